@@ -1,0 +1,146 @@
+"""Describes an embedded switch: plain data, cheap to import. `launch` starts one."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from wiresum import InputError
+
+CPU_PORT = 510
+_CONFIG_VERSION = 1
+_MTU_RANGE = range(68, 16001)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shaping:
+    """What happens to frames in one direction of a port. The default is a perfect link."""
+
+    rate: float | None = None
+    """Bits a second, counting whole Ethernet frames as tc's TBF does."""
+    delay: float = 0.0
+    """Seconds."""
+    loss: float = 0.0
+    duplicate: float = 0.0
+    reorder: float = 0.0
+    reorder_delay: float = 0.002
+    """The longest extra time, in seconds, for which a reordered frame is held."""
+    queue: int | None = None
+    """Frames that may wait for the link: by default 512 on egress and 2048 on ingress."""
+
+    def __post_init__(self) -> None:
+        for name in ("loss", "duplicate", "reorder"):
+            _require(name, getattr(self, name), 0, 1)
+        for name in ("delay", "reorder_delay"):
+            _require(name, getattr(self, name), 0, 60)
+        if self.rate is not None:
+            _require("rate", self.rate, 1e3, 1e13)
+        if self.queue is not None:
+            _require("queue", self.queue, 1, 1 << 18)
+
+
+@dataclass(frozen=True)
+class Interface:
+    """A network interface in the switch's own network namespace. It needs root."""
+
+    name: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tunnel:
+    """A UDP socket that exchanges whole frames, one a datagram, with 127.0.0.1:`peer_port`."""
+
+    fd: int
+    """A socket from `launch.bind_udp`. Keep it open to restart the switch at the same address."""
+    peer_port: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edge:
+    """A UDP socket that stands in for a host's network stack.
+
+    Workers connect() to it and send plain datagrams, which enter the switch as Ethernet/IPv4/UDP
+    frames from the host's addresses and the worker's own UDP port. A UDP frame that leaves goes,
+    without its headers, to 127.0.0.1 at the frame's UDP destination port.
+    """
+
+    fd: int
+    """As in `Tunnel`."""
+    host_mac: str
+    host_ip: str
+    destination_mac: str
+    destination_ip: str
+    destination_port: int
+
+
+@dataclass(frozen=True)
+class Port:
+    number: int
+    wire: Interface | Tunnel | Edge
+    ingress: Shaping = Shaping()
+    egress: Shaping = Shaping()
+
+    def __post_init__(self) -> None:
+        _require("a port's number", self.number, 0, 510)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SwitchConfig:
+    """One switch. It starts with no program, and drops everything until it is given one."""
+
+    name: str
+    ports: tuple[Port, ...]
+    device_id: int = 1
+    address: str = "127.0.0.1:9559"
+    """Where P4Runtime listens: `unix:PATH`, or loopback `HOST:PORT` (0 takes any free port)."""
+    cpu_port: int = CPU_PORT
+    mtu: int = 1500
+    seed: int = 0
+    """Faults are drawn from this, the device id, the port and the direction."""
+
+    def __post_init__(self) -> None:
+        _require("the device id", self.device_id, 0, 2**64 - 1)
+        _require("the CPU port", self.cpu_port, 0, 510)
+        _require("the MTU", self.mtu, _MTU_RANGE[0], _MTU_RANGE[-1])
+        numbers = [self.cpu_port, *(port.number for port in self.ports)]
+        names = [port.wire.name for port in self.ports if isinstance(port.wire, Interface)]
+        uses = Counter([*(f"port {n}" for n in numbers), *(f"interface {n}" for n in names)])
+        for what, count in uses.items():
+            if count > 1:
+                raise InputError(f"switch {self.name} uses {what} twice")
+
+
+def encode(configs: Iterable[SwitchConfig]) -> str:
+    """The configurations as one line of JSON."""
+    switches = []
+    for config in configs:
+        switches.append(asdict(config))
+        for fields, port in zip(switches[-1]["ports"], config.ports, strict=True):
+            fields["kind"] = type(port.wire).__name__
+    return json.dumps({"version": _CONFIG_VERSION, "switches": switches})
+
+
+def decode(line: str) -> list[SwitchConfig]:
+    """The inverse of `encode`."""
+    try:
+        document = json.loads(line)
+        if document["version"] != _CONFIG_VERSION:
+            raise ValueError(f"its version is {document['version']}, not {_CONFIG_VERSION}")
+        return [
+            SwitchConfig(**{**fields, "ports": tuple(map(_decode_port, fields["ports"]))})
+            for fields in document["switches"]
+        ]
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"the switch's configuration is not valid: {error}") from error
+
+
+def _decode_port(fields: dict[str, Any]) -> Port:
+    kind = {"Interface": Interface, "Tunnel": Tunnel, "Edge": Edge}[fields["kind"]]
+    ingress, egress = Shaping(**fields["ingress"]), Shaping(**fields["egress"])
+    return Port(fields["number"], kind(**fields["wire"]), ingress, egress)
+
+
+def _require(what: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{what} must be from {low:g} to {high:g}, not {value:g}")

@@ -1,0 +1,108 @@
+"""Runs embedded switches in a child process.
+
+`python -m wiresum.softswitch` reads one line of `config.encode` from its standard input and
+answers with one line: `ready` and each switch's address, or `error` and the cause. It stops on
+SIGTERM or SIGINT, or when its standard input closes, so it never outlives its parent.
+"""
+
+import contextlib
+import json
+import select
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import IO, Any, Self
+
+from wiresum import DeadlineError, Error, InputError
+from wiresum.softswitch.config import Interface, SwitchConfig, encode
+
+
+def bind_udp() -> socket.socket:
+    """A loopback socket on a free port, for a `Tunnel` or an `Edge`."""
+    bound = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+    bound.bind(("127.0.0.1", 0))
+    return bound
+
+
+class SwitchProcess:
+    """A process that holds one or more switches, each with its own thread and P4Runtime server.
+
+    Most of start-up is Python's imports, so twenty switches in one process start about as fast
+    as one. Give a switch a process of its own in order to kill it alone.
+    """
+
+    def __init__(
+        self,
+        configs: Sequence[SwitchConfig],
+        *,
+        prefix: Sequence[str] = (),
+        stderr: IO[Any] | None = None,
+    ) -> None:
+        """Start without waiting. `prefix` is a command that execs the rest, such as nsenter."""
+        self._label = "switch " + ", ".join(config.name for config in configs)
+        wires = [port.wire for config in configs for port in config.ports]
+        self.process = subprocess.Popen(
+            [*prefix, sys.executable, "-P", "-m", "wiresum.softswitch"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            pass_fds=[wire.fd for wire in wires if not isinstance(wire, Interface)],
+            # Ctrl-C goes to the owner, which stops the parts of a fabric in order.
+            start_new_session=True,
+            text=True,
+        )
+        self._ask(encode(configs))
+
+    def wait_ready(self, timeout: float = 60) -> dict[str, str]:
+        """Each switch's P4Runtime address by name, once all listen. Call it once."""
+        try:
+            addresses: dict[str, str] = self._answer(timeout)
+        except BaseException:
+            self.stop()
+            raise
+        return addresses
+
+    def counts(self, timeout: float = 10) -> dict[str, Any]:
+        """Each switch's `Switch.counts` by name: frames, bytes and losses on every port."""
+        self._ask("counts")
+        counts: dict[str, Any] = self._answer(timeout)
+        return counts
+
+    def stop(self, timeout: float = 5) -> None:
+        """End the process, by force after `timeout` seconds."""
+        self.process.terminate()
+        try:
+            self.process.wait(timeout)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+            with contextlib.suppress(BrokenPipeError):
+                pipe.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _ask(self, line: str) -> None:
+        assert self.process.stdin
+        # If the process is gone, reading its answer says so.
+        with contextlib.suppress(BrokenPipeError):
+            self.process.stdin.write(line + "\n")
+            self.process.stdin.flush()
+
+    def _answer(self, timeout: float) -> Any:
+        assert self.process.stdout
+        poller = select.poll()
+        poller.register(self.process.stdout, select.POLLIN)
+        if not poller.poll(timeout * 1000):
+            raise DeadlineError(f"{self._label} did not answer within {timeout:g} s")
+        word, _, rest = self.process.stdout.readline().strip().partition(" ")
+        if word == "error":
+            raise InputError(rest)
+        if not word:
+            raise Error(f"{self._label} ended with status {self.process.wait(timeout)}")
+        return json.loads(rest)
