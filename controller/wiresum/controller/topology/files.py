@@ -1,0 +1,57 @@
+"""Loads a topology from wherever the user names, and writes one out."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import yaml
+
+from wiresum import InputError
+from wiresum.controller.topology import generators
+from wiresum.controller.topology.document import read_document
+from wiresum.controller.topology.model import FORMAT_VERSION, Host, Link, Switch, Topology
+from wiresum.controller.topology.resolve import resolve
+
+
+def load_topology(source: str | Path) -> Topology:
+    """Builds a generator's topology, or reads a YAML or JSON file. Raises InputError."""
+    if isinstance(source, str) and not (source and os.path.lexists(source)):
+        if generators.names_generator(source):
+            return resolve(generators.generate(source))
+        raise InputError(
+            f"topology {source!r} is neither a file nor a generator ({generators.USAGE})"
+        )
+    return resolve(read_document(Path(source)))
+
+
+def write_topology(topology: Topology, path: Path) -> None:
+    """Writes a file that loads as the same topology: JSON if the name ends so, else YAML."""
+    data = {
+        "version": FORMAT_VERSION,
+        "mtu": topology.mtu,
+        "service_ip": str(topology.service_ip),
+        "service_mac": topology.service_mac,
+        "switches": [_entry(switch) for switch in topology.switches],
+        "hosts": [_entry(host) for host in topology.hosts],
+        "links": [_entry(link) for link in topology.links],
+    }
+    if path.suffix.lower() == ".json":
+        text = json.dumps(data, indent=2) + "\n"
+    else:
+        text = yaml.safe_dump(data, sort_keys=False, default_flow_style=None, width=200)
+    try:
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _entry(part: Host | Switch | Link) -> dict[str, object]:
+    entry = {key: value for key, value in asdict(part).items() if value is not None}
+    if "ip" in entry:
+        entry["ip"] = str(entry["ip"])
+    if "rate" in entry:
+        entry["rate"] = f"{entry['rate']}bit"
+    if delay := entry.pop("delay", 0):
+        entry["delay"] = f"{delay!r}s"
+    return entry

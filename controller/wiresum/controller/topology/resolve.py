@@ -1,0 +1,183 @@
+"""Checks a file's entries against each other, and assigns what the file leaves out."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from ipaddress import IPv4Address
+
+from wiresum.controller.topology.document import Document, Place
+from wiresum.controller.topology.model import (
+    MAX_PORT,
+    Host,
+    Link,
+    Switch,
+    Topology,
+    smallest_subnet,
+)
+from wiresum.controller.topology.schema import TopologyFile, validate
+
+_FIRST_IP = IPv4Address("10.0.0.1")
+_FIRST_HOST_MAC = 0x02_00_00_00_00_01
+_FIRST_SERVICE_MAC = 0x02_57_53_00_00_01
+
+
+def resolve(document: Document) -> Topology:
+    file = validate(document)
+    _check_unique(document, file)
+    ports = _assign_ports(document, file)
+    _check_connected(document, file)
+
+    given_ips = [ip for ip in (*(host.ip for host in file.hosts), file.service_ip) if ip]
+    given_macs = {host.mac for host in file.hosts} | {file.service_mac}
+    free_ips = _free_ips(given_ips)
+    free_macs = _free_macs(_FIRST_HOST_MAC, given_macs)
+    hosts = tuple(
+        Host(
+            name=host.name,
+            ip=host.ip or next(free_ips),
+            mac=host.mac or next(free_macs),
+            switch=host.switch,
+            port=ports["hosts", index, "port"],
+            rate=host.rate,
+            delay=host.delay,
+            gateway=host.gateway,
+        )
+        for index, host in enumerate(file.hosts)
+    )
+    links = tuple(
+        Link(
+            a=link.a,
+            a_port=ports["links", index, "a_port"],
+            b=link.b,
+            b_port=ports["links", index, "b_port"],
+            rate=link.rate,
+            delay=link.delay,
+        )
+        for index, link in enumerate(file.links)
+    )
+    return Topology(
+        hosts=hosts,
+        switches=tuple(Switch(**dict(switch)) for switch in file.switches),
+        links=links,
+        mtu=file.mtu,
+        service_ip=file.service_ip or next(_free_ips([host.ip for host in hosts])),
+        service_mac=file.service_mac or next(_free_macs(_FIRST_SERVICE_MAC, given_macs)),
+    )
+
+
+class _Claims:
+    """Things that only one entry may have."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self._owners: dict[str, str] = {}
+
+    def __contains__(self, thing: str) -> bool:
+        return thing in self._owners
+
+    def claim(self, thing: str, owner: str, place: Place) -> None:
+        if thing in self._owners:
+            raise self._document.error(
+                place, f"{thing} is used twice: by {self._owners[thing]} and by {owner}"
+            )
+        line = self._document.lines.get(place)
+        self._owners[thing] = f"{owner} (line {line})" if line else owner
+
+
+def _check_unique(document: Document, file: TopologyFile) -> None:
+    claims = _Claims(document)
+    for key, label, value in (
+        ("service_ip", "IP address", file.service_ip),
+        ("service_mac", "MAC address", file.service_mac),
+    ):
+        if value:
+            claims.claim(f"{label} {value}", key, (key,))
+    for index, switch in enumerate(file.switches):
+        claims.claim(f"the name {switch.name}", "a switch", ("switches", index))
+        if switch.address:
+            device = f"device {switch.device_id} at {switch.address}"
+            claims.claim(device, switch.name, ("switches", index, "address"))
+    for index, host in enumerate(file.hosts):
+        claims.claim(f"the name {host.name}", "a host", ("hosts", index, "name"))
+        for key, label in (("ip", "IP address"), ("mac", "MAC address"), ("gateway", "gateway")):
+            if value := getattr(host, key):
+                claims.claim(f"{label} {value}", host.name, ("hosts", index, key))
+
+
+def _cable_ends(file: TopologyFile) -> Iterator[tuple[Place, str, str, int | None, str]]:
+    """Each end at a switch: its port's place, the key that names the switch, and who plugs in."""
+    for index, host in enumerate(file.hosts):
+        yield ("hosts", index, "port"), "switch", host.switch, host.port, host.name
+    for index, link in enumerate(file.links):
+        yield ("links", index, "a_port"), "a", link.a, link.a_port, f"the link to {link.b}"
+        yield ("links", index, "b_port"), "b", link.b, link.b_port, f"the link to {link.a}"
+
+
+def _assign_ports(document: Document, file: TopologyFile) -> dict[Place, int]:
+    claims = _Claims(document)
+    candidates = {switch.name: iter(range(1, MAX_PORT + 1)) for switch in file.switches}
+    ports: dict[Place, int] = {}
+    for place, key, switch, port, owner in _cable_ends(file):
+        if switch not in candidates:
+            is_host = any(host.name == switch for host in file.hosts)
+            hint = "; a host is attached by its own 'switch' key" if is_host else ""
+            raise document.error((*place[:2], key), f"no switch is named {switch}{hint}")
+        if port:
+            claims.claim(f"port {port} of {switch}", owner, place)
+            ports[place] = port
+    for place, _, switch, port, owner in _cable_ends(file):
+        if not port:
+            free = (n for n in candidates[switch] if f"port {n} of {switch}" not in claims)
+            ports[place] = next(free, 0)
+            if not ports[place]:
+                message = f"{switch} has no port left for {owner}: a switch has {MAX_PORT}"
+                raise document.error(place[:2], message)
+    return ports
+
+
+def _check_connected(document: Document, file: TopologyFile) -> None:
+    neighbours = defaultdict(list)
+    for index, link in enumerate(file.links):
+        if link.a == link.b:
+            raise document.error(("links", index), f"the link joins {link.a} to itself")
+        neighbours[link.a].append(link.b)
+        neighbours[link.b].append(link.a)
+    island_of: dict[str, str] = {}
+    for switch in file.switches:
+        frontier = [switch.name]
+        while frontier:
+            if (name := frontier.pop()) not in island_of:
+                island_of[name] = switch.name
+                frontier += neighbours[name]
+
+    # The island with the most hosts is the fabric, so that the error names the odd one out.
+    population = Counter(island_of[host.switch] for host in file.hosts)
+    mainland = population.most_common(1)[0][0]
+    for index, host in enumerate(file.hosts):
+        if island_of[host.switch] != mainland:
+            message = f"host {host.name} is cut off: no links lead from {host.switch} to {mainland}"
+            raise document.error(("hosts", index), message)
+    for index, switch in enumerate(file.switches):
+        if island_of[switch.name] != mainland:
+            message = f"switch {switch.name} is cut off: no links lead from it to {mainland}"
+            raise document.error(("switches", index), message)
+
+
+def _free_ips(taken: list[IPv4Address]) -> Iterator[IPv4Address]:
+    """Unused addresses, nearest first, so that they are on any subnet that has room for them."""
+    seen = set(taken)
+    subnet = smallest_subnet(taken or [_FIRST_IP])
+    while True:
+        # Above the hosts first: the addresses below them tend to be routers.
+        above = range(int(max(seen, default=subnet.network_address)) + 1, int(subnet[-1]))
+        below = range(int(subnet[-1]) - 1, int(subnet[0]), -1)
+        for address in map(IPv4Address, itertools.chain(above, below)):
+            if address not in seen:
+                seen.add(address)
+                yield address
+        subnet = subnet.supernet()
+
+
+def _free_macs(first: int, taken: Container[str | None]) -> Iterator[str]:
+    macs = (number.to_bytes(6).hex(":") for number in itertools.count(first))
+    return (mac for mac in macs if mac not in taken)
