@@ -1,0 +1,105 @@
+"""The operator's synchronous client."""
+
+import time
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+import grpc
+from google.protobuf.message import Message
+
+from wiresum import DeadlineError
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.channel import error_of, open_channel
+from wiresum._rpc.controller_pb2_grpc import ControllerStub
+from wiresum.controller import reports
+
+_POLL_SECONDS = 0.05
+
+_Report = TypeVar("_Report")
+
+
+class Client:
+    """Asks the controller at `unix:PATH` or `HOST:PORT`; each call has `timeout` seconds.
+
+    Raises ControllerError if no controller answers, and InputError for an unknown job. A job's
+    name means the newest job of that name, which may be a recently finished one.
+    """
+
+    def __init__(self, address: str, *, timeout: float = 15.0) -> None:
+        self.address = address
+        self._timeout = timeout
+        self._channel = open_channel(address)
+        self._stub = ControllerStub(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def fabric(self) -> reports.Fabric:
+        return _report(reports.Fabric, self._call(self._stub.GetFabric, pb.Empty()))
+
+    def wait_ready(self, timeout: float) -> reports.Fabric:
+        """Waits until every switch is programmed, or names those that are not."""
+        deadline = time.monotonic() + timeout
+        while not (fabric := self.fabric()).ready:
+            if time.monotonic() >= deadline:
+                problems = [f"{s.name} ({s.problem})" for s in fabric.switches if not s.ready]
+                raise DeadlineError(
+                    f"switches not ready after {timeout:g} s: {', '.join(problems)}"
+                )
+            time.sleep(_POLL_SECONDS)
+        return fabric
+
+    def jobs(self, *, finished: bool = False) -> list[reports.JobStatus]:
+        """The current jobs, oldest first, after the recently finished ones if asked for."""
+        reply = self._call(self._stub.ListJobs, pb.JobsRequest(finished=finished))
+        return [_report(reports.JobStatus, job) for job in reply.jobs]
+
+    def tree(self, job: str) -> reports.Tree:
+        return _report(reports.Tree, self._call(self._stub.GetTree, pb.JobName(job=job)))
+
+    def counters(self, job: str) -> reports.JobCounters:
+        reply = self._call(self._stub.ReadCounters, pb.JobName(job=job))
+        return _report(reports.JobCounters, reply)
+
+    def slots(self) -> list[reports.Pool]:
+        reply = self._call(self._stub.ReadSlots, pb.Empty())
+        return [_report(reports.Pool, pool) for pool in reply.pools]
+
+    def live_slots(self) -> list[reports.LiveSlot]:
+        reply = self._call(self._stub.ReadLiveSlots, pb.Empty())
+        return [_report(reports.LiveSlot, slot) for slot in reply.slots]
+
+    def links(self) -> list[reports.LinkLoad]:
+        """Both directions of every link, hosts' links included. Subtract two readings."""
+        reply = self._call(self._stub.ReadLinks, pb.Empty())
+        return [_report(reports.LinkLoad, link) for link in reply.links]
+
+    def _call(self, method: Callable[..., Any], request: Message) -> Any:
+        try:
+            return method(request, timeout=self._timeout)
+        except grpc.RpcError as failure:
+            raise error_of(failure, self.address) from None
+
+
+def _report(kind: type[_Report], message: Message) -> _Report:
+    """Copies a message into the report class of the same shape."""
+    values: dict[str, object] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type is None and field.is_repeated:
+            value = tuple(value)
+        elif field.message_type is None:
+            value = None if field.has_presence and not message.HasField(field.name) else value
+        elif field.message_type.GetOptions().map_entry:
+            value = dict(sorted(value.items()))
+        else:
+            item_kind = getattr(reports, field.message_type.name)
+            value = tuple(_report(item_kind, item) for item in value)
+        values[field.name] = value
+    return kind(**values)

@@ -1,0 +1,135 @@
+"""What the controller reports to an operator. Each class mirrors the message of its name."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SwitchStatus:
+    name: str
+    kind: str  # "embedded" or "bmv2"
+    address: str
+    ready: bool  # connected, and holding the pipeline and all its entries
+    problem: str  # why it is not ready
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    name: str
+    ip: str
+    switch: str
+    local: bool  # its workers send from loopback to a gateway
+    jobs: tuple[str, ...]  # the jobs that have a rank here
+
+    @property
+    def idle(self) -> bool:
+        return not self.jobs
+
+
+@dataclass(frozen=True)
+class Fabric:
+    switches: tuple[SwitchStatus, ...]
+    hosts: tuple[HostStatus, ...]  # in the topology's order
+
+    @property
+    def ready(self) -> bool:
+        return all(switch.ready for switch in self.switches)
+
+
+@dataclass(frozen=True)
+class RankStatus:
+    rank: int
+    host: str | None
+    state: str  # "absent", "live", "expired", "left" or "gone"
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """One job. The fields from `job_id` to `root` are None until all its ranks have joined."""
+
+    name: str
+    state: str  # "forming", "installing", "running" or "finished"
+    size: int
+    priority: int
+    quota: int | None  # the cap on slots that the job asked for
+    job_id: int | None
+    epoch: int | None
+    window: int | None
+    slots: int | None  # the fewest that it may use on a switch where it merges
+    root: str | None
+    age_seconds: float  # from the first join until now, or until it finished
+    ranks: tuple[RankStatus, ...]
+
+
+@dataclass(frozen=True)
+class TreeNode:
+    switch: str
+    kind: str
+    parent: str | None
+    children: tuple[str, ...]
+    ranks: tuple[RankStatus, ...]  # those whose host is on this switch
+    quota: int  # 0 where the switch only forwards the job
+
+
+@dataclass(frozen=True)
+class Tree:
+    job: str
+    root: str
+    nodes: tuple[TreeNode, ...]  # parents before their children
+
+
+@dataclass(frozen=True)
+class Usage:
+    """One job on one switch. `held` and `counters` are read from the switch."""
+
+    job: str
+    switch: str
+    kind: str
+    priority: int
+    quota: int
+    held: int
+    counters: dict[str, int]  # packets since the job began, by the names in `wiresum.p4`
+
+
+@dataclass(frozen=True)
+class JobCounters:
+    job: str
+    final: bool
+    switches: tuple[Usage, ...]
+
+    def total(self, counter: str) -> int:
+        """The sum of one counter over the job's switches."""
+        return sum(usage.counters[counter] for usage in self.switches)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """One switch's memory."""
+
+    switch: str
+    kind: str
+    ready: bool  # if not, nothing could be read from it
+    slots: int
+    held: int
+    slot_bytes: int  # register bytes for all `slots`
+    ticket_bytes: int  # register bytes for the tickets that jobs have reserved
+    jobs: tuple[Usage, ...]
+
+
+@dataclass(frozen=True)
+class LiveSlot:
+    switch: str
+    index: int
+    job: str
+    sequence: int
+    ranks: tuple[int, ...]  # those in the partial sum
+    waiting_for: tuple[int, ...]  # those below the switch that are not
+
+
+@dataclass(frozen=True)
+class LinkLoad:
+    """One direction of a link, in whole frames since the switch's pipeline was loaded."""
+
+    source: str
+    target: str
+    bytes: int
+    packets: int
