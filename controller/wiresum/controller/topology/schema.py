@@ -188,5 +188,5 @@ def _refuse_newer_version(document: Document) -> None:
     if re.fullmatch("[0-9]{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
         raise document.error(
             ("version",),
-            f"format {version} is newer than this wiresum, which reads {FORMAT_VERSION}; upgrade it",
+            f"format {version} is newer than format {FORMAT_VERSION}: upgrade wiresum to read it",
         )
