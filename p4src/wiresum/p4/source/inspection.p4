@@ -36,7 +36,9 @@ control Inspection(inout headers_t hdr, inout standard_metadata_t std) {
         }
 
         reply(operation, hdr.packet_out.tag, index);
-        if (operation != READ_POOL && index < SLOTS) {
+        if (operation != READ_POOL && operation != READ_SLOT && operation != FREE_SLOT) {
+            mark_to_drop(std);
+        } else if (operation != READ_POOL && index < SLOTS) {
             partial_t stored;
             microseconds_t touched;
             read_partial(index, stored);

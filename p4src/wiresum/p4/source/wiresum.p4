@@ -19,7 +19,7 @@
 #include "replication.p4"
 #include "marking.p4"
 
-control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     Admission() admission;
     Aggregation() aggregation;
     Steering() steering;
@@ -49,7 +49,7 @@ control Ingress(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     }
 }
 
-control Egress(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
+control Transmit(inout headers_t hdr, inout metadata_t meta, inout standard_metadata_t std) {
     Replication() replication;
     Marking() marking;
 
@@ -67,4 +67,4 @@ control Egress(inout headers_t hdr, inout metadata_t meta, inout standard_metada
     }
 }
 
-V1Switch(Parse(), VerifyChecksums(), Ingress(), Egress(), UpdateChecksums(), Deparse()) main;
+V1Switch(Parse(), VerifyChecksums(), Receive(), Transmit(), UpdateChecksums(), Deparse()) main;
