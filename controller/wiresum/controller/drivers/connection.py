@@ -1,0 +1,204 @@
+"""One P4Runtime session with one switch, in terms of plain entries."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Iterable
+from typing import Any
+
+import finsy
+from finsy import p4entity
+from finsy.proto import U128, p4r, rpc_code
+
+from wiresum import ControllerError
+from wiresum.controller.entries import Batch, Change, Entry, Group, Row
+from wiresum.controller.topology import Switch
+
+# Every controller asks for the same id, so a switch refuses a second one.
+_ELECTION_ID = 10
+_HANDSHAKE_SECONDS = 10.0
+_REPLY_SECONDS = 2.0
+_PACKET_ATTEMPTS = 4
+_UPDATES_PER_WRITE = 500
+_PADDING = bytes(16)
+_UPDATE_TYPES = {
+    Change.INSERT: p4r.Update.INSERT,
+    Change.MODIFY: p4r.Update.MODIFY,
+    Change.DELETE: p4r.Update.DELETE,
+}
+
+
+class Connection:
+    """Every failure is a ControllerError that gives the cause but not the switch's name."""
+
+    def __init__(self, switch: Switch, schema: finsy.P4Schema) -> None:
+        assert switch.address is not None
+        self._switch = switch
+        self._schema = schema
+        # finsy.Switch hides why a connection failed and waits 10 s to retry; its client does not.
+        self._client = finsy.P4Client(switch.address, wait_for_ready=False)
+        self._election_id = _ELECTION_ID
+        self._tags = itertools.count(1)
+        self._replies: dict[int, asyncio.Future[dict[str, int]]] = {}
+        self._sending = asyncio.Lock()
+
+    async def open(self) -> None:
+        """Becomes the switch's primary controller, and loads the pipeline unless it is there."""
+        await self._client.open(schema=self._schema)
+        async with self._call(_HANDSHAKE_SECONDS):
+            answer = await self._arbitrate()
+            if answer.status.code == rpc_code.NOT_FOUND:
+                # There is no primary, but an earlier one had a higher id.
+                self._election_id = U128.decode(answer.election_id)
+                answer = await self._arbitrate()
+        _require_primary(answer)
+        async with self._call():
+            if await self._cookie() != self._schema.p4cookie:
+                await self._load_pipeline()
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def listen(self) -> None:
+        """Hands packet-ins to `ask`, until the session fails."""
+        async with self._call():
+            while True:
+                message = await self._client.receive()
+                if message.HasField("arbitration"):
+                    _require_primary(message.arbitration)
+                elif message.HasField("packet"):
+                    fields = finsy.P4PacketIn.decode(message, self._schema).metadata
+                    reply = self._replies.get(fields["tag"])
+                    if reply is not None and not reply.done():
+                        reply.set_result(fields)
+
+    async def ask(self, **fields: int) -> dict[str, int]:
+        """Sends a packet-out, which must be safe to repeat, and returns the reply's fields."""
+        tag = next(self._tags) % (1 << 32)
+        message = finsy.P4PacketOut(_PADDING, tag=tag, **fields).encode_update(self._schema)
+        reply = self._replies[tag] = asyncio.Future[dict[str, int]]()
+        try:
+            for _ in range(_PACKET_ATTEMPTS):
+                async with self._call(_HANDSHAKE_SECONDS), self._sending:
+                    await self._client.send(message)
+                await asyncio.wait([reply], timeout=_REPLY_SECONDS)
+                if reply.done():
+                    return reply.result()
+        finally:
+            del self._replies[tag]
+        raise ControllerError("it does not answer packet-outs")
+
+    async def read_entries(self) -> frozenset[Entry]:
+        """All table entries and groups. Default actions are not among them."""
+        tables = [finsy.P4TableEntry(t.alias) for t in self._schema.tables if t.match_fields]
+        return frozenset(map(_plain, await self._read([*tables, finsy.P4MulticastGroupEntry()])))
+
+    async def read_counter(self, name: str, indexes: Iterable[int]) -> dict[int, tuple[int, int]]:
+        """Packets and bytes by index."""
+        cells = await self._read([finsy.P4CounterEntry(name, index=index) for index in indexes])
+        return {cell.index: (cell.packet_count, cell.byte_count) for cell in cells}
+
+    async def write(self, batch: Batch) -> None:
+        for start in range(0, len(batch), _UPDATES_PER_WRITE):
+            request = p4r.WriteRequest(
+                device_id=self._switch.device_id,
+                election_id=U128.encode(self._election_id),
+                updates=[
+                    p4r.Update(type=_UPDATE_TYPES[change], entity=self._encode(change, entry))
+                    for change, entry in batch[start : start + _UPDATES_PER_WRITE]
+                ],
+            )
+            async with self._call():
+                await self._client.request(request)
+
+    async def _arbitrate(self) -> p4r.MasterArbitrationUpdate:
+        bid = p4r.MasterArbitrationUpdate(
+            device_id=self._switch.device_id, election_id=U128.encode(self._election_id)
+        )
+        await self._client.send(p4r.StreamMessageRequest(arbitration=bid))
+        while not (message := await self._client.receive()).HasField("arbitration"):
+            pass
+        return message.arbitration
+
+    async def _cookie(self) -> int | None:
+        request = p4r.GetForwardingPipelineConfigRequest(
+            device_id=self._switch.device_id,
+            response_type=p4r.GetForwardingPipelineConfigRequest.COOKIE_ONLY,
+        )
+        try:
+            return (await self._client.request(request)).config.cookie.cookie
+        except finsy.P4ClientError as error:
+            if error.code != finsy.GRPCStatusCode.FAILED_PRECONDITION:
+                raise
+            return None
+
+    async def _load_pipeline(self) -> None:
+        request = p4r.SetForwardingPipelineConfigRequest(
+            device_id=self._switch.device_id,
+            election_id=U128.encode(self._election_id),
+            action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
+            config=self._schema.get_pipeline_config(),
+        )
+        await self._client.request(request)
+
+    async def _read(self, patterns: list[Any]) -> list[Any]:
+        if not patterns:
+            return []
+        entities = [pattern.encode(self._schema) for pattern in patterns]
+        request = p4r.ReadRequest(device_id=self._switch.device_id, entities=entities)
+        async with self._call():
+            return [
+                p4entity.decode_entity(entity, self._schema)
+                async for reply in self._client.request_iter(request)
+                for entity in reply.entities
+            ]
+
+    def _encode(self, change: Change, entry: Entry) -> p4r.Entity:
+        keep = change is not Change.DELETE
+        if isinstance(entry, Group):
+            replicas = sorted(entry.replicas) if keep else []
+            group = finsy.P4MulticastGroupEntry(entry.group_id, replicas=replicas)
+            return group.encode(self._schema)
+        return finsy.P4TableEntry(
+            entry.table,
+            match=finsy.P4TableMatch(entry.match),
+            action=finsy.P4TableAction(entry.action, **dict(entry.arguments)) if keep else None,
+            is_default_action=not entry.match,
+        ).encode(self._schema)
+
+    @contextlib.asynccontextmanager
+    async def _call(self, seconds: float | None = None) -> AsyncIterator[None]:
+        """Translates failures. finsy gives unary calls a deadline, so only streams need one."""
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise ControllerError(f"no answer from {self._switch.address}") from None
+        except finsy.P4ClientError as error:
+            raise ControllerError(self._describe(error)) from None
+        except (RuntimeError, asyncio.InvalidStateError):
+            # How finsy and gRPC report a stream that has ended.
+            raise ControllerError(f"the connection to {self._switch.address} closed") from None
+
+    def _describe(self, error: finsy.P4ClientError) -> str:
+        if error.code == finsy.GRPCStatusCode.UNAVAILABLE:
+            return f"nothing answers at {self._switch.address}"
+        if error.is_election_id_used:
+            return "another controller is its primary"
+        details = next(iter(error.details.values()), error)
+        return f"P4Runtime error {error.code.name}: {details.message}"
+
+
+def _require_primary(update: p4r.MasterArbitrationUpdate) -> None:
+    if update.status.code != rpc_code.OK:
+        raise ControllerError("another controller is its primary")
+
+
+def _plain(entity: Any) -> Entry:
+    if isinstance(entity, finsy.P4MulticastGroupEntry):
+        replicas: Iterable[Any] = entity.replicas
+        pairs = ((r, 0) if isinstance(r, int) else (r.port, r.instance) for r in replicas)
+        return Group(entity.multicast_group_id, frozenset(pairs))
+    # P4Runtime leaves out a prefix of length 0, and a row with no match is a default action.
+    match = entity.match or {"destination": (0, 0)}
+    return Row.of(entity.table_id, match, entity.action.name, **entity.action.args)

@@ -1,0 +1,155 @@
+"""Keeps one switch equal to what the control plane wants, through restarts of either."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable
+
+import finsy
+
+from wiresum import ControllerError
+from wiresum.controller.drivers import inspection
+from wiresum.controller.drivers.connection import Connection
+from wiresum.controller.entries import GATE_TABLE, Entry, Row, plan_changes
+from wiresum.controller.jobs import Job
+from wiresum.controller.plane import ControlPlane
+from wiresum.controller.topology import Switch
+
+_FIRST_RETRY_SECONDS = 0.05
+_LAST_RETRY_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Driver:
+    def __init__(
+        self,
+        switch: Switch,
+        plane: ControlPlane,
+        schema: finsy.P4Schema,
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called when `problem` or the jobs that the switch holds have changed."""
+        self.switch = switch
+        self.problem = "connecting"  # empty while the switch is ready
+        self._plane = plane
+        self._schema = schema
+        self._on_change = on_change
+        self._connection: Connection | None = None
+        self._present: frozenset[Entry] = frozenset()
+        # For each installed job, what to add to the switch's counters to get the job's own.
+        self._offsets: dict[Job, dict[str, int]] = {}
+        self._stale = asyncio.Event()
+        self._settled = asyncio.Event()
+        self._settled.set()
+
+    @property
+    def ready(self) -> bool:
+        return self._connection is not None
+
+    def holds(self, job: Job) -> bool:
+        return job in self._offsets
+
+    def refresh(self) -> None:
+        """Says that the switch's wanted entries have changed."""
+        if self.ready:
+            self._stale.set()
+            self._settled.clear()
+
+    async def settle(self) -> None:
+        """Waits until the switch is up to date, or is found to be unreachable."""
+        await self._settled.wait()
+
+    @contextlib.asynccontextmanager
+    async def reading(self) -> AsyncIterator[Connection]:
+        """The connection, once the switch is up to date. Failures get the switch's name."""
+        await self.settle()
+        try:
+            if self._connection is None:
+                raise ControllerError(self.problem)
+            yield self._connection
+        except ControllerError as error:
+            raise ControllerError(f"cannot read switch {self.switch.name}: {error}") from None
+
+    async def count(self, connection: Connection, job: Job) -> None:
+        """Brings `job.counters` up to date for this switch, if the job is still on it."""
+        if (offsets := self._offsets.get(job)) is None:
+            return
+        events = await inspection.read_events(connection, job.job_id)
+        if self._offsets.get(job) is offsets:
+            job.counters[self.switch.name] = {name: events[name] + offsets[name] for name in events}
+
+    async def run(self) -> None:
+        """Connects, and reconnects, until cancelled."""
+        delay = _FIRST_RETRY_SECONDS
+        while True:
+            try:
+                await self._session()
+            except* ControllerError as errors:
+                if self.ready:
+                    delay = _FIRST_RETRY_SECONDS
+                self._fail(str(errors.exceptions[0]))
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, _LAST_RETRY_SECONDS)
+
+    def _fail(self, problem: str) -> None:
+        if self.ready:
+            _log.warning("lost switch %s: %s", self.switch.name, problem)
+        self._connection = None
+        self.problem = problem
+        self._settled.set()
+        self._on_change()
+
+    async def _session(self) -> None:
+        connection = Connection(self.switch, self._schema)
+        try:
+            await connection.open()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(connection.listen())
+                tasks.create_task(self._follow(connection))
+        finally:
+            await connection.close()
+
+    async def _follow(self, connection: Connection) -> None:
+        self._present = await connection.read_entries()
+        gates = [e for e in self._present if isinstance(e, Row) and e.table == GATE_TABLE]
+        epochs = {dict(gate.match)["epoch"] for gate in gates}
+        # A job that is missing was on the switch before it restarted, as were its counters.
+        self._offsets = {job: at for job, at in self._offsets.items() if job.epoch in epochs}
+        await self._reconcile(connection, sweep=True)
+        self._connection, self.problem = connection, ""
+        self.refresh()
+        while True:
+            await self._stale.wait()
+            self._stale.clear()
+            await self._reconcile(connection, sweep=False)
+            if not self._stale.is_set():
+                self._settled.set()
+            self._on_change()
+
+    async def _reconcile(self, connection: Connection, *, sweep: bool) -> None:
+        """Removes before it adds, since a new job may have an old one's id or tickets."""
+        wanted = self._plane.entries(self.switch.name)
+        jobs = set(self._plane.jobs_on(self.switch.name))
+        plan = plan_changes(self._present, wanted)
+        for batch in plan.removals:
+            await connection.write(batch)
+        for job in self._offsets.keys() - jobs:
+            await inspection.free_slots(connection, job.job_id)
+            await self.count(connection, job)
+            del self._offsets[job]
+        if sweep:
+            epochs = {job.epoch for job in jobs}
+            slots = await inspection.live_slots(connection)
+            for job_id in {slot.job_id for slot in slots if slot.epoch not in epochs}:
+                await inspection.free_slots(connection, job_id)
+        arrivals = {job: await self._offset(connection, job) for job in jobs - self._offsets.keys()}
+        for batch in plan.additions:
+            await connection.write(batch)
+        self._offsets.update(arrivals)
+        self._present = wanted
+
+    async def _offset(self, connection: Connection, job: Job) -> dict[str, int]:
+        so_far = job.counters.get(self.switch.name, {})
+        baseline = await inspection.read_events(connection, job.job_id)
+        return {name: so_far.get(name, 0) - count for name, count in baseline.items()}

@@ -1,0 +1,85 @@
+"""A switch's entries as plain data, and the order in which to change them."""
+
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from enum import Enum
+from itertools import groupby
+from typing import NamedTuple, Self
+
+Value = int | tuple[int, int]
+"""A number, or an address and a prefix length."""
+
+# The table that lets a job's packets in, and so reaches all the job's other entries.
+GATE_TABLE = "jobs"
+
+
+@dataclass(frozen=True)
+class Row:
+    """A table entry. One that matches nothing is its table's default action."""
+
+    table: str
+    match: tuple[tuple[str, Value], ...]
+    action: str
+    arguments: tuple[tuple[str, int], ...]
+
+    @classmethod
+    def of(cls, table: str, match: Mapping[str, Value], action: str, /, **arguments: int) -> Self:
+        return cls(table, tuple(sorted(match.items())), action, tuple(sorted(arguments.items())))
+
+    @property
+    def key(self) -> object:
+        return self.table, self.match
+
+
+@dataclass(frozen=True)
+class Group:
+    """A multicast group, whose replicas are ports and instances."""
+
+    group_id: int
+    replicas: frozenset[tuple[int, int]]
+
+    @property
+    def key(self) -> object:
+        return self.group_id
+
+
+Entry = Row | Group
+
+
+class Change(Enum):
+    INSERT = "insert"
+    MODIFY = "modify"
+    DELETE = "delete"
+
+
+Batch = list[tuple[Change, Entry]]
+
+
+class Plan(NamedTuple):
+    """Batches to write one after another. Within one, any order or any part is safe."""
+
+    removals: list[Batch]
+    additions: list[Batch]
+
+
+def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> Plan:
+    """A job's gate closes first and opens last, so that no packet meets half a job."""
+    old = {entry.key: entry for entry in present - wanted}
+    additions: Batch = []
+    for entry in wanted - present:
+        is_default = isinstance(entry, Row) and not entry.match
+        replaces = old.pop(entry.key, None) is not None or is_default
+        additions.append((Change.MODIFY if replaces else Change.INSERT, entry))
+    removals: Batch = [(Change.DELETE, entry) for entry in old.values()]
+    return Plan(_in_stages(removals)[::-1], _in_stages(additions))
+
+
+def _in_stages(changes: Batch) -> list[Batch]:
+    return [list(batch) for _, batch in groupby(sorted(changes, key=_stage), key=_stage)]
+
+
+def _stage(change: tuple[Change, Entry]) -> int:
+    _, entry = change
+    if isinstance(entry, Group):
+        return 0
+    return 2 if entry.table == GATE_TABLE else 1

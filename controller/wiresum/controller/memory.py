@@ -1,0 +1,84 @@
+"""Accounts for each switch's aggregation memory: its pool of slots and its jobs' tickets."""
+
+from collections.abc import Iterator, Mapping
+
+from wiresum import InputError, p4
+from wiresum.controller.topology import Switch
+
+DEFAULT_MEMORY = 10_000_000
+# A shortage of tickets shrinks a window no further: a smaller one would cost more than it saves.
+_LEAST_WINDOW = 16
+
+
+class SwitchMemory:
+    """One switch. Its own limit in the topology overrides the fabric's `memory` or `slots`."""
+
+    def __init__(
+        self, switch: Switch, profile: p4.Profile, *, memory: int | None, slots: int | None
+    ) -> None:
+        if not switch.aggregate:
+            slots = 0
+        elif switch.memory is not None or switch.slots is not None:
+            memory, slots = switch.memory, switch.slots
+        if slots is not None and not 0 <= slots <= profile.slots:
+            raise InputError(
+                f"switch {switch.name} cannot have {slots} slots: "
+                f"the {profile.name} profile has 0 to {profile.slots}"
+            )
+        self._profile = profile
+        self._fixed_slots = slots
+        self._bytes = DEFAULT_MEMORY if memory is None else memory
+        self._ranges: dict[int, int] = {}  # the length of each reserved range, by its first ticket
+        if slots is None:
+            # Tickets are useless without slots, so they get at most half, and never the last slot.
+            room = max(0, min(self._bytes // 2, self._bytes - profile.slot_bytes))
+            self._ticket_limit = min(p4.TICKETS, room // p4.TICKET_BYTES)
+        else:
+            self._ticket_limit = p4.TICKETS if slots else 0
+
+    @property
+    def slots(self) -> int:
+        if self._fixed_slots is not None:
+            return self._fixed_slots
+        return min(
+            self._profile.slots, (self._bytes - self.ticket_bytes) // self._profile.slot_bytes
+        )
+
+    @property
+    def ticket_bytes(self) -> int:
+        return sum(self._ranges.values()) * p4.TICKET_BYTES
+
+    def offer(self, wanted: int) -> int:
+        """The window, up to `wanted`, for which there are tickets here; 0 if there is no room."""
+        gaps = [length for _, length in self._gaps()]
+        least = min(wanted, _LEAST_WINDOW)
+        if max(gaps) < least:
+            return 0
+        # Leaving half of what is free lets many later jobs in.
+        room = max(least, min(wanted, max(gaps), sum(gaps) // 2))
+        return 1 << (room.bit_length() - 1)
+
+    def reserve(self, window: int) -> int:
+        """Takes the tightest range of tickets that fits, and returns its first."""
+        _, first = min((length, first) for first, length in self._gaps() if length >= window)
+        self._ranges[first] = window
+        return first
+
+    def release(self, first_ticket: int) -> None:
+        del self._ranges[first_ticket]
+
+    def _gaps(self) -> Iterator[tuple[int, int]]:
+        start = 0
+        for first, length in sorted(self._ranges.items()):
+            yield start, first - start
+            start = first + length
+        yield start, self._ticket_limit - start
+
+
+def reserve_tickets(
+    switches: Mapping[str, SwitchMemory], wanted: int
+) -> tuple[int, dict[str, int]]:
+    """A job's window, and its first ticket on each of `switches` that has room."""
+    offers = {name: offer for name, memory in switches.items() if (offer := memory.offer(wanted))}
+    window = min(offers.values(), default=wanted)
+    return window, {name: switches[name].reserve(window) for name in offers}

@@ -1,0 +1,61 @@
+"""The topology as a graph of switches: ports, distances and IPv4 next hops."""
+
+from collections.abc import Collection, Iterable
+
+import networkx
+
+from wiresum.controller.topology import Host, Topology
+
+
+class Network:
+    def __init__(self, topology: Topology) -> None:
+        self.topology = topology
+        self._graph: networkx.Graph[str] = networkx.Graph()
+        self._graph.add_nodes_from(topology.switch_by_name)
+        self._graph.add_edges_from((link.a, link.b) for link in topology.links)
+        self._distances: dict[str, dict[str, int]] = {}
+        # For each switch, its port and the neighbour's name, once for each cable.
+        self.cables: dict[str, list[tuple[int, str]]] = {name: [] for name in self._graph}
+        self.far_port: dict[tuple[str, int], int] = {}
+        for link in topology.links:
+            self.cables[link.a].append((link.a_port, link.b))
+            self.cables[link.b].append((link.b_port, link.a))
+            self.far_port[link.a, link.a_port] = link.b_port
+            self.far_port[link.b, link.b_port] = link.a_port
+        self.hosts_on: dict[str, list[Host]] = {name: [] for name in self._graph}
+        for host in topology.hosts:
+            self.hosts_on[host.switch].append(host)
+        self._host_numbers = {host.name: number for number, host in enumerate(topology.hosts)}
+
+    def distances(self, origin: str) -> dict[str, int]:
+        """Hops from `origin` to every switch."""
+        if origin not in self._distances:
+            hops = networkx.single_source_shortest_path_length(self._graph, origin)
+            self._distances[origin] = dict(hops)
+        return self._distances[origin]
+
+    def steps_toward(self, switch: str, goal: str) -> list[tuple[int, str]]:
+        """The ports and neighbours of `switch` that lie on shortest paths to `goal`."""
+        hops = self.distances(goal)
+        return [cable for cable in self.cables[switch] if hops[cable[1]] < hops[switch]]
+
+    def next_hop(self, switch: str, host: Host) -> tuple[int, str]:
+        """The port and neighbour on the route to a host elsewhere. Equal paths share the hosts."""
+        choices = self.steps_toward(switch, host.switch)
+        number = self._host_numbers[host.name]
+        # The hosts whose traffic arrives here all made the same choice one hop earlier, so the
+        # choice must depend on the distance or they would stay together.
+        shift = number // len(choices) * self.distances(host.switch)[switch]
+        return choices[(number + shift) % len(choices)]
+
+    def switches_on_routes(self, origins: Collection[str], hosts: Iterable[Host]) -> set[str]:
+        """Every switch that IPv4 crosses from any of `origins` to any of `hosts`."""
+        crossed = set()
+        for host in hosts:
+            reached = {host.switch}
+            for switch in origins:
+                while switch not in reached:
+                    reached.add(switch)
+                    _, switch = self.next_hop(switch, host)
+            crossed |= reached
+        return crossed

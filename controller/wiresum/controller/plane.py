@@ -1,0 +1,187 @@
+"""The controller's logic. It does no I/O and reads no clock.
+
+A driver reports what workers do and what time it is, asks `take_changes` what that changed, and
+makes each changed switch hold `entries(switch)`.
+"""
+
+from collections import deque
+from dataclasses import asdict, dataclass, field
+
+from wiresum import ControllerError, InputError, p4
+from wiresum._rpc.limits import MAX_WINDOW, check_join
+from wiresum.controller import admission, tables
+from wiresum.controller.entries import Entry
+from wiresum.controller.identifiers import Epochs, JobIds
+from wiresum.controller.jobs import Job, JobState, Layout, Member, RankState, Terms
+from wiresum.controller.memory import SwitchMemory, reserve_tickets
+from wiresum.controller.network import Network
+from wiresum.controller.placement import Placer
+from wiresum.controller.topology import Topology
+
+LEASE_SECONDS = 30.0
+TICK_SECONDS = 2.0
+FINISHED_JOBS_KEPT = 64
+_JUMBO_WINDOW = 256
+
+
+@dataclass
+class Changes:
+    switches: set[str] = field(default_factory=set)  # whose entries changed
+    jobs: set[Job] = field(default_factory=set)  # whose members have news
+
+
+class ControlPlane:
+    def __init__(
+        self,
+        topology: Topology,
+        *,
+        wall_clock: float,
+        memory: int | None = None,
+        slots: int | None = None,
+    ) -> None:
+        """`memory` in bytes, or `slots`, limits each switch. `wall_clock` seeds the epochs."""
+        if memory is not None and slots is not None:
+            raise InputError("give a switch's memory or its slots, not both")
+        if memory is not None and memory < 0:
+            raise InputError(f"a switch's memory cannot be {memory} bytes")
+        self.topology = topology
+        self.profile = p4.profile_for(topology.mtu)
+        self.network = Network(topology)
+        self.memory = {
+            switch.name: SwitchMemory(switch, self.profile, memory=memory, slots=slots)
+            for switch in topology.switches
+        }
+        self.jobs: dict[int, Job] = {}  # by epoch, oldest first
+        self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
+        self._placer = Placer(self.network, {name for name, m in self.memory.items() if m.slots})
+        self._epochs = Epochs(wall_clock)
+        self._job_ids = JobIds(p4.JOBS - 1)
+        self._fabric_entries: dict[str, frozenset[Entry]] = {}
+        self._job_entries: dict[str, dict[Job, frozenset[Entry]]] = {s: {} for s in self.memory}
+        self._changes = Changes()
+        self._last_tick: float | None = None
+
+    def join(
+        self, name: str, rank: int, terms: Terms, *, host: str | None, udp_port: int, now: float
+    ) -> Job:
+        """Adds a rank. The last one completes the job, which is then placed."""
+        check_join(job=name, rank=rank, **asdict(terms))
+        if not 0 < udp_port < 1 << 16:
+            raise InputError(f"rank {rank} cannot have UDP port {udp_port}")
+        member = Member(admission.named_host(self.topology, host), udp_port, now)
+        namesakes = [job for job in self.jobs.values() if job.name == name]
+        job = admission.job_to_join(namesakes, rank, terms)
+        if job is None:
+            job = Job(name, terms, self._job_ids.take(), self._epochs.take(), now)
+            self.jobs[job.epoch] = job
+        job.members[rank] = member
+        if len(job.members) == terms.size:
+            self._place(job)
+        self._changes.jobs.add(job)
+        return job
+
+    def start(self, job: Job, now: float) -> None:
+        """Says that the job's switches hold its entries. Its leases begin."""
+        job.state = JobState.RUNNING
+        for member in job.members.values():
+            member.renewed = now
+        self._changes.jobs.add(job)
+
+    def renew(self, epoch: int, rank: int, now: float) -> Job:
+        """Takes a sign of life, which also brings back a rank that was thought lost."""
+        job = self.jobs.get(epoch)
+        member = job.members.get(rank) if job else None
+        if job is None or member is None or member.state is RankState.LEFT:
+            raise ControllerError(f"rank {rank} holds no lease in epoch {epoch}")
+        member.renewed = now
+        if member.state is not RankState.LIVE:
+            member.state = RankState.LIVE
+            self._changes.jobs.add(job)
+        return job
+
+    def depart(self, epoch: int, rank: int, state: RankState, now: float) -> None:
+        """Marks a rank as LEFT or GONE. The last one to go takes the job with it."""
+        job = self.jobs.get(epoch)
+        if job is None or rank not in job.members or job.members[rank].state is RankState.LEFT:
+            return
+        if job.state is JobState.FORMING:
+            del job.members[rank]
+        else:
+            job.members[rank].state = state
+        if job.state is JobState.FORMING or state is RankState.GONE:
+            self._changes.jobs.add(job)
+        if not any(member.present for member in job.members.values()):
+            self._remove(job, now)
+
+    def tick(self, now: float) -> None:
+        """Expires leases, and prompts running jobs to renew. Call it every TICK_SECONDS."""
+        # Nobody could renew while the controller itself was stopped.
+        was_away = self._last_tick is not None and now - self._last_tick > LEASE_SECONDS / 3
+        self._last_tick = now
+        for job in self.jobs.values():
+            if job.state is not JobState.RUNNING:
+                continue
+            self._changes.jobs.add(job)
+            for member in job.members.values():
+                if was_away:
+                    member.renewed = now
+                if member.state is RankState.LIVE and now - member.renewed > LEASE_SECONDS:
+                    member.state = RankState.EXPIRED
+
+    def take_changes(self) -> Changes:
+        changes, self._changes = self._changes, Changes()
+        return changes
+
+    def entries(self, switch: str) -> frozenset[Entry]:
+        """Everything that the switch should hold now."""
+        if switch not in self._fabric_entries:
+            self._fabric_entries[switch] = frozenset(tables.fabric_entries(self.network, switch))
+        settings = tables.settings(self.topology, self.memory[switch].slots)
+        return self._fabric_entries[switch].union([settings], *self._job_entries[switch].values())
+
+    def jobs_on(self, switch: str) -> list[Job]:
+        return list(self._job_entries[switch])
+
+    def quota(self, job: Job, switch: str) -> int:
+        """The most slots that the job may hold on a switch."""
+        if job.layout is None or switch not in job.layout.first_tickets:
+            return 0
+        slots = self.memory[switch].slots
+        return slots if job.terms.quota is None else min(slots, job.terms.quota)
+
+    def fewest_slots(self, job: Job) -> int:
+        """The job's smallest quota among the switches where it merges; 0 if there are none."""
+        if (layout := job.layout) is None:
+            return 0
+        merging = [s for s in layout.first_tickets if len(layout.tree[s].below) > 1]
+        return min((self.quota(job, switch) for switch in merging), default=0)
+
+    def _place(self, job: Job) -> None:
+        hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
+        tree = self._placer.place(hosts)
+        largest = _JUMBO_WINDOW if self.profile is p4.JUMBO else MAX_WINDOW
+        window, first_tickets = reserve_tickets(
+            {switch: self.memory[switch] for switch in tree if job.terms.quota != 0},
+            min(job.terms.window or largest, largest),
+        )
+        senders = [node.switch for node in tree.values() if node.ranks or node.parent is None]
+        routes = self.network.switches_on_routes(senders, hosts)
+        job.layout = Layout(hosts, tree, window, first_tickets, frozenset(routes.union(tree)))
+        job.state = JobState.INSTALLING
+        for switch in tree:
+            self._job_entries[switch][job] = frozenset(tables.job_entries(job, job.layout, switch))
+        self._changes.switches.update(tree)
+
+    def _remove(self, job: Job, now: float) -> None:
+        del self.jobs[job.epoch]
+        self._job_ids.release(job.job_id)
+        job.state, job.ended = JobState.FINISHED, now
+        if job.layout is None:
+            return
+        self.finished.append(job)
+        self._placer.release(job.layout.tree)
+        for switch, first_ticket in job.layout.first_tickets.items():
+            self.memory[switch].release(first_ticket)
+        for switch in job.layout.tree:
+            del self._job_entries[switch][job]
+        self._changes.switches.update(job.layout.tree)

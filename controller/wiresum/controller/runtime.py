@@ -1,0 +1,163 @@
+"""Runs the control plane in real time: its clock, its switches and the workers' streams."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+
+import finsy
+
+from wiresum import InputError, p4
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.channel import host_and_port
+from wiresum.controller.admission import ConflictError
+from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+
+# The end of a killed process's stream may arrive just after its successor's join.
+_CONFLICT_RETRIES = 5
+_CONFLICT_RETRY_SECONDS = 0.1
+_LEAVE_SECONDS = 1.0
+
+
+class Runtime:
+    def __init__(self, plane: ControlPlane) -> None:
+        for switch in plane.topology.switches:
+            if switch.address is None:
+                raise InputError(f"the topology gives switch {switch.name} no P4Runtime address")
+        schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
+        self._plane = plane
+        self.drivers = {
+            switch.name: Driver(switch, plane, schema, self._check_installing)
+            for switch in plane.topology.switches
+        }
+        # The newest stream of each rank, as the event that wakes it.
+        self._streams: dict[Job, dict[int, asyncio.Event]] = {}
+        self._installing: set[Job] = set()
+        self._stopping = False
+
+    async def run(self) -> None:
+        """Drives the switches and the leases until cancelled."""
+        async with asyncio.TaskGroup() as tasks:
+            for driver in self.drivers.values():
+                tasks.create_task(driver.run())
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                self._plane.tick(time.monotonic())
+                self._publish()
+
+    def prepare_to_stop(self) -> None:
+        """From now on a stream's end says nothing about its worker, whose job goes on."""
+        self._stopping = True
+
+    async def join(self, request: pb.JoinRequest) -> Job:
+        for _ in range(_CONFLICT_RETRIES):
+            with contextlib.suppress(ConflictError):
+                return self._join(request)
+            await asyncio.sleep(_CONFLICT_RETRY_SECONDS)
+        return self._join(request)
+
+    def renew(self, lease: pb.Lease) -> Job:
+        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic())
+        self._publish()
+        return job
+
+    async def leave(self, lease: pb.Lease) -> None:
+        """The last rank's leave returns with the switches clean, unless one of them is slow."""
+        job = self._plane.jobs.get(lease.epoch)
+        self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
+        self._publish()
+        if job is not None and job.layout is not None and job.state is JobState.FINISHED:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LEAVE_SECONDS):
+                    for switch in job.layout.tree:
+                        await self.drivers[switch].settle()
+
+    async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
+        """A rank's news. Closing this says that the rank is gone, unless it has left."""
+        news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
+        try:
+            while True:
+                news.clear()
+                yield self._update(job, rank)
+                await news.wait()
+        finally:
+            if self._streams.get(job, {}).get(rank) is news and not self._stopping:
+                del self._streams[job][rank]
+                if not self._streams[job]:
+                    del self._streams[job]
+                self._plane.depart(job.epoch, rank, RankState.GONE, time.monotonic())
+                self._publish()
+
+    def _join(self, request: pb.JoinRequest) -> Job:
+        terms = Terms(
+            request.size,
+            request.priority,
+            request.quota if request.HasField("quota") else None,
+            request.window if request.HasField("window") else None,
+        )
+        job = self._plane.join(
+            request.job,
+            request.rank,
+            terms,
+            host=request.host if request.HasField("host") else None,
+            udp_port=request.udp_port,
+            now=time.monotonic(),
+        )
+        if job.state is JobState.INSTALLING:
+            self._installing.add(job)
+        self._publish()
+        return job
+
+    def _update(self, job: Job, rank: int) -> pb.MemberUpdate:
+        if job.layout is None:
+            return pb.MemberUpdate(absent=job.absent)
+        if job.state is JobState.INSTALLING:
+            return pb.MemberUpdate(obstacle=self._obstacle(job))
+        host = job.layout.hosts[rank]
+        service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
+        peer_ip, peer_port = host_and_port(host.gateway) if host.gateway else service
+        admission = pb.Admission(
+            job_id=job.job_id,
+            epoch=job.epoch,
+            window=job.layout.window,
+            blocks=self._plane.profile.blocks,
+            host=host.name,
+            peer_ip=peer_ip,
+            peer_port=peer_port,
+        )
+        slots = self._plane.fewest_slots(job)
+        return pb.MemberUpdate(admission=admission, lost=job.lost, slots=slots)
+
+    def _obstacle(self, job: Job) -> str:
+        """Why a placed job cannot start yet; empty if it can."""
+        assert job.layout is not None
+        obstacles = []
+        for name in sorted(job.layout.switches):
+            driver = self.drivers[name]
+            if not driver.ready:
+                obstacles.append(f"switch {name} is not ready ({driver.problem})")
+            elif name in job.layout.tree and not driver.holds(job):
+                obstacles.append(f"switch {name} has not taken its entries")
+        return ", ".join(obstacles)
+
+    def _check_installing(self) -> None:
+        self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
+        for job in self._installing:
+            if self._obstacle(job):
+                self._wake(job)
+            else:
+                self._plane.start(job, time.monotonic())
+        self._publish()
+
+    def _publish(self) -> None:
+        changes = self._plane.take_changes()
+        for switch in changes.switches:
+            self.drivers[switch].refresh()
+        for job in changes.jobs:
+            self._wake(job)
+
+    def _wake(self, job: Job) -> None:
+        for news in self._streams.get(job, {}).values():
+            news.set()

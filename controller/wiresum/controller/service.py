@@ -1,0 +1,89 @@
+"""The gRPC face of the controller."""
+
+# gRPC dictates the methods' names.
+# ruff: noqa: N802
+
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from typing import Any, TypeAlias
+
+import grpc
+
+from wiresum import Error
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.channel import status_of
+from wiresum._rpc.controller_pb2_grpc import ControllerServicer
+from wiresum.controller.jobs import Job
+from wiresum.controller.reporting import Reporter
+from wiresum.controller.runtime import Runtime
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+
+class Service(ControllerServicer):
+    def __init__(self, runtime: Runtime, reporter: Reporter) -> None:
+        self._runtime = runtime
+        self._reporter = reporter
+
+    async def Join(self, request: pb.JoinRequest, context: _Context) -> None:  # type: ignore[override]
+        async with _errors_as_status(context):
+            await self._stream(await self._runtime.join(request), request.rank, context)
+
+    async def Resume(self, request: pb.Lease, context: _Context) -> None:  # type: ignore[override]
+        async with _errors_as_status(context):
+            await self._stream(self._runtime.renew(request), request.rank, context)
+
+    async def Renew(self, request: pb.Lease, context: _Context) -> pb.Empty:
+        async with _errors_as_status(context):
+            self._runtime.renew(request)
+            return pb.Empty()
+
+    async def Leave(self, request: pb.Lease, context: _Context) -> pb.Empty:
+        await self._runtime.leave(request)
+        return pb.Empty()
+
+    async def GetFabric(self, request: pb.Empty, context: _Context) -> pb.Fabric:
+        return pb.Fabric(**asdict(self._reporter.fabric()))
+
+    async def ListJobs(self, request: pb.JobsRequest, context: _Context) -> pb.JobList:
+        jobs = self._reporter.jobs(finished=request.finished, now=time.monotonic())
+        return pb.JobList(jobs=[pb.JobStatus(**asdict(job)) for job in jobs])
+
+    async def GetTree(self, request: pb.JobName, context: _Context) -> pb.Tree:
+        async with _errors_as_status(context):
+            return pb.Tree(**asdict(self._reporter.tree(request.job)))
+
+    async def ReadCounters(self, request: pb.JobName, context: _Context) -> pb.JobCounters:
+        async with _errors_as_status(context):
+            return pb.JobCounters(**asdict(await self._reporter.counters(request.job)))
+
+    async def ReadSlots(self, request: pb.Empty, context: _Context) -> pb.PoolList:
+        async with _errors_as_status(context):
+            pools = await self._reporter.pools()
+            return pb.PoolList(pools=[pb.Pool(**asdict(pool)) for pool in pools])
+
+    async def ReadLiveSlots(self, request: pb.Empty, context: _Context) -> pb.LiveSlotList:
+        async with _errors_as_status(context):
+            slots = await self._reporter.live_slots()
+            return pb.LiveSlotList(slots=[pb.LiveSlot(**asdict(slot)) for slot in slots])
+
+    async def ReadLinks(self, request: pb.Empty, context: _Context) -> pb.LinkLoadList:
+        async with _errors_as_status(context):
+            links = await self._reporter.links()
+            return pb.LinkLoadList(links=[pb.LinkLoad(**asdict(link)) for link in links])
+
+    async def _stream(self, job: Job, rank: int, context: _Context) -> None:
+        # Writing, unlike yielding, closes `updates` the moment that the call is cancelled.
+        async with contextlib.aclosing(self._runtime.updates(job, rank)) as updates:
+            async for update in updates:
+                await context.write(update)
+
+
+@contextlib.asynccontextmanager
+async def _errors_as_status(context: _Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except Error as error:
+        await context.abort(status_of(error), str(error))

@@ -1,0 +1,26 @@
+"""What a join may ask for. Workers check it for a quick error, and the controller again."""
+
+from wiresum._errors import InputError
+
+MAX_RANKS = 256
+MAX_WINDOW = 1024
+MAX_NAME_LENGTH = 200
+_MAX_UINT32 = (1 << 32) - 1
+
+
+def check_join(
+    *, job: str, rank: int, size: int, priority: int, quota: int | None, window: int | None
+) -> None:
+    if not (0 < len(job) <= MAX_NAME_LENGTH and job.isprintable()):
+        raise InputError(
+            f"a job's name has 1 to {MAX_NAME_LENGTH} printable characters, not {job[:40]!r}"
+        )
+    if not 1 <= size <= MAX_RANKS:
+        raise InputError(f"a job's size must be from 1 to {MAX_RANKS}, not {size}")
+    if not 0 <= rank < size:
+        raise InputError(f"rank {rank} is out of range for a job of size {size}")
+    for name, value in (("priority", priority), ("quota", quota)):
+        if value is not None and not 0 <= value <= _MAX_UINT32:
+            raise InputError(f"the {name} must be from 0 to {_MAX_UINT32}, not {value}")
+    if window is not None and not (1 <= window <= MAX_WINDOW and window & (window - 1) == 0):
+        raise InputError(f"the window must be a power of two up to {MAX_WINDOW}, not {window}")
