@@ -1,15 +1,21 @@
-"""Builds the native parts: as a hatchling hook, or in place with `python hatch_build.py`."""
+"""Builds the native parts: as a hatchling hook, or in place by `python hatch_build.py [PART]`."""
 
+import importlib.util
+import json
 import os
 import shlex
 import subprocess
+import sys
 import sysconfig
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
+HOST = ROOT / "hostlib/wiresum"
+SWITCH = ROOT / "mininet/wiresum/softswitch"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.
 FLAGS += ["-ffp-contract=off"]
@@ -25,20 +31,47 @@ def build_extension(module: Path, folder: Path) -> Path:
     command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, "-shared"]
     command += shlex.split(os.environ.get("CFLAGS", ""))
     command += ["-isystem", sysconfig.get_path("include"), "-o", str(partial)]
-    subprocess.run([*command, *map(str, sorted(folder.glob("*.c"))), "-lm"], check=True)
+    subprocess.run([*command, *map(str, sorted(folder.glob("*.c"))), "-lm", "-ldl"], check=True)
     return partial.replace(target)
 
 
-def build_all() -> list[Path]:
-    host = ROOT / "hostlib/wiresum"
-    return [build_extension(host / "_engine", host / "native")]
+def build_programs() -> list[Path]:
+    """Translate and compile the shipped P4 programs, and remove those of earlier builds."""
+    # The package cannot be imported by name, since its dependencies are not installed yet.
+    spec = importlib.util.spec_from_file_location("translate", SWITCH / "translate/__init__.py")
+    assert spec
+    assert spec.loader
+    translate = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(translate)
+    libraries = []
+    for path in sorted(ROOT.glob("p4src/wiresum/p4/compiled/*.json")):
+        model = translate.Model(json.loads(path.read_bytes()))
+        libraries.append(translate.SHIPPED / translate.library_name(model))
+        if not libraries[-1].exists():
+            translate.build_library(model, libraries[-1])
+    for stale in set(translate.SHIPPED.glob("*.so")) - set(libraries):
+        stale.unlink(missing_ok=True)
+    return libraries
+
+
+PARTS: dict[str, Callable[[], list[Path]]] = {
+    "engine": lambda: [build_extension(HOST / "_engine", HOST / "native")],
+    "switch": lambda: [build_extension(SWITCH / "_switch", SWITCH / "native")],
+    "programs": build_programs,
+}
+
+
+def build(parts: Iterable[str]) -> list[Path]:
+    return [path for part in parts for path in PARTS[part]()]
 
 
 class NativeHook(BuildHookInterface):  # type: ignore[type-arg]
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         build_data.update(pure_python=False, infer_tag=True)
-        build_data["artifacts"] += [f"/{path.relative_to(ROOT)}" for path in build_all()]
+        build_data["artifacts"] += [f"/{path.relative_to(ROOT)}" for path in build(PARTS)]
 
 
 if __name__ == "__main__":
-    build_all()
+    if not PARTS.keys() >= set(sys.argv[1:]):
+        sys.exit(f"usage: python hatch_build.py [{' | '.join(PARTS)}]...")
+    build(sys.argv[1:] or PARTS)

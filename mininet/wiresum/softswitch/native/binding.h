@@ -14,6 +14,8 @@ typedef struct {
     PyObject_HEAD
     Datapath *datapath;
     pthread_mutex_t lock;
+    const Program *program;
+    void *library; /* holds the program's code */
 } CoreObject;
 
 extern PyTypeObject CoreType;

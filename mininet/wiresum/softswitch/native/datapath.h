@@ -5,6 +5,7 @@
 #ifndef WIRESUM_DATAPATH_H
 #define WIRESUM_DATAPATH_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,6 +15,7 @@
 typedef struct Program Program;
 typedef struct Datapath Datapath;
 typedef struct Packet Packet;
+typedef struct State State;
 
 /* A packet on its way to one port. Copy it into a queue by value. The replicas of a multicast
  * share one Packet, and each must go once to datapath_egress or to datapath_discard. */
@@ -50,5 +52,12 @@ size_t datapath_egress(Datapath *datapath, const Replica *replica, const QueueVi
 
 /* Uses up a replica that will not be sent. */
 void datapath_discard(Datapath *datapath, const Replica *replica);
+
+/* The tables, counters and registers, for the control plane. */
+const State *datapath_state(const Datapath *datapath);
+
+/* Gives a multicast group the ports and replica ids of `members`. No members deletes it.
+ * Returns false, and changes nothing, if memory is short. */
+bool datapath_set_group(Datapath *datapath, uint16_t group, const Replica *members, size_t count);
 
 #endif

@@ -1,0 +1,199 @@
+"""Assembles a program's C file, with the steps that simple_switch takes around the P4."""
+
+from collections.abc import Iterable
+
+from .control import emit_control
+from .definitions import Definitions
+from .function import Function
+from .hashes import update_checksums, verify_checksums
+from .model import Field, Model, limb_count, reading_json
+from .parser import emit_deparser, emit_parser, header_bytes
+from .primitives import DROP_PORT
+from .values import binary, choose, constant, stored
+
+_REPLICATED = 5  # the instance_type of a multicast copy
+
+_SOURCE = """\
+/* Generated from a compiled P4 program. */
+#include "bytes.h"
+#include "program.h"
+
+/* A P4 program is free to ignore what it is given, and to test what is always true. */
+#pragma GCC diagnostic ignored "-Wunused-but-set-variable"
+#pragma GCC diagnostic ignored "-Wunused-label"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+
+typedef struct {{
+{registers}
+}} Registers;
+
+typedef struct {{
+{fields}
+}} Fields;
+
+{definitions}
+
+static Verdict ingress(const State *state, void *storage, uint16_t port, const uint8_t *rest,
+                       size_t arrival_length, uint64_t now_ns)
+{{
+    Registers *registers = state->registers;
+    Fields *fields = storage;
+    size_t rest_length = arrival_length;
+    bool exited = false;
+{ingress}
+}}
+
+static size_t egress(const State *state, const Replica *replica, const QueueVisit *visit,
+                     uint8_t *frame, size_t capacity)
+{{
+    Registers *registers = state->registers;
+    const Packet *packet = replica->packet;
+    const Fields *fields = (const void *)packet->fields;
+    const uint8_t *rest = packet->rest;
+    size_t rest_length = packet->rest_length, arrival_length = packet->arrival_length;
+    bool exited = false;
+{egress}
+}}
+
+static const TableShape tables[] = {{{tables}}};
+
+__attribute__((visibility("default"))) const Program wiresum_program = {{
+    .register_bytes = sizeof(Registers),
+    .counter_cells = {counter_cells},
+    .field_bytes = sizeof(Fields),
+    .table_count = {table_count},
+    .tables = tables,
+    .ingress = ingress,
+    .egress = egress,
+}};
+"""
+
+
+def translate(model: Model) -> str:
+    """The C source of a library that exports the program."""
+    definitions = Definitions()
+    with reading_json():
+        egress = _egress(Function(model, definitions))
+        ingress = _ingress(Function(model, definitions), egress.used)
+    registers = [
+        _declaration(f"{register.member}[{register.size}]", register.width)
+        for register in model.registers.values()
+    ]
+    carried = sorted(egress.used, key=lambda field: -field.width)
+    return _SOURCE.format(
+        registers=_indented(registers),
+        fields=_indented(_declaration(field.variable, field.width) for field in carried),
+        ingress="\n".join([_indented(_ingress_variables(ingress, egress)), *ingress.lines]),
+        egress="\n".join([_indented(_egress_variables(egress)), *egress.lines]),
+        definitions=definitions,
+        tables=", ".join(_table_shapes(model)),
+        counter_cells=model.counter_cells,
+        table_count=len(model.tables),
+    )
+
+
+def _indented(lines: Iterable[str]) -> str:
+    return "\n".join(f"    {line}" for line in lines)
+
+
+def _declaration(name: str, width: int) -> str:
+    if width > 64:
+        return f"uint64_t {name}[{limb_count(width)}];"
+    return f"uint{next(bits for bits in (8, 16, 32, 64) if width <= bits)}_t {name};"
+
+
+def _table_shapes(model: Model) -> Iterable[str]:
+    for table in model.tables.values():
+        sizes = [sum(map(limb_count, action.parameters.values())) for action in table.actions]
+        yield f"{{{table.key_words}, {max(sizes, default=0)}, {table.hashed:d}}}"
+
+
+def _ingress_variables(ingress: Function, egress: Function) -> Iterable[str]:
+    """Wide fields that egress needs live in the packet from the start, and are never moved."""
+    headers = ingress.model.headers.values()
+    metadata = {field for header in headers if not header.valid for field in header.fields.values()}
+    for field in ingress.used | egress.used:
+        name = field.variable
+        if field.width <= 64:
+            yield f"uint64_t {name} = 0;"
+        elif field not in egress.used:
+            yield f"uint64_t {name}[{limb_count(field.width)}] = {{0}};"
+        else:
+            yield f"uint64_t *{name} = fields->{name};"
+            if field in metadata:
+                yield f"memset({name}, 0, sizeof fields->{name});"
+
+
+def _egress_variables(egress: Function) -> Iterable[str]:
+    """Replicas share the wide fields that egress cannot change."""
+    for field in egress.used:
+        name = field.variable
+        if field.width <= 64:
+            yield f"uint64_t {name} = fields->{name};"
+        elif field in egress.written:
+            yield _declaration(name, field.width)
+            yield f"memcpy({name}, fields->{name}, sizeof {name});"
+        else:
+            yield f"const uint64_t *{name} = fields->{name};"
+
+
+def _set_standard(function: Function, **expressions: str) -> None:
+    for name, text in expressions.items():
+        function.assign(function.model.standard(name), stored(f"({text})", 64))
+
+
+def _ingress(function: Function, carried: Iterable[Field]) -> Function:
+    model, word = function.model, function.arithmetic.word
+    _set_standard(
+        function,
+        ingress_port="port",
+        packet_length="arrival_length",
+        ingress_global_timestamp="now_ns / 1000",
+    )
+    function.assign(model.tracked_length, stored("arrival_length", 32))
+    emit_parser(function)
+    verify_checksums(function)
+    emit_control(function, model.document["pipelines"][0])
+    port, group, priority = (
+        function.bits(model.standard(name)) for name in ("egress_spec", "mcast_grp", "priority")
+    )
+    # A port has one queue, and simple_switch drops a packet that asks for another.
+    with function.block(
+        f"if ({word(priority)} || ({word(port)} == {DROP_PORT} && !{word(group)}))"
+    ):
+        function.emit("return (Verdict){.port = DATAPATH_DROP_PORT};")
+    is_multicast = binary("!=", group, constant(0))
+    instance_type = choose(is_multicast, constant(_REPLICATED), constant(0))
+    function.assign(model.standard("instance_type"), instance_type)
+    for field in carried:
+        if field.width <= 64:
+            function.emit(f"fields->{field.variable} = {field.variable};")
+    sizes = f"arrival_length - rest_length, {header_bytes(function)}"
+    function.emit(f"return (Verdict){{{sizes}, {word(port)}, {word(group)}}};")
+    return function
+
+
+def _egress(function: Function) -> Function:
+    model, word = function.model, function.arithmetic.word
+    with function.block(f"if ({word(function.bits(model.standard('mcast_grp')))})"):
+        _set_standard(function, egress_rid="replica->replica_id")
+    _set_standard(
+        function,
+        egress_port="replica->port",
+        egress_spec="0",
+        packet_length=word(function.bits(model.tracked_length)),
+        enq_timestamp="visit->enqueued_ns / 1000",
+        enq_qdepth="visit->enqueue_depth",
+        deq_timedelta="visit->dequeued_ns / 1000 - visit->enqueued_ns / 1000",
+        deq_qdepth="visit->dequeue_depth",
+        egress_global_timestamp="visit->dequeued_ns / 1000",
+    )
+    emit_control(function, model.document["pipelines"][1])
+    port = word(function.bits(model.standard("egress_spec")))
+    function.emit(f"if ({port} == {DROP_PORT}) return 0;")
+    update_checksums(function)
+    emit_deparser(function)
+    return function
