@@ -1,0 +1,5 @@
+import sys
+
+from wiresum.cli import main
+
+sys.exit(main())

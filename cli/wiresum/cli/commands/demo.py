@@ -1,0 +1,30 @@
+from wiresum import Error
+from wiresum.cli.options import FabricFlags, Json, with_fabric_flags
+
+
+@with_fabric_flags
+def demo(flags: FabricFlags, json: Json = False) -> None:
+    """Sum real gradients in switches, check them and show how.
+
+    Starts a fabric, trains a small network on up to eight workers, shows the tree, the slots and
+    the bytes on each link, and cleans up.
+
+    \b
+    Example:
+      wiresum demo --topology fattree:4 --slots 2 --loss 0.01
+    """
+    from wiresum.cli import output
+    from wiresum.cli.demo.report import describe
+    from wiresum.cli.demo.run import run_demo
+
+    options = flags.options()
+    with output.progress() as announce:
+        outcome = run_demo(options, announce)
+    if json:
+        output.show_json(switch=options.switch, **vars(outcome))
+    else:
+        output.show(*describe(outcome, options.switch))
+    if not outcome.within_bound:
+        raise Error("a sum is further from the float64 sum than the error bound allows")
+    if not outcome.same_bits:
+        raise Error("the ranks got different bits")

@@ -1,0 +1,84 @@
+import os
+import sys
+import sysconfig
+from contextlib import ExitStack
+from typing import Annotated
+
+import typer
+
+from wiresum import InputError
+from wiresum.cli.options import FabricFlags, with_fabric_flags
+
+
+@with_fabric_flags
+def run(
+    flags: FabricFlags,
+    command: Annotated[list[str], typer.Argument(metavar="CMD", help="What a worker runs.")],
+    workers: Annotated[
+        int, typer.Option("-n", "--workers", metavar="N", min=1, help="The number of workers.")
+    ],
+    hosts: Annotated[
+        str | None,
+        typer.Option(
+            metavar="h1,h3",
+            help="Each rank's host; repeat a name to share it. [default: idle hosts, in order]",
+        ),
+    ] = None,
+    job: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The job's name. [default: a unique one]")
+    ] = None,
+    priority: Annotated[
+        int | None, typer.Option(metavar="P", help="A larger priority takes slots from a smaller.")
+    ] = None,
+) -> None:
+    """Run N workers, with torchrun's variables set.
+
+    They run on the fabric that WIRESUM_CONTROLLER names, else on a throwaway one, whose default
+    topology grows to fit them. When one fails the others are stopped, and its status is returned.
+
+    \b
+    Example:
+      wiresum run -n 4 --topology leafspine:2,2,2 -- python train.py
+    """
+    from wiresum import testbed
+    from wiresum.cli.connection import locating_controller
+
+    request = testbed.Job(
+        command=command,
+        size=workers,
+        hosts=None if hosts is None else [name.strip() for name in hosts.split(",")],
+        name=job,
+        priority=priority,
+        env={"PATH": _search_path()},
+    )
+    with ExitStack() as stack:
+        if address := os.environ.get("WIRESUM_CONTROLLER"):
+            if given := flags.given():
+                raise InputError(
+                    f"--{next(iter(given))} describes a new fabric, but WIRESUM_CONTROLLER names "
+                    "a running one: leave out the option, or unset the variable"
+                )
+            with locating_controller():
+                fabric = stack.enter_context(testbed.attach(address))
+        else:
+            options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
+            request.check_fits(options.resolve())
+            fabric = stack.enter_context(testbed.start_fabric(options))
+        result = testbed.run_job(
+            fabric, request, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
+        )
+    if result.status:
+        print(
+            f"wiresum: rank {result.failed_rank} failed with status {result.status}",
+            file=sys.stderr,
+        )
+        raise typer.Exit(result.status)
+
+
+def _search_path() -> str:
+    """PATH as if wiresum's virtual environment were active, unless the user activated another."""
+    path = os.environ.get("PATH", os.defpath)
+    scripts = sysconfig.get_path("scripts")
+    if sys.prefix == sys.base_prefix or "VIRTUAL_ENV" in os.environ:
+        return os.pathsep.join([path, scripts])
+    return os.pathsep.join([scripts, path])

@@ -1,0 +1,84 @@
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wiresum import InputError
+from wiresum.cli.options import TopologyFile
+
+if TYPE_CHECKING:
+    from wiresum.controller.topology import Topology
+
+
+def switch(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The switch's name in the topology.")],
+    topology: TopologyFile,
+    ports: Annotated[
+        list[str] | None,
+        typer.Option("--port", metavar="N=INTERFACE", help="Give one for each port in use."),
+    ] = None,
+    listen: Annotated[
+        str | None,
+        typer.Option(
+            metavar="ADDRESS", help="Where P4Runtime listens. [default: the topology's address]"
+        ),
+    ] = None,
+) -> None:
+    """Run the embedded switch on real network interfaces.
+
+    It needs root, and forwards nothing until the controller programs it. It runs until it is
+    interrupted or terminated.
+
+    \b
+    Example:
+      sudo wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
+    """
+    from wiresum.controller.topology import load_topology
+    from wiresum.softswitch.config import Interface, Port, Shaping, SwitchConfig
+    from wiresum.softswitch.daemon import serve
+
+    cluster = load_topology(topology)
+    if name not in cluster.switch_by_name:
+        raise InputError(f"{topology} has no switch {name!r}: {', '.join(cluster.switch_by_name)}")
+    described = cluster.switch_by_name[name]
+    address = listen or described.address
+    if address is None:
+        raise InputError(f"{topology} gives switch {name} no address: add one, or pass --listen")
+    rates = _port_rates(cluster, name)
+    interfaces = _parse_ports(ports or [])
+    if unknown := sorted(interfaces.keys() - rates.keys()):
+        raise InputError(f"{topology} connects nothing to port {unknown[0]} of {name}")
+    if missing := sorted(rates.keys() - interfaces.keys()):
+        needed = " ".join(f"--port {number}=INTERFACE" for number in missing)
+        raise InputError(f"switch {name} has ports without an interface: add {needed}")
+    config = SwitchConfig(
+        name=name,
+        device_id=described.device_id,
+        address=address,
+        mtu=cluster.mtu,
+        # Pacing at the link's rate keeps the queue where the P4 program can see it.
+        ports=tuple(
+            Port(number, Interface(interface), egress=Shaping(rate=rates[number]))
+            for number, interface in interfaces.items()
+        ),
+    )
+    serve([config], on_ready=lambda at: print(f"switch {name} listening on {at[name]}", flush=True))
+
+
+def _port_rates(cluster: "Topology", name: str) -> dict[int, int | None]:
+    return (
+        {host.port: host.rate for host in cluster.hosts if host.switch == name}
+        | {link.a_port: link.rate for link in cluster.links if link.a == name}
+        | {link.b_port: link.rate for link in cluster.links if link.b == name}
+    )
+
+
+def _parse_ports(assignments: list[str]) -> dict[int, str]:
+    interfaces: dict[int, str] = {}
+    for assignment in assignments:
+        number, _, interface = assignment.partition("=")
+        if not (number.isdecimal() and interface):
+            raise InputError(f"--port takes N=INTERFACE, such as 1=eth1, not {assignment!r}")
+        if int(number) in interfaces:
+            raise InputError(f"--port gives port {number} twice")
+        interfaces[int(number)] = interface
+    return interfaces

@@ -1,0 +1,1 @@
+"""What `wiresum demo` runs and shows."""

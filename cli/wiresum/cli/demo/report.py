@@ -1,0 +1,81 @@
+"""The demo's outcome, laid out for 80 columns."""
+
+import sys
+
+from rich.console import RenderableType
+from rich.text import Text
+
+from wiresum.cli import views
+from wiresum.cli.demo.run import Outcome
+from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
+
+_BAR_WIDTH = 18
+
+
+def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
+    used = {node.switch for node in outcome.tree.nodes}
+    return [
+        *_training(outcome, switch),
+        "",
+        heading("Tree", "(sums go up, results are multicast down)"),
+        views.draw_tree(outcome.tree),
+        "",
+        heading("Slots", "(after the job; packet counts are read from the switches)"),
+        views.draw_pools(pool for pool in outcome.pools if pool.switch in used),
+        "",
+        views.draw_usage(outcome.usage),
+        "",
+        *_links(outcome),
+    ]
+
+
+def _training(outcome: Outcome, switch: str) -> list[RenderableType]:
+    first = outcome.ranks[0]
+    worst = max(rank.worst_share_of_bound for rank in outcome.ranks)
+    chunks = first.chunks_in_switch + first.chunks_on_host
+    return [
+        heading("Training", f"on a {outcome.fabric} fabric with {name_switch(switch)}"),
+        f"{plural(len(outcome.ranks), 'worker')}, {plural(outcome.steps, 'step')}, "
+        f"{format_bytes(outcome.gradient_bytes)} of gradients each a step; "
+        f"loss {first.losses[0]:.2f} to {first.losses[-1]:.2f}",
+        f"{first.chunks_in_switch:,} of {plural(chunks, 'chunk')} summed in switches, "
+        f"{first.chunks_on_host:,} on hosts; "
+        f"{plural(sum(rank.retransmits for rank in outcome.ranks), 'retransmission')}",
+        _verdict(
+            outcome.within_bound,
+            f"every sum matches a float64 sum (worst error: {worst:.0%} of the bound)",
+        ),
+        _verdict(outcome.same_bits, f"every rank got the same bits (SHA-256 {first.sha256[:16]})"),
+    ]
+
+
+def _verdict(passed: bool, claim: str) -> Text:
+    return Text.assemble(("ok", "bold green") if passed else ("FAILED", "bold red"), f"  {claim}")
+
+
+def _links(outcome: Outcome) -> list[RenderableType]:
+    measured = [max(link.measured_bytes_up, link.measured_bytes_down) for link in outcome.links]
+    computed = [link.computed_server_bytes_each_way for link in outcome.links]
+    longest = max(1, *measured, *computed)
+    block = "━" if sys.stdout.encoding.startswith("utf") else "="
+
+    def bar(count: int, style: str) -> Text:
+        length = round(_BAR_WIDTH * count / longest)
+        return Text.assemble(f"{format_bytes(count):>8} ", (block * length, style))
+
+    rows: list[list[RenderableType]] = [
+        [f"{link.lower} - {link.upper}", bar(ours, "green"), bar(theirs, "yellow")]
+        for link, ours, theirs in zip(outcome.links, measured, computed, strict=True)
+    ]
+    rows.append(
+        [Text("busiest", "bold"), bar(max(measured), "green"), bar(max(computed), "yellow")]
+    )
+    return [
+        heading("Bytes on each link", "(in its busier direction)"),
+        table(["link", "wiresum (measured)", "parameter server (computed)"], [], rows),
+        Text(
+            "Measured: whole frames, from the switches' port counters.\n"
+            f"Computed: payload alone, for a server on {outcome.server_host} beside rank 0.",
+            "dim",
+        ),
+    ]

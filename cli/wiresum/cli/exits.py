@@ -1,0 +1,75 @@
+"""Runs one command, and turns however it ends into an exit status and at most one line."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+import typer
+
+from wiresum import Error, InputError
+from wiresum._signals import Interrupted, interrupt_on_signals
+
+FAILURE = 1
+BAD_INPUT = 2
+_KILLED_BY = 128
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        with interrupt_on_signals():
+            status = _invoke(list(sys.argv[1:] if arguments is None else arguments))
+            sys.stdout.flush()
+    except Interrupted as stop:
+        return _KILLED_BY + stop.signal
+    except BrokenPipeError:
+        _discard_output()
+        return _KILLED_BY + signal.SIGPIPE
+    except typer.TyperException as error:
+        return _fail(_usage_message(error), error.exit_code)
+    except InputError as error:
+        return _fail(str(error), BAD_INPUT)
+    except (Error, OSError) as error:
+        return _fail(str(error), FAILURE)
+    except Exception as error:
+        if os.environ.get("WIRESUM_TRACEBACK"):
+            raise
+        return _fail(f"unexpected {error!r}; WIRESUM_TRACEBACK=1 shows where", FAILURE)
+    return status
+
+
+def _invoke(arguments: list[str]) -> int:
+    from wiresum.cli.app import app
+
+    command = typer.main.get_command(app)
+    try:
+        with command.make_context("wiresum", arguments or ["--help"]) as context:
+            command.invoke(context)
+    except typer.Exit as request:
+        return request.exit_code
+    return 0
+
+
+def _usage_message(error: typer.TyperException) -> str:
+    context = getattr(error, "ctx", None)
+    command = context.command_path if context else "wiresum"
+    return f"{error.format_message().removesuffix('.')} (see '{command} --help')"
+
+
+def _fail(message: str, status: int) -> int:
+    line = " ".join(part.strip() for part in message.splitlines())
+    with suppress(OSError):
+        print(f"wiresum: {line}", file=sys.stderr, flush=True)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard_output()
+    return status
+
+
+def _discard_output() -> None:
+    """Keeps Python's last flush from complaining about output that cannot be written."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    for stream in (sys.stdout, sys.stderr):
+        os.dup2(nowhere, stream.fileno())

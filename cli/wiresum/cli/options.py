@@ -1,0 +1,109 @@
+"""The options that several commands share, each declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from wiresum import InputError
+
+if TYPE_CHECKING:
+    from wiresum.testbed import FabricOptions
+
+
+def _quantity(parser: str) -> Callable[[str], int]:
+    """A parser from the topology package, which is loaded only if the option is given."""
+
+    def parse(text: str) -> int:
+        from wiresum.controller import topology
+
+        try:
+            return int(getattr(topology, parser)(text))
+        except InputError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return parse
+
+
+def _probability(verb: str) -> Any:
+    return typer.Option(metavar="P", help=f"The chance that a link {verb} a packet, each way.")
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
+TopologyFile = Annotated[str, typer.Option(metavar="FILE", help="The cluster's topology file.")]
+Memory = Annotated[
+    int | None,
+    typer.Option(
+        metavar="SIZE",
+        parser=_quantity("parse_size"),
+        help="Each switch's memory for aggregation. [default: 10MB]",
+    ),
+]
+Slots = Annotated[
+    int | None, typer.Option(metavar="K", min=0, help="Each switch's slots, instead of --memory.")
+]
+
+
+@dataclass(frozen=True)
+class FabricFlags:
+    """The fabric options as typed. None leaves the choice to `wiresum.testbed`."""
+
+    topology: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SPEC",
+            help="A file, star:HOSTS, leafspine:SPINES,LEAVES,HOSTS_PER_LEAF or fattree:K. "
+            "[default: leafspine:2,2,2]",
+        ),
+    ] = None
+    fabric: Annotated[
+        Literal["local", "mininet"] | None,
+        typer.Option(help="Processes on loopback, or Mininet, which needs root. [default: local]"),
+    ] = None
+    switch: Annotated[
+        Literal["embedded", "bmv2"] | None,
+        typer.Option(help="What runs the P4 program. [default: embedded]"),
+    ] = None
+    memory: Memory = None
+    slots: Slots = None
+    rate: Annotated[
+        int | None,
+        typer.Option(
+            "--rate",
+            metavar="RATE",
+            parser=_quantity("parse_rate"),
+            help="The rate of links that have none, such as 100mbit.",
+        ),
+    ] = None
+    mtu: Annotated[int | None, typer.Option(metavar="BYTES", help="The links' MTU.")] = None
+    loss: Annotated[float | None, _probability("drops")] = None
+    duplicate: Annotated[float | None, _probability("duplicates")] = None
+    reorder: Annotated[float | None, _probability("reorders")] = None
+    seed: Annotated[int | None, typer.Option(metavar="S", help="Seeds the links' faults.")] = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def options(self, **defaults: Any) -> "FabricOptions":
+        from wiresum.testbed import FabricOptions
+
+        return FabricOptions(**defaults | self.given())
+
+
+def with_fabric_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of `FabricFlags` in place of the command's `flags` parameter."""
+    fields = inspect.signature(FabricFlags).parameters
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "flags"]
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *fields.values())]
+
+    @functools.wraps(command)
+    def gather(**values: Any) -> None:
+        flags = FabricFlags(**{name: values.pop(name) for name in fields})
+        command(flags=flags, **values)
+
+    gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gather.__annotations__ = {p.name: p.annotation for p in parameters}
+    return gather

@@ -1,0 +1,81 @@
+"""Reports for people and for programs. Text is never read as markup, for it holds users' names."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+_UNLIMITED_WIDTH = 10_000
+_SWITCH_NAMES = {"embedded": "the embedded switch", "bmv2": "BMv2"}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+def show(*parts: RenderableType) -> None:
+    """Prints each part on lines of its own. Only a terminal's width wraps them."""
+    width = None if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    console = _Console(markup=False, emoji=False, highlight=False, width=width)
+    for part in parts:
+        console.print(part)
+
+
+def show_json(**report: object) -> None:
+    """Prints one object on one line. `report` may hold dataclasses."""
+    print(json.dumps(report, default=asdict))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str], None]]:
+    """Gives a function that names the current step. Only a terminal shows it, until the end."""
+    console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda step: None
+        return
+    with console.status("") as status:
+        yield lambda step: status.update(Text(step))
+
+
+def heading(title: str, detail: str = "") -> Text:
+    return Text.assemble((title, "bold"), f" {detail}" if detail else "")
+
+
+def table(
+    labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[RenderableType]]
+) -> Table:
+    """A table whose `labels` columns are set left, and whose `figures` columns are set right."""
+    result = Table(box=None, pad_edge=False, header_style="dim")
+    for name in labels:
+        result.add_column(name, overflow="fold")
+    for name in figures:
+        result.add_column(name, overflow="fold", justify="right")
+    for row in rows:
+        result.add_row(*row)
+    return result
+
+
+def name_switch(kind: str) -> str:
+    """`kind` may join several kinds with `+`."""
+    return " and ".join(_SWITCH_NAMES.get(part, part) for part in kind.split("+"))
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_count(count: int | None) -> str:
+    return "-" if count is None else f"{count:,}"
+
+
+def format_bytes(count: float) -> str:
+    for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if count >= size:
+            return f"{count / size:.1f} {unit}"
+    return f"{count:.0f} B"

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+
+from wiresum.cli.demo.check import share_of_bound
+from wiresum.cli.demo.model import Network
+
+
+def test_the_demo_fits_80_columns_and_cleans_up(wiresum):
+    result = wiresum("demo")
+    assert (result.returncode, result.stderr) == (0, "")
+    lines = result.stdout.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert sum(line.startswith("ok") for line in lines) == 2
+    assert all(word in result.stdout for word in ("embedded", "spine", "Slots", "(computed)"))
+    assert wiresum.files_left() == []
+
+
+def test_the_demo_measures_links_and_computes_a_servers_load(wiresum):
+    report = wiresum.json("demo", "--topology", "leafspine:1,2,2")
+    assert (report["switch"], report["within_bound"], report["same_bits"]) == (
+        "embedded",
+        True,
+        True,
+    )
+    losses = report["ranks"][0]["losses"]
+    assert losses[-1] < losses[0]
+    once = report["steps"] * report["gradient_bytes"]
+    links = {link["lower"]: link for link in report["links"]}
+    copies = {name: link["computed_server_bytes_each_way"] / once for name, link in links.items()}
+    assert copies == {"h1": 3, "h2": 1, "h3": 1, "h4": 1, "leaf1": 2, "leaf2": 2}
+    assert all(once < link["measured_bytes_up"] < 1.5 * once for link in links.values())
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-6, False), (np.nan, False)])
+def test_the_check_notices_one_wrong_element(error, passes):
+    parts = [Network(units=5).gradient(step=0, rank=rank)[1] for rank in range(3)]
+    total = np.sum(parts, axis=0, dtype=np.float64).astype(np.float32)
+    total[-1] += error
+    assert (share_of_bound(total, parts) <= 1) == passes

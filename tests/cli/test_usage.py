@@ -1,0 +1,109 @@
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+import typer
+
+from wiresum.cli.app import app
+
+COMMANDS = list(typer.main.get_command(app).commands)
+CLUSTER = """
+switches: [{name: s1, address: "127.0.0.1:0"}]
+hosts: [{name: a, switch: s1, port: 1}, {name: b, switch: s1, port: 2}]
+"""
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_an_example(name):
+    example = typer.main.get_command(app).commands[name].help.partition("Example:")[2]
+    assert f"wiresum {name}" in example
+
+
+def test_no_arguments_lists_the_commands(wiresum):
+    listed = wiresum.output().partition("Commands:\n")[2]
+    assert [line.split()[0] for line in listed.splitlines()] == COMMANDS
+
+
+def test_version(wiresum):
+    assert wiresum.output("--version").startswith("wiresum ")
+
+
+def test_help_loads_nothing_slow():
+    program = "import sys, wiresum.cli; wiresum.cli.main(['run', '-h']); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"finsy", "networkx", "pydantic", "wiresum.testbed"} & set(loaded)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("rnu", "'run'"),
+        ("demo --colour", "--colour"),
+        ("demo --fabric cloud", "--fabric"),
+        ("demo --rate 100", "--rate"),
+        ("demo --loss 2", "loss"),
+        ("demo --topology ring:4", "ring:4"),
+        ("up --memory 1MB --slots 2", "slots"),
+        ("run -n 2", "CMD"),
+        ("run -n 0 -- true", "-n"),
+        ("run -n 5 --topology star:4 -- true", "4 hosts"),
+        ("run -n 2 --hosts h1,h9 -- true", "h9"),
+        ("run -n 2 -- no-such-program", "no-such-program"),
+        ("jobs", "wiresum up"),
+        ("down", "wiresum up"),
+        ("controller --topology absent.yaml", "absent.yaml"),
+        ("switch s9 --topology cluster.yaml", "no switch 's9'"),
+        ("switch s1 --topology cluster.yaml --port 1=x", "--port 2=INTERFACE"),
+        ("switch s1 --topology cluster.yaml --port 3=x", "nothing to port 3"),
+        ("switch s1 --topology cluster.yaml --port eth1", "N=INTERFACE"),
+        ("switch s1 --topology cluster.yaml --port 1=x --port 1=y", "port 1 twice"),
+    ],
+)
+def test_bad_input_is_one_line_that_names_the_cause(wiresum, arguments, cause):
+    (wiresum.folder / "cluster.yaml").write_text(CLUSTER)
+    assert cause in wiresum.refusal(*arguments.split())
+    assert wiresum.files_left() == []
+
+
+@pytest.mark.parametrize("arguments", ["slots", "down", "run -n 1 -- true"])
+def test_no_controller_at_the_address(wiresum, arguments):
+    address = f"unix:{wiresum.folder}/absent.sock"
+    assert address in wiresum.refusal(*arguments.split(), env={"WIRESUM_CONTROLLER": address})
+
+
+def test_a_port_in_use(wiresum):
+    (wiresum.folder / "cluster.yaml").write_text(CLUSTER)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        line = wiresum.refusal("controller", "--topology", "cluster.yaml", "--listen", address)
+    assert address in line
+    assert "in use" in line
+
+
+@pytest.mark.parametrize("arguments", ["--help", "doctor", "doctor --json"])
+def test_a_closed_pipe_is_quiet(wiresum, arguments):
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = wiresum(*arguments.split(), stdout=writer)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (141, "")
+
+
+def test_doctor_says_how_to_get_what_is_missing(wiresum):
+    bare = {"PATH": str(wiresum.folder)}
+    missing = [check for check in wiresum.json("doctor", env=bare)["checks"] if not check["ok"]]
+    text = wiresum.output("doctor", env=bare)
+    assert all(check["remedy"] and check["remedy"] in text for check in missing)
+    assert all(tool in str(missing) for tool in ("mnexec", "simple_switch_grpc", "p4c"))
+
+
+def test_bmv2_not_installed(wiresum):
+    arguments = ["demo", "--fabric", "mininet", "--switch", "bmv2"]
+    assert "simple_switch_grpc" in wiresum.refusal(*arguments, env={"PATH": str(wiresum.folder)})
+
+
+@pytest.mark.skipif(os.geteuid() == 0, reason="needs a user who is not root")
+def test_mininet_without_root(wiresum):
+    assert "root" in wiresum.refusal("up", "--fabric", "mininet")
