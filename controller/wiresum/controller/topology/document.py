@@ -5,7 +5,9 @@ and an all-digit MAC address into a number in base 60.
 """
 
 import codecs
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -22,6 +24,7 @@ Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 Place: TypeAlias = tuple[str | int, ...]
 
 _PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
+_TAB_WIDTHS = (8, 4, 2)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 
 
@@ -54,8 +57,17 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(content: bytes, origin: str) -> Document:
-    # YAML refuses tabs and no-break spaces as indentation, and no value of ours holds either.
-    text = _decode(content).replace("\N{NO-BREAK SPACE}", " ").expandtabs(4)
+    # YAML refuses tabs, no-break spaces and `//` comments, none of which a value of ours holds.
+    text = _decode(content).replace("\N{NO-BREAK SPACE}", " ")
+    text = re.sub(r"(^|[ \t])//", r"\1#", text, flags=re.MULTILINE)
+    *others, last = _TAB_WIDTHS if "\t" in text else _TAB_WIDTHS[-1:]
+    for width in others:
+        with suppress(InputError):
+            return _parse(text.expandtabs(width), origin)
+    return _parse(text.expandtabs(last), origin)
+
+
+def _parse(text: str, origin: str) -> Document:
     try:
         builder = _Builder(origin, yaml.parse(text, Loader=_PARSER))
         return Document(origin, builder.build(), builder.lines)

@@ -43,6 +43,8 @@ class Switch:
     memory: int | None = None
     slots: int | None = None
     aggregate: bool = True
+    kind: str = "p4runtime"
+    """What reports call the switch, such as `embedded` or `bmv2`. It changes nothing else."""
 
 
 @dataclass(frozen=True, kw_only=True)

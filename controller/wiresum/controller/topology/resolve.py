@@ -14,7 +14,7 @@ from wiresum.controller.topology.model import (
     Topology,
     smallest_subnet,
 )
-from wiresum.controller.topology.schema import TopologyFile, validate
+from wiresum.controller.topology.schema import TopologyFile, suggestion, validate
 
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_HOST_MAC = 0x02_00_00_00_00_01
@@ -120,7 +120,8 @@ def _assign_ports(document: Document, file: TopologyFile) -> dict[Place, int]:
     for place, key, switch, port, owner in _cable_ends(file):
         if switch not in candidates:
             is_host = any(host.name == switch for host in file.hosts)
-            hint = "; a host is attached by its own 'switch' key" if is_host else ""
+            hint = "; a host is attached by its own 'switch' key"
+            hint = hint if is_host else suggestion(switch, list(candidates))
             raise document.error((*place[:2], key), f"no switch is named {switch}{hint}")
         if port:
             claims.claim(f"port {port} of {switch}", owner, place)

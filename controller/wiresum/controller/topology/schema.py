@@ -9,7 +9,7 @@ from typing import Annotated, Self, TypeVar
 from pydantic import BaseModel, Field, PlainValidator, ValidationError, model_validator
 
 from wiresum.controller.topology.document import Document
-from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU
+from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU, Switch
 from wiresum.controller.topology.units import parse_rate, parse_size, parse_time
 
 _T = TypeVar("_T")
@@ -89,11 +89,16 @@ Rate = Annotated[int, _scalar(parse_rate)]
 Delay = Annotated[float, _scalar(parse_time)]
 
 
+def suggestion(word: str, known: list[str]) -> str:
+    """The end of a message about a misspelt word, or nothing."""
+    close = difflib.get_close_matches(word[:63].lower(), known, n=1)
+    return f"; did you mean {close[0]!r}?" if close else ""
+
+
 class _UnknownKeyError(ValueError):
     def __init__(self, key: str, known: list[str]) -> None:
-        close = difflib.get_close_matches(key[:40].lower(), known, n=1)
-        hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(known)}"
-        super().__init__(f"unknown key {key[:40]!r}; {hint}")
+        hint = suggestion(key, known) or f"; the keys are {', '.join(known)}"
+        super().__init__(f"unknown key {key[:40]!r}{hint}")
         self.key = key
 
 
@@ -126,10 +131,11 @@ class HostEntry(_Entry):
 class SwitchEntry(_Entry):
     name: Name
     address: Annotated[str, _scalar(_server)] | None = None
-    device_id: Annotated[int, _integer(0, 2**64 - 1)] = 1
+    device_id: Annotated[int, _integer(0, 2**64 - 1)] = Switch.device_id
     memory: Annotated[int, _scalar(parse_size)] | None = None
     slots: Annotated[int, _integer(0, 2**32 - 1)] | None = None
-    aggregate: bool = True
+    aggregate: bool = Switch.aggregate
+    kind: Name = Switch.kind
 
     @model_validator(mode="after")
     def _one_limit(self) -> Self:

@@ -1,0 +1,83 @@
+"""Child processes that never outlive their owner."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from wiresum import InputError
+from wiresum.testbed import warden
+from wiresum.testbed.warden import ProcessId, end_processes
+
+_GRACE_SECONDS = 3.0
+_WARDEN_SECONDS = 20.0
+
+
+class Children:
+    """On `close`, or when this process dies, the children end and `directories` are removed."""
+
+    def __init__(self, directories: Sequence[Path] = ()) -> None:
+        self._ids: dict[subprocess.Popen[Any], ProcessId] = {}
+        self._warden = subprocess.Popen(
+            [sys.executable, "-I", "-S", warden.__file__, *directories],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            cwd="/",
+            start_new_session=True,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def start(self, command: Sequence[str], **arguments: Any) -> subprocess.Popen[Any]:
+        """Like Popen, in a session of its own: Ctrl-C goes to the owner, who stops the rest."""
+        arguments.setdefault("stdin", subprocess.DEVNULL)
+        try:
+            process = subprocess.Popen(command, start_new_session=True, **arguments)
+        except OSError as error:
+            raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
+        self.adopt(process)
+        return process
+
+    def adopt(self, process: subprocess.Popen[Any]) -> None:
+        """Takes charge of a child that a library started."""
+        self._ids[process] = ProcessId.of(process.pid)
+        self._tell("watch", *self._ids[process])
+
+    def end(
+        self,
+        processes: Iterable[subprocess.Popen[Any]],
+        grace: float = _GRACE_SECONDS,
+        pause: Callable[[float], None] = time.sleep,
+    ) -> None:
+        """Ends the processes and all that they started, calling `pause` to wait."""
+        ours = [process for process in processes if process in self._ids]
+        if ours:
+            end_processes((self._ids[process] for process in ours), grace, pause)
+        for process in ours:
+            process.poll()
+            self._tell("forget", *self._ids.pop(process))
+
+    def close(self) -> None:
+        assert self._warden.stdin
+        try:
+            self.end(self._ids)
+        finally:
+            # Closing the pipe is not enough if a forked copy of this process holds it too.
+            self._tell("stop")
+            self._warden.stdin.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._warden.wait(_WARDEN_SECONDS)
+
+    def _tell(self, *words: object) -> None:
+        assert self._warden.stdin
+        with suppress(BrokenPipeError, ValueError):
+            self._warden.stdin.write(" ".join(map(str, words)).encode() + b"\n")

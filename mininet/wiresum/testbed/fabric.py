@@ -1,0 +1,167 @@
+"""Starts a fabric: the network, then the switches and the controller."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from wiresum import ControllerError, DeadlineError, InputError
+from wiresum.controller.client import Client
+from wiresum.controller.topology import Topology, write_topology
+from wiresum.testbed import doctor
+from wiresum.testbed.bmv2 import Bmv2Switches
+from wiresum.testbed.children import Children
+from wiresum.testbed.daemons import Daemon, start_daemon
+from wiresum.testbed.embedded import EmbeddedSwitches
+from wiresum.testbed.local_network import LocalNetwork
+from wiresum.testbed.mininet_network import MininetNetwork
+from wiresum.testbed.network import Network, enter_namespace
+from wiresum.testbed.options import FabricOptions
+from wiresum.testbed.record import Record, RunDirectory
+from wiresum.testbed.testbed import Testbed
+from wiresum.testbed.warden import ProcessId
+
+START_SECONDS = 120.0
+_POLL_SECONDS = 0.03
+_CONTROLLER = "_controller"  # No switch can have this name.
+
+
+class Fabric(Testbed):
+    """A testbed that this process owns, and whose parts it can therefore kill and restart."""
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        record: Record,
+        children: Children,
+        network: Network,
+        switches: EmbeddedSwitches | Bmv2Switches,
+    ) -> None:
+        # Distinct device ids also give each switch its own stream of faults.
+        addressed = tuple(
+            replace(switch, kind=record.switch, device_id=n, address=switches.address(n))
+            for n, switch in enumerate(network.topology.switches, 1)
+        )
+        topology = replace(network.topology, switches=addressed)
+        super().__init__(directory, record, topology, children)
+        self._topology_file = directory.topology
+        self._switches = switches
+        self._daemons: dict[str, Daemon] = {}
+        write_topology(topology, self._topology_file)
+
+    def start_switches(self, names: Sequence[str]) -> None:
+        """Starts switches that are not running, without waiting. Embedded ones share a process."""
+        switches = [self.topology.switch_by_name[name] for name in names]
+        self._daemons.update(zip(names, self._switches.start(switches), strict=True))
+
+    def start_controller(self) -> None:
+        """Starts the controller beside the switches, without waiting."""
+        command = [*enter_namespace(self._record.switch_namespace), sys.executable, "-P", "-m"]
+        command += ["wiresum.controller", "--topology", str(self._topology_file)]
+        command += ["--listen", self.controller]
+        log = self.directory / "controller.log"
+        self._daemons[_CONTROLLER] = start_daemon(self._children, "the controller", command, log)
+
+    def kill_switch(self, name: str) -> None:
+        if list(self._daemons.values()).count(self._daemons[name]) > 1:
+            raise InputError(f"{name} shares its process: start the fabric with separate_switches")
+        self._children.end([self._daemons.pop(name).process], grace=0)
+
+    def kill_controller(self) -> None:
+        self._children.end([self._daemons.pop(_CONTROLLER).process], grace=0)
+
+    def wait_ready(self, timeout: float = START_SECONDS) -> None:
+        """Returns once every switch is programmed, and raises as soon as a part has died."""
+        deadline = time.monotonic() + timeout
+        self._switches.wait_listening()
+        while True:
+            for daemon in self._daemons.values():
+                daemon.require_running()
+            if not (problem := self._problem()):
+                return
+            if time.monotonic() > deadline:
+                raise DeadlineError(f"the fabric was not ready after {timeout:g} s: {problem}")
+            time.sleep(_POLL_SECONDS)
+
+    def stop(self) -> None:
+        """Gives the hosts' processes time to end. The daemons hold nothing that must be saved."""
+        self.end(self._on_hosts)
+        self._children.end({daemon.process for daemon in self._daemons.values()}, grace=0)
+
+    def _problem(self) -> str:
+        try:
+            with Client(self.controller) as client:
+                switches = client.fabric().switches
+        except ControllerError as error:
+            return str(error)
+        return "; ".join(f"{s.name}: {s.problem}" for s in switches if not s.ready)
+
+
+def check_machine(options: FabricOptions) -> None:
+    """Raises an InputError that names all that this machine lacks for the options."""
+    checks = doctor.mininet_checks() if options.fabric == "mininet" else []
+    if options.switch == "bmv2":
+        checks += [doctor.bmv2_check(), *([doctor.nftables_check()] if options.loss else [])]
+    doctor.require(checks)
+
+
+@contextmanager
+def start_fabric(
+    options: FabricOptions, *, separate_switches: bool = False, lasting: bool = False
+) -> Iterator[Fabric]:
+    """A ready fabric, of which nothing remains after the block or after this process.
+
+    Embedded switches start faster in one process; `separate_switches` lets each be killed alone.
+    `lasting` lets `down` stop this process.
+    """
+    topology = options.resolve()
+    check_machine(options)
+    with ExitStack() as stack:
+        directory = RunDirectory.create()
+        stack.callback(shutil.rmtree, directory.path, ignore_errors=True)
+        children = stack.enter_context(Children([directory.path]))
+        network, switches = _build(stack, options, topology, children, directory)
+        record = Record(
+            owner=ProcessId.of(os.getpid()),
+            lasting=lasting,
+            fabric=options.fabric,
+            switch=options.switch,
+            host_namespaces=network.host_namespaces,
+            switch_namespace=network.switch_namespace,
+        )
+        fabric = Fabric(directory, record, children, network, switches)
+        stack.callback(fabric.stop)
+        names = list(topology.switch_by_name)
+        for group in [[name] for name in names] if separate_switches else [names]:
+            fabric.start_switches(group)
+        fabric.start_controller()
+        fabric.wait_ready()
+        directory.write_record(record)
+        yield fabric
+
+
+def _build(
+    stack: ExitStack,
+    options: FabricOptions,
+    topology: Topology,
+    children: Children,
+    directory: RunDirectory,
+) -> tuple[Network, EmbeddedSwitches | Bmv2Switches]:
+    network = (
+        MininetNetwork(topology, children)
+        if options.fabric == "mininet"
+        else LocalNetwork(topology)
+    )
+    stack.callback(network.close)
+    if options.switch == "embedded":
+        switches = EmbeddedSwitches(network, options, children, directory.path)
+        stack.callback(switches.close)
+        return network, switches
+    assert isinstance(network, MininetNetwork)
+    network.shape_switch_ports()
+    if options.loss:
+        network.add_loss(options.loss)
+    return network, Bmv2Switches(network, children, directory.path)

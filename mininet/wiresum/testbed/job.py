@@ -1,0 +1,68 @@
+"""What to run on a testbed, and how it ended."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from wiresum import InputError
+from wiresum.controller.topology import Topology
+
+_HOSTS_TO_LIST = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    command: Sequence[str]
+    size: int
+    hosts: Sequence[str] | None = None
+    """Each rank's host; repeat a name to share a host. By default, idle hosts in order."""
+    name: str | None = None
+    """By default, a unique one."""
+    priority: int | None = None
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.command:
+            raise InputError("no command to run: give one after --")
+        if self.size < 1:
+            raise InputError(f"a job needs at least one worker, not {self.size}")
+        if self.hosts is not None and len(self.hosts) != self.size:
+            raise InputError(
+                f"--hosts names {len(self.hosts)} hosts for {self.size} workers: "
+                "give one for each, repeating a name to share a host"
+            )
+        require_program(self.command[0], self.env)
+
+    def check_fits(self, topology: Topology) -> None:
+        if self.hosts is not None:
+            require_hosts(topology, self.hosts)
+        elif self.size > len(topology.hosts):
+            raise InputError(
+                f"{self.size} workers need more than the topology's {len(topology.hosts)} hosts: "
+                "use a larger one, or repeat names in --hosts to share hosts"
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobResult:
+    name: str
+    hosts: tuple[str, ...]
+    status: int
+    """That of the first rank to fail, or 128 plus the signal that killed it; 0 if none failed."""
+    failed_rank: int | None
+
+
+def require_program(name: str, env: Mapping[str, str]) -> None:
+    if not shutil.which(name, path=env.get("PATH")):
+        cause = "it is not an executable" if os.path.lexists(name) else "command not found"
+        raise InputError(f"cannot run {name}: {cause}")
+
+
+def require_hosts(topology: Topology, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in topology.host_by_name:
+            known = list(topology.host_by_name)
+            if len(known) > _HOSTS_TO_LIST:
+                known[_HOSTS_TO_LIST - 2 : -1] = ["..."]
+            raise InputError(f"no host is named {name!r}: the hosts are {', '.join(known)}")

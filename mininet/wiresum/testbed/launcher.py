@@ -1,0 +1,115 @@
+"""Runs a job's workers on a testbed, as torchrun would on a cluster."""
+
+import os
+import secrets
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import IO
+
+from wiresum import ControllerError, Error
+from wiresum.testbed.job import Job, JobResult
+from wiresum.testbed.relay import Relay
+from wiresum.testbed.reservation import reserve_hosts
+from wiresum.testbed.testbed import Testbed
+
+_POLL_SECONDS = 0.02
+_LAST_WORDS_SECONDS = 2.0
+# Below the ephemeral range, so that no connection takes the port before rank 0 binds it.
+_MASTER_PORTS = range(20000, 30000)
+
+
+def run_job(testbed: Testbed, job: Job, *, stdout: IO[bytes], stderr: IO[bytes]) -> JobResult:
+    """Returns once every worker, and all that it started, has ended."""
+    name = job.name or f"job-{secrets.token_hex(4)}"
+    workers: list[subprocess.Popen[bytes]] = []
+    with reserve_hosts(testbed, job) as hosts, closing(Relay()) as relay:
+        shared = _job_environment(job, name, testbed.address_of(hosts[0]))
+        try:
+            for rank, host in enumerate(hosts):
+                environment = {**shared, **_rank_environment(rank, hosts), **job.env}
+                worker = testbed.popen(
+                    host, job.command, environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+                )
+                workers.append(worker)
+                assert worker.stdout
+                assert worker.stderr
+                relay.add(worker.stdout, stdout, rank)
+                relay.add(worker.stderr, stderr, rank)
+            failed_rank = _wait(testbed, workers, relay)
+        finally:
+            _stop(testbed, workers, relay)
+    code = 0 if failed_rank is None else workers[failed_rank].returncode
+    status = code if code >= 0 else 128 - code
+    return JobResult(name=name, hosts=hosts, status=status, failed_rank=failed_rank)
+
+
+def _wait(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay) -> int | None:
+    """The first rank to fail, if any, once the others have had time to say what they saw."""
+    failed_rank, deadline = None, float("inf")
+    while True:
+        codes = [worker.poll() for worker in workers]
+        failures = [(code > 0, rank) for rank, code in enumerate(codes) if code]
+        if failures and failed_rank is None:
+            # Of those that ended together, one killed by a signal is the likelier cause.
+            failed_rank = min(failures)[1]
+            deadline = time.monotonic() + _LAST_WORDS_SECONDS
+        if None not in codes or time.monotonic() > deadline:
+            return failed_rank
+        if not testbed.is_running():
+            raise ControllerError(f"the fabric at {testbed.controller} stopped under the job")
+        relay.pump(_POLL_SECONDS)
+
+
+def _stop(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay) -> None:
+    def pause(seconds: float) -> None:
+        # The workers must end even if nobody reads our output any more.
+        with suppress(OSError):
+            relay.pump(seconds)
+
+    testbed.end(workers, pause)
+    relay.drain()
+
+
+def _job_environment(job: Job, name: str, master: str) -> dict[str, str]:
+    defaults = {"PYTHONUNBUFFERED": "1"} | ({"OMP_NUM_THREADS": "1"} if job.size > 1 else {})
+    variables = {
+        **{key: value for key, value in defaults.items() if key not in os.environ},
+        "WIRESUM_JOB": name,
+        "MASTER_ADDR": master,
+        "MASTER_PORT": str(_free_port()),
+        "WORLD_SIZE": str(job.size),
+        "ROLE_WORLD_SIZE": str(job.size),
+        "ROLE_NAME": "default",
+        "TORCHELASTIC_RUN_ID": name,
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_MAX_RESTARTS": "0",
+        "TORCHELASTIC_USE_AGENT_STORE": "False",
+    }
+    if job.priority is not None:
+        variables["WIRESUM_PRIORITY"] = str(job.priority)
+    return variables
+
+
+def _rank_environment(rank: int, hosts: Sequence[str]) -> dict[str, str]:
+    host, groups = hosts[rank], list(dict.fromkeys(hosts))
+    numbers = {
+        "RANK": rank,
+        "ROLE_RANK": rank,
+        "LOCAL_RANK": hosts[:rank].count(host),
+        "LOCAL_WORLD_SIZE": hosts.count(host),
+        "GROUP_RANK": groups.index(host),
+        "GROUP_WORLD_SIZE": len(groups),
+    }
+    return {key: str(number) for key, number in numbers.items()}
+
+
+def _free_port() -> int:
+    for _ in range(100):
+        port = secrets.choice(_MASTER_PORTS)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise Error(f"no port from {_MASTER_PORTS[0]} to {_MASTER_PORTS[-1]} is free for MASTER_PORT")

@@ -1,0 +1,54 @@
+"""The `local` fabric's cables: a UDP socket on loopback for each switch port."""
+
+import socket
+from dataclasses import replace
+
+from wiresum import Error
+from wiresum.controller.topology import SERVICE_PORT, Topology
+from wiresum.softswitch.config import Edge, Tunnel
+from wiresum.softswitch.launch import bind_udp
+from wiresum.testbed.network import cable_ends
+
+
+class LocalNetwork:
+    """The sockets stay open here, so that a restarted switch gets the same ones."""
+
+    switch_namespace: int | None = None
+    hosts_shape_egress = False
+
+    def __init__(self, topology: Topology) -> None:
+        self.host_namespaces: dict[str, int] = {}
+        self._sockets: dict[tuple[str, int], socket.socket] = {}
+        try:
+            for end in cable_ends(topology):
+                self._sockets[end.switch, end.port] = bind_udp()
+        except OSError as error:
+            self.close()
+            raise Error(f"cannot open a socket for each switch port: {error.strerror}") from None
+
+        self._wires: dict[tuple[str, int], Tunnel | Edge] = {}
+        for link in topology.links:
+            a, b = (link.a, link.a_port), (link.b, link.b_port)
+            for near, far in ((a, b), (b, a)):
+                peer_port = self._sockets[far].getsockname()[1]
+                self._wires[near] = Tunnel(fd=self._sockets[near].fileno(), peer_port=peer_port)
+        hosts = []
+        for host in topology.hosts:
+            edge = self._sockets[host.switch, host.port]
+            hosts.append(replace(host, gateway="{}:{}".format(*edge.getsockname())))
+            self._wires[host.switch, host.port] = Edge(
+                fd=edge.fileno(),
+                host_mac=host.mac,
+                host_ip=str(host.ip),
+                destination_mac=topology.service_mac,
+                destination_ip=str(topology.service_ip),
+                destination_port=SERVICE_PORT,
+            )
+        self.topology = replace(topology, hosts=tuple(hosts))
+
+    def wire(self, switch: str, port: int) -> Tunnel | Edge:
+        return self._wires[switch, port]
+
+    def close(self) -> None:
+        for bound in self._sockets.values():
+            bound.close()

@@ -1,0 +1,183 @@
+"""Mininet hosts and veth cables, for any kind of switch: ours, BMv2 or kernel bridges.
+
+The switches' ends of all cables live in one more namespace. Nothing is made in the machine's own,
+so fabrics cannot clash over names or ports, and the kernel removes every interface once the last
+process is gone.
+"""
+
+import logging
+import subprocess
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from wiresum import DeadlineError, Error, InputError
+from wiresum.controller.topology import Host, Topology
+from wiresum.softswitch.config import Interface
+from wiresum.testbed.children import Children
+from wiresum.testbed.network import cable_ends, enter_namespace
+
+HOST_INTERFACE = "eth0"
+
+_ETHERNET_HEADER = 14
+_BURST_SECONDS = 0.002
+_QUEUE_FRAMES = 2048
+_LOSS_STEPS = 10**9
+_COMMAND_SECONDS = 60
+# With checksums left to the hardware, frames reach a software switch without any.
+_NO_OFFLOADS = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
+_NO_IPV6 = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6"
+
+
+class MininetNetwork:
+    hosts_shape_egress = True
+
+    def __init__(self, topology: Topology, children: Children) -> None:
+        hosts = tuple(replace(host, gateway=None) for host in topology.hosts)
+        self.topology = replace(topology, hosts=hosts)
+        self.host_namespaces: dict[str, int] = {}
+        self.switch_namespace: int | None = None
+        self._numbers = {switch.name: n for n, switch in enumerate(topology.switches, 1)}
+        self._children = children
+        self._net = _empty_mininet()
+        try:
+            self._build()
+            self._configure_switch_ports()
+            for host in hosts:
+                self._configure_host(host)
+        except BaseException:
+            self.close()
+            raise
+
+    def wire(self, switch: str, port: int) -> Interface:
+        return Interface(f"s{self._numbers[switch]}-eth{port}")
+
+    def shape_switch_ports(self) -> None:
+        """Limits each port's egress to its link's rate, for switches that cannot."""
+        shapers = [
+            self._shaper(self.wire(end.switch, end.port).name, end.cable.rate)
+            for end in cable_ends(self.topology)
+            if end.cable.rate
+        ]
+        _run(self.switch_namespace, ["tc", "-batch", "-"], shapers)
+
+    def add_loss(self, loss: float) -> None:
+        """Drops frames on each link in each direction, for switches that cannot.
+
+        Packet sockets see a frame before the ingress hook does, so a frame bound for a switch
+        is dropped as it leaves.
+        """
+        for namespace in self.host_namespaces.values():
+            _drop(namespace, [HOST_INTERFACE], ["ingress", "egress"], loss)
+        ends = (end for end in cable_ends(self.topology) if not isinstance(end.cable, Host))
+        trunks = [self.wire(end.switch, end.port).name for end in ends]
+        _drop(self.switch_namespace, trunks, ["egress"], loss)
+
+    def close(self) -> None:
+        self._children.end([node.shell for node in self._net.hosts], grace=0)
+        while self._net.hosts:
+            self._net.hosts.pop().terminate()
+
+    def _build(self) -> None:
+        # No host can have this name.
+        switches = self._add_node("_switches")
+        self.switch_namespace = switches.pid
+        cables = []
+        for host in self.topology.hosts:
+            node = self._add_node(host.name)
+            self.host_namespaces[host.name] = node.pid
+            cables.append((self.wire(host.switch, host.port), node, Interface(HOST_INTERFACE)))
+        for link in self.topology.links:
+            cables.append(
+                (self.wire(link.a, link.a_port), switches, self.wire(link.b, link.b_port))
+            )
+        for near, node, far in cables:
+            try:
+                self._net.addLink(switches, node, intfName1=near.name, intfName2=far.name)
+            except Exception as error:  # Mininet raises nothing narrower.
+                raise Error(f"Mininet: {' '.join(str(error).split())}") from None
+
+    def _add_node(self, name: str) -> Any:
+        node = self._net.addHost(name, ip=None)
+        self._children.adopt(node.shell)
+        node.cmd(_NO_IPV6)
+        return node
+
+    def _configure_switch_ports(self) -> None:
+        names = [self.wire(end.switch, end.port).name for end in cable_ends(self.topology)]
+        links = [f"link set dev {name} mtu {self.topology.mtu} up" for name in names]
+        _run(self.switch_namespace, ["ip", "-batch", "-"], ["link set dev lo up", *links])
+        for name in names:
+            _run(self.switch_namespace, ["ethtool", "-K", name, *_NO_OFFLOADS])
+
+    def _configure_host(self, host: Host) -> None:
+        topology, namespace = self.topology, self.host_namespaces[host.name]
+        device = f"dev {HOST_INTERFACE}"
+        neighbours = {other.ip: other.mac for other in topology.hosts if other is not host}
+        neighbours[topology.service_ip] = topology.service_mac
+        commands = [
+            "link set dev lo up",
+            f"link set {device} address {host.mac} mtu {topology.mtu} up",
+            f"address add {host.ip}/{topology.subnet.prefixlen} {device}",
+            f"route replace {topology.subnet} {device}",
+            *(
+                f"neigh add {ip} lladdr {mac} {device} nud permanent"
+                for ip, mac in neighbours.items()
+            ),
+        ]
+        _run(namespace, ["ip", "-batch", "-"], commands)
+        _run(namespace, ["ethtool", "-K", HOST_INTERFACE, *_NO_OFFLOADS])
+        if host.rate:
+            _run(namespace, ["tc", "-batch", "-"], [self._shaper(HOST_INTERFACE, host.rate)])
+
+    def _shaper(self, interface: str, rate: int) -> str:
+        """A smaller burst would starve a fast link whenever the timer is late."""
+        frame = self.topology.mtu + _ETHERNET_HEADER
+        burst = min(max(int(rate / 8 * _BURST_SECONDS), 2 * frame), 2**30)
+        limit = burst + _QUEUE_FRAMES * frame
+        return f"qdisc add dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
+
+
+def _empty_mininet() -> Any:
+    # Mininet would wait for ever on a shell that could not get its namespaces.
+    try:
+        _run(None, ["mnexec", "-n", "true"])
+    except Error as error:
+        raise InputError(
+            f"--fabric mininet needs to make namespaces; a container must be privileged ({error})"
+        ) from None
+    logger_class = logging.getLoggerClass()
+    try:
+        from mininet.net import Mininet
+    except ImportError as error:
+        raise InputError(f"Mininet does not load ({error}): install wiresum[mininet]") from None
+    finally:
+        logging.setLoggerClass(logger_class)  # Importing Mininet replaces it.
+    Mininet.inited = True  # Skips the step that raises system-wide sysctls for good.
+    return Mininet(controller=None, build=False)
+
+
+def _drop(namespace: int | None, interfaces: list[str], hooks: list[str], loss: float) -> None:
+    rule = f"numgen random mod {_LOSS_STEPS} <= {max(round(loss * _LOSS_STEPS) - 1, 0)} drop"
+    chains = [
+        f'chain {hook}-{name} {{ type filter hook {hook} device "{name}" priority 0; {rule}; }}'
+        for name in interfaces
+        for hook in hooks
+    ]
+    _run(namespace, ["nft", "-f", "-"], ["table netdev loss {", *chains, "}"])
+
+
+def _run(namespace: int | None, command: Sequence[str], lines: Iterable[str] = ()) -> None:
+    try:
+        result = subprocess.run(
+            [*enter_namespace(namespace), *command],
+            input="".join(line + "\n" for line in lines),
+            capture_output=True,
+            text=True,
+            timeout=_COMMAND_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise DeadlineError(f"{command[0]} did not finish in {_COMMAND_SECONDS} s") from None
+    if result.returncode:
+        raise Error(f"{command[0]} failed: {' '.join(result.stderr.split())[:300]}")

@@ -1,0 +1,41 @@
+"""What the two kinds of network have in common: cables that end at switch ports."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from wiresum.controller.topology import Host, Link, Topology
+from wiresum.softswitch.config import Edge, Interface, Tunnel
+
+
+@dataclass(frozen=True)
+class CableEnd:
+    switch: str
+    port: int
+    cable: Host | Link
+
+
+def cable_ends(topology: Topology) -> Iterator[CableEnd]:
+    for host in topology.hosts:
+        yield CableEnd(host.switch, host.port, host)
+    for link in topology.links:
+        yield CableEnd(link.a, link.a_port, link)
+        yield CableEnd(link.b, link.b_port, link)
+
+
+def enter_namespace(pid: int | None) -> Sequence[str]:
+    """What to put before a command to run it in the namespaces of a Mininet node, if any."""
+    return () if pid is None else ("mnexec", "-a", str(pid))
+
+
+class Network(Protocol):
+    """Hosts and cables, with no switches yet."""
+
+    topology: Topology
+    host_namespaces: dict[str, int]
+    switch_namespace: int | None
+    hosts_shape_egress: bool
+
+    def wire(self, switch: str, port: int) -> Interface | Tunnel | Edge: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,79 @@
+"""Hands on the workers' output, line by line, each line under its rank."""
+
+import os
+import selectors
+import time
+from dataclasses import dataclass
+from typing import IO
+
+_READ_BYTES = 1 << 16
+_LONGEST_HELD = 1 << 20
+_DRAIN_SECONDS = 5.0
+
+
+@dataclass(eq=False)
+class _Source:
+    pipe: IO[bytes]
+    sink: IO[bytes]
+    label: bytes
+    held: bytes = b""
+
+
+class Relay:
+    """Bytes pass unchanged, except that a line left open is ended before another rank writes."""
+
+    def __init__(self) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._open_lines: dict[IO[bytes], _Source] = {}
+
+    def add(self, pipe: IO[bytes], sink: IO[bytes], rank: int) -> None:
+        source = _Source(pipe, sink, f"[rank {rank}] ".encode())
+        self._selector.register(pipe, selectors.EVENT_READ, source)
+
+    def pump(self, timeout: float) -> None:
+        """Waits up to `timeout` seconds for output, and hands on what has come."""
+        for key, _ in self._selector.select(timeout):
+            source: _Source = key.data
+            if data := os.read(key.fd, _READ_BYTES):
+                self._receive(source, data)
+            else:
+                self._finish(source)
+
+    def drain(self) -> None:
+        """Hands on the rest, once the workers have ended."""
+        deadline = time.monotonic() + _DRAIN_SECONDS
+        # A pipe holds no more than one read, so a round or two suffice however slow the sink is.
+        self.pump(0)
+        while self._selector.select(0) and time.monotonic() < deadline:
+            self.pump(0)
+        for key in list(self._selector.get_map().values()):
+            self._finish(key.data)
+
+    def close(self) -> None:
+        for key in self._selector.get_map().values():
+            key.data.pipe.close()
+        self._selector.close()
+
+    def _receive(self, source: _Source, data: bytes) -> None:
+        data = source.held + data
+        # A carriage return lets a progress bar through before its line ends.
+        cut = max(data.rfind(b"\n") + 1, data.rfind(b"\r", 0, -1) + 1)
+        if len(data) - cut > _LONGEST_HELD:
+            cut = len(data)
+        source.held = data[cut:]
+        if cut:
+            self._write(source, data[:cut])
+
+    def _finish(self, source: _Source) -> None:
+        self._selector.unregister(source.pipe)
+        source.pipe.close()
+        if source.held or self._open_lines.get(source.sink) is source:
+            self._write(source, source.held + b"\n")
+
+    def _write(self, source: _Source, data: bytes) -> None:
+        writer = self._open_lines.pop(source.sink, None)
+        start = b"" if writer is source else b"\n" + source.label if writer else source.label
+        if not data.endswith(b"\n"):
+            self._open_lines[source.sink] = source
+        source.sink.write(start + data[:-1].replace(b"\n", b"\n" + source.label) + data[-1:])
+        source.sink.flush()

@@ -1,0 +1,95 @@
+"""A running fabric, as seen by whoever starts processes on its hosts."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from wiresum import ControllerError, InputError
+from wiresum.controller.client import Client
+from wiresum.controller.topology import Topology, load_topology
+from wiresum.testbed.children import Children
+from wiresum.testbed.job import require_hosts, require_program
+from wiresum.testbed.mininet_network import HOST_INTERFACE
+from wiresum.testbed.network import enter_namespace
+from wiresum.testbed.record import Record, RunDirectory
+
+
+class Testbed:
+    """Processes started here end when the `with` block that gave the testbed does."""
+
+    __test__ = False  # pytest goes by the name
+
+    def __init__(
+        self, directory: RunDirectory, record: Record, topology: Topology, children: Children
+    ) -> None:
+        self.controller = directory.controller
+        self.topology = topology
+        self.fabric = record.fabric
+        self.switch = record.switch
+        self.directory = directory.path
+        self._children = children
+        self._on_hosts: set[subprocess.Popen[Any]] = set()
+        self._record = record
+
+    def is_running(self) -> bool:
+        return self._record.owner.is_running() and self.directory.exists()
+
+    def address_of(self, host: str) -> str:
+        """Where processes on other hosts reach this one with ordinary sockets."""
+        require_hosts(self.topology, [host])
+        return str(self.topology.host_by_name[host].ip) if self.fabric == "mininet" else "127.0.0.1"
+
+    def popen(
+        self,
+        host: str,
+        command: Sequence[str],
+        env: Mapping[str, str] | None = None,
+        **arguments: Any,
+    ) -> subprocess.Popen[Any]:
+        """Starts `command` on `host`. `env` adds to the environment; the rest is for Popen."""
+        require_hosts(self.topology, [host])
+        if not self.is_running():
+            raise ControllerError(f"the fabric at {self.controller} has stopped")
+        environment = {
+            **os.environ,
+            "WIRESUM_CONTROLLER": self.controller,
+            "WIRESUM_HOST": host,
+            "MASTER_ADDR": self.address_of(self.topology.hosts[0].name),
+            "GLOO_SOCKET_IFNAME": HOST_INTERFACE if self.fabric == "mininet" else "lo",
+            **(env or {}),
+        }
+        # Checked here, since inside a namespace it would look like the command's own failure.
+        if "cwd" not in arguments:
+            require_program(command[0], environment)
+        prefix = enter_namespace(self._record.host_namespaces.get(host))
+        process = self._children.start([*prefix, *command], env=environment, **arguments)
+        self._on_hosts.add(process)
+        return process
+
+    def end(
+        self,
+        processes: Collection[subprocess.Popen[Any]],
+        pause: Callable[[float], None] = time.sleep,
+    ) -> None:
+        """Ends processes from `popen` and all that they started, calling `pause` to wait."""
+        self._children.end(processes, pause=pause)
+        self._on_hosts = self._on_hosts.difference(processes)
+
+
+@contextmanager
+def attach(controller: str) -> Iterator[Testbed]:
+    """The testbed that another process of this user runs, by its controller's address."""
+    directory = RunDirectory.of(controller)
+    record = directory.read_record() if directory else None
+    if not (directory and record and record.owner.is_running()):
+        with Client(controller) as client:
+            client.fabric()
+        raise InputError(
+            f"the controller at {controller} is not in a testbed that this user started: "
+            "start workers on its hosts with torchrun, mpirun or Slurm"
+        )
+    with Children() as children:
+        yield Testbed(directory, record, load_topology(directory.topology), children)
