@@ -13,6 +13,11 @@ _CONFIG_VERSION = 1
 _MTU_RANGE = range(68, 16001)
 
 
+def _require(what: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        raise InputError(f"{what} must be from {low:g} to {high:g}, not {value:g}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Shaping:
     """What happens to frames in one direction of a port. The default is a perfect link."""
@@ -139,8 +144,3 @@ def _decode_port(fields: dict[str, Any]) -> Port:
     kind = {"Interface": Interface, "Tunnel": Tunnel, "Edge": Edge}[fields["kind"]]
     ingress, egress = Shaping(**fields["ingress"]), Shaping(**fields["egress"])
     return Port(fields["number"], kind(**fields["wire"]), ingress, egress)
-
-
-def _require(what: str, value: float, low: float, high: float) -> None:
-    if not low <= value <= high:
-        raise InputError(f"{what} must be from {low:g} to {high:g}, not {value:g}")
