@@ -1,0 +1,60 @@
+/* Moves frames from ports through the datapath to ports, on one thread that sleeps when idle. */
+#ifndef WIRESUM_IO_H
+#define WIRESUM_IO_H
+
+#include <poll.h>
+#include <pthread.h>
+
+#include "port.h"
+
+/* Others may read or change this only while the thread is not running. */
+typedef struct {
+    Port ports[DATAPATH_DROP_PORT]; /* the CPU port comes first */
+    size_t port_count;
+    Port *by_number[DATAPATH_DROP_PORT];
+
+    Datapath *datapath; /* NULL until there is a program */
+    pthread_mutex_t *datapath_lock;
+    Replica *replicas;
+    size_t replica_capacity;
+
+    uint64_t started_ns, now_ns;
+    uint64_t next_tick_ns;
+    uint64_t load_measured_ns;
+    bool saturated;
+
+    int stop_fd; /* an eventfd */
+    pthread_t thread;
+    bool running;
+    Inbox inbox;
+} Forwarder;
+
+/* NULL with errno set on failure. */
+Forwarder *forwarder_create(void);
+void forwarder_destroy(Forwarder *forwarder);
+
+/* Takes a port whose socket members are set. False if memory is short. */
+bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
+                        const LinkConfig *egress);
+
+/* Drops what the old program left in the queues, and uses the new one. */
+void forwarder_set_datapath(Forwarder *forwarder, Datapath *datapath, pthread_mutex_t *lock);
+
+/* Takes a frame from a port's socket. A FrameHandler. */
+void forwarder_accept(void *forwarder, Port *port, const uint8_t *frame, size_t length);
+
+/* Passes on the queued frames that the port's rates allow now. */
+void forwarder_drain(Forwarder *forwarder, Port *port);
+
+/* Passes on the port's delayed frames that are due. */
+void forwarder_deliver(Forwarder *forwarder, Port *port);
+
+/* Returns 0 or an errno. */
+int forwarder_start(Forwarder *forwarder);
+
+/* Waits for the thread to finish its round. Nothing queued is lost. */
+void forwarder_stop(Forwarder *forwarder);
+
+uint64_t monotonic_ns(void);
+
+#endif

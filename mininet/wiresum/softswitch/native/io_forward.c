@@ -1,0 +1,207 @@
+/* A frame's path: ingress link, ingress, egress queue, egress, egress link.
+ *
+ * The datapath's lock is never held across a system call, so a table write waits for one frame at
+ * most, however busy the switch is. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "io.h"
+
+Forwarder *forwarder_create(void) {
+    Forwarder *forwarder = calloc(1, sizeof *forwarder);
+    if (!forwarder)
+        return NULL;
+    forwarder->started_ns = monotonic_ns();
+    forwarder->stop_fd = eventfd(0, EFD_CLOEXEC);
+    if (forwarder->stop_fd < 0) {
+        free(forwarder);
+        return NULL;
+    }
+    return forwarder;
+}
+
+static void destroy_port(Port *port) {
+    for (Waiting waiting; link_pop(&port->ingress, &waiting);)
+        free(waiting.frame);
+    link_destroy(&port->ingress);
+    link_destroy(&port->egress);
+    free(port->outbox);
+}
+
+void forwarder_destroy(Forwarder *forwarder) {
+    forwarder_set_datapath(forwarder, NULL, NULL);
+    for (size_t i = 0; i < forwarder->port_count; i++)
+        destroy_port(&forwarder->ports[i]);
+    close(forwarder->stop_fd);
+    free(forwarder->replicas);
+    free(forwarder);
+}
+
+bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
+                        const LinkConfig *egress) {
+    Port *added = &forwarder->ports[forwarder->port_count];
+    *added = *port;
+    added->outbox = calloc(1, sizeof *added->outbox);
+    if (!added->outbox || !link_init(&added->ingress, ingress) ||
+        !link_init(&added->egress, egress)) {
+        destroy_port(added);
+        return false;
+    }
+    forwarder->port_count++;
+    forwarder->by_number[port->number] = added;
+    return true;
+}
+
+static void discard(Forwarder *forwarder, const Replica *replica) {
+    pthread_mutex_lock(forwarder->datapath_lock);
+    datapath_discard(forwarder->datapath, replica);
+    pthread_mutex_unlock(forwarder->datapath_lock);
+}
+
+void forwarder_set_datapath(Forwarder *forwarder, Datapath *datapath, pthread_mutex_t *lock) {
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        Port *port = &forwarder->ports[i];
+        for (Waiting waiting; link_pop(&port->egress, &waiting);) {
+            discard(forwarder, &waiting.replica);
+            port->egress_losses.no_program++;
+        }
+    }
+    forwarder->datapath = datapath;
+    forwarder->datapath_lock = lock;
+}
+
+static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting, uint8_t *frame) {
+    QueueVisit visit = {
+        .enqueued_ns = waiting->enqueued_ns,
+        .dequeued_ns = forwarder->now_ns,
+        .enqueue_depth = waiting->enqueue_depth,
+        .dequeue_depth = port->egress.depth,
+    };
+    pthread_mutex_lock(forwarder->datapath_lock);
+    size_t length =
+        datapath_egress(forwarder->datapath, &waiting->replica, &visit, frame, DATAPATH_MAX_FRAME);
+    pthread_mutex_unlock(forwarder->datapath_lock);
+    if (length == 0)
+        port->egress_losses.program++;
+    else if (!port_allows(port, frame, length))
+        port->egress_losses.too_long++;
+    else
+        port_commit(port, length, link_transmit(&port->egress, frame, length, forwarder->now_ns));
+}
+
+static void drain_egress(Forwarder *forwarder, Port *port) {
+    Waiting waiting;
+    uint8_t *room;
+    while (port->egress.depth && (room = port_reserve(port)) &&
+           link_dequeue(&port->egress, forwarder->now_ns, &waiting))
+        run_egress(forwarder, port, &waiting, room);
+}
+
+static void send_or_queue(Forwarder *forwarder, Port *port, const Replica *replica) {
+    Link *link = &port->egress;
+    uint64_t now_ns = forwarder->now_ns;
+    Waiting waiting = {.replica = *replica, .length = replica->length, .enqueued_ns = now_ns};
+    uint8_t *room;
+    if (link_is_free(link, waiting.length, now_ns) && (room = port_reserve(port))) {
+        run_egress(forwarder, port, &waiting, room);
+        return;
+    }
+    /* Waiting for the tick must not be the cause of a loss. */
+    if (link->depth == link->config.queue_limit)
+        drain_egress(forwarder, port);
+    if (!link_enqueue(link, waiting, now_ns))
+        discard(forwarder, replica);
+}
+
+/* The datapath's own array may move once its lock is released. Returns how many were kept. */
+static size_t keep_replicas(Forwarder *forwarder, const Replica *replicas, size_t count) {
+    if (count > forwarder->replica_capacity) {
+        Replica *grown = realloc(forwarder->replicas, count * sizeof *grown);
+        if (!grown) {
+            for (size_t i = 0; i < count; i++)
+                datapath_discard(forwarder->datapath, &replicas[i]);
+            return 0;
+        }
+        forwarder->replicas = grown;
+        forwarder->replica_capacity = count;
+    }
+    for (size_t i = 0; i < count; i++)
+        forwarder->replicas[i] = replicas[i];
+    return count;
+}
+
+static void run_ingress(Forwarder *forwarder, Port *port, const uint8_t *frame, size_t length) {
+    if (!forwarder->datapath) {
+        port->ingress_losses.no_program++;
+        return;
+    }
+    const Replica *replicas = NULL;
+    pthread_mutex_lock(forwarder->datapath_lock);
+    size_t count = datapath_ingress(forwarder->datapath, port->number, frame, length,
+                                    forwarder->now_ns, &replicas);
+    count = keep_replicas(forwarder, replicas, count);
+    pthread_mutex_unlock(forwarder->datapath_lock);
+    port->ingress_losses.program += count == 0;
+    for (size_t i = 0; i < count; i++) {
+        const Replica *replica = &forwarder->replicas[i];
+        if (replica->port < DATAPATH_DROP_PORT && forwarder->by_number[replica->port]) {
+            send_or_queue(forwarder, forwarder->by_number[replica->port], replica);
+        } else {
+            port->ingress_losses.no_port++;
+            discard(forwarder, replica);
+        }
+    }
+}
+
+static void cross_ingress_link(Forwarder *forwarder, Port *port, const uint8_t *frame,
+                               size_t length) {
+    unsigned copies = link_transmit(&port->ingress, frame, length, forwarder->now_ns);
+    while (copies--)
+        run_ingress(forwarder, port, frame, length);
+}
+
+static void drain_ingress(Forwarder *forwarder, Port *port) {
+    for (Waiting waiting; link_dequeue(&port->ingress, forwarder->now_ns, &waiting);) {
+        cross_ingress_link(forwarder, port, waiting.frame->bytes, waiting.length);
+        free(waiting.frame);
+    }
+}
+
+void forwarder_accept(void *context, Port *port, const uint8_t *frame, size_t length) {
+    Forwarder *forwarder = context;
+    Link *link = &port->ingress;
+    port->recent_bytes += length;
+    if (!port_allows(port, frame, length)) {
+        port->ingress_losses.too_long++;
+    } else if (link_is_free(link, length, forwarder->now_ns)) {
+        cross_ingress_link(forwarder, port, frame, length);
+    } else {
+        if (link->depth == link->config.queue_limit)
+            drain_ingress(forwarder, port);
+        Waiting waiting = {.frame = frame_copy(frame, length), .length = (uint32_t)length};
+        if (!waiting.frame)
+            link->counts.queue_full++;
+        else if (!link_enqueue(link, waiting, forwarder->now_ns))
+            free(waiting.frame);
+    }
+}
+
+void forwarder_drain(Forwarder *forwarder, Port *port) {
+    drain_egress(forwarder, port);
+    drain_ingress(forwarder, port);
+}
+
+void forwarder_deliver(Forwarder *forwarder, Port *port) {
+    uint64_t now_ns = forwarder->now_ns;
+    for (Frame *frame; (frame = link_arrival(&port->ingress, now_ns)); free(frame))
+        run_ingress(forwarder, port, frame->bytes, frame->length);
+    uint8_t *room;
+    while (link_next_arrival(&port->egress) <= now_ns && (room = port_reserve(port))) {
+        Frame *frame = link_arrival(&port->egress, now_ns);
+        memcpy(room, frame->bytes, frame->length);
+        port_commit(port, frame->length, 1);
+        free(frame);
+    }
+}

@@ -1,0 +1,179 @@
+/* `_switch.Forwarder`. Its methods keep the GIL, which the thread that they wait for never needs,
+ * so calls cannot overlap. */
+#include "binding.h"
+#include "io.h"
+
+typedef struct {
+    PyObject_HEAD
+    Forwarder *forwarder;
+    PyObject *core;
+    PyObject *rings; /* memoryviews, which keep the mappings open */
+} ForwarderObject;
+
+static int parse_link(PyObject *tuple, void *address) {
+    LinkConfig *link = address;
+    unsigned long long delay_ns, reorder_ns, seed;
+    if (!PyArg_ParseTuple(tuple, "ddddKKKI", &link->rate, &link->loss, &link->duplicate,
+                          &link->reorder, &delay_ns, &reorder_ns, &seed, &link->queue_limit))
+        return 0;
+    link->delay_ns = delay_ns;
+    link->reorder_ns = reorder_ns;
+    link->seed = seed;
+    return 1;
+}
+
+static bool attach_ring(ForwarderObject *self, Port *port, PyObject *ring) {
+    PyObject *view = PyMemoryView_FromObject(ring);
+    if (!view)
+        return false;
+    port->ring = PyMemoryView_GET_BUFFER(view)->buf;
+    port->ring_bytes = (size_t)PyMemoryView_GET_BUFFER(view)->len;
+    bool kept = PyList_Append(self->rings, view) == 0;
+    Py_DECREF(view);
+    return kept;
+}
+
+static bool add_port(ForwarderObject *self, PyObject *description) {
+    Port port = {0};
+    LinkConfig ingress, egress;
+    PyObject *ring;
+    const char *edge_header;
+    Py_ssize_t edge_header_bytes, slot_bytes;
+    int can_segment;
+    if (!PyArg_ParseTuple(description, "HiIO&O&py#On", &port.number, &port.fd, &port.max_frame,
+                          parse_link, &ingress, parse_link, &egress, &can_segment, &edge_header,
+                          &edge_header_bytes, &ring, &slot_bytes))
+        return false;
+    if (port.number >= DATAPATH_DROP_PORT || self->forwarder->by_number[port.number]) {
+        PyErr_Format(PyExc_ValueError, "port %d is out of range or taken", port.number);
+        return false;
+    }
+    ingress.max_frame = egress.max_frame = port.max_frame;
+    port.can_segment = can_segment;
+    port.slot_bytes = (size_t)slot_bytes;
+    port.is_edge = edge_header_bytes == EDGE_HEADER_BYTES;
+    if (port.is_edge)
+        memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
+    if (ring != Py_None && !attach_ring(self, &port, ring))
+        return false;
+    if (!forwarder_add_port(self->forwarder, &port, &ingress, &egress)) {
+        PyErr_NoMemory();
+        return false;
+    }
+    return true;
+}
+
+/* False with an exception set on failure. */
+static bool start(ForwarderObject *self) {
+    errno = forwarder_start(self->forwarder);
+    if (!self->forwarder->running)
+        PyErr_SetFromErrno(PyExc_OSError);
+    return self->forwarder->running;
+}
+
+static bool stop(ForwarderObject *self) {
+    if (!self->forwarder) {
+        PyErr_SetString(PyExc_ValueError, "the forwarder is closed");
+        return false;
+    }
+    forwarder_stop(self->forwarder);
+    return true;
+}
+
+static void release(ForwarderObject *self) {
+    if (self->forwarder) {
+        forwarder_stop(self->forwarder);
+        forwarder_destroy(self->forwarder);
+        self->forwarder = NULL;
+    }
+    Py_CLEAR(self->core);
+    Py_CLEAR(self->rings);
+}
+
+static void Forwarder_dealloc(ForwarderObject *self) {
+    release(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *Forwarder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    PyObject *ports;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &ports))
+        return NULL;
+    ForwarderObject *self = (ForwarderObject *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->forwarder = forwarder_create();
+    if (!self->forwarder)
+        PyErr_SetFromErrno(PyExc_OSError);
+    bool ok = self->forwarder && (self->rings = PyList_New(0));
+    for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(ports); i++)
+        ok = add_port(self, PyTuple_GET_ITEM(ports, i));
+    if (!ok || !start(self))
+        Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static PyObject *Forwarder_run(ForwarderObject *self, PyObject *args) {
+    CoreObject *core;
+    if (!PyArg_ParseTuple(args, "O!", &CoreType, &core) || !stop(self))
+        return NULL;
+    forwarder_set_datapath(self->forwarder, core->datapath, &core->lock);
+    Py_XSETREF(self->core, Py_NewRef(core));
+    return start(self) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
+#define COUNT(source, name) #name, (unsigned long long)(source).name
+    return Py_BuildValue(
+        "{sKsKsKsKsIs{sKsKsKsKsKsKsKsKsK}}", COUNT(link->counts, frames),
+        COUNT(link->counts, bytes), COUNT(link->counts, duplicated), COUNT(link->counts, reordered),
+        "waiting", (unsigned)(link->depth + link->delayed_count), "losses", "injected",
+        (unsigned long long)link->counts.lost, COUNT(link->counts, queue_full),
+        COUNT(link->counts, delay_full), COUNT(*losses, too_long), COUNT(*losses, program),
+        COUNT(*losses, no_program), COUNT(*losses, no_port), COUNT(*losses, not_udp),
+        COUNT(*losses, send_failed));
+#undef COUNT
+}
+
+static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ignored)) {
+    if (!stop(self))
+        return NULL;
+    PyObject *counts = PyList_New((Py_ssize_t)self->forwarder->port_count);
+    for (size_t i = 0; counts && i < self->forwarder->port_count; i++) {
+        const Port *port = &self->forwarder->ports[i];
+        PyObject *both = Py_BuildValue(
+            "{sNsN}", "ingress", direction_counts(&port->ingress, &port->ingress_losses), "egress",
+            direction_counts(&port->egress, &port->egress_losses));
+        if (both)
+            PyList_SET_ITEM(counts, (Py_ssize_t)i, both);
+        else
+            Py_CLEAR(counts);
+    }
+    if (!start(self))
+        Py_CLEAR(counts);
+    return counts;
+}
+
+static PyObject *Forwarder_close(ForwarderObject *self, PyObject *Py_UNUSED(ignored)) {
+    release(self);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef Forwarder_methods[] = {
+    {"run", (PyCFunction)Forwarder_run, METH_VARARGS, NULL},
+    {"counts", (PyCFunction)Forwarder_counts, METH_NOARGS, NULL},
+    {"close", (PyCFunction)Forwarder_close, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyTypeObject ForwarderType = {
+    PyVarObject_HEAD_INIT(NULL, 0)
+    .tp_name = "wiresum.softswitch._switch.Forwarder",
+    .tp_basicsize = sizeof(ForwarderObject),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = Forwarder_new,
+    .tp_dealloc = (destructor)Forwarder_dealloc,
+    .tp_methods = Forwarder_methods,
+};
+
+int io_add_types(PyObject *module) { return PyModule_AddType(module, &ForwarderType); }

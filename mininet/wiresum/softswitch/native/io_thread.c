@@ -1,0 +1,185 @@
+/* When the forwarding thread wakes, and what it does in one round.
+ *
+ * A wake-up costs more than a frame does. So a frame that finds its link free goes at once, but
+ * backlogs are served together on a tick, and while a shaped link is saturated input also waits
+ * for that tick. */
+#define _GNU_SOURCE
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <time.h>
+
+#include "io.h"
+
+#define LONGEST_TICK_NS 400000
+#define SHORTEST_TICK_NS 50000
+#define MOST_FRAMES_A_TICK 32
+
+#define LOAD_WINDOW_NS 4000000
+#define SATURATED_SHARE 0.75
+
+#define NS_A_SECOND 1000000000
+
+/* Polled descriptors: the stop signal, then the ports, of which the CPU port is first. */
+#define FIRST_PORT 1
+#define FIRST_DATA_PORT 2
+
+uint64_t monotonic_ns(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_A_SECOND + (uint64_t)now.tv_nsec;
+}
+
+static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
+
+static void read_clock(Forwarder *forwarder) {
+    forwarder->now_ns = monotonic_ns() - forwarder->started_ns;
+}
+
+/* Fast links tick sooner, or the wait for the tick would look like congestion. */
+static uint64_t choose_tick(const Forwarder *forwarder) {
+    uint64_t tick_ns = LONGEST_TICK_NS;
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        const Port *port = &forwarder->ports[i];
+        double bytes = (double)MOST_FRAMES_A_TICK * port->max_frame;
+        if (port->egress.bytes_per_ns > 0)
+            tick_ns = smaller(tick_ns, (uint64_t)(bytes / port->egress.bytes_per_ns));
+    }
+    return larger(tick_ns, SHORTEST_TICK_NS);
+}
+
+/* Ticks fall on the machine's clock, so that all its switches wake together. */
+static uint64_t tick_after(const Forwarder *forwarder, uint64_t time_ns, uint64_t tick_ns) {
+    return time_ns + tick_ns - (forwarder->started_ns + time_ns) % tick_ns;
+}
+
+/* Saturated: some link is nearly full, and no unshaped link, which a wait would slow, is in use. */
+static void measure_load(Forwarder *forwarder) {
+    uint64_t elapsed_ns = forwarder->now_ns - forwarder->load_measured_ns;
+    if (elapsed_ns < LOAD_WINDOW_NS)
+        return;
+    bool any_full = false, any_unshaped = false;
+    for (size_t i = FIRST_DATA_PORT - FIRST_PORT; i < forwarder->port_count; i++) {
+        Port *port = &forwarder->ports[i];
+        double capacity = port->egress.bytes_per_ns * (double)elapsed_ns;
+        any_full |= (double)port->recent_bytes > SATURATED_SHARE * capacity;
+        any_unshaped |= port->recent_bytes && capacity == 0;
+        port->recent_bytes = 0;
+    }
+    forwarder->saturated = any_full && !any_unshaped;
+    forwarder->load_measured_ns = forwarder->now_ns;
+}
+
+static uint64_t next_deadline(const Forwarder *forwarder, uint64_t tick_ns) {
+    uint64_t dequeue_ns = forwarder->saturated ? 0 : LINK_NEVER, arrival_ns = LINK_NEVER;
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        const Port *port = &forwarder->ports[i];
+        dequeue_ns = smaller(dequeue_ns, link_next_dequeue(&port->ingress));
+        arrival_ns = smaller(arrival_ns, link_next_arrival(&port->ingress));
+        if (!port->outbox->blocked) {
+            dequeue_ns = smaller(dequeue_ns, link_next_dequeue(&port->egress));
+            arrival_ns = smaller(arrival_ns, link_next_arrival(&port->egress));
+        }
+    }
+    if (dequeue_ns == LINK_NEVER)
+        return arrival_ns;
+    dequeue_ns = larger(forwarder->next_tick_ns, tick_after(forwarder, dequeue_ns, tick_ns));
+    return smaller(dequeue_ns, arrival_ns);
+}
+
+static void poll_until(Forwarder *forwarder, struct pollfd *polled, size_t count,
+                       uint64_t deadline_ns) {
+    read_clock(forwarder);
+    uint64_t wait_ns = larger(deadline_ns, forwarder->now_ns) - forwarder->now_ns;
+    struct timespec timeout = {(time_t)(wait_ns / NS_A_SECOND), (long)(wait_ns % NS_A_SECOND)};
+    ppoll(polled, count, deadline_ns == LINK_NEVER ? NULL : &timeout, NULL);
+}
+
+static void wait_for_work(Forwarder *forwarder, struct pollfd *polled, uint64_t tick_ns,
+                          bool input_remains) {
+    polled[0] = (struct pollfd){.fd = forwarder->stop_fd, .events = POLLIN};
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        const Port *port = &forwarder->ports[i];
+        short events = POLLIN | (port->outbox->blocked ? POLLOUT : 0);
+        polled[FIRST_PORT + i] = (struct pollfd){.fd = port->fd, .events = events};
+    }
+    uint64_t deadline_ns = input_remains ? 0 : next_deadline(forwarder, tick_ns);
+    if (forwarder->saturated && !input_remains) {
+        poll_until(forwarder, polled, FIRST_DATA_PORT, deadline_ns);
+        deadline_ns = 0;
+    }
+    poll_until(forwarder, polled, FIRST_PORT + forwarder->port_count, deadline_ns);
+}
+
+/* An interface that went down or a peer that has gone reports it until someone asks. */
+static void clear_error(const Port *port) {
+    int error;
+    socklen_t size = sizeof error;
+    getsockopt(port->fd, SOL_SOCKET, SO_ERROR, &error, &size);
+}
+
+/* Returns whether some port may have more input. */
+static bool run_round(Forwarder *forwarder, const struct pollfd *polled, uint64_t tick_ns) {
+    read_clock(forwarder);
+    bool ticked = forwarder->now_ns >= forwarder->next_tick_ns, input_remains = false;
+    if (ticked)
+        forwarder->next_tick_ns = tick_after(forwarder, forwarder->now_ns, tick_ns);
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        Port *port = &forwarder->ports[i];
+        bool writable = polled[i].revents & POLLOUT;
+        if (writable)
+            port_flush(port);
+        forwarder_deliver(forwarder, port);
+        if (ticked || writable)
+            forwarder_drain(forwarder, port);
+    }
+    for (size_t i = 0; i < forwarder->port_count; i++) {
+        Port *port = &forwarder->ports[i];
+        if (polled[i].revents & POLLERR)
+            clear_error(port);
+        if (polled[i].revents & POLLIN)
+            input_remains |= port_receive(port, &forwarder->inbox, forwarder_accept, forwarder);
+    }
+    for (size_t i = 0; i < forwarder->port_count; i++)
+        if (!forwarder->ports[i].outbox->blocked)
+            port_flush(&forwarder->ports[i]);
+    measure_load(forwarder);
+    return input_remains;
+}
+
+static void *run(void *argument) {
+    Forwarder *forwarder = argument;
+    struct pollfd polled[FIRST_PORT + DATAPATH_DROP_PORT];
+    uint64_t tick_ns = choose_tick(forwarder);
+    bool input_remains = false;
+    prctl(PR_SET_NAME, "wiresum-switch");
+    prctl(PR_SET_TIMERSLACK, 1000);
+    do {
+        wait_for_work(forwarder, polled, tick_ns, input_remains);
+        input_remains = run_round(forwarder, polled + FIRST_PORT, tick_ns);
+    } while (!polled[0].revents);
+    return NULL;
+}
+
+int forwarder_start(Forwarder *forwarder) {
+    /* The thread inherits this mask, which leaves signals to Python's threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&forwarder->thread, NULL, run, forwarder);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    forwarder->running = error == 0;
+    return error;
+}
+
+void forwarder_stop(Forwarder *forwarder) {
+    if (!forwarder->running)
+        return;
+    eventfd_t signals;
+    eventfd_write(forwarder->stop_fd, 1);
+    pthread_join(forwarder->thread, NULL);
+    eventfd_read(forwarder->stop_fd, &signals);
+    forwarder->running = false;
+}

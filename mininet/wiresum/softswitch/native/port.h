@@ -1,0 +1,92 @@
+/* A switch port: a socket that moves frames in batches, and a link model for each direction. */
+#ifndef WIRESUM_PORT_H
+#define WIRESUM_PORT_H
+
+#include "link.h"
+
+#define EDGE_HEADER_BYTES 42 /* Ethernet, IPv4 and UDP */
+#define VLAN_TAG_BYTES 4
+
+#define INBOX_MESSAGES 32
+#define INBOX_MESSAGE_BYTES (EDGE_HEADER_BYTES + 65536)
+
+#define OUTBOX_FRAMES 128
+#define OUTBOX_BYTES (128 * 1024)
+
+/* Where datagrams are received. All of a switch's ports share one. */
+typedef struct {
+    uint8_t messages[INBOX_MESSAGES][INBOX_MESSAGE_BYTES];
+} Inbox;
+
+typedef struct {
+    const uint8_t *bytes; /* NULL once sent */
+    uint32_t length;
+    uint16_t udp_port; /* in network order, and 0 unless the port is an edge */
+} Outgoing;
+
+typedef struct {
+    Outgoing frames[OUTBOX_FRAMES];
+    size_t count, used;
+    bool blocked; /* the socket's buffer is full */
+    uint8_t bytes[OUTBOX_BYTES + DATAPATH_MAX_FRAME];
+} Outbox;
+
+/* Losses that the link model does not see. */
+typedef struct {
+    uint64_t too_long;
+    uint64_t program;     /* the P4 dropped the frame */
+    uint64_t no_program;  /* or there was none, or it was replaced meanwhile */
+    uint64_t no_port;     /* it chose a port that does not exist */
+    uint64_t not_udp;     /* an edge cannot hand the frame to a worker */
+    uint64_t send_failed; /* the kernel refused it */
+} PortLosses;
+
+typedef struct {
+    uint16_t number;
+    int fd;
+    uint32_t max_frame;
+
+    /* Interfaces only: a TPACKET_V2 receive ring. */
+    uint8_t *ring;
+    size_t ring_bytes, slot_bytes, next_slot;
+
+    /* Edges only: the headers to put on a datagram, with zero lengths and source port. */
+    bool is_edge;
+    uint8_t edge_header[EDGE_HEADER_BYTES];
+
+    bool can_segment; /* the kernel takes UDP_SEGMENT */
+    bool coalescing;  /* the last read brought datagrams joined by UDP_GRO */
+    uint64_t recent_bytes;
+
+    Link ingress, egress;
+    PortLosses ingress_losses, egress_losses;
+    Outbox *outbox;
+} Port;
+
+typedef void FrameHandler(void *context, Port *port, const uint8_t *frame, size_t length);
+
+/* Hands one batch of waiting frames to `handle` without blocking. True if more may wait. */
+bool port_receive(Port *port, Inbox *inbox, FrameHandler *handle, void *context);
+
+/* Room for one frame of any length, flushing if need be. NULL while the socket is full. */
+uint8_t *port_reserve(Port *port);
+
+/* Adds copies of the frame that was written to the reserved room to the next flush. */
+void port_commit(Port *port, size_t length, unsigned copies);
+
+/* Sends what was committed, or as much as the socket takes. */
+void port_flush(Port *port);
+
+/* Whether the MTU allows the frame. As in Linux, a VLAN tag comes free. */
+static inline bool port_allows(const Port *port, const uint8_t *frame, size_t length) {
+    return length <= port->max_frame ||
+           (length <= port->max_frame + VLAN_TAG_BYTES && frame[12] == 0x81 && frame[13] == 0);
+}
+
+/* Writes the headers for a worker's datagram to `header`. The port is in network order. */
+void edge_wrap(const Port *port, uint8_t *header, size_t payload_length, uint16_t source_port);
+
+/* Narrows a frame to its UDP payload and notes its destination. False if it has none. */
+bool edge_unwrap(Outgoing *frame);
+
+#endif

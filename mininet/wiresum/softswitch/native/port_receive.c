@@ -1,0 +1,104 @@
+#define _GNU_SOURCE
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "port.h"
+
+/* Ports take short turns, so that frames reach the program in about the order that they came. */
+#define RING_FRAMES_A_TURN 64
+#define COALESCED_MESSAGES_A_TURN 2
+
+/* The kernel moves a frame's VLAN tag into the slot's header. */
+static uint8_t *restore_vlan_tag(const struct tpacket2_hdr *slot, uint8_t *frame) {
+    bool has_type = slot->tp_status & TP_STATUS_VLAN_TPID_VALID;
+    uint16_t tag[] = {htons(has_type ? slot->tp_vlan_tpid : ETH_P_8021Q), htons(slot->tp_vlan_tci)};
+    memmove(frame - sizeof tag, frame, 2 * ETH_ALEN);
+    memcpy(frame - sizeof tag + 2 * ETH_ALEN, tag, sizeof tag);
+    return frame - sizeof tag;
+}
+
+static bool receive_from_ring(Port *port, FrameHandler *handle, void *context) {
+    for (int turn = 0; turn < RING_FRAMES_A_TURN; turn++) {
+        struct tpacket2_hdr *slot = (struct tpacket2_hdr *)(port->ring + port->next_slot);
+        uint32_t status = __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE);
+        if (!(status & TP_STATUS_USER))
+            return false;
+        uint8_t *frame = (uint8_t *)slot + slot->tp_mac;
+        if (slot->tp_snaplen < slot->tp_len)
+            port->ingress_losses.too_long++;
+        else if (status & TP_STATUS_VLAN_VALID)
+            handle(context, port, restore_vlan_tag(slot, frame), slot->tp_len + VLAN_TAG_BYTES);
+        else
+            handle(context, port, frame, slot->tp_len);
+        __atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+        port->next_slot = (port->next_slot + port->slot_bytes) % port->ring_bytes;
+    }
+    return true;
+}
+
+/* The size of the datagrams that UDP_GRO joined into this message. */
+static size_t segment_size(struct mmsghdr *message) {
+    struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr);
+    if (!control || control->cmsg_level != SOL_UDP || control->cmsg_type != UDP_GRO)
+        return message->msg_len;
+    int size;
+    memcpy(&size, CMSG_DATA(control), sizeof size);
+    return (size_t)size;
+}
+
+static void split_message(Port *port, struct mmsghdr *message, FrameHandler *handle,
+                          void *context) {
+    const struct sockaddr_in *source = message->msg_hdr.msg_name;
+    uint8_t *datagram = message->msg_hdr.msg_iov->iov_base;
+    size_t left = message->msg_len, segment = segment_size(message);
+    port->coalescing |= segment < left;
+    do {
+        size_t length = left < segment ? left : segment;
+        if (port->is_edge) {
+            /* The headers overwrite the end of the datagram before, which has been handled. */
+            edge_wrap(port, datagram - EDGE_HEADER_BYTES, length, source->sin_port);
+            handle(context, port, datagram - EDGE_HEADER_BYTES, EDGE_HEADER_BYTES + length);
+        } else {
+            handle(context, port, datagram, length);
+        }
+        datagram += length;
+        left -= length;
+    } while (left);
+}
+
+static bool receive_datagrams(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
+    struct mmsghdr messages[INBOX_MESSAGES];
+    struct {
+        struct iovec data;
+        struct sockaddr_in source;
+        alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+    } parts[INBOX_MESSAGES];
+    unsigned wanted = port->coalescing ? COALESCED_MESSAGES_A_TURN : INBOX_MESSAGES;
+    for (unsigned i = 0; i < wanted; i++) {
+        parts[i].data.iov_base = inbox->messages[i] + EDGE_HEADER_BYTES;
+        parts[i].data.iov_len = INBOX_MESSAGE_BYTES - EDGE_HEADER_BYTES;
+        messages[i].msg_hdr = (struct msghdr){
+            .msg_name = &parts[i].source,
+            .msg_namelen = sizeof parts[i].source,
+            .msg_iov = &parts[i].data,
+            .msg_iovlen = 1,
+            .msg_control = parts[i].control,
+            .msg_controllen = sizeof parts[i].control,
+        };
+    }
+    int count = recvmmsg(port->fd, messages, wanted, MSG_DONTWAIT, NULL);
+    port->coalescing = false;
+    for (int i = 0; i < count; i++)
+        split_message(port, &messages[i], handle, context);
+    return count == (int)wanted;
+}
+
+bool port_receive(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
+    return port->ring ? receive_from_ring(port, handle, context)
+                      : receive_datagrams(port, inbox, handle, context);
+}

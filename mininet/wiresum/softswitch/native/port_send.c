@@ -1,0 +1,149 @@
+#define _GNU_SOURCE
+#include <errno.h>
+#include <netinet/in.h>
+#include <netinet/udp.h>
+#include <stdalign.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "port.h"
+
+/* What one UDP_SEGMENT message may hold. */
+#define MAX_SEGMENTS 64
+#define MAX_UDP_PAYLOAD 65507
+
+#define CACHE_LINE 64
+
+/* The arguments of one sendmmsg. `frames[i]` is the frame behind `data[i]`. */
+typedef struct {
+    struct mmsghdr messages[OUTBOX_FRAMES];
+    struct {
+        struct sockaddr_in destination;
+        alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
+    } extras[OUTBOX_FRAMES];
+    struct iovec data[OUTBOX_FRAMES];
+    Outgoing *frames[OUTBOX_FRAMES];
+    bool taken[OUTBOX_FRAMES];
+    unsigned message_count, frame_count;
+} Batch;
+
+uint8_t *port_reserve(Port *port) {
+    Outbox *outbox = port->outbox;
+    bool full = outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES || outbox->used > OUTBOX_BYTES;
+    if (full && !outbox->blocked)
+        port_flush(port);
+    return outbox->blocked ? NULL : outbox->bytes + outbox->used;
+}
+
+void port_commit(Port *port, size_t length, unsigned copies) {
+    Outbox *outbox = port->outbox;
+    Outgoing frame = {outbox->bytes + outbox->used, (uint32_t)length, 0};
+    if (copies == 0)
+        return;
+    if (port->is_edge && !edge_unwrap(&frame)) {
+        port->egress_losses.not_udp += copies;
+        return;
+    }
+    outbox->used += (length + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    while (copies--)
+        outbox->frames[outbox->count++] = frame;
+}
+
+static void take_frame(Batch *batch, Outbox *outbox, size_t index) {
+    Outgoing *frame = &outbox->frames[index];
+    batch->taken[index] = true;
+    batch->frames[batch->frame_count] = frame;
+    batch->data[batch->frame_count++] = (struct iovec){(void *)frame->bytes, frame->length};
+}
+
+/* Takes the frames after `first` that can be further segments of its message: those to the same
+ * worker, while they have its length. The last may be shorter. Returns how many. */
+static size_t take_segments(Batch *batch, Outbox *outbox, size_t first) {
+    const Outgoing *head = &outbox->frames[first];
+    size_t added = 0, bytes = head->length;
+    for (size_t i = first + 1; i < outbox->count && added + 1 < MAX_SEGMENTS; i++) {
+        const Outgoing *next = &outbox->frames[i];
+        if (!next->bytes || next->udp_port != head->udp_port)
+            continue;
+        bytes += next->length;
+        if (next->length == 0 || next->length > head->length || bytes > MAX_UDP_PAYLOAD)
+            break;
+        take_frame(batch, outbox, i);
+        added++;
+        if (next->length < head->length)
+            break;
+    }
+    return added;
+}
+
+static void add_message(Batch *batch, Port *port, size_t first) {
+    const Outgoing *head = &port->outbox->frames[first];
+    unsigned index = batch->message_count++;
+    struct msghdr *message = &batch->messages[index].msg_hdr;
+    *message = (struct msghdr){.msg_iov = &batch->data[batch->frame_count], .msg_iovlen = 1};
+    take_frame(batch, port->outbox, first);
+    if (port->can_segment)
+        message->msg_iovlen += take_segments(batch, port->outbox, first);
+    if (port->is_edge) {
+        batch->extras[index].destination = (struct sockaddr_in){
+            .sin_family = AF_INET,
+            .sin_port = head->udp_port,
+            .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+        };
+        message->msg_name = &batch->extras[index].destination;
+        message->msg_namelen = sizeof batch->extras[index].destination;
+    }
+    if (message->msg_iovlen > 1) {
+        uint16_t size = (uint16_t)head->length;
+        message->msg_control = batch->extras[index].control;
+        message->msg_controllen = CMSG_LEN(sizeof size);
+        struct cmsghdr *control = message->msg_control;
+        control->cmsg_len = CMSG_LEN(sizeof size);
+        control->cmsg_level = SOL_UDP;
+        control->cmsg_type = UDP_SEGMENT;
+        memcpy(CMSG_DATA(control), &size, sizeof size);
+    }
+}
+
+static void plan_batch(Batch *batch, Port *port) {
+    batch->message_count = batch->frame_count = 0;
+    memset(batch->taken, 0, sizeof batch->taken);
+    for (size_t i = 0; i < port->outbox->count; i++)
+        if (port->outbox->frames[i].bytes && !batch->taken[i])
+            add_message(batch, port, i);
+}
+
+static void retire_message(Batch *batch, unsigned index) {
+    const struct msghdr *message = &batch->messages[index].msg_hdr;
+    for (size_t i = 0; i < message->msg_iovlen; i++)
+        batch->frames[(size_t)(message->msg_iov - batch->data) + i]->bytes = NULL;
+}
+
+void port_flush(Port *port) {
+    Outbox *outbox = port->outbox;
+    if (outbox->count == 0)
+        return;
+    Batch batch;
+    plan_batch(&batch, port);
+    for (unsigned next = 0; next < batch.message_count;) {
+        struct mmsghdr *pending = &batch.messages[next];
+        int sent = sendmmsg(port->fd, pending, batch.message_count - next, MSG_DONTWAIT);
+        if (sent > 0) {
+            while (sent--)
+                retire_message(&batch, next++);
+        } else if (errno == EAGAIN) {
+            outbox->blocked = true;
+            return;
+        } else if (pending->msg_hdr.msg_iovlen > 1 &&
+                   (errno == EINVAL || errno == EIO || errno == EMSGSIZE)) {
+            port->can_segment = false;
+            plan_batch(&batch, port);
+            next = 0;
+        } else {
+            port->egress_losses.send_failed += pending->msg_hdr.msg_iovlen;
+            retire_message(&batch, next++);
+        }
+    }
+    outbox->count = outbox->used = 0;
+    outbox->blocked = false;
+}

@@ -1,0 +1,60 @@
+"""Multicast groups."""
+
+from collections.abc import Iterator
+
+from finsy.proto import p4r, rpc_code
+
+from wiresum import InputError
+from wiresum.softswitch.datapath import Datapath
+from wiresum.softswitch.entries import ExistsError, MissingError
+from wiresum.softswitch.p4runtime.status import RefusedError
+
+_LAST_GROUP = 32767  # As on BMv2.
+
+
+class Groups:
+    def __init__(self, datapath: Datapath) -> None:
+        self._datapath = datapath
+        # A port has two spellings, and reads must give back the one that was written.
+        self._written: dict[int, p4r.MulticastGroupEntry] = {}
+
+    def write(self, kind: p4r.Update.Type.ValueType, group: p4r.MulticastGroupEntry) -> None:
+        number = group.multicast_group_id
+        if not 1 <= number <= _LAST_GROUP:
+            code = rpc_code.OUT_OF_RANGE if number else rpc_code.INVALID_ARGUMENT
+            raise RefusedError(code, f"multicast groups go from 1 to {_LAST_GROUP}, not {number}")
+        if kind != p4r.Update.INSERT:
+            self._find(number)
+        elif number in self._written:
+            raise ExistsError(f"multicast group {number} already exists")
+        if kind == p4r.Update.DELETE:
+            self._datapath.delete_group(number)
+            del self._written[number]
+            return
+        # BMv2 copies and lists replicas by instance, then by port.
+        ordered = sorted(group.replicas, key=lambda replica: (replica.instance, _port(replica)))
+        replicas = [(_port(replica), replica.instance) for replica in ordered]
+        if len(set(replicas)) < len(replicas):
+            raise InputError(f"multicast group {number} has the same replica twice")
+        self._datapath.set_group(number, replicas)
+        self._written[number] = p4r.MulticastGroupEntry(multicast_group_id=number, replicas=ordered)
+
+    def read(self, wanted: p4r.MulticastGroupEntry) -> Iterator[p4r.Entity]:
+        number = wanted.multicast_group_id
+        for group in [self._find(number)] if number else self._written.values():
+            entity = p4r.Entity()
+            entity.packet_replication_engine_entry.multicast_group_entry.CopyFrom(group)
+            yield entity
+
+    def _find(self, number: int) -> p4r.MulticastGroupEntry:
+        if number not in self._written:
+            raise MissingError(f"there is no multicast group {number}")
+        return self._written[number]
+
+
+def _port(replica: p4r.Replica) -> int:
+    if replica.HasField("egress_port"):
+        return replica.egress_port
+    if not replica.port:
+        raise InputError("a replica needs a port")
+    return int.from_bytes(replica.port)

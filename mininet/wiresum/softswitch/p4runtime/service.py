@@ -1,0 +1,201 @@
+"""The P4Runtime RPCs of one switch. Everything runs on one event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any, TypeAlias
+
+import grpc
+from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
+
+from wiresum import Error, InputError
+from wiresum.softswitch.datapath import Datapath
+from wiresum.softswitch.entries import MissingError
+from wiresum.softswitch.p4runtime.arbitration import Arbiter, Client
+from wiresum.softswitch.p4runtime.pipeline import Pipeline
+from wiresum.softswitch.p4runtime.status import RefusedError, code_of, unimplemented
+from wiresum.softswitch.ports import MAX_FRAME_BYTES, Ports
+from wiresum.softswitch.program import load_program
+
+_API_VERSION = "1.3.0"
+_MOST_WAITING_PACKET_INS = 16384
+_PACKET_INS_A_TURN = 64
+_ENTITIES_A_RESPONSE = 1024
+_GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
+
+_Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+_Set = p4r.SetForwardingPipelineConfigRequest
+_Get = p4r.GetForwardingPipelineConfigRequest
+
+
+class Service:
+    def __init__(self, device_id: int, ports: Ports) -> None:
+        self.losses = {"packet_in": 0, "packet_out": 0}
+        self._device_id = device_id
+        self._ports = ports
+        self._arbiter = Arbiter(device_id)
+        self._config = p4r.ForwardingPipelineConfig()
+        self._pipeline: Pipeline | None = None
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(ports.cpu_socket, self._pass_packet_ins)
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        p4r_grpc.add_P4RuntimeServicer_to_server(self, server)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._ports.cpu_socket)
+
+    async def Capabilities(  # noqa: N802
+        self, request: p4r.CapabilitiesRequest, context: _Context
+    ) -> p4r.CapabilitiesResponse:
+        return p4r.CapabilitiesResponse(p4runtime_api_version=_API_VERSION)
+
+    async def SetForwardingPipelineConfig(  # noqa: N802
+        self, request: _Set, context: _Context
+    ) -> p4r.SetForwardingPipelineConfigResponse:
+        async with _refusals(context):
+            self._require_device(request.device_id)
+            self._arbiter.require_primary(request)
+            if request.action == _Set.RECONCILE_AND_COMMIT:
+                raise unimplemented("RECONCILE_AND_COMMIT")
+            if request.action in (_Set.VERIFY, _Set.VERIFY_AND_SAVE, _Set.VERIFY_AND_COMMIT):
+                pipeline = await _build(request.config)
+                if request.action != _Set.VERIFY:
+                    # Another controller may have taken over while the program compiled.
+                    self._arbiter.require_primary(request)
+                    self._config, self._pipeline = request.config, pipeline
+            elif request.action != _Set.COMMIT:
+                raise InputError("the request has no action")
+            if request.action in (_Set.COMMIT, _Set.VERIFY_AND_COMMIT):
+                self._ports.run(self._require_pipeline().datapath.core)
+        return p4r.SetForwardingPipelineConfigResponse()
+
+    async def GetForwardingPipelineConfig(  # noqa: N802
+        self, request: _Get, context: _Context
+    ) -> p4r.GetForwardingPipelineConfigResponse:
+        async with _refusals(context):
+            self._require_device(request.device_id)
+            self._require_pipeline()
+        response = p4r.GetForwardingPipelineConfigResponse(config=self._config)
+        if request.response_type not in (_Get.ALL, _Get.P4INFO_AND_COOKIE):
+            response.config.ClearField("p4info")
+        if request.response_type not in (_Get.ALL, _Get.DEVICE_CONFIG_AND_COOKIE):
+            response.config.ClearField("p4_device_config")
+        return response
+
+    async def Write(self, request: p4r.WriteRequest, context: _Context) -> p4r.WriteResponse:  # noqa: N802
+        async with _refusals(context):
+            self._require_device(request.device_id)
+            self._arbiter.require_primary(request)
+            pipeline = self._require_pipeline()
+            if request.atomicity != p4r.WriteRequest.CONTINUE_ON_ERROR:
+                raise unimplemented("atomic writes")
+        outcomes = [_apply(pipeline, update) for update in request.updates]
+        if refused := [outcome for outcome in outcomes if outcome.canonical_code]:
+            message = f"{len(refused)} of {len(outcomes)} updates failed: {refused[0].message}"
+            status = rpc_status.Status(code=rpc_code.UNKNOWN, message=message)
+            for outcome in outcomes:
+                status.details.add().Pack(outcome)
+            details = (("grpc-status-details-bin", status.SerializeToString()),)
+            await context.abort(grpc.StatusCode.UNKNOWN, message, details)
+        return p4r.WriteResponse()
+
+    async def Read(  # noqa: N802
+        self, request: p4r.ReadRequest, context: _Context
+    ) -> None:
+        async with _refusals(context):
+            self._require_device(request.device_id)
+            pipeline = self._require_pipeline()
+            found = [entity for wanted in request.entities for entity in pipeline.read(wanted)]
+        for start in range(0, len(found) or 1, _ENTITIES_A_RESPONSE):
+            entities = found[start : start + _ENTITIES_A_RESPONSE]
+            await context.write(p4r.ReadResponse(entities=entities))
+
+    async def StreamChannel(  # noqa: N802
+        self, requests: AsyncIterator[p4r.StreamMessageRequest], context: _Context
+    ) -> None:
+        client = Client()
+        sender = asyncio.create_task(_send_outbox(client, context))
+        try:
+            async with _refusals(context):
+                async for request in requests:
+                    if request.HasField("arbitration"):
+                        self._require_device(request.arbitration.device_id)
+                        self._arbiter.bid(client, U128.decode(request.arbitration.election_id))
+                    elif request.HasField("packet"):
+                        self.losses["packet_out"] += not await self._inject(client, request.packet)
+        finally:
+            self._arbiter.leave(client)
+            sender.cancel()
+
+    async def _inject(self, client: Client, packet: p4r.PacketOut) -> bool:
+        if client is not self._arbiter.primary or self._pipeline is None:
+            return False
+        try:
+            frame = self._pipeline.headers.to_frame(packet)
+            await self._loop.sock_sendall(self._ports.cpu_socket, frame)
+        except (InputError, OSError):
+            return False
+        return True
+
+    def _pass_packet_ins(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            for _ in range(_PACKET_INS_A_TURN):
+                frame = self._ports.cpu_socket.recv(MAX_FRAME_BYTES)
+                self.losses["packet_in"] += not self._pass_packet_in(frame)
+
+    def _pass_packet_in(self, frame: bytes) -> bool:
+        primary = self._arbiter.primary
+        if not primary or primary.outbox.qsize() >= _MOST_WAITING_PACKET_INS:
+            return False
+        try:
+            packet = self._require_pipeline().headers.from_frame(frame)
+        except InputError:
+            return False
+        primary.outbox.put_nowait(p4r.StreamMessageResponse(packet=packet))
+        return True
+
+    def _require_device(self, device_id: int) -> None:
+        if device_id != self._device_id:
+            raise MissingError(f"this switch is device {self._device_id}, not {device_id}")
+
+    def _require_pipeline(self) -> Pipeline:
+        if self._pipeline is None:
+            # Clients know this case by its words.
+            message = "no forwarding pipeline config has been set"
+            raise RefusedError(rpc_code.FAILED_PRECONDITION, message)
+        return self._pipeline
+
+
+@contextlib.asynccontextmanager
+async def _refusals(context: _Context) -> AsyncIterator[None]:
+    try:
+        yield
+    except InputError as error:
+        await context.abort(_GRPC_CODES[code_of(error)], str(error))
+    except Error as error:
+        await context.abort(grpc.StatusCode.INTERNAL, str(error))
+
+
+async def _build(config: p4r.ForwardingPipelineConfig) -> Pipeline:
+    # A program that has not been seen before takes seconds to compile.
+    program = await asyncio.to_thread(load_program, config.p4_device_config)
+    try:
+        return Pipeline(config.p4info, Datapath(program))
+    except MissingError as error:
+        raise InputError(f"the P4Info is not this program's: {error}") from error
+
+
+def _apply(pipeline: Pipeline, update: p4r.Update) -> p4r.Error:
+    try:
+        pipeline.write(update)
+    except InputError as error:
+        return p4r.Error(canonical_code=code_of(error), message=str(error))
+    return p4r.Error()
+
+
+async def _send_outbox(client: Client, context: _Context) -> None:
+    # A write fails when the controller has gone, and then the stream's reader ends too.
+    with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
+        while True:
+            await context.write(await client.outbox.get())

@@ -1,0 +1,87 @@
+"""A switch's ports and the thread that forwards between them."""
+
+import contextlib
+import hashlib
+from typing import Any
+
+from wiresum import InputError
+from wiresum.softswitch import _switch, sockets
+from wiresum.softswitch.config import Shaping, SwitchConfig
+
+MAX_FRAME_BYTES = 65535
+_ETHERNET_BYTES = 14
+# The queue before an ingress link stands for the one in the host's own network card.
+_DEFAULT_QUEUE = {"ingress": 2048, "egress": 512}
+
+
+class Ports:
+    """Forwards from when it is made until it is closed. Until `run`, it drops every frame."""
+
+    def __init__(self, config: SwitchConfig) -> None:
+        with contextlib.ExitStack() as resources:
+            cpu, self.cpu_socket = sockets.open_cpu_port()
+            resources.enter_context(self.cpu_socket)
+            resources.callback(cpu.close)
+            self._sockets = {config.cpu_port: cpu}
+            plans = [self._plan(config, config.cpu_port, MAX_FRAME_BYTES, Shaping(), Shaping())]
+            max_frame = config.mtu + _ETHERNET_BYTES
+            for port in config.ports:
+                try:
+                    self._sockets[port.number] = sockets.open_wire(port.wire, config.mtu)
+                except (OSError, InputError) as error:
+                    where = f"switch {config.name}, port {port.number}"
+                    raise InputError(f"{where}: {error}") from error
+                resources.callback(self._sockets[port.number].close)
+                plans.append(self._plan(config, port.number, max_frame, port.ingress, port.egress))
+            self._forwarder = _switch.Forwarder(tuple(plans))
+            resources.callback(self._forwarder.close)
+            self._resources = resources.pop_all()
+
+    def run(self, core: _switch.Core) -> None:
+        """Forward with this datapath from now on."""
+        self._forwarder.run(core)
+
+    def counts(self) -> dict[str, Any]:
+        """For each port and direction, its frames, bytes and losses by cause.
+
+        They are taken between two rounds of the thread: a frame that is counted has been dropped,
+        sent, or left waiting.
+        """
+        by_port = {}
+        for number, counts in zip(self._sockets, self._forwarder.counts(), strict=True):
+            counts["ingress"]["losses"]["socket_full"] = self._sockets[number].overflows()
+            by_port[str(number)] = counts
+        return by_port
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _plan(
+        self, config: SwitchConfig, number: int, max_frame: int, ingress: Shaping, egress: Shaping
+    ) -> "_switch._PortPlan":
+        opened = self._sockets[number]
+        seed = f"{config.seed} {config.device_id} {number}"
+        return (
+            number,
+            opened.socket.fileno(),
+            max_frame,
+            _plan_link(ingress, "ingress", seed),
+            _plan_link(egress, "egress", seed),
+            opened.can_segment,
+            opened.edge_header,
+            opened.ring,
+            opened.slot_bytes,
+        )
+
+
+def _plan_link(shaping: Shaping, direction: str, seed: str) -> "_switch._LinkPlan":
+    return (
+        shaping.rate or 0,
+        shaping.loss,
+        shaping.duplicate,
+        shaping.reorder,
+        round(shaping.delay * 1e9),
+        round(shaping.reorder_delay * 1e9),
+        int.from_bytes(hashlib.sha256(f"{seed} {direction}".encode()).digest()[:8]),
+        shaping.queue or _DEFAULT_QUEUE[direction],
+    )
