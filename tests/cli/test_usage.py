@@ -10,7 +10,7 @@ from wiresum.cli.app import app
 
 COMMANDS = list(typer.main.get_command(app).commands)
 CLUSTER = """
-switches: [{name: s1, address: "127.0.0.1:0"}]
+switches: [{name: s1, address: "unix:/no-such-folder/s1.sock"}]
 hosts: [{name: a, switch: s1, port: 1}, {name: b, switch: s1, port: 2}]
 """
 
@@ -33,7 +33,7 @@ def test_version(wiresum):
 def test_help_loads_nothing_slow():
     program = "import sys, wiresum.cli; wiresum.cli.main(['run', '-h']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"finsy", "networkx", "pydantic", "wiresum.testbed"} & set(loaded)
+    assert not {"finsy", "networkx", "rich", "wiresum.testbed"} & set(loaded)
 
 
 @pytest.mark.parametrize(

@@ -31,9 +31,9 @@ class Command:
                 process.terminate()
         self._folder.cleanup()
 
-    def start(self, *arguments, env=None, **popen):
+    def start(self, *arguments, prefix=(), env=None, **popen):
         process = subprocess.Popen(
-            [self.python, "-m", "wiresum.cli", *map(str, arguments)],
+            [*prefix, self.python, "-m", "wiresum.cli", *map(str, arguments)],
             env=self.env | (env or {}),
             cwd=self.folder,
             text=True,

@@ -11,7 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000
-_SWITCH_NAMES = {"embedded": "the embedded switch", "bmv2": "BMv2"}
+_SWITCH_NAMES = {
+    "embedded": "the embedded switch",
+    "bmv2": "BMv2",
+    "p4runtime": "P4Runtime switches",
+}
 
 
 class _Console(Console):
