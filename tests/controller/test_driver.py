@@ -1,0 +1,131 @@
+"""The driver against real P4Runtime servers. These switches have no ports, so need no root."""
+
+import asyncio
+import contextlib
+import shutil
+import socket
+import subprocess
+from dataclasses import replace
+
+import finsy
+import pytest
+
+from wiresum import p4
+from wiresum.controller.drivers.connection import Connection
+from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.jobs import RankState, Terms
+from wiresum.controller.plane import ControlPlane
+from wiresum.controller.topology import load_topology
+from wiresum.softswitch.config import SwitchConfig
+from wiresum.softswitch.launch import SwitchProcess
+
+SWITCH = "leaf1"
+
+
+@pytest.fixture(scope="module", params=["embedded", "bmv2"])
+def address(request):
+    if request.param == "embedded":
+        with SwitchProcess([SwitchConfig(name=SWITCH, ports=(), address="127.0.0.1:0")]) as child:
+            yield child.wait_ready()[SWITCH]
+        return
+    if shutil.which("simple_switch_grpc") is None:
+        pytest.skip("simple_switch_grpc is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        free = "{}:{}".format(*probe.getsockname())
+    command = ["simple_switch_grpc", "--no-p4", "--device-id", "1", "--"]
+    command += ["--grpc-server-addr", free, "--cpu-port", str(p4.CPU_PORT)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        yield free
+        process.kill()
+
+
+def make_plane(address, wall_clock=1e9, mtu=1500):
+    topology = load_topology("leafspine:2,2,2")
+    switches = tuple(replace(s, address=address, device_id=1) for s in topology.switches)
+    return ControlPlane(replace(topology, switches=switches, mtu=mtu), wall_clock=wall_clock)
+
+
+def admit(plane, name, hosts):
+    for rank, host in enumerate(hosts):
+        job = plane.join(name, rank, Terms(len(hosts)), host=host, udp_port=1000 + rank, now=0)
+    return job
+
+
+@contextlib.asynccontextmanager
+async def driving(plane, until=lambda driver: driver.ready):
+    schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
+    changed = asyncio.Event()
+    driver = Driver(plane.topology.switch_by_name[SWITCH], plane, schema, changed.set)
+    async with asyncio.timeout(90), asyncio.TaskGroup() as tasks:
+        running = tasks.create_task(driver.run())
+        while not until(driver):
+            await changed.wait()
+            changed.clear()
+        yield driver
+        running.cancel()
+
+
+async def assert_in_step(driver, plane):
+    driver.refresh()
+    async with driver.reading() as connection:
+        present = await connection.read_entries()
+    wanted = {entry for entry in plane.entries(SWITCH) if entry.key != ("settings", ())}
+    assert present == wanted
+
+
+@pytest.mark.parametrize("mtu", [9000, 1500])
+def test_the_switch_holds_exactly_what_is_wanted_as_jobs_come_and_go(address, mtu):
+    async def scenario():
+        plane = make_plane(address, mtu=mtu)
+        async with driving(plane) as driver:
+            await assert_in_step(driver, plane)
+            jobs = [
+                admit(plane, "wide", ["h1", "h2", "h3", "h4"] * 64),
+                admit(plane, "one", ["h1"]),
+            ]
+            await assert_in_step(driver, plane)
+            for job in jobs:
+                assert driver.holds(job)
+                for rank in job.members:
+                    plane.depart(job.epoch, rank, RankState.LEFT, 0)
+                await assert_in_step(driver, plane)
+                assert not driver.holds(job)
+
+    asyncio.run(scenario())
+
+
+def test_a_new_controller_writes_only_the_difference(address, monkeypatch):
+    written = []
+    write = Connection.write
+
+    async def recording_write(connection, batch):
+        written.extend(getattr(entry, "table", "group") for _, entry in batch)
+        await write(connection, batch)
+
+    async def drive(wall_clock, hosts):
+        written.clear()
+        plane = make_plane(address, wall_clock)
+        admit(plane, "job", hosts)
+        async with driving(plane) as driver:
+            await assert_in_step(driver, plane)
+
+    monkeypatch.setattr(Connection, "write", recording_write)
+    asyncio.run(drive(1e9, ["h1", "h3"]))
+    asyncio.run(drive(1e9, ["h1", "h3"]))
+    assert written == ["settings"]
+    asyncio.run(drive(2e9, ["h2", "h1"]))
+    assert {"jobs", "group", "members"} <= set(written)
+    assert "routes" not in written
+
+
+def test_a_second_controller_leaves_the_switch_to_the_first(address):
+    def refused(driver):
+        return driver.problem == "another controller is its primary"
+
+    async def scenario():
+        plane = make_plane(address)
+        admit(plane, "job", ["h1", "h2"])
+        async with driving(plane) as first, driving(make_plane(address), until=refused):
+            await assert_in_step(first, plane)
+
+    asyncio.run(scenario())

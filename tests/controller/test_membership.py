@@ -1,0 +1,114 @@
+"""A worker's `join` against the real daemon."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from wiresum import ControllerError, DeadlineError, InputError
+from wiresum._membership import join
+from wiresum.controller.client import Client
+from wiresum.testbed import FabricOptions, start_fabric
+
+DEFAULTS = {"job": "job", "host": None, "priority": 0, "quota": None, "window": None, "timeout": 60}
+
+
+@pytest.fixture(scope="module")
+def fabric():
+    with start_fabric(FabricOptions(topology="star:4", memory=1_000_000)) as running:
+        yield running
+
+
+@pytest.fixture
+def client(fabric):
+    with Client(fabric.controller, timeout=60) as connected:
+        yield connected
+
+
+@pytest.fixture
+def enter(fabric, client, eventually):
+    memberships = []
+
+    def join_as(rank, size, **arguments):
+        arguments = {**DEFAULTS, "controller": fabric.controller, **arguments}
+        memberships.append(membership := join(rank=rank, size=size, **arguments))
+        return membership
+
+    yield join_as
+    for membership in memberships:
+        membership.leave()
+        membership.socket.close()
+    eventually(lambda: not client.jobs())
+
+
+def together(size, function):
+    with ThreadPoolExecutor(size) as threads:
+        return list(threads.map(function, range(size)))
+
+
+def test_ranks_agree_and_are_connected_to_their_gateways(fabric, client, enter):
+    members = together(3, lambda rank: enter(rank, 3, window=64, quota=9, priority=2))
+    (job,) = client.jobs()
+    assert (job.state, job.priority, job.root) == ("running", 2, "s1")
+    terms = {(m.job_id, m.epoch, m.window, m.blocks, m.slots) for m in members}
+    assert terms == {(job.job_id, job.epoch, 64, 1, 9)}
+    assert [(m.host, "{}:{}".format(*m.socket.getpeername())) for m in members] == [
+        (host.name, host.gateway) for host in fabric.topology.hosts[:3]
+    ]
+
+
+def test_the_lease_keeps_slots_current(enter, eventually):
+    first, _ = together(2, lambda rank: enter(rank, 2))
+    alone = first.slots
+    enter(0, 1, job="another")
+    eventually(lambda: first.slots < alone)
+
+
+def test_ranks_may_join_and_leave_again_and_again(enter):
+    def repeat(rank):
+        epochs = []
+        for _ in range(10):
+            membership = enter(rank, 3)
+            membership.watch(epochs.append)
+            epochs.append(membership.epoch)
+            membership.leave()
+        return epochs
+
+    first, *others = together(3, repeat)
+    assert others == [first, first]
+    assert len(set(first)) == 10
+
+
+def test_the_deadline_names_the_absent_ranks(enter):
+    with pytest.raises(DeadlineError, match=r"'job' did not start within 2 s: rank 0, rank 2 did"):
+        enter(1, 3, timeout=2)
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "arguments", "cause"),
+    [
+        (0, 1, {}, "rank 0 of job 'job' is already taken"),
+        (1, 2, {}, "disagree on its size: rank 1 gave 2, but rank 0 gave 1"),
+        (-1, 1, {}, "rank -1 is out of range"),
+        (0, 1, {"priority": -1}, "priority must be from 0"),
+        (0, 1, {"host": "h5"}, "no host 'h5'; its hosts are h1 to h4"),
+        (0, 1, {"controller": "nowhere"}, "unix:PATH or HOST:PORT, not 'nowhere'"),
+    ],
+)
+def test_bad_joins(enter, rank, size, arguments, cause):
+    enter(0, 1)
+    with pytest.raises(InputError, match=cause):
+        enter(rank, size, **arguments)
+
+
+def test_no_controller(enter):
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*unanswered.getsockname())
+        with pytest.raises(ControllerError, match=f"^no controller at {address}$"):
+            enter(0, 1, controller=address)
+
+
+def test_an_unknown_job_is_bad_input(client):
+    with pytest.raises(InputError, match="there is no job 'nobody'"):
+        client.tree("nobody")
