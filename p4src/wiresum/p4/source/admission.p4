@@ -82,7 +82,8 @@ control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metada
     apply {
         job_t job = JOB_OF(hdr);
         settings.apply();
-        if (std.parser_error != error.NoError || std.checksum_error == 1) {
+        if (std.parser_error != error.NoError || std.checksum_error == 1
+            || hdr.ipv4.version != 4 || hdr.ipv4.header_words < 5) {
             record(job, DROPPED_MALFORMED);
         } else if (hdr.ipv4.ttl <= 1) {
             record(job, DROPPED_NO_ROUTE);
@@ -98,7 +99,8 @@ control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metada
         } else if (hdr.ipv4.destination != service || hdr.udp.destination != SERVICE_PORT
                    || hdr.wiresum.version != PROTOCOL_VERSION || (bit<32>) job >= JOBS
                    || std.packet_length != (bit<32>) hdr.ipv4.length + 14
-                   || hdr.udp.length != hdr.ipv4.length - 20) {
+                   || hdr.udp.length != hdr.ipv4.length - 20
+                   || hdr.ipv4.flags & MORE_FRAGMENTS != 0) {
             record(job, DROPPED_MALFORMED);
         } else if (!jobs.apply().hit) {
             record(job, DROPPED_UNKNOWN_JOB);

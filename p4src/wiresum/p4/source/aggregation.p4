@@ -88,6 +88,7 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in standard_meta
     action swap_packet_with_slot() {
         store_header();
         EACH_WORD(SWAP_WORD)
+        hdr.ipv4.ttl = FRESH_TTL;
         hdr.wiresum.job = stored.job;
         hdr.wiresum.epoch = stored.epoch;
         hdr.wiresum.sequence = stored.sequence;
@@ -125,7 +126,8 @@ control Aggregation(inout headers_t hdr, inout metadata_t meta, in standard_meta
 
         // An eviction does not tell the victim's ticket, so only the slot knows whose it is.
         read_partial(slot, stored);
-        bool holds_slot = epoch != 0 && stored.epoch == epoch && stored.sequence == sequence;
+        bool holds_slot = epoch != 0 && stored.epoch == epoch && stored.sequence == sequence
+                          && (stored.job == job || epoch != hdr.wiresum.epoch);
         if (is_result || epoch != hdr.wiresum.epoch || sequence != hdr.wiresum.sequence) {
             if (holds_slot) {
                 free_slot(slot);

@@ -2,6 +2,8 @@ const bit<16> ETHER_TYPE_IPV4 = 0x0800;
 const bit<16> ETHER_TYPE_ARP = 0x0806;
 const bit<16> ETHER_TYPE_PROBE = 0x88b5;
 const bit<8> PROTOCOL_UDP = 17;
+const bit<8> FRESH_TTL = 64;
+const bit<3> MORE_FRAGMENTS = 1;
 
 // The switch reads these two kinds. It delivers every other without looking.
 const bit<4> KIND_CONTRIBUTION = 1;

@@ -20,9 +20,7 @@ control Inspection(inout headers_t hdr, inout standard_metadata_t std) {
 
     apply {
         if (!hdr.packet_out.isValid()) {
-            if (hdr.ethernet.isValid()) {
-                reply(SEND_FRAME, 0, (bit<32>) std.ingress_port);
-            }
+            reply(SEND_FRAME, 0, (bit<32>) std.ingress_port);
             return;
         }
         bit<8> operation = hdr.packet_out.operation;

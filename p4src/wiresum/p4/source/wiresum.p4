@@ -30,7 +30,8 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     apply {
         mark_to_drop(std);
         port_received.count((bit<32>) std.ingress_port);
-        if (hdr.packet_out.isValid() || hdr.ethernet.ether_type == ETHER_TYPE_PROBE) {
+        if (hdr.packet_out.isValid()
+            || (hdr.ethernet.isValid() && hdr.ethernet.ether_type == ETHER_TYPE_PROBE)) {
             inspection.apply(hdr, std);
         } else if (hdr.arp.isValid()) {
             arp.apply(hdr, std);
@@ -45,6 +46,8 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
             if (meta.next == Step.ROUTE) {
                 routing.apply(hdr, std);
             }
+        } else if (std.parser_error != error.NoError) {
+            record(0, DROPPED_MALFORMED);
         }
     }
 }
