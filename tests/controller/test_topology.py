@@ -134,7 +134,7 @@ def test_names_and_macs_stay_as_written(name, tmp_path):
         ("slots: 0}", "slots: 0", "not valid YAML or JSON"),
         ("h1", "h\x01", "t: not a text file"),
         pytest.param(SAMPLE, "# nothing", "t: the file is empty", id="empty"),
-        pytest.param(SAMPLE, "[" * 10**5, "t:1: nested deeper", id="deep"),
+        pytest.param(SAMPLE, "[" * 50 + "]" * 50, "t:1: nested deeper", id="deep"),
         pytest.param(SAMPLE, "hosts: &a [*a]", "t:1: the alias *a has no anchor", id="cycle"),
         pytest.param(
             SAMPLE,

@@ -6,21 +6,13 @@ standard output. If `up` is no longer there to get it, the fabric stops.
 
 import os
 import pickle
-import signal
 import sys
 import time
 from contextlib import suppress
 
 from wiresum import Error
+from wiresum._signals import Interrupted, interrupt_on_signals
 from wiresum.testbed.fabric import start_fabric
-
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-
-
-def _interrupt(*_: object) -> None:
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
-    raise KeyboardInterrupt
 
 
 def _answer(answer: str | Error) -> None:
@@ -47,7 +39,5 @@ def _keep() -> None:
 if __name__ == "__main__":
     if os.fork():
         os._exit(0)
-    for stop_signal in _STOP_SIGNALS:
-        signal.signal(stop_signal, _interrupt)
-    with suppress(KeyboardInterrupt):
+    with suppress(Interrupted), interrupt_on_signals():
         _keep()
