@@ -5,16 +5,18 @@ import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from wiresum import DeadlineError, InputError
+from wiresum import ControllerError, DeadlineError, InputError
 from wiresum._membership import join
 from wiresum.controller.client import Client
 from wiresum.controller.listening import check_listen_address
 
 COMMAND = [sys.executable, "-P", "-m", "wiresum.controller"]
+RANK_0 = {"job": "job", "rank": 0, "host": None, "priority": 0, "quota": None, "window": None}
 
 
 @pytest.fixture
@@ -47,7 +49,9 @@ def daemon(topology, listen):
 @pytest.mark.parametrize(
     ("listen", "stop"), [("unix:c.sock", signal.SIGTERM), ("127.0.0.1:0", signal.SIGINT)]
 )
-def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(topology, listen, stop):
+def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(
+    topology, eventually, listen, stop
+):
     with daemon(topology, listen) as (process, address), Client(address) as client:
         with daemon(topology, address) as (second, _):
             assert second.communicate(timeout=60)[1] == (
@@ -56,17 +60,21 @@ def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(topolo
             assert second.returncode == 2
         with pytest.raises(DeadlineError, match=r"s1 \(nothing answers at unix:absent.sock\)"):
             client.wait_ready(0.1)
-        process.send_signal(stop)
+        with ThreadPoolExecutor() as threads:
+            waiting = threads.submit(join, controller=address, size=2, timeout=60, **RANK_0)
+            eventually(client.jobs)
+            process.send_signal(stop)
+            with pytest.raises(ControllerError, match="stopped before job 'job' started"):
+                waiting.result()
         assert process.communicate(timeout=60) == ("", "")
         assert process.returncode == 0
     assert not Path("c.sock").exists()
 
 
 def test_a_worker_learns_which_switch_it_waits_for(topology):
-    terms = {"host": None, "priority": 0, "quota": None, "window": None, "timeout": 2}
     with daemon(topology, "unix:c.sock") as (_, address), Client(address) as client:
         with pytest.raises(DeadlineError, match=r"switch s1 is not ready \(nothing answers"):
-            join(controller=address, job="job", rank=0, size=1, **terms)
+            join(controller=address, size=1, timeout=2, **RANK_0)
         assert client.jobs(finished=True)[0].ranks[0].host == "here"
 
 

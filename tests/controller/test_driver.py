@@ -2,14 +2,13 @@
 
 import asyncio
 import contextlib
-import shutil
-import socket
 import subprocess
 from dataclasses import replace
 
 import finsy
 import pytest
 
+from support.switches import TARGETS
 from wiresum import p4
 from wiresum.controller.drivers.connection import Connection
 from wiresum.controller.drivers.driver import Driver
@@ -22,20 +21,17 @@ from wiresum.softswitch.launch import SwitchProcess
 SWITCH = "leaf1"
 
 
-@pytest.fixture(scope="module", params=["embedded", "bmv2"])
-def address(request):
+@pytest.fixture(scope="module", params=TARGETS)
+def address(request, tmp_path_factory):
     if request.param == "embedded":
         with SwitchProcess([SwitchConfig(name=SWITCH, ports=(), address="127.0.0.1:0")]) as child:
             yield child.wait_ready()[SWITCH]
         return
-    if shutil.which("simple_switch_grpc") is None:
-        pytest.skip("simple_switch_grpc is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        free = "{}:{}".format(*probe.getsockname())
+    path = f"unix:{tmp_path_factory.mktemp('bmv2')}/p4"
     command = ["simple_switch_grpc", "--no-p4", "--device-id", "1", "--"]
-    command += ["--grpc-server-addr", free, "--cpu-port", str(p4.CPU_PORT)]
+    command += ["--grpc-server-addr", path, "--cpu-port", str(p4.CPU_PORT)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        yield free
+        yield path
         process.kill()
 
 
@@ -99,12 +95,12 @@ def test_a_new_controller_writes_only_the_difference(address, monkeypatch):
     write = Connection.write
 
     async def recording_write(connection, batch):
-        written.extend(getattr(entry, "table", "group") for _, entry in batch)
+        written.extend((how.value, getattr(entry, "table", "group")) for how, entry in batch)
         await write(connection, batch)
 
-    async def drive(wall_clock, hosts):
+    async def drive(wall_clock, hosts, mtu=1500):
         written.clear()
-        plane = make_plane(address, wall_clock)
+        plane = make_plane(address, wall_clock, mtu)
         admit(plane, "job", hosts)
         async with driving(plane) as driver:
             await assert_in_step(driver, plane)
@@ -112,10 +108,13 @@ def test_a_new_controller_writes_only_the_difference(address, monkeypatch):
     monkeypatch.setattr(Connection, "write", recording_write)
     asyncio.run(drive(1e9, ["h1", "h3"]))
     asyncio.run(drive(1e9, ["h1", "h3"]))
-    assert written == ["settings"]
+    assert written == [("modify", "settings")]
     asyncio.run(drive(2e9, ["h2", "h1"]))
-    assert {"jobs", "group", "members"} <= set(written)
-    assert "routes" not in written
+    assert {("delete", "jobs"), ("modify", "group"), ("insert", "jobs")} <= set(written)
+    assert ("insert", "routes") not in written
+    asyncio.run(drive(2e9, ["h2", "h1"], mtu=9000))
+    assert written[:2] == [("delete", "group"), ("insert", "group")]
+    assert ("insert", "routes") in written
 
 
 def test_a_second_controller_leaves_the_switch_to_the_first(address):

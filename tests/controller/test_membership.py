@@ -1,6 +1,9 @@
 """A worker's `join` against the real daemon."""
 
+import select
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -77,6 +80,55 @@ def test_ranks_may_join_and_leave_again_and_again(enter):
     first, *others = together(3, repeat)
     assert others == [first, first]
     assert len(set(first)) == 10
+
+
+def relay(listener, path, should_cut):
+    """Carries one connection to the Unix socket at `path`."""
+    with listener.accept()[0] as near, socket.socket(socket.AF_UNIX) as far:
+        far.connect(path)
+        while not should_cut():
+            for source in select.select([near, far], [], [], 0.02)[0]:
+                if not (data := source.recv(1 << 16)):
+                    return
+                (far if source is near else near).sendall(data)
+
+
+def test_a_rank_whose_connection_broke_is_lost_until_it_resumes(fabric, enter, eventually):
+    path = fabric.controller.removeprefix("unix:")
+    reports, cuts = [], []
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
+        listener.settimeout(60)
+        addresses = [fabric.controller, "{}:{}".format(*listener.getsockname())]
+        try:
+            threads.submit(relay, listener, path, lambda: cuts)
+            direct, _ = together(2, lambda rank: enter(rank, 2, controller=addresses[rank]))
+            direct.watch(reports.append)
+            cuts.append("first")
+            eventually(lambda: reports == [{1}])
+            threads.submit(relay, listener, path, lambda: "second" in cuts)
+            eventually(lambda: reports == [{1}, set()])
+        finally:
+            cuts.append("second")
+
+
+def test_a_forked_child_is_silent_and_cannot_give_up_its_parents_rank(fabric, client):
+    program = f"""
+import os
+from wiresum._membership import join
+membership = join(controller={fabric.controller!r}, rank=0, size=1, **{DEFAULTS})
+if os.fork() == 0:
+    membership.leave()
+    os._exit(0)
+os.wait()
+print("forked", flush=True)
+input()
+membership.leave()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with fabric.popen("h1", [sys.executable, "-P", "-c", program], text=True, **pipes) as parent:
+        assert parent.stdout.readline() == "forked\n"
+        assert [job.ranks[0].state for job in client.jobs()] == ["live"]
+        assert parent.communicate("\n", timeout=60) == ("", None)
 
 
 def test_the_deadline_names_the_absent_ranks(enter):

@@ -21,6 +21,7 @@ from wiresum.controller.topology import Topology
 # A machine that loses power closes no stream. Ten minutes is long enough to spare a worker that
 # is only stopped, and its peers hear of it much sooner, when its lease expires.
 _SILENT_PEER_MS = 600_000
+_STOP_SECONDS = 1.0
 _SERVER_OPTIONS = (
     ("grpc.so_reuseport", 0),
     ("grpc.keepalive_time_ms", 60_000),
@@ -63,7 +64,7 @@ async def _serve(plane: ControlPlane, listen: str, on_listening: Callable[[str],
         await asyncio.wait([running])
     finally:
         runtime.prepare_to_stop()
-        await server.stop(None)
+        await server.stop(_STOP_SECONDS)
     if not running.cancelled():
         running.result()
 

@@ -19,6 +19,8 @@ from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 _CONFLICT_RETRIES = 5
 _CONFLICT_RETRY_SECONDS = 0.1
 _LEAVE_SECONDS = 1.0
+# News is gathered for this long, or n ranks joining one by one would cost n * n messages.
+_NEWS_SECONDS_PER_RANK = 0.004
 
 
 class Runtime:
@@ -35,6 +37,7 @@ class Runtime:
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
         self._installing: set[Job] = set()
+        self._with_news: set[Job] = set()
         self._stopping = False
 
     async def run(self) -> None:
@@ -48,8 +51,10 @@ class Runtime:
                 self._publish()
 
     def prepare_to_stop(self) -> None:
-        """From now on a stream's end says nothing about its worker, whose job goes on."""
+        """Ends the workers' streams, without taking that for their death: their jobs go on."""
         self._stopping = True
+        for job in self._streams:
+            self._wake(job)
 
     async def join(self, request: pb.JoinRequest) -> Job:
         for _ in range(_CONFLICT_RETRIES):
@@ -78,7 +83,7 @@ class Runtime:
         """A rank's news. Closing this says that the rank is gone, unless it has left."""
         news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
         try:
-            while True:
+            while not self._stopping:
                 news.clear()
                 yield self._update(job, rank)
                 await news.wait()
@@ -146,9 +151,10 @@ class Runtime:
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
             if self._obstacle(job):
-                self._wake(job)
+                self._wake_soon(job)
             else:
                 self._plane.start(job, time.monotonic())
+                self._wake(job)
         self._publish()
 
     def _publish(self) -> None:
@@ -156,8 +162,15 @@ class Runtime:
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
-            self._wake(job)
+            self._wake_soon(job)
+
+    def _wake_soon(self, job: Job) -> None:
+        if job not in self._with_news:
+            self._with_news.add(job)
+            delay = job.terms.size * _NEWS_SECONDS_PER_RANK
+            asyncio.get_running_loop().call_later(delay, self._wake, job)
 
     def _wake(self, job: Job) -> None:
+        self._with_news.discard(job)
         for news in self._streams.get(job, {}).values():
             news.set()

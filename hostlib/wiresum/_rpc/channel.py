@@ -42,6 +42,8 @@ def host_and_port(address: str) -> tuple[str, int]:
 def open_channel(address: str) -> grpc.Channel:
     if socket_path(address) is None:
         host_and_port(address)
+    # Otherwise gRPC prints a notice whenever the program forks, as data loaders do.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     return grpc.insecure_channel(address, options=_OPTIONS)
 
 

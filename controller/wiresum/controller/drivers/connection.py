@@ -133,6 +133,11 @@ class Connection:
             return None
 
     async def _load_pipeline(self) -> None:
+        # Under a new pipeline BMv2 forgets its groups but keeps their replicas, and would send
+        # each copy twice. A switch with no pipeline refuses the read, and has no groups.
+        with contextlib.suppress(ControllerError):
+            groups = await self._read([finsy.P4MulticastGroupEntry()])
+            await self.write([(Change.DELETE, _plain(group)) for group in groups])
         request = p4r.SetForwardingPipelineConfigRequest(
             device_id=self._switch.device_id,
             election_id=U128.encode(self._election_id),
