@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from wiresum.softswitch.p4runtime.values import encode
 
 DEVICE_ID = 1
-TIMEOUT = 60
+TIMEOUT = 30
 
 
 class Stream:

@@ -20,6 +20,7 @@ from wiresum.softswitch.config import SwitchConfig
 from wiresum.softswitch.p4runtime.service import Service
 from wiresum.softswitch.ports import Ports
 
+_GRACE_SECONDS = 0.5
 _SERVER_OPTIONS = (
     # By default gRPC would share a port with another server and take half of its calls.
     ("grpc.so_reuseport", 0),
@@ -66,17 +67,17 @@ async def running(configs: Sequence[SwitchConfig]) -> AsyncIterator[dict[str, Sw
 
 async def _start(config: SwitchConfig, stack: contextlib.AsyncExitStack) -> Switch:
     ports = stack.enter_context(contextlib.closing(Ports(config)))
-    service = stack.enter_context(contextlib.closing(Service(config.device_id, ports)))
     server = grpc.aio.server(options=_SERVER_OPTIONS)
-    service.add_to(server)
     try:
         address = _listen(server, config.address)
     except (OSError, ValueError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
         message = f"switch {config.name} cannot listen on {config.address}: {cause}"
         raise InputError(message) from error
+    stack.push_async_callback(server.stop, _GRACE_SECONDS)
+    service = stack.enter_context(contextlib.closing(Service(config.device_id, ports)))
+    service.add_to(server)
     await server.start()
-    stack.push_async_callback(server.stop, None)
     return Switch(address, ports, service)
 
 

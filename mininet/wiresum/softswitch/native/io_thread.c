@@ -154,7 +154,6 @@ static void *run(void *argument) {
     struct pollfd polled[FIRST_PORT + DATAPATH_DROP_PORT];
     uint64_t tick_ns = choose_tick(forwarder);
     bool input_remains = false;
-    prctl(PR_SET_NAME, "wiresum-switch");
     prctl(PR_SET_TIMERSLACK, 1000);
     do {
         wait_for_work(forwarder, polled, tick_ns, input_remains);
@@ -171,6 +170,8 @@ int forwarder_start(Forwarder *forwarder) {
     int error = pthread_create(&forwarder->thread, NULL, run, forwarder);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     forwarder->running = error == 0;
+    if (forwarder->running)
+        pthread_setname_np(forwarder->thread, "wiresum-switch");
     return error;
 }
 

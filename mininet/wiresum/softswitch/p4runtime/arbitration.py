@@ -13,9 +13,11 @@ _MOST_CLIENTS = 16
 
 @dataclass(eq=False)
 class Client:
-    """One stream channel."""
+    """One stream channel. An error in its outbox ends it with that error, and None without."""
 
-    outbox: asyncio.Queue[p4r.StreamMessageResponse] = field(default_factory=asyncio.Queue)
+    outbox: asyncio.Queue[p4r.StreamMessageResponse | InputError | None] = field(
+        default_factory=asyncio.Queue
+    )
 
 
 class Arbiter:

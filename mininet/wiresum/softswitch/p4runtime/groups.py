@@ -1,5 +1,6 @@
 """Multicast groups."""
 
+import copy
 from collections.abc import Iterator
 
 from finsy.proto import p4r, rpc_code
@@ -31,13 +32,9 @@ class Groups:
             self._datapath.delete_group(number)
             del self._written[number]
             return
-        # BMv2 copies and lists replicas by instance, then by port.
-        ordered = sorted(group.replicas, key=lambda replica: (replica.instance, _port(replica)))
-        replicas = [(_port(replica), replica.instance) for replica in ordered]
-        if len(set(replicas)) < len(replicas):
-            raise InputError(f"multicast group {number} has the same replica twice")
+        replicas = [(_port(replica), replica.instance) for replica in group.replicas]
         self._datapath.set_group(number, replicas)
-        self._written[number] = p4r.MulticastGroupEntry(multicast_group_id=number, replicas=ordered)
+        self._written[number] = copy.deepcopy(group)
 
     def read(self, wanted: p4r.MulticastGroupEntry) -> Iterator[p4r.Entity]:
         number = wanted.multicast_group_id

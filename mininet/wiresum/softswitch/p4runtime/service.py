@@ -34,6 +34,7 @@ class Service:
         self._device_id = device_id
         self._ports = ports
         self._arbiter = Arbiter(device_id)
+        self._clients: set[Client] = set()
         self._config = p4r.ForwardingPipelineConfig()
         self._pipeline: Pipeline | None = None
         self._loop = asyncio.get_running_loop()
@@ -43,6 +44,9 @@ class Service:
         p4r_grpc.add_P4RuntimeServicer_to_server(self, server)
 
     def close(self) -> None:
+        """End the streams, which would otherwise keep the server from stopping."""
+        for client in self._clients:
+            client.outbox.put_nowait(RefusedError(rpc_code.UNAVAILABLE, "the switch is stopping"))
         self._loop.remove_reader(self._ports.cpu_socket)
 
     async def Capabilities(  # noqa: N802
@@ -115,18 +119,33 @@ class Service:
         self, requests: AsyncIterator[p4r.StreamMessageRequest], context: _Context
     ) -> None:
         client = Client()
-        sender = asyncio.create_task(_send_outbox(client, context))
+        self._clients.add(client)
+        reader = asyncio.create_task(self._read_stream(client, requests))
         try:
             async with _refusals(context):
-                async for request in requests:
-                    if request.HasField("arbitration"):
-                        self._require_device(request.arbitration.device_id)
-                        self._arbiter.bid(client, U128.decode(request.arbitration.election_id))
-                    elif request.HasField("packet"):
-                        self.losses["packet_out"] += not await self._inject(client, request.packet)
+                while isinstance(item := await client.outbox.get(), p4r.StreamMessageResponse):
+                    await context.write(item)
+                if item:
+                    raise item
         finally:
+            reader.cancel()
+            self._clients.remove(client)
             self._arbiter.leave(client)
-            sender.cancel()
+
+    async def _read_stream(
+        self, client: Client, requests: AsyncIterator[p4r.StreamMessageRequest]
+    ) -> None:
+        try:
+            async for request in requests:
+                if request.HasField("arbitration"):
+                    self._require_device(request.arbitration.device_id)
+                    self._arbiter.bid(client, U128.decode(request.arbitration.election_id))
+                elif request.HasField("packet") and not await self._inject(client, request.packet):
+                    self.losses["packet_out"] += 1
+        except InputError as error:
+            client.outbox.put_nowait(error)
+        finally:
+            client.outbox.put_nowait(None)
 
     async def _inject(self, client: Client, packet: p4r.PacketOut) -> bool:
         if client is not self._arbiter.primary or self._pipeline is None:
@@ -192,10 +211,3 @@ def _apply(pipeline: Pipeline, update: p4r.Update) -> p4r.Error:
     except InputError as error:
         return p4r.Error(canonical_code=code_of(error), message=str(error))
     return p4r.Error()
-
-
-async def _send_outbox(client: Client, context: _Context) -> None:
-    # A write fails when the controller has gone, and then the stream's reader ends too.
-    with contextlib.suppress(grpc.aio.BaseError, asyncio.InvalidStateError):
-        while True:
-            await context.write(await client.outbox.get())
