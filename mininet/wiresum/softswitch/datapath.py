@@ -29,6 +29,8 @@ class Datapath:
                 }
         except (OSError, TranslationError) as error:
             raise InputError(f"cannot load the program: {error}") from error
+        except MemoryError:
+            raise InputError("the program's registers and counters do not fit in memory") from None
 
     def table(self, name: str) -> Table:
         if name not in self._model.tables:

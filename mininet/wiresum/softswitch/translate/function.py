@@ -75,7 +75,7 @@ class Function:
         if kind == "bool":
             return constant(int(content))
         if kind in ("local", "runtime_data"):
-            return arguments[content]
+            return arguments[int(content)]
         if kind == "stack_field":
             return self._last_in_stack(self.model.stacks[content[0]], content[1])
         raise unsupported(f"an operand of type {kind}")

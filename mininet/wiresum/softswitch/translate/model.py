@@ -8,7 +8,9 @@ from typing import Any
 
 Json = Any
 VALID = "$valid$"
+MAX_WIDTH = 8192
 
+_SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _REFUSED_SECTIONS = {
     "header_unions": "header union",
     "parse_vsets": "parser value set",
@@ -31,7 +33,7 @@ def reading_json() -> Iterator[None]:
     """Report a document of the wrong shape as such."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _SHAPE_ERRORS as error:
         raise TranslationError(f"the program is not JSON from p4c-bm2-ss: {error!r}") from error
 
 
@@ -48,7 +50,7 @@ def _identifier(number: int, name: str) -> str:
     return f"p4_{number}_{re.sub('[^A-Za-z0-9]+', '_', name)}"
 
 
-def _bounded(number: Json, low: int, high: int, what: str) -> int:
+def bounded(number: Json, low: int, high: int, what: str) -> int:
     if not low <= int(number) <= high:
         raise unsupported(f"{what} of {number}")
     return int(number)
@@ -57,7 +59,7 @@ def _bounded(number: Json, low: int, high: int, what: str) -> int:
 def _width(width: Json, name: str) -> int:
     if width == "*":
         raise unsupported(f"the varbit field {name}")
-    return _bounded(width, 0, 8192, f"{name} with a width")
+    return bounded(width, 0, MAX_WIDTH, f"{name} with a width")
 
 
 @dataclass(frozen=True)
@@ -249,14 +251,14 @@ class Model:
         self.counter_cells = 0
         for item in self.document["counter_arrays"]:
             if not item["is_direct"]:
-                size = _bounded(item["size"], 0, 1 << 32, "a counter size")
+                size = bounded(item["size"], 0, 1 << 32, "a counter size")
                 self.counters[item["name"]] = Counter(self.counter_cells, size)
                 self.counter_cells += size
         self.registers = {
             item["name"]: Register(
                 _identifier(number, item["name"]),
                 _width(item["bitwidth"], item["name"]),
-                _bounded(item["size"], 1, 1 << 32, "a register size"),
+                bounded(item["size"], 1, 1 << 32, "a register size"),
             )
             for number, item in enumerate(self.document["register_arrays"])
         }

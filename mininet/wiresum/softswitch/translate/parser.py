@@ -1,7 +1,7 @@
 """The parser and the deparser. The parser consumes `rest`, and never reads past its end."""
 
 from .function import Function
-from .model import Header, Json, Stack, limb_count, ones, unsupported
+from .model import MAX_WIDTH, Header, Json, Stack, bounded, limb_count, ones, unsupported
 from .primitives import emit_primitives
 from .values import Value, binary, constant, stored, truncated
 from .wire import pack, unpack
@@ -122,7 +122,8 @@ class _Parser:
         function.emit(f"{next_index}++;")
 
     def _peek(self, offset: Json, width: Json) -> Value:
-        end = int(offset) + int(width)
+        end = bounded(offset, 0, 1 << 20, "a lookahead offset")
+        end += bounded(width, 1, MAX_WIDTH, "a lookahead width")
         self._fail_if(f"rest_length < {(end + 7) // 8}", "PacketTooShort")
         limbs = []
         for index in range(limb_count(width)):
