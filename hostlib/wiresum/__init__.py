@@ -1,6 +1,8 @@
 """In-network aggregation for distributed training."""
 
+import importlib
 import pkgutil
+from typing import TYPE_CHECKING
 
 from wiresum._errors import (
     ClosedError,
@@ -12,14 +14,41 @@ from wiresum._errors import (
     PeerError,
 )
 
+if TYPE_CHECKING:
+    from wiresum._communicator import Communicator, init
+    from wiresum._stats import Stats
+    from wiresum._work import Work
+
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __all__ = [
     "ClosedError",
+    "Communicator",
     "ControllerError",
     "DeadlineError",
     "Error",
     "InputError",
     "MismatchError",
     "PeerError",
+    "Stats",
+    "Work",
+    "init",
 ]
+
+# The daemons and the command import this package too, and need neither NumPy nor the engine.
+_HOMES = {
+    "Communicator": "_communicator",
+    "Stats": "_stats",
+    "Work": "_work",
+    "init": "_communicator",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'wiresum' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"wiresum.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

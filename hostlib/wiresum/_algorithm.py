@@ -1,0 +1,15 @@
+"""Chooses how a sum travels. The choice never changes the result's bits."""
+
+from wiresum._membership import Membership
+
+# With fewer slots than this, most pieces miss the pool and pile up at their owners.
+_USEFUL_SLOTS = 16
+# Below this the ring's extra hops cost more than its even load saves.
+_RING_BYTES_PER_RANK = 8192
+
+
+def prefers_ring(algorithm: str, membership: Membership, size: int, tensor_bytes: int) -> bool:
+    """This rank's vote. One vote for the ring carries, so the ranks need not vote alike."""
+    if algorithm != "auto":
+        return algorithm == "ring"
+    return membership.slots < _USEFUL_SLOTS and tensor_bytes >= size * _RING_BYTES_PER_RANK

@@ -1,0 +1,52 @@
+from typing import Any, final
+
+import numpy.typing as npt
+
+ALL_PEERS: int
+
+@final
+class Operation:
+    """Posted work. Dropping it while it is pending aborts the engine."""
+
+    def wait(self, timeout: float, /) -> bool: ...
+    def result(self) -> tuple[int, bytes, int]:
+        """The ws_outcome; after a mismatch, the ranks' signatures or the sender's length."""
+
+@final
+class Engine:
+    """One rank's transport on a connected UDP socket. native/engine.h has the details."""
+
+    def __new__(
+        cls,
+        socket: int,
+        rank: int,
+        size: int,
+        job: int,
+        epoch: int,
+        window: int,
+        blocks: int,
+        timeout: float,
+    ) -> Engine: ...
+    def reduce(
+        self,
+        signature: bytes,
+        source: npt.NDArray[Any],
+        target: npt.NDArray[Any],
+        first_kept: int,
+        type: int,
+        op: int,
+        exact: bool,
+        ring: bool,
+        /,
+    ) -> Operation: ...
+    def send(self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], /) -> Operation: ...
+    def expect(self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], /) -> Operation: ...
+    def suspect(self, rank: int, /) -> None: ...
+    def abort(self) -> None: ...
+    def close(self) -> bool:
+        """Aborts pending work, serves repair while peers need it, and ends the thread."""
+
+    def failure(self) -> tuple[int, int, bytes, bytes]:
+        """The ws_cause, the witness, and the absent and late ranks as big-endian sets."""
+
+    def statistics(self) -> dict[str, int]: ...

@@ -1,0 +1,48 @@
+"""Turns the engine's account of a failure into an error that says whom to look at."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+
+from wiresum._errors import DeadlineError, Error, PeerError
+
+_MOST_RANKS_NAMED = 16
+
+
+class Cause(IntEnum):
+    """The ws_cause of native/engine.h."""
+
+    HEALTHY = 0
+    TIMED_OUT = 1
+    PEER_CLOSED = 2
+    PEER_DIED = 3
+    ABORTED = 4
+    OUT_OF_MEMORY = 5
+
+
+def name_ranks(ranks: Sequence[int]) -> str:
+    named = ", ".join(f"rank {rank}" for rank in ranks[:_MOST_RANKS_NAMED])
+    unnamed = len(ranks) - _MOST_RANKS_NAMED
+    return f"{named} and {unnamed} more" if unnamed > 0 else named
+
+
+def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) -> Error:
+    """The error for `call` on `rank`. The failure may have been witnessed by another rank."""
+    cause, witness, absent, late = failure[0], failure[1], *map(_members, failure[2:])
+    if cause == Cause.TIMED_OUT:
+        reasons = [f"{name_ranks(absent)} did not answer"] if absent else []
+        reasons += [f"{name_ranks(late)} had not made the call"] if late else []
+        reason = "; ".join(reasons) or "every rank is in the call, so the fabric is losing its data"
+        if witness != rank and rank in (*absent, *late):
+            reason += f", so rank {witness} gave up"
+        return DeadlineError(f"{call} timed out: {reason}")
+    if cause == Cause.PEER_CLOSED:
+        return PeerError(f"{call} failed: {name_ranks(absent)} closed its communicator first")
+    if cause == Cause.PEER_DIED:
+        return PeerError(f"{call} failed: {name_ranks(absent)} died")
+    what = "ran out of memory" if cause == Cause.OUT_OF_MEMORY else "was interrupted or closed"
+    return (Error if witness == rank else PeerError)(f"{call} failed: rank {witness} {what}")
+
+
+def _members(ranks: bytes) -> list[int]:
+    bits = int.from_bytes(ranks, "big")
+    return [rank for rank in range(bits.bit_length()) if bits >> rank & 1]

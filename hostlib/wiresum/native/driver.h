@@ -1,0 +1,19 @@
+/* Runs an engine on a socket, on a thread of its own that never needs the GIL. */
+#pragma once
+
+#include "engine.h"
+
+typedef struct ws_driver ws_driver;
+
+/* Fills in the configuration's `send`. The socket stays the caller's. NULL sets errno. */
+ws_driver *ws_driver_start(ws_config config, int socket);
+/* Ends the thread and fails any pending work. The engine can still be entered and read. */
+void ws_driver_stop(ws_driver *driver);
+void ws_driver_free(ws_driver *driver);
+
+/* Other threads use the engine between these two. Leaving sends whatever is now due. */
+ws_engine *ws_driver_enter(ws_driver *driver, ws_time *now);
+void ws_driver_leave(ws_driver *driver);
+
+/* Waits for an outcome to be set, or with NULL for the engine to close. False on timeout. */
+bool ws_driver_wait(ws_driver *driver, const ws_outcome *outcome, ws_time patience);

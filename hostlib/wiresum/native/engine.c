@@ -1,0 +1,179 @@
+/* The engine's entry points, and the way out for its packets. */
+#include "state.h"
+
+static bool is_valid(const ws_config *config) {
+    unsigned window = config->window;
+    return config->rank < config->size && config->size <= WS_MAX_RANKS && config->timeout > 0 &&
+           config->blocks >= 1 && config->blocks <= WS_MAX_BLOCKS && window >= 1 &&
+           window <= WS_MAX_WINDOW && !(window & (window - 1));
+}
+
+ws_engine *ws_engine_new(const ws_config *config) {
+    ws_engine *engine = is_valid(config) ? calloc(1, sizeof *engine) : NULL;
+    if (!engine) return NULL;
+    engine->config = *config;
+    engine->payload_bytes = config->blocks * WS_BLOCK_BYTES;
+    for (unsigned rank = 0; rank < config->size; rank++) ws_ranks_add(&engine->everyone, rank);
+    engine->others = engine->everyone;
+    ws_ranks_remove(&engine->others, config->rank);
+    if (ws_stream_init(engine) && ws_gather_init(engine) && ws_liveness_init(engine)) return engine;
+    ws_engine_free(engine);
+    return NULL;
+}
+
+static void fail_pending_work(ws_engine *engine) {
+    ws_stream_fail(engine);
+    ws_outflow_clear(engine);
+    ws_inflow_clear(engine);
+}
+
+void ws_engine_free(ws_engine *engine) {
+    fail_pending_work(engine);
+    ws_gather_free(engine);
+    free(engine->stream.chunks);
+    free(engine->stream.payloads);
+    free(engine->stream.exponents);
+    free(engine->liveness.peers);
+    free(engine);
+}
+
+void *ws_allocate(ws_engine *engine, size_t bytes) {
+    void *memory = calloc(1, bytes ? bytes : 1);
+    if (!memory) engine->out_of_memory = true;
+    return memory;
+}
+
+void ws_seal(const ws_engine *engine, ws_packet *packet) {
+    packet->header.job = engine->config.job;
+    packet->header.epoch = engine->config.epoch;
+    packet->header.check = ws_payload_check(packet);
+}
+
+void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags) {
+    uint8_t bytes[WS_HEADER_BYTES];
+    ws_header header = sealed->header;
+    header.source = engine->config.rank;
+    header.target = target == WS_ALL_PEERS ? engine->config.rank : target;
+    header.flags |= flags | (target == WS_ALL_PEERS ? WS_TO_ALL : 0);
+    if (engine->config.size == 1) return;
+    ws_write_header(bytes, &header);
+    engine->statistics.packets_sent++;
+    engine->statistics.bytes_sent += sizeof bytes + sealed->length;
+    engine->config.send(engine->config.context, bytes, sealed->payload, sealed->length);
+}
+
+void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned target) {
+    ws_packet packet = {.header = {.kind = kind, .sequence = sequence}};
+    ws_seal(engine, &packet);
+    ws_transmit(engine, &packet, target, 0);
+}
+
+void ws_settle(ws_engine *engine, ws_outcome *outcome, ws_outcome value) {
+    *outcome = value;
+    engine->completions++;
+}
+
+void ws_fail(ws_engine *engine, const ws_failure *failure) {
+    if (engine->failure.cause) return;
+    engine->failure = *failure;
+    fail_pending_work(engine);
+}
+
+ws_ranks ws_awaited(const ws_engine *engine) {
+    if (engine->stream.first) return engine->others;
+    ws_ranks awaited = ws_inflow_awaited(engine);
+    ws_outflow_awaited(engine, &awaited, &awaited);
+    return awaited;
+}
+
+bool ws_is_busy(const ws_engine *engine) {
+    if (engine->stream.first) return true;
+    ws_ranks senders = ws_inflow_awaited(engine);
+    return ws_ranks_count(&senders) || ws_outflow_is_busy(engine);
+}
+
+static bool accept_work(ws_engine *engine, ws_outcome *outcome, ws_time now) {
+    engine->now = now;
+    if (engine->failure.cause || engine->liveness.closing_at != WS_NEVER) {
+        ws_settle(engine, outcome, WS_FAILED);
+        return false;
+    }
+    if (!ws_is_busy(engine)) engine->liveness.progress_at = now;
+    return true;
+}
+
+void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now) {
+    if (accept_work(engine, &collective->outcome, now)) ws_stream_post(engine, collective);
+}
+
+void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now) {
+    if (accept_work(engine, &message->outcome, now)) ws_outflow_post(engine, message);
+}
+
+void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now) {
+    if (accept_work(engine, &message->outcome, now)) ws_inflow_post(engine, message);
+}
+
+static bool is_ours(const ws_engine *engine, const ws_packet *packet) {
+    const ws_header *header = &packet->header;
+    const ws_config *config = &engine->config;
+    bool from_switch = header->kind == WS_CONTRIBUTION || header->kind == WS_RESULT;
+    return header->job == config->job && header->epoch == config->epoch &&
+           header->source < config->size && (from_switch || header->source != config->rank) &&
+           (header->flags & WS_TO_ALL || header->target == config->rank) &&
+           packet->length <= engine->payload_bytes;
+}
+
+static void dispatch(ws_engine *engine, const ws_packet *packet) {
+    const ws_header *header = &packet->header;
+    if (header->kind == WS_PROBE || header->kind == WS_STATUS) ws_liveness_status(engine, packet);
+    if (engine->failure.cause) return;
+    switch (header->kind) {
+    case WS_RESULT: ws_stream_result(engine, packet); break;
+    case WS_CONTRIBUTION:
+    case WS_PIECE:
+    case WS_VALUES: ws_gather_add(engine, packet); break;
+    case WS_ASK: ws_gather_answer(engine, header->sequence, header->source); break;
+    case WS_COLLECT: ws_repair_supply(engine, header->sequence); break;
+    case WS_SEGMENT: ws_inflow_segment(engine, packet); break;
+    case WS_ACK: ws_outflow_acknowledged(engine, header); break;
+    }
+}
+
+void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
+    ws_packet packet;
+    engine->now = now;
+    engine->statistics.packets_received++;
+    engine->statistics.bytes_received += length;
+    if (!ws_parse(&packet, datagram, length))
+        engine->statistics.packets_damaged++;
+    else if (!is_ours(engine, &packet))
+        engine->statistics.packets_foreign++;
+    else
+        dispatch(engine, &packet);
+}
+
+ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
+    ws_time next = WS_NEVER;
+    engine->now = now;
+    if (!engine->failure.cause) {
+        if (ws_stream_send(engine)) next = now;
+        next = ws_earlier(next, ws_repair_advance(engine));
+        next = ws_earlier(next, ws_inflow_advance(engine));
+        next = ws_earlier(next, ws_outflow_advance(engine));
+    }
+    if (engine->out_of_memory)
+        ws_fail(engine, &(ws_failure){.cause = WS_OUT_OF_MEMORY, .witness = engine->config.rank});
+    return ws_earlier(next, ws_liveness_advance(engine));
+}
+
+void ws_engine_abort(ws_engine *engine, ws_time now) {
+    engine->now = now;
+    ws_fail(engine, &(ws_failure){.cause = WS_ABORTED, .witness = engine->config.rank});
+}
+
+uint64_t ws_engine_completions(const ws_engine *engine) { return engine->completions; }
+
+const ws_failure *ws_engine_failure(const ws_engine *engine) { return &engine->failure; }
+
+const ws_statistics *ws_engine_statistics(const ws_engine *engine) { return &engine->statistics; }

@@ -1,0 +1,129 @@
+/* One rank's transport. It takes packets and the time and gives packets, and has no socket, clock
+ * or thread. After posting or receiving, call ws_engine_advance; call it again at the time that
+ * it returns. */
+#pragma once
+
+#include "clock.h"
+#include "types.h"
+#include "wire.h"
+
+#define WS_SIGNATURE_BYTES 16
+#define WS_MAX_WINDOW 1024
+
+typedef struct ws_engine ws_engine;
+
+typedef struct {
+    unsigned rank, size;
+    uint16_t job;
+    uint32_t epoch;
+    unsigned window; /* A power of two. */
+    unsigned blocks;
+    ws_time timeout;
+    /* Sends a datagram made of the two parts, which it must copy. It may lose it. */
+    void (*send)(void *context, const uint8_t *header, const uint8_t *payload, size_t length);
+    void *context;
+} ws_config;
+
+typedef enum {
+    WS_PENDING,
+    WS_DONE,
+    WS_MISMATCH, /* The ranks disagree. The engine stays usable. */
+    WS_FAILED,   /* ws_engine_failure says why. */
+} ws_outcome;
+
+/* How sums travel. Where ranks vote differently, the later of these wins. */
+typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING } ws_route;
+
+/* The caller owns a collective or a message, zeroes it and fills in its first part. It and its
+ * buffers must stay in place while `outcome` is WS_PENDING. */
+typedef struct ws_collective {
+    uint8_t
+        signature[WS_SIGNATURE_BYTES]; /* Must be equal on all ranks, and cover the next four. */
+    uint64_t count;
+    ws_type type;
+    ws_operator op;
+    bool exact;
+    ws_route route; /* This rank's vote, and later the route agreed. */
+    const void *input;
+    void *output; /* Receives `kept` elements of the result, from element `first_kept`. */
+    uint64_t first_kept, kept;
+
+    ws_outcome outcome;
+    uint64_t number; /* Counts from 0. */
+    /* After WS_MISMATCH, each rank's signature, or zeros if unknown. The caller frees it. */
+    uint8_t *signatures;
+
+    struct ws_collective *next;
+    bool in_lanes, opened, agreed;
+    uint64_t chunk_values, chunks, chunks_sent, chunks_done;
+} ws_collective;
+
+#define WS_ALL_PEERS WS_MAX_RANKS
+
+typedef struct ws_message {
+    unsigned peer; /* A send may go to WS_ALL_PEERS, by multicast. */
+    ws_key key;    /* Never used twice from one rank to another. */
+    void *data;
+    uint64_t length;
+
+    ws_outcome outcome;
+    uint64_t length_sent; /* After a receive's WS_MISMATCH, the sender's length. */
+
+    struct ws_message *next;
+    ws_ranks ungranted;
+    bool is_grant, started;
+    uint64_t offset, bytes_done;
+    unsigned unacknowledged;
+} ws_message;
+
+typedef enum {
+    WS_HEALTHY,
+    WS_TIMED_OUT,
+    WS_PEER_CLOSED,
+    WS_PEER_DIED,
+    WS_ABORTED,
+    WS_OUT_OF_MEMORY,
+} ws_cause;
+
+typedef struct {
+    ws_cause cause;
+    unsigned witness; /* The rank that failed first. */
+    ws_ranks absent;  /* Closed, dead or not answering. */
+    ws_ranks late;    /* Answering, but not yet in the call. */
+} ws_failure;
+
+#define WS_EACH_STATISTIC(F)                                                                       \
+    F(bytes_sent)                                                                                  \
+    F(bytes_received) F(packets_sent) F(packets_received) F(packets_damaged) F(packets_foreign)    \
+        F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits)   \
+            F(repair_requests) F(repair_timeouts) F(repairs_from_cache) F(repairs_collected)
+
+typedef struct {
+#define WS_DECLARE(name) uint64_t name;
+    WS_EACH_STATISTIC(WS_DECLARE)
+#undef WS_DECLARE
+} ws_statistics;
+
+/* NULL if the configuration is out of range or memory is short. */
+ws_engine *ws_engine_new(const ws_config *config);
+void ws_engine_free(ws_engine *engine);
+
+void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now);
+void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now);
+void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now);
+
+void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now);
+ws_time ws_engine_advance(ws_engine *engine, ws_time now);
+
+/* Says that a rank is probably dead, so that its silence is believed before the timeout. */
+void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now);
+/* Fails all pending work, and tells the peers. */
+void ws_engine_abort(ws_engine *engine, ws_time now);
+/* Aborts if work is pending. The engine serves repair until ws_engine_is_closed. */
+void ws_engine_close(ws_engine *engine, ws_time now);
+bool ws_engine_is_closed(const ws_engine *engine);
+
+/* Changes whenever an outcome is set or the engine has closed. */
+uint64_t ws_engine_completions(const ws_engine *engine);
+const ws_failure *ws_engine_failure(const ws_engine *engine);
+const ws_statistics *ws_engine_statistics(const ws_engine *engine);

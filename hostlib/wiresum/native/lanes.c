@@ -1,0 +1,142 @@
+#include "lanes.h"
+
+#include <endian.h>
+#include <stdbool.h>
+
+#include "fold.h"
+#include "vector.h"
+#include "wire.h"
+
+static bool is_integer(ws_type type) { return type == WS_INT32 || type == WS_UINT32; }
+
+static double power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(1023 + exponent) << 52;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The bits of one rank's magnitude. The rest of the lane is sign and headroom for the sum. */
+static int magnitude_bits(unsigned ranks) { return ranks > 1 ? __builtin_clz(ranks - 1) - 1 : 31; }
+
+/* Magnitudes are below 2^(exponent - 126). */
+static int unit_exponent(unsigned ranks, uint8_t exponent) {
+    return exponent - 126 - magnitude_bits(ranks);
+}
+
+WS_VECTORISED static const float *as_floats(float *restrict scratch, const void *values,
+                                            size_t count, ws_type type) {
+    const uint16_t *restrict halves = values;
+    if (type == WS_FLOAT32) return values;
+    if (type == WS_FLOAT16)
+        for (size_t i = 0; i < count; i++) scratch[i] = ws_from_float16(halves[i]);
+    else
+        for (size_t i = 0; i < count; i++) scratch[i] = ws_from_bfloat16(halves[i]);
+    return scratch;
+}
+
+WS_VECTORISED static void to_halves(uint16_t *restrict halves, const float *restrict floats,
+                                    size_t count, ws_type type) {
+    if (type == WS_FLOAT16)
+        for (size_t i = 0; i < count; i++) halves[i] = ws_to_float16(floats[i]);
+    else
+        for (size_t i = 0; i < count; i++) halves[i] = ws_to_bfloat16(floats[i]);
+}
+
+WS_VECTORISED static uint8_t largest_exponent(const float *values, size_t count) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t magnitude = ws_float_bits(values[i]) & 0x7fffffff;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest >> 23;
+}
+
+WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restrict from,
+                                     size_t count) {
+    for (size_t i = 0; i < count; i++) to[i] = htobe32(from[i]);
+}
+
+WS_VECTORISED static void quantise(ws_lane *restrict lanes, const float *restrict values,
+                                   size_t count, double scale, int32_t limit) {
+    for (size_t i = 0; i < count; i++) {
+        /* The addition rounds to the nearest integer and leaves it in the low bits. */
+        double shifted = values[i] * scale + 0x1.8p52;
+        uint64_t bits;
+        memcpy(&bits, &shifted, sizeof bits);
+        int32_t lane = (int32_t)bits;
+        lanes[i] = htobe32(lane < limit ? lane : limit);
+    }
+}
+
+WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *restrict lanes,
+                                     size_t count, double unit) {
+    for (size_t i = 0; i < count; i++) values[i] = (int32_t)be32toh(lanes[i]) * unit;
+}
+
+uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count) {
+    float scratch[WS_BLOCK_VALUES];
+    if (is_integer(format->type)) return 0;
+    return largest_exponent(as_floats(scratch, values, count, format->type), count);
+}
+
+void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
+                     uint8_t exponent) {
+    float scratch[WS_BLOCK_VALUES];
+    memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
+    if (is_integer(format->type)) {
+        swap_bytes((ws_lane *)lanes, values, count);
+        return;
+    }
+    /* Above 128 ranks the largest value can round up to a power of two, whose sum would wrap. */
+    int32_t limit = (UINT32_C(1) << magnitude_bits(format->ranks)) - 1;
+    quantise((ws_lane *)lanes, as_floats(scratch, values, count, format->type), count,
+             power_of_two(-unit_exponent(format->ranks, exponent)), limit);
+}
+
+void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
+                     uint8_t exponent) {
+    float scratch[WS_BLOCK_VALUES];
+    if (is_integer(format->type)) {
+        swap_bytes(values, (const ws_lane *)lanes, count);
+        if (format->op == WS_AVG) ws_divide(values, count, format->type, format->ranks);
+        return;
+    }
+    double unit = power_of_two(unit_exponent(format->ranks, exponent));
+    if (format->op == WS_AVG) unit /= format->ranks;
+    dequantise(format->type == WS_FLOAT32 ? values : scratch, (const ws_lane *)lanes, count, unit);
+    if (format->type != WS_FLOAT32) to_halves(values, scratch, count, format->type);
+}
+
+WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes) {
+    ws_lane *restrict total = (ws_lane *)sum;
+    const ws_lane *restrict next = (const ws_lane *)lanes;
+    for (size_t i = 0; i < bytes / 4; i++) total[i] = htobe32(be32toh(total[i]) + be32toh(next[i]));
+}
+
+static void reduce_block(const ws_format *format, void *out, const void *const *values,
+                         size_t first, size_t count) {
+    size_t offset = first * ws_type_bytes(format->type);
+    uint8_t agreed = 0;
+    for (unsigned rank = 0; rank < format->ranks; rank++) {
+        uint8_t exponent = ws_block_exponent(format, (const uint8_t *)values[rank] + offset, count);
+        if (exponent > agreed) agreed = exponent;
+    }
+    if (agreed == WS_NON_FINITE) {
+        ws_fold(out, values, format->ranks, first, count, format->type, format->op);
+        return;
+    }
+    uint8_t sum[WS_BLOCK_BYTES] = {0}, lanes[WS_BLOCK_BYTES];
+    for (unsigned rank = 0; rank < format->ranks; rank++) {
+        ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, agreed);
+        ws_lanes_add(sum, lanes, sizeof sum);
+    }
+    ws_block_decode(format, (uint8_t *)out + offset, sum, count, agreed);
+}
+
+void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count) {
+    for (size_t first = 0; first < count; first += WS_BLOCK_VALUES) {
+        size_t left = count - first;
+        reduce_block(format, out, values, first, left < WS_BLOCK_VALUES ? left : WS_BLOCK_VALUES);
+    }
+}

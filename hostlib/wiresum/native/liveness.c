@@ -1,0 +1,215 @@
+/* Deadlines, blame and closing. A stalled rank asks the others how far they are, so that its error
+ * can name who is at fault. A rank that fails or closes says so, and spares them the wait. */
+#include "state.h"
+
+/* How long a suspected rank, or any rank while we close, may stay silent. */
+#define SUSPECT_SILENCE (WS_SECOND)
+#define CLOSING_SILENCE (3 * WS_SECOND)
+#define FAREWELL_INTERVAL (5 * WS_MILLISECOND)
+#define FAILURE_FAREWELLS 4
+#define LONG_AGO (INT64_MIN / 2)
+
+enum {
+    PHASE = 0,
+    CAUSE = 1,
+    WITNESS = 2,
+    POSTED = 4,
+    FINISHED = 12,
+    UNACKNOWLEDGED = 20,
+    ABSENT = 52,
+    LATE = 84,
+    STATUS_BYTES = 116,
+};
+
+bool ws_liveness_init(ws_engine *engine) {
+    ws_liveness *liveness = &engine->liveness;
+    liveness->peers = calloc(engine->config.size, sizeof *liveness->peers);
+    liveness->probed_at = LONG_AGO;
+    liveness->closing_at = WS_NEVER;
+    for (unsigned rank = 0; liveness->peers && rank < engine->config.size; rank++)
+        liveness->peers[rank] = (ws_peer){.heard_at = LONG_AGO, .suspected_at = WS_NEVER};
+    return liveness->peers;
+}
+
+static uint64_t finished(const ws_engine *engine) {
+    return engine->stream.first ? engine->stream.first->number : engine->stream.posted;
+}
+
+static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
+    uint8_t payload[STATUS_BYTES] = {0};
+    ws_packet packet = {.header = {.kind = kind}, .payload = payload, .length = sizeof payload};
+    ws_ranks unacknowledged = {0}, ungranted = {0};
+    ws_outflow_awaited(engine, &unacknowledged, &ungranted);
+    bool closing = engine->liveness.closing_at != WS_NEVER;
+    packet.header.sequence = ++engine->liveness.statuses;
+    payload[PHASE] = engine->failure.cause ? WS_STOPPED : closing ? WS_CLOSING : WS_RUNNING;
+    payload[CAUSE] = engine->failure.cause;
+    payload[WITNESS] = engine->failure.witness;
+    ws_store_u64(payload + POSTED, engine->stream.posted);
+    ws_store_u64(payload + FINISHED, finished(engine));
+    ws_store_ranks(payload + UNACKNOWLEDGED, &unacknowledged);
+    ws_store_ranks(payload + ABSENT, &engine->failure.absent);
+    ws_store_ranks(payload + LATE, &engine->failure.late);
+    ws_seal(engine, &packet);
+    ws_transmit(engine, &packet, target, 0);
+    if (target == WS_ALL_PEERS) engine->liveness.probed_at = engine->now;
+}
+
+void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
+    const uint8_t *payload = status->payload;
+    ws_peer *peer = &engine->liveness.peers[status->header.source];
+    if (status->length != STATUS_BYTES || status->header.sequence <= peer->status) return;
+    if (payload[PHASE] > WS_STOPPED || payload[CAUSE] > WS_OUT_OF_MEMORY ||
+        (payload[PHASE] == WS_STOPPED) != (payload[CAUSE] != WS_HEALTHY))
+        return;
+    ws_ranks unacknowledged = ws_load_ranks(payload + UNACKNOWLEDGED);
+    peer->status = status->header.sequence;
+    peer->heard_at = engine->now;
+    peer->phase = payload[PHASE];
+    peer->posted = ws_load_u64(payload + POSTED);
+    peer->finished = ws_load_u64(payload + FINISHED);
+    peer->awaits_our_ack = ws_ranks_has(&unacknowledged, engine->config.rank);
+    peer->failure = (ws_failure){payload[CAUSE], payload[WITNESS], ws_load_ranks(payload + ABSENT),
+                                 ws_load_ranks(payload + LATE)};
+    engine->liveness.any_peer_left |= peer->phase != WS_RUNNING;
+    if (status->header.kind == WS_PROBE) send_status(engine, WS_STATUS, status->header.source);
+}
+
+void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now) {
+    if (rank >= engine->config.size || rank == engine->config.rank) return;
+    ws_peer *peer = &engine->liveness.peers[rank];
+    peer->suspected_at = ws_earlier(peer->suspected_at, now);
+    engine->liveness.any_peer_left = true;
+}
+
+static ws_time probe_every(ws_engine *engine, ws_time interval) {
+    if (engine->liveness.probed_at + interval <= engine->now)
+        send_status(engine, WS_PROBE, WS_ALL_PEERS);
+    return engine->liveness.probed_at + interval;
+}
+
+/* Fails at once if pending work needs a peer that has said that it will never do its part. */
+static void heed_departures(ws_engine *engine) {
+    const ws_collective *collective = engine->stream.first;
+    ws_ranks needed = ws_inflow_awaited(engine), unacknowledged = {0};
+    ws_outflow_awaited(engine, &unacknowledged, &needed);
+    ws_failure failure = {.cause = WS_PEER_CLOSED, .witness = engine->config.rank};
+    for (unsigned rank = 0; rank < engine->config.size; rank++) {
+        const ws_peer *peer = &engine->liveness.peers[rank];
+        if (peer->phase == WS_STOPPED &&
+            (collective || ws_ranks_has(&needed, rank) || ws_ranks_has(&unacknowledged, rank))) {
+            /* Its last collective may only be a moment from finishing here too. */
+            bool may_finish = collective && collective->number < peer->finished;
+            if (!may_finish || engine->now >= engine->liveness.progress_at + SUSPECT_SILENCE)
+                ws_fail(engine, &peer->failure);
+        } else if (peer->phase == WS_CLOSING &&
+                   (ws_ranks_has(&needed, rank) ||
+                    (collective && collective->number >= peer->finished))) {
+            ws_ranks_add(&failure.absent, rank);
+        }
+        if (engine->failure.cause) return;
+    }
+    if (ws_ranks_count(&failure.absent)) ws_fail(engine, &failure);
+}
+
+static ws_time watch_suspects(ws_engine *engine) {
+    ws_ranks awaited = ws_awaited(engine);
+    ws_failure failure = {.cause = WS_PEER_DIED, .witness = engine->config.rank};
+    bool doubtful = false;
+    for (unsigned rank = 0; rank < engine->config.size; rank++) {
+        const ws_peer *peer = &engine->liveness.peers[rank];
+        if (!ws_ranks_has(&awaited, rank)) continue;
+        doubtful |= peer->suspected_at != WS_NEVER || peer->phase == WS_STOPPED;
+        ws_time since =
+            ws_later(ws_later(peer->suspected_at, peer->heard_at), engine->liveness.progress_at);
+        if (engine->now - SUSPECT_SILENCE >= since) ws_ranks_add(&failure.absent, rank);
+    }
+    if (ws_ranks_count(&failure.absent)) ws_fail(engine, &failure);
+    return doubtful ? probe_every(engine, SUSPECT_SILENCE / 16) : WS_NEVER;
+}
+
+static void time_out(ws_engine *engine) {
+    const ws_collective *collective = engine->stream.first;
+    ws_ranks awaited = ws_awaited(engine);
+    ws_failure failure = {.cause = WS_TIMED_OUT, .witness = engine->config.rank};
+    for (unsigned rank = 0; rank < engine->config.size; rank++) {
+        const ws_peer *peer = &engine->liveness.peers[rank];
+        if (rank == engine->config.rank || peer->phase == WS_CLOSING) continue;
+        if (peer->heard_at < engine->now - engine->config.timeout / 4)
+            ws_ranks_add(&failure.absent, rank);
+        else if (collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank))
+            ws_ranks_add(&failure.late, rank);
+    }
+    ws_fail(engine, &failure);
+}
+
+static ws_time watch_progress(ws_engine *engine) {
+    ws_time timeout = engine->config.timeout, progress_at = engine->liveness.progress_at;
+    ws_time next = WS_NEVER;
+    if (engine->liveness.any_peer_left) {
+        heed_departures(engine);
+        next = watch_suspects(engine);
+    }
+    if (engine->now >= progress_at + timeout) time_out(engine);
+    if (engine->now < progress_at + timeout / 2) return ws_earlier(next, progress_at + timeout / 2);
+    next = ws_earlier(next, probe_every(engine, ws_later(timeout / 48, WS_MILLISECOND)));
+    return ws_earlier(next, progress_at + timeout);
+}
+
+void ws_engine_close(ws_engine *engine, ws_time now) {
+    if (ws_is_busy(engine)) ws_engine_abort(engine, now);
+    engine->liveness.closing_at = ws_earlier(engine->liveness.closing_at, now);
+}
+
+bool ws_engine_is_closed(const ws_engine *engine) { return engine->liveness.closed; }
+
+static void finish_closing(ws_engine *engine) {
+    engine->liveness.closed = true;
+    engine->completions++;
+}
+
+static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
+    ws_time closing_at = engine->liveness.closing_at;
+    if (peer->phase != WS_RUNNING) return false;
+    if (peer->heard_at >= closing_at && peer->finished >= finished(engine) && !peer->awaits_our_ack)
+        return false;
+    ws_time silence = peer->suspected_at == WS_NEVER ? CLOSING_SILENCE : SUSPECT_SILENCE;
+    return engine->now < ws_later(peer->heard_at, closing_at) + silence;
+}
+
+/* Serves repair until each peer has finished all that we took part in. */
+static ws_time linger(ws_engine *engine) {
+    ws_liveness *liveness = &engine->liveness;
+    bool needed = false;
+    for (unsigned rank = 0; rank < engine->config.size; rank++)
+        needed |= rank != engine->config.rank && may_need_us(engine, &liveness->peers[rank]);
+    if (needed && engine->now < liveness->closing_at + engine->config.timeout) {
+        ws_time waited = engine->now - liveness->closing_at;
+        return probe_every(engine,
+                           FAREWELL_INTERVAL + ws_earlier(waited / 4, 100 * WS_MILLISECOND));
+    }
+    /* Nobody answers the last word, so it is said twice. */
+    send_status(engine, WS_STATUS, WS_ALL_PEERS);
+    send_status(engine, WS_STATUS, WS_ALL_PEERS);
+    finish_closing(engine);
+    return WS_NEVER;
+}
+
+static ws_time announce_failure(ws_engine *engine) {
+    ws_liveness *liveness = &engine->liveness;
+    if (liveness->farewells < FAILURE_FAREWELLS &&
+        (!liveness->farewells || liveness->probed_at + FAREWELL_INTERVAL <= engine->now)) {
+        liveness->farewells++;
+        send_status(engine, WS_STATUS, WS_ALL_PEERS);
+    }
+    if (liveness->farewells < FAILURE_FAREWELLS) return liveness->probed_at + FAREWELL_INTERVAL;
+    if (liveness->closing_at != WS_NEVER) finish_closing(engine);
+    return WS_NEVER;
+}
+
+ws_time ws_liveness_advance(ws_engine *engine) {
+    if (engine->liveness.closed) return WS_NEVER;
+    ws_time next = ws_is_busy(engine) ? watch_progress(engine) : WS_NEVER;
+    if (engine->failure.cause) return announce_failure(engine);
+    return engine->liveness.closing_at == WS_NEVER ? next : linger(engine);
+}

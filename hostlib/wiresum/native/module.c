@@ -1,0 +1,242 @@
+/* The Python face of the driver. _engine.pyi documents it. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+/* How often a blocked call looks for Ctrl-C. */
+#define SIGNAL_INTERVAL (50 * WS_MILLISECOND)
+
+typedef struct {
+    PyObject_HEAD
+    ws_driver *driver;
+    unsigned rank, size;
+    pid_t process;
+} Engine;
+
+typedef struct {
+    PyObject_HEAD
+    Engine *engine;
+    Py_buffer input, output;
+    ws_collective collective;
+    ws_message message;
+    ws_outcome *outcome; /* NULL until it is posted. */
+} Operation;
+
+/* Runs a statement on `engine` at `now`, without the GIL. */
+#define WITH_ENGINE(self, statement)                                                               \
+    do {                                                                                           \
+        PyThreadState *thread = PyEval_SaveThread();                                               \
+        ws_time now;                                                                               \
+        ws_engine *engine = ws_driver_enter((self)->driver, &now);                                 \
+        statement;                                                                                 \
+        ws_driver_leave((self)->driver);                                                           \
+        PyEval_RestoreThread(thread);                                                              \
+    } while (0)
+
+/* A forked child has a copy of the lock but not the thread, so it must touch neither. */
+static bool is_ours(const Engine *self) { return self->process == getpid(); }
+
+static PyObject *wait_for(Engine *self, const ws_outcome *outcome, double seconds) {
+    for (ws_time left = seconds < 1e9 ? seconds * WS_SECOND : WS_NEVER;; left -= SIGNAL_INTERVAL) {
+        PyThreadState *thread = PyEval_SaveThread();
+        bool ready = ws_driver_wait(self->driver, outcome, ws_earlier(left, SIGNAL_INTERVAL));
+        PyEval_RestoreThread(thread);
+        if (ready || left <= SIGNAL_INTERVAL) return PyBool_FromLong(ready);
+        if (PyErr_CheckSignals()) return NULL;
+    }
+}
+
+static PyObject *operation_wait(Operation *self, PyObject *timeout) {
+    double seconds = PyFloat_AsDouble(timeout);
+    return PyErr_Occurred() ? NULL : wait_for(self->engine, self->outcome, seconds);
+}
+
+static PyObject *operation_result(Operation *self, PyObject *Py_UNUSED(nothing)) {
+    Py_ssize_t length = self->collective.signatures ? self->engine->size * WS_SIGNATURE_BYTES : 0;
+    return Py_BuildValue("iy#K", *self->outcome, length ? (char *)self->collective.signatures : "",
+                         length, (unsigned long long)self->message.length_sent);
+}
+
+static void operation_free(Operation *self) {
+    /* The engine must never write to a buffer that has been released. */
+    if (self->outcome && is_ours(self->engine) &&
+        !ws_driver_wait(self->engine->driver, self->outcome, 0))
+        WITH_ENGINE(self->engine, if (*self->outcome == WS_PENDING) ws_engine_abort(engine, now));
+    free(self->collective.signatures);
+    PyBuffer_Release(&self->input);
+    PyBuffer_Release(&self->output);
+    Py_DECREF(self->engine);
+    Py_TYPE(self)->tp_free(self);
+}
+
+#define METHOD(name, function, flags) {name, (PyCFunction)(void (*)(void))function, flags, NULL}
+
+static PyTypeObject operation_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "wiresum._engine.Operation",
+    .tp_basicsize = sizeof(Operation),
+    .tp_dealloc = (destructor)operation_free,
+    .tp_methods = (PyMethodDef[]){METHOD("wait", operation_wait, METH_O),
+                                  METHOD("result", operation_result, METH_NOARGS),
+                                  {0}},
+};
+
+static Operation *new_operation(Engine *engine) {
+    Operation *self = (Operation *)PyType_GenericAlloc(&operation_type, 0);
+    if (self) self->engine = (Engine *)Py_NewRef(engine);
+    return self;
+}
+
+static PyObject *refuse(Operation *operation) {
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "an argument is out of range");
+    Py_DECREF(operation);
+    return NULL;
+}
+
+static PyObject *engine_reduce(Engine *self, PyObject *arguments) {
+    Operation *operation = new_operation(self);
+    if (!operation) return NULL;
+    const char *signature;
+    Py_ssize_t signature_bytes;
+    unsigned long long first_kept;
+    unsigned type, op;
+    int exact, ring;
+    if (!PyArg_ParseTuple(arguments, "y#y*w*KIIpp", &signature, &signature_bytes, &operation->input,
+                          &operation->output, &first_kept, &type, &op, &exact, &ring) ||
+        signature_bytes != WS_SIGNATURE_BYTES || type >= WS_TYPE_COUNT || op >= WS_OPERATOR_COUNT)
+        return refuse(operation);
+    operation->collective = (ws_collective){
+        .count = operation->input.len / ws_type_bytes(type),
+        .type = type,
+        .op = op,
+        .exact = exact,
+        .route = ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
+        .input = operation->input.buf,
+        .output = operation->output.buf,
+        .first_kept = first_kept,
+        .kept = operation->output.len / ws_type_bytes(type),
+    };
+    memcpy(operation->collective.signature, signature, WS_SIGNATURE_BYTES);
+    operation->outcome = &operation->collective.outcome;
+    WITH_ENGINE(self, ws_engine_reduce(engine, &operation->collective, now));
+    return (PyObject *)operation;
+}
+
+static PyObject *post_message(Engine *self, PyObject *arguments, bool sends) {
+    Operation *operation = new_operation(self);
+    if (!operation) return NULL;
+    unsigned peer;
+    unsigned long long channel, ordinal;
+    Py_buffer *buffer = &operation->input;
+    if (!PyArg_ParseTuple(arguments, sends ? "I(KK)y*" : "I(KK)w*", &peer, &channel, &ordinal,
+                          buffer) ||
+        peer == self->rank || (peer >= self->size && !(sends && peer == WS_ALL_PEERS)))
+        return refuse(operation);
+    operation->message = (ws_message){
+        .peer = peer, .key = {{channel, ordinal}}, .data = buffer->buf, .length = buffer->len};
+    operation->outcome = &operation->message.outcome;
+    WITH_ENGINE(self,
+                (sends ? ws_engine_send : ws_engine_expect)(engine, &operation->message, now));
+    return (PyObject *)operation;
+}
+
+static PyObject *engine_send(Engine *self, PyObject *arguments) {
+    return post_message(self, arguments, true);
+}
+
+static PyObject *engine_expect(Engine *self, PyObject *arguments) {
+    return post_message(self, arguments, false);
+}
+
+static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
+    unsigned rank;
+    if (!PyArg_ParseTuple(arguments, "I", &rank)) return NULL;
+    WITH_ENGINE(self, ws_engine_suspect(engine, rank, now));
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_abort(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    WITH_ENGINE(self, ws_engine_abort(engine, now));
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_close(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    WITH_ENGINE(self, ws_engine_close(engine, now));
+    PyObject *closed = wait_for(self, NULL, INFINITY); /* The engine bounds its own wait. */
+    ws_driver_stop(self->driver);
+    return closed;
+}
+
+static PyObject *engine_failure(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    ws_failure failure;
+    uint8_t absent[sizeof(ws_ranks)], late[sizeof(ws_ranks)];
+    WITH_ENGINE(self, failure = *ws_engine_failure(engine));
+    ws_store_ranks(absent, &failure.absent);
+    ws_store_ranks(late, &failure.late);
+    return Py_BuildValue("iIy#y#", failure.cause, failure.witness, absent,
+                         (Py_ssize_t)sizeof absent, late, (Py_ssize_t)sizeof late);
+}
+
+static PyObject *engine_statistics(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    ws_statistics statistics;
+    WITH_ENGINE(self, statistics = *ws_engine_statistics(engine));
+#define FORMAT(name) "sK"
+#define ITEM(name) , #name, (unsigned long long)statistics.name
+    return Py_BuildValue("{" WS_EACH_STATISTIC(FORMAT) "}" WS_EACH_STATISTIC(ITEM));
+}
+
+static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"socket", "rank",   "size",    "job", "epoch",
+                            "window", "blocks", "timeout", NULL};
+    ws_config config = {0};
+    int socket;
+    double timeout;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId", names, &socket, &config.rank,
+                                     &config.size, &config.job, &config.epoch, &config.window,
+                                     &config.blocks, &timeout))
+        return NULL;
+    config.timeout = ceil(fmin(timeout, 1e9) * WS_SECOND);
+    Engine *self = (Engine *)type->tp_alloc(type, 0);
+    if (!self) return NULL;
+    self->rank = config.rank;
+    self->size = config.size;
+    self->process = getpid();
+    self->driver = ws_driver_start(config, socket);
+    if (self->driver) return (PyObject *)self;
+    PyErr_SetFromErrno(PyExc_OSError);
+    Py_DECREF(self);
+    return NULL;
+}
+
+static void engine_free(Engine *self) {
+    if (self->driver && is_ours(self)) ws_driver_free(self->driver);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyTypeObject engine_type = {
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "wiresum._engine.Engine",
+    .tp_basicsize = sizeof(Engine),
+    .tp_new = engine_new,
+    .tp_dealloc = (destructor)engine_free,
+    .tp_methods = (PyMethodDef[]){METHOD("reduce", engine_reduce, METH_VARARGS),
+                                  METHOD("send", engine_send, METH_VARARGS),
+                                  METHOD("expect", engine_expect, METH_VARARGS),
+                                  METHOD("suspect", engine_suspect, METH_VARARGS),
+                                  METHOD("abort", engine_abort, METH_NOARGS),
+                                  METHOD("close", engine_close, METH_NOARGS),
+                                  METHOD("failure", engine_failure, METH_NOARGS),
+                                  METHOD("statistics", engine_statistics, METH_NOARGS),
+                                  {0}},
+};
+
+PyMODINIT_FUNC PyInit__engine(void) {
+    static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wiresum._engine",
+                                     .m_size = -1};
+    PyObject *module = PyModule_Create(&definition);
+    if (module &&
+        (PyModule_AddType(module, &engine_type) || PyModule_AddType(module, &operation_type) ||
+         PyModule_AddIntConstant(module, "ALL_PEERS", WS_ALL_PEERS)))
+        Py_CLEAR(module);
+    return module;
+}

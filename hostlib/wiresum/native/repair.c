@@ -1,0 +1,84 @@
+/* Notices that a result is missing and asks the chunk's owner, who has it or rebuilds it from the
+ * ranks' contributions. None of this touches a switch's slots. */
+#include "state.h"
+
+static void restart_silence(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    ws_time wait = ws_backed_off(ws_silence(&stream->roundtrip), stream->silences);
+    stream->silence_at = stream->in_flight ? engine->now + wait : WS_NEVER;
+}
+
+void ws_repair_sent(ws_engine *engine) {
+    if (engine->stream.silence_at == WS_NEVER) restart_silence(engine);
+}
+
+/* Ranks send in order, so a result shows that they have all sent every earlier chunk. */
+void ws_repair_result(ws_engine *engine, uint64_t sequence) {
+    ws_stream *stream = &engine->stream;
+    for (; stream->frontier <= sequence; stream->frontier++) {
+        if (ws_has_result(engine, stream->frontier)) continue;
+        ws_time overdue_at = engine->now + ws_patience(&stream->roundtrip);
+        ws_chunk_at(engine, stream->frontier)->ask_at = overdue_at;
+        stream->ask_at = ws_earlier(stream->ask_at, overdue_at);
+    }
+    stream->silences = 0;
+    restart_silence(engine);
+}
+
+void ws_repair_supply(ws_engine *engine, uint64_t sequence) {
+    ws_packet packet = ws_chunk_at(engine, sequence)->contribution;
+    unsigned owner = ws_owner(engine, sequence);
+    if (sequence >= engine->stream.next || packet.header.sequence != sequence) return;
+    if (packet.header.kind == WS_CONTRIBUTION) packet.header.kind = WS_PIECE;
+    packet.header.flags = WS_REPAIR;
+    if (owner == engine->config.rank) {
+        ws_gather_add(engine, &packet);
+    } else {
+        ws_transmit(engine, &packet, owner, 0);
+        engine->statistics.retransmits++;
+    }
+}
+
+static void ask(ws_engine *engine, uint64_t sequence) {
+    unsigned owner = ws_owner(engine, sequence);
+    engine->stream.in_repair += ws_chunk_at(engine, sequence)->asks++ == 0;
+    engine->statistics.repair_requests++;
+    if (owner == engine->config.rank)
+        ws_gather_answer(engine, sequence, owner);
+    else
+        ws_signal(engine, WS_ASK, sequence, owner);
+}
+
+static void ask_for_overdue(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    stream->ask_at = WS_NEVER;
+    for (uint64_t sequence = stream->base; sequence < stream->frontier; sequence++) {
+        ws_chunk *chunk = ws_chunk_at(engine, sequence);
+        if (!chunk->collective) continue;
+        if (chunk->ask_at <= engine->now) {
+            chunk->ask_at =
+                engine->now + ws_backed_off(2 * ws_patience(&stream->roundtrip), chunk->asks / 2);
+            ask(engine, sequence);
+        }
+        stream->ask_at = ws_earlier(stream->ask_at, chunk->ask_at);
+    }
+}
+
+/* Silence may only mean that a rank is still computing, so ask little. The newest chunk's result
+ * will expose any others that are lost. */
+static void break_silence(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    uint64_t oldest = stream->base, newest = stream->next - 1;
+    engine->statistics.repair_timeouts++;
+    stream->silences++;
+    restart_silence(engine);
+    ask(engine, oldest);
+    if (newest != oldest && !ws_has_result(engine, newest)) ask(engine, newest);
+}
+
+ws_time ws_repair_advance(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    if (stream->ask_at <= engine->now) ask_for_overdue(engine);
+    if (stream->silence_at <= engine->now) break_silence(engine);
+    return ws_earlier(stream->ask_at, stream->silence_at);
+}

@@ -1,0 +1,176 @@
+/* What the engine's parts share. Nothing outside the engine includes this. */
+#pragma once
+
+#include <stdlib.h>
+
+#include "congestion.h"
+#include "engine.h"
+#include "lanes.h"
+#include "roundtrip.h"
+
+/* This rank's part in one chunk. It is kept until the result of the chunk a window later, which
+ * proves that every rank has this one's. */
+typedef struct {
+    ws_packet contribution;
+    ws_collective *collective; /* NULL once the result has come. */
+    bool is_opening;
+    uint64_t index;                   /* Among the collective's data chunks. */
+    uint8_t exponents[WS_MAX_BLOCKS]; /* As agreed for this chunk. */
+    ws_time sent_at, ask_at;
+    unsigned asks;
+} ws_chunk;
+
+/* The job's one sequence of chunks. */
+typedef struct {
+    ws_collective *first, *last, *sending;
+    uint64_t posted;
+    uint64_t base;     /* The first chunk without a result. */
+    uint64_t frontier; /* After the last chunk with a result. */
+    uint64_t next;     /* The first chunk not yet sent. */
+    unsigned in_flight, in_repair;
+    ws_chunk *chunks;                    /* Two windows. */
+    uint8_t *payloads;                   /* Two windows. */
+    uint8_t (*exponents)[WS_MAX_BLOCKS]; /* For each lane's next chunk. */
+    ws_route route;
+    ws_congestion congestion;
+    ws_roundtrip roundtrip;
+    ws_time ask_at, silence_at;
+    unsigned silences;
+} ws_stream;
+
+typedef struct ws_gathering ws_gathering;
+typedef struct ws_outflow ws_outflow;
+typedef struct ws_inbox ws_inbox;
+
+typedef enum { WS_RUNNING, WS_CLOSING, WS_STOPPED } ws_phase;
+
+/* What a rank last said of itself. */
+typedef struct {
+    ws_phase phase;
+    uint64_t status; /* Its number, by which older ones are ignored. */
+    uint64_t posted, finished;
+    bool awaits_our_ack;
+    ws_failure failure;
+    ws_time heard_at, suspected_at;
+} ws_peer;
+
+typedef struct {
+    ws_peer *peers;
+    bool any_peer_left; /* Closed, failed or suspected. */
+    ws_time progress_at, probed_at, closing_at;
+    uint64_t statuses;
+    unsigned farewells;
+    bool closed;
+} ws_liveness;
+
+struct ws_engine {
+    ws_config config;
+    size_t payload_bytes;
+    ws_ranks everyone, others;
+    ws_time now;
+    uint64_t completions;
+    bool out_of_memory;
+    ws_failure failure;
+    ws_statistics statistics;
+
+    ws_stream stream;
+    ws_gathering *gatherings;               /* Two windows. */
+    ws_outflow *outflows[WS_ALL_PEERS + 1]; /* Made on first use. */
+    ws_inbox *inboxes[WS_MAX_RANKS];        /* Made on first use. */
+    bool uses_messages;
+    size_t early_bytes;
+    ws_liveness liveness;
+};
+
+static inline unsigned ws_owner(const ws_engine *engine, uint64_t sequence) {
+    return sequence % engine->config.size;
+}
+
+static inline size_t ws_place(const ws_engine *engine, uint64_t sequence) {
+    return sequence & (2 * engine->config.window - 1);
+}
+
+static inline ws_chunk *ws_chunk_at(const ws_engine *engine, uint64_t sequence) {
+    return &engine->stream.chunks[ws_place(engine, sequence)];
+}
+
+static inline uint8_t *ws_lane_exponents(const ws_engine *engine, uint64_t sequence) {
+    return engine->stream.exponents[sequence & (engine->config.window - 1)];
+}
+
+static inline bool ws_has_result(const ws_engine *engine, uint64_t sequence) {
+    return sequence < engine->stream.base ||
+           (sequence < engine->stream.next && !ws_chunk_at(engine, sequence)->collective);
+}
+
+static inline uint64_t ws_smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* engine.c */
+void *ws_allocate(ws_engine *engine, size_t bytes); /* On NULL the engine will fail. */
+void ws_seal(const ws_engine *engine, ws_packet *packet);
+void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags);
+void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned target);
+void ws_settle(ws_engine *engine, ws_outcome *outcome, ws_outcome value);
+void ws_fail(ws_engine *engine, const ws_failure *failure);
+ws_ranks ws_awaited(const ws_engine *engine); /* The peers that pending work depends on. */
+bool ws_is_busy(const ws_engine *engine);
+
+/* stream.c: sends chunks in order and takes their results. */
+bool ws_stream_init(ws_engine *engine);
+void ws_stream_post(ws_engine *engine, ws_collective *collective);
+bool ws_stream_send(ws_engine *engine); /* True if it stopped only to let others run. */
+void ws_stream_result(ws_engine *engine, const ws_packet *result);
+void ws_stream_fail(ws_engine *engine);
+
+/* payload.c: what a data chunk carries. */
+#define WS_INLINE_BYTES (WS_BLOCK_BYTES - 32) /* A tensor up to this rides in its opening. */
+void ws_payload_plan(const ws_engine *engine, ws_collective *collective);
+void ws_payload_exponents(const ws_engine *engine, const ws_collective *collective, uint64_t index,
+                          uint8_t *exponents);
+void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload);
+void ws_payload_reduce(const ws_engine *engine, const ws_collective *collective, uint8_t *out,
+                       const void *const *values, size_t count);
+void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
+                     size_t count);
+void ws_payload_deliver(const ws_engine *engine, const ws_chunk *chunk, const uint8_t *payload);
+
+/* opening.c: the chunk in which ranks agree on a collective. */
+void ws_opening_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload);
+size_t ws_opening_judge(const ws_engine *engine, const ws_collective *collective,
+                        const ws_packet *openings, uint8_t *verdict);
+bool ws_opening_accept(ws_engine *engine, ws_collective *collective, const ws_packet *verdict);
+
+/* gather.c: merges what other ranks send here, as a chunk's owner or as a link of the ring. */
+bool ws_gather_init(ws_engine *engine);
+void ws_gather_free(ws_engine *engine);
+void ws_gather_add(ws_engine *engine, const ws_packet *packet);
+void ws_gather_finish(ws_engine *engine, const ws_packet *result);
+void ws_gather_answer(ws_engine *engine, uint64_t sequence, unsigned asker);
+
+/* repair.c: notices missing results, and supplies contributions again. */
+void ws_repair_sent(ws_engine *engine);
+void ws_repair_result(ws_engine *engine, uint64_t sequence);
+void ws_repair_supply(ws_engine *engine, uint64_t sequence);
+ws_time ws_repair_advance(ws_engine *engine);
+
+/* outflow.c and inflow.c: the two ends of reliable messages. */
+#define WS_FLOW_SPAN 256 /* Segments that one acknowledgement can describe. */
+uint64_t ws_eager_bytes(const ws_engine *engine);
+void ws_outflow_post(ws_engine *engine, ws_message *message);
+void ws_outflow_grant(ws_engine *engine, unsigned peer, ws_key key);
+void ws_outflow_granted(ws_engine *engine, unsigned peer, ws_key key);
+void ws_outflow_acknowledged(ws_engine *engine, const ws_header *ack);
+ws_time ws_outflow_advance(ws_engine *engine);
+void ws_outflow_awaited(const ws_engine *engine, ws_ranks *unacknowledged, ws_ranks *ungranted);
+bool ws_outflow_is_busy(const ws_engine *engine);
+void ws_outflow_clear(ws_engine *engine);
+void ws_inflow_post(ws_engine *engine, ws_message *message);
+void ws_inflow_segment(ws_engine *engine, const ws_packet *segment);
+ws_time ws_inflow_advance(ws_engine *engine);
+ws_ranks ws_inflow_awaited(const ws_engine *engine);
+void ws_inflow_clear(ws_engine *engine);
+
+/* liveness.c: deadlines, blame and closing. */
+bool ws_liveness_init(ws_engine *engine);
+void ws_liveness_status(ws_engine *engine, const ws_packet *status);
+ws_time ws_liveness_advance(ws_engine *engine);

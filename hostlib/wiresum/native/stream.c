@@ -1,0 +1,165 @@
+/* Sends the chunks of each collective in sequence order, and takes their results. */
+#include "state.h"
+
+#define LEAST_IN_FLIGHT 8
+#define INITIAL_IN_FLIGHT 48
+
+bool ws_stream_init(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    unsigned window = engine->config.window;
+    stream->chunks = calloc(2 * window, sizeof *stream->chunks);
+    stream->payloads = malloc(2 * window * engine->payload_bytes);
+    stream->exponents = calloc(window, sizeof *stream->exponents);
+    stream->ask_at = stream->silence_at = WS_NEVER;
+    ws_congestion_init(&stream->congestion, LEAST_IN_FLIGHT,
+                       INITIAL_IN_FLIGHT / engine->config.blocks, window);
+    return stream->chunks && stream->payloads && stream->exponents;
+}
+
+void ws_stream_post(ws_engine *engine, ws_collective *collective) {
+    ws_stream *stream = &engine->stream;
+    ws_payload_plan(engine, collective);
+    collective->number = stream->posted++;
+    *(stream->first ? &stream->last->next : &stream->first) = collective;
+    stream->last = collective;
+    if (!stream->sending) stream->sending = collective;
+}
+
+static void send_chunk(ws_engine *engine, ws_collective *collective) {
+    ws_stream *stream = &engine->stream;
+    uint64_t sequence = stream->next++;
+    uint8_t *payload = stream->payloads + ws_place(engine, sequence) * engine->payload_bytes;
+    ws_chunk *chunk = ws_chunk_at(engine, sequence);
+    *chunk = (ws_chunk){
+        .contribution = {.header = {.sequence = sequence}, .payload = payload},
+        .collective = collective,
+        .is_opening = !collective->opened,
+        .sent_at = engine->now,
+        .ask_at = WS_NEVER,
+    };
+    ws_ranks_add(&chunk->contribution.header.ranks, engine->config.rank);
+    if (chunk->is_opening) {
+        collective->opened = true;
+        ws_opening_fill(engine, chunk, payload);
+    } else {
+        chunk->index = collective->chunks_sent++;
+        memcpy(chunk->exponents, ws_lane_exponents(engine, sequence), WS_MAX_BLOCKS);
+        ws_payload_fill(engine, chunk, payload);
+    }
+    ws_seal(engine, &chunk->contribution);
+    if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
+    stream->in_flight++;
+    ws_repair_sent(engine);
+
+    ws_kind kind = chunk->contribution.header.kind;
+    unsigned owner = ws_owner(engine, sequence);
+    if (kind == WS_PIECE || (kind == WS_VALUES && owner == engine->config.rank))
+        ws_gather_add(engine, &chunk->contribution);
+    else
+        ws_transmit(engine, &chunk->contribution, owner, 0);
+}
+
+static bool may_send(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    const ws_collective *collective = stream->sending;
+    /* Data waits for agreement, or ranks with different lengths would run into the next call. */
+    if (!collective || (collective->opened && !collective->agreed)) return false;
+    if (stream->next >= stream->base + engine->config.window) return false;
+    /* A chunk in repair has left the network, but repair too must stay bounded. */
+    unsigned excused = ws_smaller(stream->in_repair, stream->congestion.window);
+    return ws_congestion_allows(&stream->congestion, stream->in_flight - excused);
+}
+
+bool ws_stream_send(ws_engine *engine) {
+    for (unsigned sent = 0; sent < WS_MAX_WINDOW; sent++) {
+        if (!may_send(engine)) return false;
+        send_chunk(engine, engine->stream.sending);
+    }
+    return true;
+}
+
+static bool is_finished(const ws_collective *collective) {
+    return collective->agreed && collective->chunks_done == collective->chunks;
+}
+
+/* Collectives end in the order in which they were posted. */
+static void settle_finished(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    while (stream->first && is_finished(stream->first)) {
+        ws_collective *collective = stream->first;
+        stream->first = collective->next;
+        ws_settle(engine, &collective->outcome, collective->signatures ? WS_MISMATCH : WS_DONE);
+    }
+}
+
+static bool take_verdict(ws_engine *engine, ws_collective *collective, const ws_packet *verdict) {
+    ws_stream *stream = &engine->stream;
+    if (!ws_opening_accept(engine, collective, verdict)) return false;
+    collective->agreed = true;
+    if (collective->signatures) {
+        collective->chunks = 0;
+        if (stream->sending == collective) stream->sending = collective->next;
+    }
+    if (collective->chunks && collective->route != stream->route) {
+        stream->route = collective->route;
+        ws_congestion_path_changed(&stream->congestion);
+    }
+    return true;
+}
+
+static bool take_data(ws_engine *engine, const ws_chunk *chunk, const ws_packet *result) {
+    ws_stream *stream = &engine->stream;
+    ws_collective *collective = chunk->collective;
+    uint8_t flags = result->header.flags;
+    if (result->length != chunk->contribution.length) return false;
+    ws_payload_deliver(engine, chunk, result->payload);
+    collective->chunks_done++;
+    if (chunk->index + engine->config.window < collective->chunks)
+        memcpy(ws_lane_exponents(engine, result->header.sequence), result->header.exponents,
+               WS_MAX_BLOCKS);
+
+    ws_time trip = flags & WS_REPAIR ? 0 : ws_later(engine->now - chunk->sent_at, 1);
+    if (trip)
+        ws_roundtrip_sample(&stream->roundtrip, trip);
+    else
+        ws_congestion_lost(&stream->congestion);
+    ws_congestion_delivered(&stream->congestion, trip, flags & WS_CONGESTED);
+    ws_statistics *statistics = &engine->statistics;
+    ++*(flags & WS_BY_SWITCH ? &statistics->chunks_in_switch : &statistics->chunks_on_host);
+    statistics->chunks_repaired += !trip;
+    statistics->chunks_marked += flags & WS_CONGESTED;
+    return true;
+}
+
+void ws_stream_result(ws_engine *engine, const ws_packet *result) {
+    ws_stream *stream = &engine->stream;
+    uint64_t sequence = result->header.sequence;
+    if (sequence >= stream->next || ws_has_result(engine, sequence)) return;
+    ws_chunk *chunk = ws_chunk_at(engine, sequence);
+    if (memcmp(&result->header.ranks, &engine->everyone, sizeof(ws_ranks)) ||
+        !(chunk->is_opening ? take_verdict(engine, chunk->collective, result)
+                            : take_data(engine, chunk, result))) {
+        engine->statistics.packets_damaged++;
+        return;
+    }
+    chunk->collective = NULL;
+    stream->in_flight--;
+    stream->in_repair -= chunk->asks > 0;
+    while (ws_has_result(engine, stream->base)) stream->base++;
+    engine->liveness.progress_at = engine->now;
+    ws_repair_result(engine, sequence);
+    ws_gather_finish(engine, result);
+    settle_finished(engine);
+}
+
+void ws_stream_fail(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    /* From here on `posted` counts only the collectives that finished. */
+    if (stream->first) stream->posted = stream->first->number;
+    while (stream->first) {
+        ws_collective *collective = stream->first;
+        stream->first = collective->next;
+        ws_settle(engine, &collective->outcome, WS_FAILED);
+    }
+    stream->sending = NULL;
+}

@@ -1,0 +1,15 @@
+/* Help for loops that the compiler should vectorise. */
+#pragma once
+
+#include <stdint.h>
+
+/* Compiles a function twice and picks at load time, so that one wheel suits every processor. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
+    !defined(__SANITIZE_THREAD__)
+#define WS_VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
+#define WS_VECTORISED
+#endif
+
+/* A lane in a packet, which may lie at any address. */
+typedef uint32_t ws_lane __attribute__((aligned(1), may_alias));
