@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,8 @@ class Children:
 
     def __init__(self, directories: Sequence[Path] = ()) -> None:
         self._ids: dict[subprocess.Popen[Any], ProcessId] = {}
+        # Off the main thread, Ctrl-C cannot fall between a child's start and its adoption.
+        self._starter = ThreadPoolExecutor(max_workers=1)
         self._warden = subprocess.Popen(
             [sys.executable, "-I", "-S", warden.__file__, *directories],
             stdin=subprocess.PIPE,
@@ -40,6 +43,9 @@ class Children:
     def start(self, command: Sequence[str], **arguments: Any) -> subprocess.Popen[Any]:
         """Like Popen, in a session of its own: Ctrl-C goes to the owner, who stops the rest."""
         arguments.setdefault("stdin", subprocess.DEVNULL)
+        return self._starter.submit(self._start, command, arguments).result()
+
+    def _start(self, command: Sequence[str], arguments: dict[str, Any]) -> subprocess.Popen[Any]:
         try:
             process = subprocess.Popen(command, start_new_session=True, **arguments)
         except OSError as error:
@@ -59,7 +65,7 @@ class Children:
         pause: Callable[[float], None] = time.sleep,
     ) -> None:
         """Ends the processes and all that they started, calling `pause` to wait."""
-        ours = [process for process in processes if process in self._ids]
+        ours = [process for process in list(processes) if process in self._ids]
         if ours:
             end_processes((self._ids[process] for process in ours), grace, pause)
         for process in ours:
@@ -69,6 +75,7 @@ class Children:
     def close(self) -> None:
         assert self._warden.stdin
         try:
+            self._starter.shutdown()
             self.end(self._ids)
         finally:
             # Closing the pipe is not enough if a forked copy of this process holds it too.
