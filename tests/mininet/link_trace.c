@@ -15,8 +15,9 @@ static void arrive(const uint8_t *frame, uint64_t now_ns) {
     printf("%" PRIu64 " %" PRIu32 "\n", now_ns, number);
 }
 
-static void transmit(Link *link, const uint8_t *frame, uint64_t now_ns) {
-    for (unsigned copies = link_transmit(link, frame, FRAME_BYTES, now_ns); copies; copies--)
+static void transmit(Link *link, const uint8_t *frame, uint64_t offered_ns, uint64_t now_ns) {
+    unsigned copies = link_transmit(link, frame, FRAME_BYTES, offered_ns, now_ns);
+    while (copies--)
         arrive(frame, now_ns);
 }
 
@@ -24,7 +25,7 @@ static void offer(Link *link, uint32_t number, uint64_t now_ns) {
     uint8_t frame[FRAME_BYTES] = {0};
     memcpy(frame, &number, sizeof number);
     if (link_is_free(link, sizeof frame, now_ns)) {
-        transmit(link, frame, now_ns);
+        transmit(link, frame, now_ns, now_ns);
         return;
     }
     Waiting waiting = {.frame = frame_copy(frame, sizeof frame), .length = sizeof frame};
@@ -53,7 +54,7 @@ int main(int argc, char **argv) {
         return 1;
     for (uint64_t now_ns = 0, offered = 0;;) {
         for (Waiting waiting; link_dequeue(&link, now_ns, &waiting); free(waiting.frame))
-            transmit(&link, waiting.frame->bytes, now_ns);
+            transmit(&link, waiting.frame->bytes, waiting.enqueued_ns, now_ns);
         for (; offered < frames && offered * gap_ns <= now_ns; offered++)
             offer(&link, offered, now_ns);
         for (Frame *frame; (frame = link_arrival(&link, now_ns)); free(frame))

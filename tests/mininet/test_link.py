@@ -36,9 +36,10 @@ def test_a_burst_of_two_milliseconds_goes_at_once_and_the_rest_at_the_rate(trace
     assert times[-1] == pytest.approx((10_000 - burst) * 1e13 / rate, abs=2)
 
 
-@pytest.mark.parametrize("tick", [400e3, 1.8e6])
+@pytest.mark.parametrize("tick", [400e3, 25e6])
 def test_a_late_sender_catches_up(trace, tick):
-    assert trace(rate=1e8, tick=tick)[-1][0] <= 998e6 + tick
+    arrivals = trace(rate=1e8, tick=tick)[20:]
+    assert all(0 <= time - (number - 19) * 1e5 <= tick for time, number in arrivals)
 
 
 def test_an_idle_link_saves_no_more_than_its_burst(trace):

@@ -1,4 +1,4 @@
-"""Real frames through the embedded switch's ports. No test asserts that something was quick."""
+"""Real frames through the embedded switch's ports, with its C under sanitizers."""
 
 import contextlib
 import os
@@ -17,44 +17,59 @@ from support import panel as program
 from support.namespaces import in_new_network, needs_root
 from support.p4client import TIMEOUT
 from support.panel import frame, number_of, open_tunnel, peer_of, start_panel
+from support.sanitized_switch import build_sanitized_switch
 from support.switches import CPU_PORT, wait_until
 from wiresum.softswitch.config import Edge, Interface, Port, Shaping
 from wiresum.softswitch.launch import bind_udp
 
 UDP_SEGMENT, UDP_GRO, SO_NO_CHECK = 103, 104, 11
 GAUGE = 0x88B6
+PERFECT = Shaping()
 ETHERNET = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01")
 ADDRESSES = {"host_mac": "02:00:00:00:00:01", "destination_mac": "02:00:00:00:00:FE"}
 ADDRESSES |= {"host_ip": "10.0.0.1", "destination_ip": "10.255.255.254", "destination_port": 30547}
 
 
+class Rig(contextlib.ExitStack):
+    """Starts panels, and closes them and their sockets when the test ends."""
+
+    def __init__(self, prefix):
+        super().__init__()
+        self._prefix = prefix
+
+    def panel(self, ports, **options):
+        return self.enter_context(start_panel(ports, self._prefix, **options))
+
+    def line(self, ingress=PERFECT, egress=PERFECT, **options):
+        """A panel that passes frames from `near` to `far`."""
+        (first, near), (second, far) = open_tunnel(self), open_tunnel(self)
+        panel = self.panel(
+            [Port(1, first, ingress=ingress), Port(2, second, egress=egress)], **options
+        )
+        panel.wire(1, 2)
+        return panel, near, far
+
+    def edge(self, **options):
+        """A panel that joins an edge's socket, port 1, to a tunnel."""
+        edge = self.enter_context(bind_udp())
+        tunnel, far = open_tunnel(self)
+        panel = self.panel(
+            [Port(1, Edge(fd=edge.fileno(), **ADDRESSES)), Port(2, tunnel)], **options
+        )
+        panel.wire(1, 2)
+        panel.wire(2, 1)
+        return panel, edge, far
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    return build_sanitized_switch(tmp_path_factory.mktemp("sanitized"))
+
+
 @pytest.fixture
-def stack():
-    with contextlib.ExitStack() as stack:
-        yield stack
-
-
-def start_line(stack, ingress=None, egress=None, **options):
-    """A panel that passes frames from `near` to `far`."""
-    (first, near), (second, far) = open_tunnel(stack), open_tunnel(stack)
-    ports = [
-        Port(1, first, ingress=ingress or Shaping()),
-        Port(2, second, egress=egress or Shaping()),
-    ]
-    panel = stack.enter_context(start_panel(ports, **options))
-    panel.wire(1, 2)
-    return panel, near, far
-
-
-def start_edge(stack, **options):
-    """A panel that joins an edge's socket, port 1, to a tunnel."""
-    edge = stack.enter_context(bind_udp())
-    tunnel, far = open_tunnel(stack)
-    ports = [Port(1, Edge(fd=edge.fileno(), **ADDRESSES)), Port(2, tunnel)]
-    panel = stack.enter_context(start_panel(ports, **options))
-    panel.wire(1, 2)
-    panel.wire(2, 1)
-    return panel, edge, far
+def rig(sanitized):
+    with Rig(sanitized) as rig:
+        yield rig
 
 
 @contextlib.contextmanager
@@ -99,10 +114,15 @@ def settled(panel, port, direction, offered):
     return wait_until(done)
 
 
+def test_these_switches_run_the_sanitized_build(rig):
+    maps = Path(f"/proc/{rig.panel([]).process.process.pid}/maps").read_text()
+    assert "libubsan" in maps
+
+
 @pytest.mark.parametrize(("mtu", "size", "count"), [(1500, 1472, 44), (9000, 8512, 7), (68, 9, 60)])
-def test_an_edge_wraps_each_datagram_of_a_burst(stack, mtu, size, count):
-    _, edge, far = start_edge(stack, mtu=mtu)
-    worker = stack.enter_context(peer_of(edge))
+def test_an_edge_wraps_each_datagram_of_a_burst(rig, mtu, size, count):
+    _, edge, far = rig.edge(mtu=mtu)
+    worker = rig.enter_context(peer_of(edge))
     payloads = [bytes([number]) * size for number in range(count - 1)] + [b"end"]
     send_burst(worker, payloads)
     worker.send(b"")
@@ -111,11 +131,11 @@ def test_an_edge_wraps_each_datagram_of_a_burst(stack, mtu, size, count):
 
 
 @pytest.mark.parametrize("can_segment", [True, False])
-def test_workers_that_share_an_edge_get_their_own_payloads_in_order(stack, can_segment):
-    panel, edge, far = start_edge(stack)
+def test_workers_that_share_an_edge_get_their_own_payloads_in_order(rig, can_segment):
+    panel, edge, far = rig.edge()
     # The kernel refuses to segment for a socket that sends no checksums.
     edge.setsockopt(socket.SOL_SOCKET, SO_NO_CHECK, not can_segment)
-    workers = [stack.enter_context(peer_of(edge)) for _ in range(2)]
+    workers = [rig.enter_context(peer_of(edge)) for _ in range(2)]
     payloads = [bytes([n]) * size for n, size in enumerate([50, 50, 7, 50, 90, 0, 0, 1472, 1472])]
     with paused(panel):
         for payload in payloads:
@@ -125,9 +145,9 @@ def test_workers_that_share_an_edge_get_their_own_payloads_in_order(stack, can_s
     assert [workers[1].recv(65535) for _ in payloads] == [payload[:99] for payload in payloads]
 
 
-def test_a_burst_leaves_an_edge_as_one_datagram_for_each_worker(stack):
-    panel, edge, far = start_edge(stack)
-    workers = [stack.enter_context(peer_of(edge)) for _ in range(2)]
+def test_a_burst_leaves_an_edge_as_one_datagram_for_each_worker(rig):
+    panel, edge, far = rig.edge()
+    workers = [rig.enter_context(peer_of(edge)) for _ in range(2)]
     for worker in workers:
         worker.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
     send_burst(far, [addressed(worker, bytes(1000)) for _ in range(20) for worker in workers])
@@ -135,9 +155,9 @@ def test_a_burst_leaves_an_edge_as_one_datagram_for_each_worker(stack):
     assert panel.counts(1, "egress")["frames"] == 40
 
 
-def test_an_edge_counts_what_no_worker_could_receive(stack):
-    panel, edge, far = start_edge(stack)
-    worker = stack.enter_context(peer_of(edge))
+def test_an_edge_counts_what_no_worker_could_receive(rig):
+    panel, edge, far = rig.edge()
+    worker = rig.enter_context(peer_of(edge))
     good = addressed(worker, b"payload")
     unfit = [frame(), good[:41], good[:-1], addressed(worker, b"x", flags="MF")]
     unfit += [bytes(outer() / TCP()), addressed(worker, b"x", ihl=15)]
@@ -147,8 +167,8 @@ def test_an_edge_counts_what_no_worker_could_receive(stack):
     assert panel.counts(1, "egress")["losses"]["not_udp"] == len(unfit)
 
 
-def test_every_loss_has_a_cause(stack):
-    panel, near, far = start_line(stack)
+def test_every_loss_has_a_cause(rig):
+    panel, near, far = rig.line()
     panel.wire(2, 77)
     for sent in frame(length=1515), frame(length=1514):
         near.send(sent)
@@ -163,8 +183,8 @@ def test_every_loss_has_a_cause(stack):
     assert {cause: n for cause, n in losses.items() if n} == {"too_long": 1, "program": 1}
 
 
-def test_an_overflowing_socket_is_counted(stack):
-    panel, near, _ = start_line(stack, mtu=16000)
+def test_an_overflowing_socket_is_counted(rig):
+    panel, near, _ = rig.line(mtu=16000)
     with paused(panel):
         for _ in range(3000):
             near.send(frame(length=16000))
@@ -176,16 +196,16 @@ def test_an_overflowing_socket_is_counted(stack):
     assert wait_until(accounted)["losses"]["socket_full"] > 0
 
 
-def test_an_unshaped_port_loses_nothing_to_a_burst_longer_than_its_queue(stack):
-    panel, near, far = start_line(stack, egress=Shaping(queue=4))
+def test_an_unshaped_port_loses_nothing_to_a_burst_longer_than_its_queue(rig):
+    panel, near, far = rig.line(egress=Shaping(queue=4))
     with paused(panel):
         for start in range(0, 200, 50):
             send_burst(near, [frame(number) for number in range(start, start + 50)])
     assert [number_of(far.recv(99)) for _ in range(200)] == list(range(200))
 
 
-def test_a_full_socket_holds_frames_in_the_queue(stack):
-    panel, near, _ = start_line(stack, mtu=9000)
+def test_a_full_socket_holds_frames_in_the_queue(rig):
+    panel, near, _ = rig.line(mtu=9000)
     panel.set_group(1, [(CPU_PORT, copy) for copy in range(100)])
     panel.modify("wiring", {"port": 1}, "flood", {"group": 1})
     send_burst(near, [frame(number, 9000) for number in range(5)])
@@ -194,34 +214,35 @@ def test_a_full_socket_holds_frames_in_the_queue(stack):
 
 
 @pytest.mark.parametrize("direction", ["ingress", "egress"])
-def test_a_shaped_link_is_never_early(stack, direction):
-    _, near, far = start_line(stack, **{direction: Shaping(rate=4e6, delay=0.03)})
+def test_a_shaped_link_is_never_early(rig, direction):
+    _, near, far = rig.line(**{direction: Shaping(rate=4e6, delay=0.03)})
     start = time.monotonic()
     send_burst(near, [frame(number, 1000) for number in range(50)])
     assert [number_of(far.recv(1000)) for _ in range(50)] == list(range(50))
     assert time.monotonic() - start >= 0.03 + (50_000 - 2 * 1514) * 8 / 4e6
 
 
-def test_a_saturated_link_keeps_its_order(stack):
+def test_a_saturated_link_keeps_its_order(rig):
+    (first, near), (second, far) = open_tunnel(rig), open_tunnel(rig)
     shaping = Shaping(rate=20e6)
-    _, near, far = start_line(stack, egress=shaping)
+    rig.panel([Port(1, first, egress=shaping), Port(2, second, egress=shaping)]).wire(1, 2)
     for number in range(400):
         near.send(frame(number, 1000))
         if number >= 20:
             assert number_of(far.recv(1000)) == number - 20
 
 
-def test_the_program_sees_a_finite_queue(stack):
-    panel, near, far = start_line(stack, egress=Shaping(rate=1e6, queue=5))
+def test_the_program_sees_a_finite_queue(rig):
+    panel, near, far = rig.line(egress=Shaping(rate=1e6, queue=5))
     send_burst(near, [frame(number, 1514, GAUGE) for number in range(20)])
     assert settled(panel, 2, "egress", 20)["losses"]["queue_full"] == 13
     depths = [struct.unpack_from("!II", far.recv(1514), 14) for _ in range(7)]
     assert depths == [(0, 0), (0, 0), (0, 4), (1, 3), (2, 2), (3, 1), (4, 0)]
 
 
-def test_a_new_program_drops_the_old_one_s_queue(stack):
+def test_a_new_program_drops_the_old_one_s_queue(rig):
     slow = Shaping(rate=1000, delay=60)
-    panel, near, _ = start_line(stack, ingress=Shaping(rate=1e9), egress=slow)
+    panel, near, _ = rig.line(ingress=Shaping(rate=1e9), egress=slow)
     send_burst(near, [frame(number, 1514) for number in range(10)])
     settled(panel, 1, "ingress", 10)
     panel.load(program.JSON, program.P4INFO)
@@ -231,18 +252,16 @@ def test_a_new_program_drops_the_old_one_s_queue(stack):
 
 
 @pytest.mark.parametrize(("port", "direction"), [(1, "ingress"), (2, "egress")])
-def test_faults_follow_the_seed(port, direction):
+def test_faults_follow_the_seed(rig, port, direction):
     def run(seed):
         faults = Shaping(loss=0.1, duplicate=0.1, reorder=0.1)
-        with contextlib.ExitStack() as stack:
-            panel, near, far = start_line(stack, **{direction: faults}, seed=seed)
-            for start in range(0, 150, 50):
-                send_burst(near, [frame(number) for number in range(start, start + 50)])
-            counts = settled(panel, port, direction, 150)
-            arriving = 150 - counts["losses"]["injected"] + counts["duplicated"]
-            numbers = [number_of(far.recv(99)) for _ in range(arriving)]
-        assert len(set(numbers)) == 150 - counts["losses"]["injected"] < 150
-        assert len(numbers) > len(set(numbers))
+        panel, near, far = rig.line(**{direction: faults}, seed=seed)
+        for start in range(0, 150, 50):
+            send_burst(near, [frame(number) for number in range(start, start + 50)])
+        counts = settled(panel, port, direction, 150)
+        survivors = 150 - counts["losses"]["injected"]
+        numbers = [number_of(far.recv(99)) for _ in range(survivors + counts["duplicated"])]
+        assert len(set(numbers)) == survivors < min(150, len(numbers))
         assert numbers != sorted(numbers)
         return sorted(numbers)
 
@@ -265,8 +284,8 @@ def assert_sleeps(panel):
     wait_until(slept)
 
 
-def test_a_switch_sleeps_when_idle_though_its_peer_has_gone(stack):
-    panel, near, far = start_line(stack, egress=Shaping(rate=1e7))
+def test_a_switch_sleeps_when_idle_though_its_peer_has_gone(rig):
+    panel, near, far = rig.line(egress=Shaping(rate=1e7))
     far.close()
     send_burst(near, [frame(number, 1000) for number in range(50)])
     settled(panel, 2, "egress", 50)
@@ -279,18 +298,18 @@ def ip(*commands):
 
 @needs_root
 @pytest.mark.parametrize("mtu", [1500, 9000])
-def test_interfaces_carry_frames_unchanged(stack, tmp_path, mtu):
+def test_interfaces_carry_frames_unchanged(rig, tmp_path, mtu):
     def scenario():
         ends = []
         for n in 1, 2:
             ip(f"link add s{n} mtu {mtu} type veth peer name h{n} mtu {mtu}")
             ip(*(f"link set {end}{n} {how}" for end in "sh" for how in ("addrgenmode none", "up")))
-            ends.append(stack.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW)))
+            ends.append(rig.enter_context(socket.socket(socket.AF_PACKET, socket.SOCK_RAW)))
             ends[-1].bind((f"h{n}", 0x88B5))
             ends[-1].settimeout(TIMEOUT)
         near, far = ends
         ports = [Port(n, Interface(f"s{n}")) for n in (1, 2)]
-        panel = stack.enter_context(start_panel(ports, address=f"unix:{tmp_path}/p4", mtu=mtu))
+        panel = rig.panel(ports, address=f"unix:{tmp_path}/p4", mtu=mtu)
         panel.wire(1, 2)
         panel.wire(2, CPU_PORT)
         for number in range(2500):  # More than the ring holds.

@@ -83,12 +83,15 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
     size_t length =
         datapath_egress(forwarder->datapath, &waiting->replica, &visit, frame, DATAPATH_MAX_FRAME);
     pthread_mutex_unlock(forwarder->datapath_lock);
-    if (length == 0)
+    if (length == 0) {
         port->egress_losses.program++;
-    else if (!port_allows(port, frame, length))
+    } else if (!port_allows(port, frame, length)) {
         port->egress_losses.too_long++;
-    else
-        port_commit(port, length, link_transmit(&port->egress, frame, length, forwarder->now_ns));
+    } else {
+        unsigned copies =
+            link_transmit(&port->egress, frame, length, visit.enqueued_ns, visit.dequeued_ns);
+        port_commit(port, length, copies);
+    }
 }
 
 static void drain_egress(Forwarder *forwarder, Port *port) {
@@ -156,15 +159,16 @@ static void run_ingress(Forwarder *forwarder, Port *port, const uint8_t *frame, 
 }
 
 static void cross_ingress_link(Forwarder *forwarder, Port *port, const uint8_t *frame,
-                               size_t length) {
-    unsigned copies = link_transmit(&port->ingress, frame, length, forwarder->now_ns);
+                               size_t length, uint64_t offered_ns) {
+    unsigned copies = link_transmit(&port->ingress, frame, length, offered_ns, forwarder->now_ns);
     while (copies--)
         run_ingress(forwarder, port, frame, length);
 }
 
 static void drain_ingress(Forwarder *forwarder, Port *port) {
     for (Waiting waiting; link_dequeue(&port->ingress, forwarder->now_ns, &waiting);) {
-        cross_ingress_link(forwarder, port, waiting.frame->bytes, waiting.length);
+        cross_ingress_link(forwarder, port, waiting.frame->bytes, waiting.length,
+                           waiting.enqueued_ns);
         free(waiting.frame);
     }
 }
@@ -176,7 +180,7 @@ void forwarder_accept(void *context, Port *port, const uint8_t *frame, size_t le
     if (!port_allows(port, frame, length)) {
         port->ingress_losses.too_long++;
     } else if (link_is_free(link, length, forwarder->now_ns)) {
-        cross_ingress_link(forwarder, port, frame, length);
+        cross_ingress_link(forwarder, port, frame, length, forwarder->now_ns);
     } else {
         if (link->depth == link->config.queue_limit)
             drain_ingress(forwarder, port);

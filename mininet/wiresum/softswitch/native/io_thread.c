@@ -21,9 +21,8 @@
 
 #define NS_A_SECOND 1000000000
 
-/* Polled descriptors: the stop signal, then the ports, of which the CPU port is first. */
-#define FIRST_PORT 1
-#define FIRST_DATA_PORT 2
+#define FIRST_DATA_PORT 1   /* after the CPU port */
+#define FIRST_POLLED_PORT 1 /* after the stop signal */
 
 uint64_t monotonic_ns(void) {
     struct timespec now;
@@ -61,7 +60,7 @@ static void measure_load(Forwarder *forwarder) {
     if (elapsed_ns < LOAD_WINDOW_NS)
         return;
     bool any_full = false, any_unshaped = false;
-    for (size_t i = FIRST_DATA_PORT - FIRST_PORT; i < forwarder->port_count; i++) {
+    for (size_t i = FIRST_DATA_PORT; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
         double capacity = port->egress.bytes_per_ns * (double)elapsed_ns;
         any_full |= (double)port->recent_bytes > SATURATED_SHARE * capacity;
@@ -103,14 +102,14 @@ static void wait_for_work(Forwarder *forwarder, struct pollfd *polled, uint64_t 
     for (size_t i = 0; i < forwarder->port_count; i++) {
         const Port *port = &forwarder->ports[i];
         short events = POLLIN | (port->outbox->blocked ? POLLOUT : 0);
-        polled[FIRST_PORT + i] = (struct pollfd){.fd = port->fd, .events = events};
+        polled[FIRST_POLLED_PORT + i] = (struct pollfd){.fd = port->fd, .events = events};
     }
     uint64_t deadline_ns = input_remains ? 0 : next_deadline(forwarder, tick_ns);
     if (forwarder->saturated && !input_remains) {
-        poll_until(forwarder, polled, FIRST_DATA_PORT, deadline_ns);
+        poll_until(forwarder, polled, FIRST_POLLED_PORT + FIRST_DATA_PORT, deadline_ns);
         deadline_ns = 0;
     }
-    poll_until(forwarder, polled, FIRST_PORT + forwarder->port_count, deadline_ns);
+    poll_until(forwarder, polled, FIRST_POLLED_PORT + forwarder->port_count, deadline_ns);
 }
 
 /* An interface that went down or a peer that has gone reports it until someone asks. */
@@ -149,15 +148,25 @@ static bool run_round(Forwarder *forwarder, const struct pollfd *polled, uint64_
     return input_remains;
 }
 
+/* A real link does not wait for a processor, so where the system allows it the thread runs ahead
+ * of ordinary ones. With an unshaped port its work has no bound, and it takes its turn instead. */
+static void ask_for_punctuality(const Forwarder *forwarder) {
+    prctl(PR_SET_TIMERSLACK, 1000);
+    for (size_t i = FIRST_DATA_PORT; i < forwarder->port_count; i++)
+        if (forwarder->ports[i].egress.config.rate == 0)
+            return;
+    pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
+}
+
 static void *run(void *argument) {
     Forwarder *forwarder = argument;
-    struct pollfd polled[FIRST_PORT + DATAPATH_DROP_PORT];
+    struct pollfd polled[FIRST_POLLED_PORT + DATAPATH_DROP_PORT];
     uint64_t tick_ns = choose_tick(forwarder);
     bool input_remains = false;
-    prctl(PR_SET_TIMERSLACK, 1000);
+    ask_for_punctuality(forwarder);
     do {
         wait_for_work(forwarder, polled, tick_ns, input_remains);
-        input_remains = run_round(forwarder, polled + FIRST_PORT, tick_ns);
+        input_remains = run_round(forwarder, polled + FIRST_POLLED_PORT, tick_ns);
     } while (!polled[0].revents);
     return NULL;
 }

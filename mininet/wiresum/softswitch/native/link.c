@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A sender that the scheduler woke this late still gets its full rate. */
+/* An idle link saves up this much of its rate. */
 #define BURST_NS 2e6
 #define MIN_BURST_FRAMES 2
 #define MAX_DELAYED_FRAMES (1u << 16)
@@ -41,10 +41,13 @@ static uint64_t affordable_at(const Link *link, size_t length) {
     return link->refilled_ns + (uint64_t)((needed - link->tokens) / link->bytes_per_ns) + 1;
 }
 
-static void spend_tokens(Link *link, size_t length, uint64_t now_ns) {
-    double tokens = link->tokens + (double)(now_ns - link->refilled_ns) * link->bytes_per_ns;
+/* A frame pays as of when it was offered, so the balance is negative while there is a backlog.
+ * A sender that the scheduler woke late thus loses none of its rate, and yet no frame leaves
+ * sooner than it would have from a punctual one. */
+static void spend_tokens(Link *link, size_t length, uint64_t offered_ns) {
+    double tokens = link->tokens + (double)(offered_ns - link->refilled_ns) * link->bytes_per_ns;
     link->tokens = (tokens < link->burst ? tokens : link->burst) - (double)length;
-    link->refilled_ns = now_ns;
+    link->refilled_ns = offered_ns;
 }
 
 bool link_is_free(const Link *link, size_t length, uint64_t now_ns) {
@@ -122,12 +125,13 @@ static void delay(Link *link, const uint8_t *bytes, size_t length, uint64_t due_
     heap[at] = added;
 }
 
-unsigned link_transmit(Link *link, const uint8_t *frame, size_t length, uint64_t now_ns) {
+unsigned link_transmit(Link *link, const uint8_t *frame, size_t length, uint64_t offered_ns,
+                       uint64_t now_ns) {
     const LinkConfig *config = &link->config;
     link->counts.frames++;
     link->counts.bytes += length;
     if (config->rate > 0)
-        spend_tokens(link, length, now_ns);
+        spend_tokens(link, length, offered_ns);
     if (happens(link, config->loss)) {
         link->counts.lost++;
         return 0;

@@ -89,8 +89,10 @@ bool link_dequeue(Link *link, uint64_t now_ns, Waiting *waiting);
 /* Takes the head of the queue whatever the rate. */
 bool link_pop(Link *link, Waiting *waiting);
 
-/* Spends tokens and draws faults. Returns how many copies of the frame arrive at once. */
-unsigned link_transmit(Link *link, const uint8_t *frame, size_t length, uint64_t now_ns);
+/* Spends tokens and draws faults. Returns how many copies of the frame arrive at once.
+ * `offered_ns` is when the frame was enqueued, or now if it never was. */
+unsigned link_transmit(Link *link, const uint8_t *frame, size_t length, uint64_t offered_ns,
+                       uint64_t now_ns);
 
 /* A delayed frame that has arrived by now, which the caller frees, or NULL. */
 Frame *link_arrival(Link *link, uint64_t now_ns);

@@ -1,0 +1,1 @@
+"""The embedded switch: a compiled v1model program in C, behind a P4Runtime server."""

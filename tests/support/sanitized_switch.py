@@ -1,0 +1,25 @@
+"""Builds a copy of the embedded switch whose C runs under ASan and UBSan."""
+
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from wiresum import softswitch
+
+_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared", "-fPIC"]
+
+
+def build_sanitized_switch(folder):
+    """Returns the `prefix` with which a `SwitchProcess` uses the copy."""
+    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(runtime).is_absolute():
+        pytest.skip("the C compiler has no libasan")
+    package = shutil.copytree(Path(softswitch.__file__).parent, folder / "wiresum/softswitch")
+    extension = package / f"_switch{sysconfig.get_config_var('EXT_SUFFIX')}"
+    command = ["cc", *_FLAGS, "-I", sysconfig.get_path("include"), *package.glob("native/*.c")]
+    subprocess.run([*command, "-lm", "-o", extension], check=True)
+    # Python itself does not free everything when it exits.
+    return ["env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={folder}"]
