@@ -91,6 +91,11 @@ def test_a_closed_pipe_is_quiet(wiresum, arguments):
     assert (result.returncode, result.stderr) == (141, "")
 
 
+def test_a_missing_stdout_is_no_error(wiresum):
+    result = wiresum("doctor", prefix=["sh", "-c", 'exec "$@" >&-', "sh"])
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_doctor_says_how_to_get_what_is_missing(wiresum):
     bare = {"PATH": str(wiresum.folder)}
     missing = [check for check in wiresum.json("doctor", env=bare)["checks"] if not check["ok"]]

@@ -5,6 +5,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import typer
 
@@ -17,6 +18,7 @@ _KILLED_BY = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    _open_missing_streams()
     try:
         with interrupt_on_signals():
             status = _invoke(list(sys.argv[1:] if arguments is None else arguments))
@@ -49,6 +51,13 @@ def _invoke(arguments: list[str]) -> int:
     except typer.Exit as request:
         return request.exit_code
     return 0
+
+
+def _open_missing_streams() -> None:
+    """A service manager, or `>&-`, may start the command without them."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
 
 
 def _usage_message(error: typer.TyperException) -> str:

@@ -11,7 +11,7 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
 
     \b
     Example:
-      wiresum demo --topology fattree:4 --slots 2 --loss 0.01
+      wiresum demo --topology fattree:4 --slots 32 --loss 0.001
     """
     from wiresum.cli import output
     from wiresum.cli.demo.report import describe

@@ -9,7 +9,7 @@ from wiresum.cli import views
 from wiresum.cli.demo.run import Outcome
 from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
 
-_BAR_WIDTH = 18
+_BAR_WIDTH = 20
 
 
 def describe(outcome: Outcome, switch: str) -> list[RenderableType]:

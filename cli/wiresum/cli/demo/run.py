@@ -41,7 +41,7 @@ class Outcome:
 def run_demo(options: FabricOptions, announce: Callable[[str], None]) -> Outcome:
     topology = options.resolve()
     hosts = _spread_workers(topology)
-    units = _units_for(topology)
+    units = _units_for(topology, options.loss)
     job = Job(
         command=[sys.executable, "-P", "-m", "wiresum.cli.demo.worker", str(units)],
         size=len(hosts),
@@ -83,11 +83,13 @@ def _spread_workers(topology: Topology) -> list[str]:
     return [names[rank * len(names) // count] for rank in range(count)]
 
 
-def _units_for(topology: Topology) -> int:
-    """Slow links get a smaller network, so that the demo stays short."""
+def _units_for(topology: Topology, loss: float) -> int:
+    """Slow or lossy links get a smaller network, so that the demo stays short."""
     rates = [host.rate for host in topology.hosts] + [link.rate for link in topology.links]
     bits_per_unit = 8 * _VALUE_BYTES * WEIGHTS_PER_UNIT
     affordable = [int(rate * _SECONDS_PER_GRADIENT / bits_per_unit) for rate in rates if rate]
+    if loss * _MOST_UNITS > 1:
+        affordable.append(int(1 / loss))
     return max(_FEWEST_UNITS, min([_MOST_UNITS, *affordable]))
 
 
