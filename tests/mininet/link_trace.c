@@ -1,5 +1,6 @@
 /* Drives one link in virtual time, and prints each arrival's time and frame number.
- * Arguments: rate, delay_ns, loss, duplicate, reorder, reorder_ns, queue, frames, gap_ns, tick_ns */
+ * Arguments: rate, delay_ns, loss, duplicate, reorder, reorder_ns, queue, frames, gap_ns, tick_ns
+ */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

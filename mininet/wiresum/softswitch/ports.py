@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from wiresum import InputError
@@ -10,6 +11,7 @@ from wiresum.softswitch.config import Shaping, SwitchConfig
 
 MAX_FRAME_BYTES = 65535
 _ETHERNET_BYTES = 14
+_CLOSING_THREADS = 32
 # The queue before an ingress link stands for the one in the host's own network card.
 _DEFAULT_QUEUE = {"ingress": 2048, "egress": 512}
 
@@ -21,8 +23,8 @@ class Ports:
         with contextlib.ExitStack() as resources:
             cpu, self.cpu_socket = sockets.open_cpu_port()
             resources.enter_context(self.cpu_socket)
-            resources.callback(cpu.close)
             self._sockets = {config.cpu_port: cpu}
+            resources.callback(self._close_sockets)
             plans = [self._plan(config, config.cpu_port, MAX_FRAME_BYTES, Shaping(), Shaping())]
             max_frame = config.mtu + _ETHERNET_BYTES
             for port in config.ports:
@@ -31,7 +33,6 @@ class Ports:
                 except (OSError, InputError) as error:
                     where = f"switch {config.name}, port {port.number}"
                     raise InputError(f"{where}: {error}") from error
-                resources.callback(self._sockets[port.number].close)
                 plans.append(self._plan(config, port.number, max_frame, port.ingress, port.egress))
             self._forwarder = _switch.Forwarder(tuple(plans))
             resources.callback(self._forwarder.close)
@@ -55,6 +56,11 @@ class Ports:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _close_sockets(self) -> None:
+        # The kernel makes each packet socket wait tens of milliseconds, so let them wait together.
+        with ThreadPoolExecutor(_CLOSING_THREADS) as pool:
+            list(pool.map(sockets.PortSocket.close, self._sockets.values()))
 
     def _plan(
         self, config: SwitchConfig, number: int, max_frame: int, ingress: Shaping, egress: Shaping
