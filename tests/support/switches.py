@@ -11,6 +11,7 @@ import tempfile
 import time
 from typing import NamedTuple
 
+import grpc
 import pytest
 from finsy.proto import p4r
 from google.protobuf import descriptor_pb2, message_factory
@@ -149,9 +150,19 @@ class _Bmv2(_Switch):
         super().load(self._with_marker_steps(json_text), p4info_text, **options)
         self.set_group(self._MARKER_GROUP, [(port, 0) for port in self._ports])
         if not self._frames:
-            self._frames = self._open_frames()
-            # Nothing leaves until BMv2 has accepted the stream, which a first marker proves.
+            wait_until(self._accepts_frames)
+
+    def _accepts_frames(self):
+        """BMv2 refuses the stream for a moment after its first program. A marker proves it open."""
+        self._frames = self._open_frames()
+        try:
             self.send(min(self._ports), b"")
+        except grpc.RpcError as error:
+            if error.code() != grpc.StatusCode.UNAVAILABLE:
+                raise
+            self._frames.close()
+            return False
+        return True
 
     def send(self, port, frame):
         for packet in frame, self._MARKER:
