@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from wiresum.cli.commands.bench import bench
 from wiresum.cli.commands.controller import controller
 from wiresum.cli.commands.demo import demo
 from wiresum.cli.commands.doctor import doctor
@@ -54,5 +55,5 @@ app.command()(demo)
 app.command(options_metavar="[OPTIONS] --", context_settings={"allow_interspersed_args": False})(
     run
 )
-for _command in (up, down, jobs, tree, slots, controller, switch, doctor):
+for _command in (up, down, jobs, tree, slots, bench, controller, switch, doctor):
     app.command()(_command)

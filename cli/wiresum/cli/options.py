@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from wiresum.testbed import FabricOptions
 
 
-def _quantity(parser: str) -> Callable[[str], int]:
+def quantity(parser: str) -> Callable[[str], int]:
     """A parser from the topology package, which is loaded only if the option is given."""
 
     def parse(text: str) -> int:
@@ -38,7 +38,7 @@ Memory = Annotated[
     int | None,
     typer.Option(
         metavar="SIZE",
-        parser=_quantity("parse_size"),
+        parser=quantity("parse_size"),
         help="Each switch's memory for aggregation. [default: 10MB]",
     ),
 ]
@@ -74,7 +74,7 @@ class FabricFlags:
         typer.Option(
             "--rate",
             metavar="RATE",
-            parser=_quantity("parse_rate"),
+            parser=quantity("parse_rate"),
             help="The rate of links that have none, such as 100mbit.",
         ),
     ] = None

@@ -26,6 +26,7 @@ _LOSS_STEPS = 10**9
 _COMMAND_SECONDS = 60
 # With checksums left to the hardware, frames reach a software switch without any.
 _NO_OFFLOADS = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
+_ALL_OFFLOADS = ("tx", "on", "rx", "on", "sg", "on", "tso", "on", "gso", "on")
 _NO_IPV6 = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
@@ -73,6 +74,31 @@ class MininetNetwork:
         trunks = [self.wire(end.switch, end.port).name for end in ends]
         _drop(self.switch_namespace, trunks, ["egress"], loss)
 
+    def bridge(self, loss: float) -> None:
+        """Makes each switch a kernel bridge, with offloads on. Cables that close a loop idle."""
+        import networkx
+
+        topology = self.topology
+        graph = networkx.Graph((link.a, link.b, {"link": link}) for link in topology.links)
+        tree = [graph.edges[edge]["link"] for edge in networkx.minimum_spanning_tree(graph).edges]
+        commands = [f"link add br{number} up type bridge" for number in self._numbers.values()]
+        for end in cable_ends(topology):
+            name = self.wire(end.switch, end.port).name
+            if isinstance(end.cable, Host) or end.cable in tree:
+                commands.append(f"link set dev {name} master br{self._numbers[end.switch]}")
+        _run(self.switch_namespace, ["ip", "-batch", "-"], commands)
+        self.shape_switch_ports()
+        if loss:
+            # Offloads stay off, or one drop would take a whole burst.
+            self.add_loss(loss)
+            return
+        for end in cable_ends(topology):
+            _set_offloads(
+                self.switch_namespace, self.wire(end.switch, end.port).name, _ALL_OFFLOADS
+            )
+        for namespace in self.host_namespaces.values():
+            _set_offloads(namespace, HOST_INTERFACE, _ALL_OFFLOADS)
+
     def close(self) -> None:
         self._children.end([node.shell for node in self._net.hosts], grace=0)
         while self._net.hosts:
@@ -108,7 +134,7 @@ class MininetNetwork:
         links = [f"link set dev {name} mtu {self.topology.mtu} up" for name in names]
         _run(self.switch_namespace, ["ip", "-batch", "-"], ["link set dev lo up", *links])
         for name in names:
-            _run(self.switch_namespace, ["ethtool", "-K", name, *_NO_OFFLOADS])
+            _set_offloads(self.switch_namespace, name, _NO_OFFLOADS)
 
     def _configure_host(self, host: Host) -> None:
         topology, namespace = self.topology, self.host_namespaces[host.name]
@@ -126,7 +152,7 @@ class MininetNetwork:
             ),
         ]
         _run(namespace, ["ip", "-batch", "-"], commands)
-        _run(namespace, ["ethtool", "-K", HOST_INTERFACE, *_NO_OFFLOADS])
+        _set_offloads(namespace, HOST_INTERFACE, _NO_OFFLOADS)
         if host.rate:
             _run(namespace, ["tc", "-batch", "-"], [self._shaper(HOST_INTERFACE, host.rate)])
 
@@ -155,6 +181,10 @@ def _empty_mininet() -> Any:
         logging.setLoggerClass(logger_class)  # Importing Mininet replaces it.
     Mininet.inited = True  # Skips the step that raises system-wide sysctls for good.
     return Mininet(controller=None, build=False)
+
+
+def _set_offloads(namespace: int | None, interface: str, settings: Sequence[str]) -> None:
+    _run(namespace, ["ethtool", "-K", interface, *settings])
 
 
 def _drop(namespace: int | None, interfaces: list[str], hooks: list[str], loss: float) -> None:

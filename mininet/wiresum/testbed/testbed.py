@@ -30,6 +30,7 @@ class Testbed:
         self.fabric = record.fabric
         self.switch = record.switch
         self.directory = directory.path
+        self.host_namespaces = record.host_namespaces
         self._children = children
         self._on_hosts: set[subprocess.Popen[Any]] = set()
         self._record = record

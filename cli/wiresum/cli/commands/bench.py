@@ -1,0 +1,98 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from wiresum import Error
+from wiresum.cli.options import FabricFlags, Json, quantity, with_fabric_flags
+
+_SMALLEST, _LARGEST = 16, 1 << 20
+
+
+def _size(short: str, long: str, meaning: str) -> Any:
+    return typer.Option(short, long, metavar="SIZE", parser=quantity("parse_size"), help=meaning)
+
+
+def _count(short: str, long: str, least: int, meaning: str) -> Any:
+    return typer.Option(short, long, metavar="N", min=least, max=10**6, help=meaning)
+
+
+@with_fabric_flags
+def bench(
+    flags: FabricFlags,
+    minbytes: Annotated[
+        int | None, _size("-b", "--minbytes", "The first size. [default: 16]")
+    ] = None,
+    maxbytes: Annotated[
+        int | None, _size("-e", "--maxbytes", "The last size. [default: 1M, or -b if larger]")
+    ] = None,
+    stepfactor: Annotated[int, _count("-f", "--stepfactor", 2, "From one size to the next.")] = 2,
+    iters: Annotated[int, _count("-n", "--iters", 1, "Timed calls in each cycle.")] = 20,
+    warmup: Annotated[int, _count("-w", "--warmup_iters", 0, "Untimed calls at each size.")] = 1,
+    cycles: Annotated[int, _count("-N", "--run_cycles", 1, "Turns that each library gets.")] = 3,
+    op: Annotated[str, typer.Option("-o", "--op", help="sum, avg, min, max or prod.")] = "sum",
+    datatype: Annotated[
+        str, typer.Option("-d", "--datatype", help="A NumPy type, or half, float or double.")
+    ] = "float32",
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=2, help="[default: one on each host]")
+    ] = None,
+    against: Annotated[
+        str,
+        typer.Option(metavar="PEERS", help="Any of gloo,mpi,ps. Implies --fabric mininet."),
+    ] = "",
+    bridge: Annotated[
+        bool | None,
+        typer.Option(
+            help="Give the peers kernel bridges in place of the switches. "
+            "[default: with BMv2, and on links above 200mbit]"
+        ),
+    ] = None,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the sweep as SVG, PNG or PDF.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Time allreduce over a sweep of sizes, as nccl-tests does, and check every result.
+
+    \b
+    Example:
+      wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
+    """
+    from wiresum.bench import plot as plotting
+    from wiresum.bench.run import run_benchmark
+    from wiresum.bench.settings import OURS, Settings
+    from wiresum.cli import bench_report, output
+
+    smallest = _SMALLEST if minbytes is None else minbytes
+    settings = Settings(
+        min_bytes=smallest,
+        max_bytes=max(_LARGEST, smallest) if maxbytes is None else maxbytes,
+        step_factor=stepfactor,
+        iterations=iters,
+        warmups=warmup,
+        cycles=cycles,
+        op=op,
+        datatype=datatype,
+        workers=workers,
+        against=tuple(dict.fromkeys(map(str.strip, against.split(",")))) if against else (),
+        bridge=bridge,
+    )
+    defaults = {"fabric": "mininet"} if against else {}
+    options = flags.options(**defaults | ({"topology": f"star:{workers}"} if workers else {}))
+    if plot:
+        plotting.check_can_plot(plot)
+    with output.progress() as announce:
+        report = run_benchmark(options, settings, announce)
+    if json:
+        output.show_json(**vars(report))
+    else:
+        output.show(*bench_report.describe(report))
+    if plot:
+        plotting.plot(report, bench_report.title(report), plot)
+    for row in report.rows:
+        for library, result in row.results.items():
+            if result.samples.wrong:
+                raise Error(f"{library} gave wrong results at {row.size} bytes")
+        if not row.results[OURS].samples.ranks_agree:
+            raise Error(f"the ranks got different bits at {row.size} bytes")

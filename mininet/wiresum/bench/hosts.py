@@ -1,0 +1,51 @@
+"""The hosts that a team runs on, behind the fabric's switches or behind kernel bridges."""
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from wiresum.controller.topology import Host
+from wiresum.testbed.children import Children
+from wiresum.testbed.mininet_network import HOST_INTERFACE
+from wiresum.testbed.network import enter_namespace
+
+
+@dataclass(frozen=True)
+class Hosts:
+    members: Sequence[Host]
+    """In rank order."""
+    namespaces: Mapping[str, int]
+    """Empty on the `local` fabric."""
+    children: Children
+
+    def prefix(self, host: Host) -> Sequence[str]:
+        return enter_namespace(self.namespaces.get(host.name))
+
+    def start(
+        self, host: Host, command: Sequence[str], env: Mapping[str, str], log: IO[bytes]
+    ) -> subprocess.Popen[Any]:
+        environment = {
+            **os.environ,
+            "OMP_NUM_THREADS": "1",
+            "GLOO_SOCKET_IFNAME": HOST_INTERFACE,
+            "WIRESUM_HOST": host.name,
+            **env,
+        }
+        return self.children.start(
+            [*self.prefix(host), *command], env=environment, stdout=log, stderr=log
+        )
+
+    def bytes_received(self) -> int | None:
+        """By all the hosts' interfaces together, as the kernel counts. None without interfaces."""
+        if not self.namespaces:
+            return None
+        total = 0
+        for host in self.members:
+            for line in Path(f"/proc/{self.namespaces[host.name]}/net/dev").read_text().split("\n"):
+                name, _, counters = line.partition(":")
+                if name.strip() == HOST_INTERFACE:
+                    total += int(counters.split()[0])
+        return total

@@ -1,0 +1,58 @@
+"""Each library behind one interface, in a module of its name that only its own workers import.
+
+The method named after a collective binds a tensor and returns the call to time, so that no library
+is charged for the benchmark's own conversions.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wiresum._tensors import Array
+
+Call = Callable[[], object]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Place:
+    """A worker's place in its team."""
+
+    rank: int
+    size: int
+    directory: Path
+    """Private to the team."""
+    first_address: str
+    """Rank 0's IP address."""
+    timeout: float
+
+
+class Library(ABC):
+    def algorithms(self, collective: str) -> list[str]:
+        """Those that the benchmark must choose from, where the library's own choice may be poor."""
+        return []
+
+    def use(self, collective: str, algorithm: str) -> None:  # noqa: B027
+        """Selects one of `algorithms`."""
+
+    def counters(self) -> Mapping[str, int]:
+        return {}
+
+    @abstractmethod
+    def allreduce(self, tensor: Array, op: str) -> Call: ...
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def averaged(total: Call, tensor: Array, size: int) -> Call:
+    """An average for a library that has only sums."""
+
+    def call() -> None:
+        total()
+        tensor[:] /= size
+
+    return call

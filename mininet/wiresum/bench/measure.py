@@ -1,0 +1,123 @@
+"""Times the teams at one size, in turns."""
+
+import statistics
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from wiresum.bench.settings import Settings
+from wiresum.bench.team import TIMEOUT, Team
+from wiresum.bench.worker import Verdict
+
+# Calls run back to back, as in nccl-tests, while their tensors together fit in this.
+_BATCH_BYTES = 4 << 20
+_TRIAL_BYTES = 1 << 17
+_TRIAL_CALLS = 20
+_TRIALS = 3
+_FINALISTS = 3
+_SLOWEST_UNSHAPED_RATE = 10**7
+
+
+@dataclass
+class Samples:
+    """All that one team did at one size."""
+
+    seconds: list[float] = field(default_factory=list)
+    """For each timed batch, the slowest rank's time per call."""
+    calls: int = 0
+    bytes_received: int | None = None
+    """By all the hosts' interfaces during the timed calls."""
+    wrong: int = 0
+    ranks_agree: bool = True
+    digest: str = ""
+    """Of the first timed batch's results."""
+    extra_memory: int = 0
+    algorithm: str | None = None
+    counters: dict[str, int] = field(default_factory=dict)
+    """The library's own, over all ranks and the timed calls."""
+
+
+def measure(
+    teams: Sequence[Team], settings: Settings, count: int, announce: Callable[[str], None]
+) -> dict[str, Samples]:
+    timers = [_Timer(team, settings) for team in teams]
+    size = f"{count * settings.item_bytes:,} bytes"
+    for timer in timers:
+        announce(f"{size}: warming up {timer.team.library}")
+        timer.choose_algorithm(count)
+        for calls in _batches(settings.warmups, count * settings.item_bytes):
+            timer.run_batch(count, calls)
+    for cycle in range(settings.cycles):
+        first = cycle % len(timers)
+        for timer in timers[first:] + timers[:first]:
+            announce(f"{size}: {timer.team.library}, cycle {cycle + 1} of {settings.cycles}")
+            timer.take_turn(count)
+    return {timer.team.library: timer.samples for timer in timers}
+
+
+def _batches(calls: int, size: int) -> list[int]:
+    most = max(_BATCH_BYTES // size, 1)
+    return [min(most, calls - done) for done in range(0, calls, most)]
+
+
+class _Timer:
+    def __init__(self, team: Team, settings: Settings) -> None:
+        self.team = team
+        self.samples = Samples()
+        self._settings = settings
+        self._untimed_calls = 0
+
+    def choose_algorithm(self, count: int) -> None:
+        """All run at a size where even a poor one ends soon, and the best few at the real size."""
+        if not (algorithms := self.team.ask("algorithms")[0]):
+            return
+        small = min(count, _TRIAL_BYTES // self._settings.item_bytes)
+        ranked = sorted(algorithms, key=lambda name: self._trial(name, small))
+        if small < count:
+            ranked = sorted(ranked[:_FINALISTS], key=lambda name: self._trial(name, count))
+        self.samples.algorithm = ranked[0]
+        self.team.ask("use", ranked[0])
+
+    def take_turn(self, count: int) -> None:
+        samples, hosts = self.samples, self.team.hosts
+        counters, received = self._counters(), hosts.bytes_received()
+        for calls in _batches(self._settings.iterations, count * self._settings.item_bytes):
+            seconds, digest = self._run(count, calls, samples.calls)
+            samples.seconds.append(seconds)
+            samples.digest = samples.digest or digest
+            samples.calls += calls
+        if received is not None:
+            received = (hosts.bytes_received() or 0) - received
+            samples.bytes_received = (samples.bytes_received or 0) + received
+        for name, value in self._counters().items():
+            samples.counters[name] = samples.counters.get(name, 0) + value - counters[name]
+
+    def run_batch(self, count: int, calls: int) -> float:
+        """Checks a batch that is not recorded, and returns its time per call."""
+        self._untimed_calls += calls
+        return self._run(count, calls, -self._untimed_calls)[0]
+
+    def _trial(self, algorithm: str, count: int) -> float:
+        self.team.ask("use", algorithm)
+        size = count * self._settings.item_bytes
+        calls = min(max(_TRIAL_BYTES // size, 1), _TRIAL_CALLS)
+        trials = _TRIALS if size < _BATCH_BYTES else 1
+        return statistics.median(self.run_batch(count, calls) for _ in range(trials))
+
+    def _run(self, count: int, calls: int, first_call: int) -> tuple[float, str]:
+        members = self.team.hosts.members
+        bits = 8 * count * self._settings.item_bytes * calls
+        slowest = min(host.rate or _SLOWEST_UNSHAPED_RATE for host in members)
+        self.team.ask("prepare", count, calls, first_call)
+        seconds = self.team.ask("run", timeout=2 * TIMEOUT + 4 * len(members) * bits / slowest)
+        verdicts: list[Verdict] = self.team.ask("check")
+        self.samples.wrong += sum(verdict.wrong for verdict in verdicts)
+        self.samples.ranks_agree &= len({verdict.digest for verdict in verdicts}) == 1
+        self.samples.extra_memory = max(verdict.extra_memory for verdict in verdicts)
+        return max(seconds) / calls, verdicts[0].digest
+
+    def _counters(self) -> Counter[str]:
+        total: Counter[str] = Counter()
+        for counters in self.team.ask("counters"):
+            total.update(counters)
+        return total

@@ -1,0 +1,108 @@
+"""A whole benchmark: the fabric, the teams and the sweep."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+
+from wiresum import InputError
+from wiresum.bench.hosts import Hosts
+from wiresum.bench.measure import measure
+from wiresum.bench.results import Row, summarise
+from wiresum.bench.settings import OURS, Settings
+from wiresum.bench.team import Team
+from wiresum.controller.topology import Host, Link, Topology
+from wiresum.testbed import FabricOptions, start_fabric
+from wiresum.testbed.children import Children
+from wiresum.testbed.mininet_network import MininetNetwork
+
+# Above this the embedded switch may run short of processor time on a small machine.
+_SURELY_CARRIED_RATE = 200 * 10**6
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    switch: str
+    fabric: str
+    topology: str
+    mtu: int
+    rate: int | None
+    """Of the slowest shaped host link."""
+    collective: str
+    datatype: str
+    op: str
+    workers: int
+    bridged: bool
+    """Whether the peers had kernel bridges in place of the switches."""
+    rows: list[Row]
+
+
+def run_benchmark(
+    options: FabricOptions, settings: Settings, announce: Callable[[str], None] = lambda step: None
+) -> Report:
+    topology = options.resolve()
+    ranks = settings.workers or len(topology.hosts)
+    _check_fits(options, settings, topology, ranks)
+    bridged = _wants_bridges(options, settings, topology)
+    members = topology.hosts[:ranks]
+    with ExitStack() as stack:
+        announce("Starting the fabric")
+        fabric = stack.enter_context(start_fabric(options))
+        children = stack.enter_context(Children())
+        hosts = peer_hosts = Hosts(members, fabric.host_namespaces, children)
+        if bridged:
+            twin = stack.enter_context(closing(MininetNetwork(topology, children)))
+            twin.bridge(options.loss)
+            peer_hosts = replace(hosts, namespaces=twin.host_namespaces)
+        announce("Starting the workers")
+        teams = []
+        for library in (OURS, *settings.against):
+            where = hosts if library == OURS else peer_hosts
+            team = Team(library, where, fabric.directory, fabric.controller)
+            teams.append(stack.enter_context(closing(team)))
+        for team in teams:
+            team.join(settings)
+        rows = [
+            summarise(measure(teams, settings, count, announce), settings, topology, ranks, count)
+            for count in settings.counts()
+        ]
+        for team in teams:
+            team.ask("close")
+    return Report(
+        switch=options.switch,
+        fabric=options.fabric,
+        topology="custom" if isinstance(options.topology, Topology) else str(options.topology),
+        mtu=topology.mtu,
+        rate=min((host.rate for host in members if host.rate), default=None),
+        collective=settings.collective,
+        datatype=settings.datatype,
+        op=settings.op,
+        workers=ranks,
+        bridged=bridged,
+        rows=rows,
+    )
+
+
+def _check_fits(options: FabricOptions, settings: Settings, topology: Topology, ranks: int) -> None:
+    if not 2 <= ranks <= len(topology.hosts):
+        raise InputError(
+            "a benchmark needs two or more workers and a host for each, "
+            f"not {ranks} on {len(topology.hosts)}"
+        )
+    if settings.against and options.fabric != "mininet":
+        raise InputError("--against needs --fabric mininet: on `local`, TCP bypasses the links")
+    needed = settings.counts()[-1] * settings.item_bytes * ranks * (1 + len(settings.against))
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise InputError(f"the tensors need {needed:,} bytes, more memory than this machine has")
+
+
+def _wants_bridges(options: FabricOptions, settings: Settings, topology: Topology) -> bool:
+    if not settings.against or settings.bridge is False:
+        return False
+    cables: list[Host | Link] = [*topology.hosts, *topology.links]
+    if options.duplicate or options.reorder or any(cable.delay for cable in cables):
+        if settings.bridge:
+            raise InputError("--bridge cannot delay, duplicate or reorder packets")
+        return False
+    fast = any(not host.rate or host.rate > _SURELY_CARRIED_RATE for host in topology.hosts)
+    return settings.bridge or fast or options.switch == "bmv2"

@@ -1,0 +1,81 @@
+"""What a user chooses about a benchmark."""
+
+import importlib.util
+import shutil
+from dataclasses import dataclass
+
+from wiresum import InputError
+from wiresum._tensors import OPERATORS, TYPES
+from wiresum.bench.collectives import COLLECTIVES
+
+OURS = "wiresum"
+PEERS = ("gloo", "mpi", "ps")
+
+_DTYPES = {known.dtype.name: known.dtype for known in TYPES if known.dtype.kind not in "bc"}
+_DTYPES.pop("float128", None)
+_NCCL_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
+_MISSING_TYPES = {"gloo": ("int16", "uint16", "uint32", "uint64"), "mpi": ("float16", "bfloat16")}
+_PACKAGES = {"gloo": ("torch", "torch"), "mpi": ("mpi4py", "mpi")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    collective: str = "allreduce"
+    min_bytes: int
+    max_bytes: int
+    step_factor: int = 2
+    iterations: int = 20
+    """Timed calls of each library in each cycle."""
+    warmups: int = 1
+    cycles: int = 3
+    op: str = "sum"
+    datatype: str = "float32"
+    workers: int | None = None
+    """By default, one on each host."""
+    against: tuple[str, ...] = ()
+    bridge: bool | None = None
+    """Whether the peers get kernel bridges. By default, where the switch could hold them back."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "datatype", _NCCL_NAMES.get(self.datatype, self.datatype))
+        _require_choice("the collective", self.collective, tuple(COLLECTIVES))
+        _require_choice("--op", self.op, OPERATORS)
+        _require_choice("--datatype", self.datatype, tuple(_DTYPES))
+        dtype = _DTYPES[self.datatype]
+        if self.op == "avg" and dtype.kind in "iu":
+            raise InputError(f"--op avg needs a floating-point --datatype, not {self.datatype}")
+        if self.min_bytes < dtype.itemsize:
+            raise InputError(f"--minbytes must hold one {self.datatype}: {dtype.itemsize} or more")
+        if self.max_bytes < self.min_bytes:
+            raise InputError(f"--maxbytes {self.max_bytes} is below --minbytes {self.min_bytes}")
+        for peer in self.against:
+            _require_choice("each of --against", peer, PEERS)
+            if self.datatype in _MISSING_TYPES.get(peer, ()):
+                raise InputError(f"{peer} cannot reduce {self.datatype}")
+            _require_installed(peer)
+
+    @property
+    def item_bytes(self) -> int:
+        return _DTYPES[self.datatype].itemsize
+
+    def counts(self) -> list[int]:
+        """The number of elements at each size of the sweep."""
+        counts, size = [], self.min_bytes
+        while size <= self.max_bytes:
+            counts.append(size // self.item_bytes)
+            size *= self.step_factor
+        return counts
+
+
+def _require_choice(what: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise InputError(f"{what} must be one of {', '.join(choices)}, not {value!r}")
+
+
+def _require_installed(peer: str) -> None:
+    if peer in _PACKAGES:
+        package, extra = _PACKAGES[peer]
+        if not importlib.util.find_spec(package):
+            raise InputError(f"--against {peer} needs {package}: pip install 'wiresum[{extra}]'")
+    if peer == "mpi" and not shutil.which("mpirun"):
+        raise InputError("--against mpi needs Open MPI's mpirun: apt install openmpi-bin")
