@@ -3,6 +3,8 @@ import pytest
 
 from wiresum.cli.demo.check import share_of_bound
 from wiresum.cli.demo.model import Network
+from wiresum.cli.demo.traffic import LinkTraffic, compare_links
+from wiresum.controller.reports import LinkLoad, RankStatus, Tree, TreeNode
 
 
 def test_the_demo_fits_80_columns_and_cleans_up(wiresum):
@@ -25,10 +27,10 @@ def test_the_demo_measures_links_and_computes_a_servers_load(wiresum):
     losses = report["ranks"][0]["losses"]
     assert losses[-1] < losses[0]
     once = report["steps"] * report["gradient_bytes"]
-    links = {link["lower"]: link for link in report["links"]}
+    links = {link["a"]: link for link in report["links"]}
     copies = {name: link["computed_server_bytes_each_way"] / once for name, link in links.items()}
     assert copies == {"h1": 3, "h2": 1, "h3": 1, "h4": 1, "leaf1": 2, "leaf2": 2}
-    assert all(once < link["measured_bytes_up"] < 1.5 * once for link in links.values())
+    assert all(once < link["measured_bytes_from_a"] < 1.5 * once for link in links.values())
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-6, False), (np.nan, False)])
@@ -37,3 +39,13 @@ def test_the_check_notices_one_wrong_element(error, passes):
     total = np.sum(parts, axis=0, dtype=np.float64).astype(np.float32)
     total[-1] += error
     assert (share_of_bound(total, parts) <= 1) == passes
+
+
+def test_traffic_outside_the_tree_is_shown():
+    root = TreeNode("s1", "embedded", None, (), (RankStatus(0, "h1", "left"),), quota=0)
+    sent = {"h1 s1": 5, "s1 h1": 6, "s1 s2": 0, "s2 s1": 7, "s1 s3": 0, "s3 s1": 0}
+    loads = [LinkLoad(*ends.split(), count, packets=1) for ends, count in sent.items()]
+    assert compare_links(Tree("job", "s1", (root,)), loads, "h1", 100) == [
+        LinkTraffic("h1", "s1", 5, 6, 0),
+        LinkTraffic("s2", "s1", 7, 0, 0),
+    ]

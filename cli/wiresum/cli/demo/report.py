@@ -13,6 +13,7 @@ _BAR_WIDTH = 20
 
 
 def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
+    idle = not any(usage.counters["taken"] for usage in outcome.usage)
     used = {node.switch for node in outcome.tree.nodes}
     return [
         *_training(outcome, switch),
@@ -23,7 +24,9 @@ def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
         heading("Slots", "(after the job; packet counts are read from the switches)"),
         views.draw_pools(pool for pool in outcome.pools if pool.switch in used),
         "",
-        views.draw_usage(outcome.usage),
+        "No slot was used: with so few slots or workers, the hosts do the summing."
+        if idle
+        else views.draw_usage(outcome.usage),
         "",
         *_links(outcome),
     ]
@@ -54,7 +57,9 @@ def _verdict(passed: bool, claim: str) -> Text:
 
 
 def _links(outcome: Outcome) -> list[RenderableType]:
-    measured = [max(link.measured_bytes_up, link.measured_bytes_down) for link in outcome.links]
+    measured = [
+        max(link.measured_bytes_from_a, link.measured_bytes_from_b) for link in outcome.links
+    ]
     computed = [link.computed_server_bytes_each_way for link in outcome.links]
     longest = max(1, *measured, *computed)
     block = "━" if sys.stdout.encoding.startswith("utf") else "="
@@ -64,7 +69,7 @@ def _links(outcome: Outcome) -> list[RenderableType]:
         return Text.assemble(f"{format_bytes(count):>8} ", (block * length, style))
 
     rows: list[list[RenderableType]] = [
-        [f"{link.lower} - {link.upper}", bar(ours, "green"), bar(theirs, "yellow")]
+        [f"{link.a} - {link.b}", bar(ours, "green"), bar(theirs, "yellow")]
         for link, ours, theirs in zip(outcome.links, measured, computed, strict=True)
     ]
     rows.append(

@@ -42,7 +42,7 @@ def train(units: int) -> RankReport:
             total = comm.allreduce(gradients[comm.rank].copy())
             worst = max(worst, share_of_bound(total, gradients))
             digest.update(total.tobytes())
-            network.descend(total / comm.size)
+            network.descend(total / np.float32(comm.size))
             losses.append(sum(loss for loss, _ in results) / comm.size)
             if comm.allreduce(np.array([time.monotonic() > deadline]), op="max")[0]:
                 break
