@@ -57,7 +57,7 @@ static void ask_for_overdue(ws_engine *engine) {
         if (!chunk->collective) continue;
         if (chunk->ask_at <= engine->now) {
             chunk->ask_at =
-                engine->now + ws_backed_off(2 * ws_patience(&stream->roundtrip), chunk->asks / 2);
+                engine->now + ws_backed_off(ws_patience(&stream->roundtrip), chunk->asks / 4);
             ask(engine, sequence);
         }
         stream->ask_at = ws_earlier(stream->ask_at, chunk->ask_at);

@@ -5,19 +5,31 @@
 
 typedef struct {
     ws_time smoothed, variation; /* 0 until the first sample. */
+    ws_time shortest[2];         /* In this group of samples and the one before. */
+    unsigned samples;
 } ws_roundtrip;
 
+#define WS_SAMPLES_PER_GROUP 128
+
 static inline void ws_roundtrip_sample(ws_roundtrip *trip, ws_time sample) {
-    if (!trip->smoothed) *trip = (ws_roundtrip){sample, sample / 2};
+    if (!trip->smoothed) *trip = (ws_roundtrip){sample, sample / 2, {sample, sample}, 0};
+    if (++trip->samples % WS_SAMPLES_PER_GROUP == 0) {
+        trip->shortest[1] = trip->shortest[0];
+        trip->shortest[0] = sample;
+    }
+    trip->shortest[0] = ws_earlier(trip->shortest[0], sample);
     ws_time error = sample - trip->smoothed;
     trip->variation += ((error < 0 ? -error : error) - trip->variation) / 4;
     trip->smoothed += error / 8;
 }
 
-/* How long a packet may trail a later one before it counts as lost. */
+/* How long a packet may trail a later one before it counts as lost. A chunk's round trip includes
+ * waiting for other ranks' repairs, so without the ceiling each wait would lengthen the next. */
 static inline ws_time ws_patience(const ws_roundtrip *trip) {
     if (!trip->smoothed) return 10 * WS_MILLISECOND;
-    return trip->smoothed + ws_later(4 * trip->variation, trip->smoothed / 4 + 2 * WS_MILLISECOND);
+    ws_time margin = ws_later(4 * trip->variation, trip->smoothed / 4 + 2 * WS_MILLISECOND);
+    ws_time ceiling = 4 * ws_earlier(trip->shortest[0], trip->shortest[1]) + 12 * WS_MILLISECOND;
+    return ws_earlier(trip->smoothed + margin, ceiling);
 }
 
 /* How long complete silence may last. The floor allows for a peer that has lost its core. */
