@@ -1,0 +1,55 @@
+# `make demo` and `make test` do their own set-up, in .venv.
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-slow lint p4 prerequisites native clean
+
+demo: .venv/base.stamp
+	@$(BIN)/python hatch_build.py
+	@$(BIN)/wiresum demo
+
+test: native .venv-p4sh/installed.stamp
+	$(BIN)/pytest
+
+test-slow: native
+	$(BIN)/pytest -m slow
+
+lint: .venv/dev.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+p4: .venv/base.stamp
+	$(BIN)/python -m wiresum.p4.compile
+	$(BIN)/python hatch_build.py
+
+native: .venv/dev.stamp
+	$(BIN)/python hatch_build.py
+
+prerequisites:
+	@PYTHON="$(PYTHON)" CC="$(CC)" sh scripts/prerequisites.sh
+
+$(BIN)/pip: | prerequisites
+	$(PYTHON) -m venv .venv
+
+.venv/base.stamp: pyproject.toml | $(BIN)/pip
+	@echo "Installing wiresum into .venv; this takes a minute the first time."
+	@$(BIN)/python $(INSTALL) hatchling --editable .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml | $(BIN)/pip
+	@echo "Installing wiresum, its extras and the test tools into .venv; PyTorch is large."
+	@$(BIN)/python $(INSTALL) --editable '.[dev]'
+	@touch $@ .venv/base.stamp
+
+# p4runtime-shell pins an old protobuf, so it cannot share an environment with the rest.
+.venv-p4sh/installed.stamp: | prerequisites
+	$(PYTHON) -m venv .venv-p4sh
+	.venv-p4sh/bin/python $(INSTALL) p4runtime-shell
+	@touch $@
+
+clean:
+	rm -rf .venv .venv-p4sh build dist
+	find hostlib mininet -name '*.so' -delete
