@@ -16,23 +16,34 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 ROOT = Path(__file__).parent
 HOST = ROOT / "hostlib/wiresum"
 SWITCH = ROOT / "mininet/wiresum/softswitch"
+SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.
 FLAGS += ["-ffp-contract=off"]
 
 
-def build_extension(module: Path, folder: Path) -> Path:
-    """Compile the C files in `folder` into the extension `module`, unless it is up to date."""
+def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
+    """Compile the C files in `folder` and the `borrowed` ones, unless `module` is up to date."""
+    folders = sorted({folder, *(path.parent for path in borrowed)})
     target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
-    newest = max(path.stat().st_mtime for path in folder.glob("*.[ch]"))
+    newest = max(path.stat().st_mtime for each in folders for path in each.glob("*.[ch]"))
     if target.exists() and target.stat().st_mtime >= newest:
         return target
     partial = target.with_name(f"{os.getpid()}.so")
     command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, "-shared"]
     command += shlex.split(os.environ.get("CFLAGS", ""))
     command += ["-isystem", sysconfig.get_path("include"), "-o", str(partial)]
-    subprocess.run([*command, *map(str, sorted(folder.glob("*.c"))), "-lm", "-ldl"], check=True)
+    command += [f"-I{each}" for each in folders]
+    sources = [*sorted(folder.glob("*.c")), *borrowed]
+    subprocess.run([*command, *map(str, sources), "-lm", "-ldl"], check=True)
     return partial.replace(target)
+
+
+def build_simulator() -> list[Path]:
+    """The engine without its socket and thread, and the switch without its ports."""
+    engine = [path for path in HOST.glob("native/*.c") if path.stem not in ("driver", "datagrams")]
+    switch = [SWITCH / f"native/{name}.c" for name in ("datapath", "link", "port_edge", "table")]
+    return [build_extension(SIMULATOR / "_network", SIMULATOR / "native", *sorted(engine), *switch)]
 
 
 def build_programs() -> list[Path]:
@@ -58,6 +69,7 @@ PARTS: dict[str, Callable[[], list[Path]]] = {
     "engine": lambda: [build_extension(HOST / "_engine", HOST / "native")],
     "switch": lambda: [build_extension(SWITCH / "_switch", SWITCH / "native")],
     "programs": build_programs,
+    "simulator": build_simulator,
 }
 
 

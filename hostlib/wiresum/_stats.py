@@ -23,6 +23,8 @@ class Stats(Mapping[str, int]):
     repair_timeouts: int
     repairs_from_cache: int
     repairs_collected: int
+    segments_resent: int
+    segment_timeouts: int
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

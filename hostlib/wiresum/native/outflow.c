@@ -160,6 +160,7 @@ static void resend(ws_engine *engine, ws_outflow *flow, uint64_t sequence) {
     transmit(engine, flow, sequence, target);
     part->resends++;
     engine->statistics.retransmits++;
+    engine->statistics.segments_resent++;
 }
 
 static void resend_overdue(ws_engine *engine, ws_outflow *flow) {
@@ -183,6 +184,7 @@ static void break_silence(ws_engine *engine, ws_outflow *flow) {
     resend(engine, flow, flow->base);
     if (newest != flow->base && flow->segments[newest % WS_FLOW_SPAN].message)
         resend(engine, flow, newest);
+    engine->statistics.segment_timeouts++;
     flow->silences++;
     restart_silence(engine, flow);
 }

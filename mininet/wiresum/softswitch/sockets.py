@@ -16,13 +16,13 @@ _SO_SNDBUFFORCE, _SO_RCVBUFFORCE, _SO_MEMINFO = 32, 33, 55
 _UDP_SEGMENT, _UDP_GRO = 103, 104
 _SOL_PACKET, _ETH_P_ALL, _TPACKET_V2, _PACKET_MR_PROMISC = 263, 3, 1, 1
 _PACKET_ADD_MEMBERSHIP, _PACKET_RX_RING, _PACKET_STATISTICS, _PACKET_VERSION = 1, 5, 6, 10
-_PACKET_QDISC_BYPASS, _PACKET_IGNORE_OUTGOING = 20, 23
+_PACKET_COPY_THRESH, _PACKET_VNET_HDR, _PACKET_QDISC_BYPASS, _PACKET_IGNORE_OUTGOING = 7, 15, 20, 23
 
 _BUFFER_BYTES = 16 << 20
 _RING_BLOCK_BYTES = 1 << 16
 _LEAST_RING_BYTES = 4 << 20
 _LEAST_RING_SLOTS = 1024
-_SLOT_OVERHEAD_BYTES = 84  # The slot's header, then Ethernet with a VLAN tag.
+_SLOT_OVERHEAD_BYTES = 94  # The slot's header, the offloads' header, Ethernet and a VLAN tag.
 
 
 @dataclass
@@ -53,7 +53,7 @@ class PortSocket:
 
 
 def open_wire(wire: Interface | Tunnel | Edge, mtu: int) -> PortSocket:
-    return _open_interface(wire.name, mtu) if isinstance(wire, Interface) else _open_udp(wire)
+    return _open_interface(wire, mtu) if isinstance(wire, Interface) else _open_udp(wire)
 
 
 def open_cpu_port() -> tuple[PortSocket, socket.socket]:
@@ -64,7 +64,7 @@ def open_cpu_port() -> tuple[PortSocket, socket.socket]:
 
 
 def _open_udp(wire: Tunnel | Edge) -> PortSocket:
-    header = _edge_header(wire) if isinstance(wire, Edge) else b""
+    header = edge_header(wire) if isinstance(wire, Edge) else b""
     udp = socket.fromfd(wire.fd, socket.AF_INET, socket.SOCK_DGRAM)
     if isinstance(wire, Tunnel):
         udp.connect(("127.0.0.1", wire.peer_port))
@@ -73,7 +73,8 @@ def _open_udp(wire: Tunnel | Edge) -> PortSocket:
     return PortSocket(udp, _try_option(udp, socket.IPPROTO_UDP, _UDP_SEGMENT, 0), header)
 
 
-def _open_interface(name: str, mtu: int) -> PortSocket:
+def _open_interface(wire: Interface, mtu: int) -> PortSocket:
+    name = wire.name
     try:
         index = socket.if_nametoindex(name)
     except (OSError, ValueError):
@@ -93,6 +94,9 @@ def _open_interface(name: str, mtu: int) -> PortSocket:
         raw.setsockopt(_SOL_PACKET, _PACKET_VERSION, _TPACKET_V2)
         raw.setsockopt(_SOL_PACKET, _PACKET_QDISC_BYPASS, 1)
         raw.setsockopt(_SOL_PACKET, _PACKET_IGNORE_OUTGOING, 1)
+        if wire.offloads:
+            raw.setsockopt(_SOL_PACKET, _PACKET_VNET_HDR, 1)
+            raw.setsockopt(_SOL_PACKET, _PACKET_COPY_THRESH, 1)
         geometry = struct.pack("4I", _RING_BLOCK_BYTES, blocks, slot_bytes, slots)
         raw.setsockopt(_SOL_PACKET, _PACKET_RX_RING, geometry)
         membership = struct.pack("iHH8x", index, _PACKET_MR_PROMISC, 0)
@@ -100,7 +104,7 @@ def _open_interface(name: str, mtu: int) -> PortSocket:
         raw.bind((name, _ETH_P_ALL))
         ring = mmap.mmap(raw.fileno(), size)
         on_failure.pop_all()
-    return PortSocket(raw, ring=ring, slot_bytes=slot_bytes)
+    return PortSocket(raw, wire.offloads, ring=ring, slot_bytes=slot_bytes)
 
 
 def _enlarge_buffers(target: socket.socket) -> None:
@@ -118,7 +122,7 @@ def _try_option(target: socket.socket, level: int, name: int, value: int) -> boo
     return True
 
 
-def _edge_header(edge: Edge) -> bytes:
+def edge_header(edge: Edge) -> bytes:
     """Ethernet, IPv4 and UDP, with zero for the lengths and the source port."""
     try:
         addresses = [ipaddress.IPv4Address(ip).packed for ip in (edge.host_ip, edge.destination_ip)]

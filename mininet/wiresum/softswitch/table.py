@@ -23,6 +23,7 @@ from wiresum.softswitch.translate import model
 from wiresum.softswitch.translate.definitions import split_limbs
 
 _EntryName = tuple[int, bytes, int]
+Encoded = tuple[tuple[int, bytes | None, int], int, bytes]
 
 
 def check_width(what: str, number: int, width: int) -> int:
@@ -123,6 +124,11 @@ class Table:
         self._core.remove_entry(name)
         del self._entries[name]
 
+    def encode(self, match: Match | None, action: Action) -> Encoded:
+        """The arguments of `Core.put_entry` in any datapath of the program. None is the default."""
+        name = (self._declared.index, None, 0) if match is None else self._name(match, 0)
+        return name, *self._encode(action)
+
     def read_counter(self, match: Match, priority: int = 0) -> Count:
         return unpack_counts(self._core.read_counts(self._counted(match, priority), 1))[0]
 
@@ -194,5 +200,5 @@ class Table:
         self._entries[name] = entry
 
     def _put_default(self, action: Action) -> None:
-        self._core.put_entry((self._declared.index, None, 0), *self._encode(action))
+        self._core.put_entry(*self.encode(None, action))
         self._default = action

@@ -1,0 +1,63 @@
+"""What a reduction must give, worked out with NumPy from the rules in docs/numbers.md."""
+
+from functools import reduce
+
+import numpy as np
+
+from wiresum._tensors import Array
+
+BLOCK_VALUES = 352
+_ALWAYS_EXACT_BYTES = 256
+_COMBINE: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "avg": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "prod": np.multiply,
+}
+
+
+def expected(inputs: Array, op: str, exact: bool) -> Array:
+    """`inputs` has a row for each rank."""
+    is_narrow_float = inputs.dtype.kind not in "iu" and inputs.itemsize <= 4
+    is_small = inputs[0].nbytes <= _ALWAYS_EXACT_BYTES
+    with np.errstate(all="ignore"):
+        if is_narrow_float and op in ("sum", "avg") and not exact and not is_small:
+            return _fixed_point(inputs, op)
+        return _in_rank_order(inputs, op)
+
+
+def agrees(result: Array, wanted: Array) -> bool:
+    """Bit for bit, except that IEEE 754 leaves a NaN's bits open."""
+    bits = f"u{result.itemsize}"
+    both_nan = (result != result) & (wanted != wanted)
+    return bool(((result.view(bits) == wanted.view(bits)) | both_nan).all())
+
+
+def _in_rank_order(inputs: Array, op: str) -> Array:
+    is_integer = inputs.dtype.kind in "iu"
+    widens = op == "avg" and not is_integer and inputs.itemsize == 2
+    total: Array = reduce(_COMBINE[op], inputs.astype(np.float32) if widens else inputs)
+    if op == "avg":
+        total = total // len(inputs) if is_integer else total / len(inputs)
+    return total.astype(inputs.dtype)
+
+
+def _fixed_point(inputs: Array, op: str) -> Array:
+    ranks, count = inputs.shape
+    padded = np.zeros((ranks, count + -count % BLOCK_VALUES))
+    padded[:, :count] = inputs
+    blocks = padded.reshape(ranks, -1, BLOCK_VALUES)
+    largest = np.maximum(blocks.max(axis=0), -blocks.min(axis=0)).max(axis=1, keepdims=True)
+    exponent = np.frexp(np.maximum(largest, 2.0**-127))[1]
+    magnitude_bits = 31 - (ranks - 1).bit_length()
+    unit = np.ldexp(1.0, exponent - magnitude_bits)
+    blocks *= 1 / unit
+    np.minimum(np.rint(blocks, out=blocks), 2.0**magnitude_bits - 1, out=blocks)
+    # Integers have no negative zero, and adding zero removes it.
+    sums = (blocks.sum(axis=0) + 0.0) * (unit / ranks if op == "avg" else unit)
+    result: Array = sums.reshape(-1)[:count].astype(np.float32).astype(inputs.dtype)
+    for block in np.flatnonzero(~np.isfinite(largest)):
+        values = slice(block * BLOCK_VALUES, (block + 1) * BLOCK_VALUES)
+        result[values] = _in_rank_order(inputs[:, values], op)
+    return result

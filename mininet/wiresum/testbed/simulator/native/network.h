@@ -1,0 +1,127 @@
+/* Switches, hosts and the wires between them, in virtual time. Nothing here knows Python. */
+#pragma once
+
+#include "driver.h"
+#include "port.h"
+
+typedef struct Network Network;
+typedef struct Timer Timer;
+
+/* Part of whatever it wakes, which CONTAINER finds. */
+struct Timer {
+    ws_time at;
+    void (*fire)(Network *network, Timer *timer);
+};
+
+#define CONTAINER(pointer, Type, member) ((Type *)((char *)(pointer) - offsetof(Type, member)))
+
+typedef struct {
+    ws_time at;
+    uint64_t order;
+    Timer *timer;
+} Event;
+
+/* One direction of a cable. Nodes are numbered switches first, then hosts. */
+typedef struct {
+    Link link;
+    unsigned source, target;
+    uint16_t target_port;
+    ws_time delay, lateness;
+    double corrupt, late;
+    uint64_t corrupted, made_late;
+    Timer departure, arrival;
+} Wire;
+
+typedef struct {
+    Datapath *datapath; /* NULL while the switch is down. */
+    ws_time booted_at;
+    Wire *wires[DATAPATH_DROP_PORT]; /* By the port that they leave. */
+} Switch;
+
+typedef struct {
+    Port edge;
+    Wire *uplink;
+    ws_driver *drivers;
+} Host;
+
+#define BACKLOG_FRAMES 1024
+
+/* A worker's engine and its socket. */
+struct ws_driver {
+    Timer timer;
+    Network *network;
+    ws_engine *engine; /* NULL once freed. */
+    Host *host;
+    uint16_t udp_port;
+    unsigned number;
+    uint64_t completions;
+    bool has_news;
+    ws_time paused_until;
+    Frame **backlog; /* What came while it was paused. */
+    unsigned backlog_count;
+    ws_driver *next_on_host, *next_made, *next_with_news;
+};
+
+typedef enum { SENT, LOST, QUEUE_FULL, CORRUPTED, LATE, ARRIVED } Fate;
+
+#define TRACED_BYTES (EDGE_HEADER_BYTES + WS_HEADER_BYTES)
+
+typedef struct {
+    ws_time at;
+    uint32_t wire, length;
+    uint8_t fate, bytes[TRACED_BYTES];
+} TraceRecord;
+
+#define FLIPPED_SUMS 4096
+
+struct Network {
+    ws_time now;
+    bool stops_clocks; /* Engines see no time pass, so none of their timers expires. */
+    bool out_of_memory;
+    uint64_t random;
+    uint64_t misdelivered; /* Frames that reached a host with another's address. */
+
+    Switch *switches;
+    Host *hosts;
+    Wire *wires;
+    unsigned switch_count, host_count, wire_count, driver_count;
+    ws_driver *made_drivers, *drivers_with_news;
+
+    Event *events; /* A binary heap. */
+    size_t event_count, event_capacity;
+    uint64_t next_order;
+
+    bool traces;
+    TraceRecord *trace;
+    size_t trace_count, trace_capacity;
+
+    bool flipped[FLIPPED_SUMS]; /* By a hash of the sum's identity. */
+    uint8_t frame[DATAPATH_MAX_FRAME];
+};
+
+/* events.c */
+void timer_fire_by(Network *network, Timer *timer, ws_time at);
+/* Runs up to `until`, or with `for_news` only until an engine has completed something. */
+void network_run(Network *network, ws_time until, bool for_news);
+/* Makes room for one more item, and returns the array, or NULL if memory is short. */
+void *network_grow(Network *network, void *items, size_t count, size_t *capacity, size_t size);
+
+/* wires.c */
+bool wire_init(Wire *wire, const LinkConfig *config);
+void wire_empty(Network *network, Wire *wire);
+void wire_send_frame(Network *network, Wire *wire, uint8_t *frame, size_t length);
+
+/* damage.c */
+uint64_t network_draw(Network *network);
+bool network_happens(Network *network, double probability);
+void network_corrupt(Network *network, uint8_t *frame, size_t length);
+
+/* hosts.c, which also implements driver.h. Its `socket` is the driver that was opened last. */
+ws_driver *host_open(Network *network, Host *host, uint16_t udp_port);
+void host_receive(Network *network, Host *host, const Frame *frame);
+void driver_pause(ws_driver *driver, ws_time until);
+void driver_destroy(ws_driver *driver);
+
+/* binding.c: each engine keeps its network alive. */
+void network_retain(Network *network);
+void network_release(Network *network);
