@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import socket
 import threading
 import time
@@ -23,6 +24,7 @@ _LOOPBACK = "127.0.0.1"
 _FIRST_CALL_SECONDS = 10.0
 _SHORT_CALL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
+_KEY_BYTES = 16
 
 
 class Membership:
@@ -33,7 +35,7 @@ class Membership:
         channel: grpc.Channel,
         updates: "_Updates",
         first: pb.MemberUpdate,
-        rank: int,
+        request: pb.JoinRequest,
         datagrams: socket.socket,
     ) -> None:
         self.socket = datagrams
@@ -45,7 +47,7 @@ class Membership:
         self.slots = first.slots
         self._channel = channel
         self._stub = ControllerStub(channel)
-        self._lease = pb.Lease(epoch=self.epoch, rank=rank)
+        self._lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
         self._process = os.getpid()
         self._lost = frozenset(first.lost)
         self._callback: Callable[[frozenset[int]], None] | None = None
@@ -138,13 +140,14 @@ def join(
                 priority=priority,
                 quota=quota,
                 window=window,
+                key=secrets.token_bytes(_KEY_BYTES),
             )
             updates = stub.Join(request)
             first = _admission(updates, job, deadline, timeout)
         except grpc.RpcError as failure:
             raise error_of(failure, controller) from None
         _connect(datagrams, first.admission)
-        membership = Membership(channel, updates, first, rank, datagrams)
+        membership = Membership(channel, updates, first, request, datagrams)
         on_failure.pop_all()
         return membership
 
@@ -183,9 +186,11 @@ def _admission(updates: "_Updates", job: str, deadline: float, timeout: float) -
             absent = ", ".join(f"rank {rank}" for rank in update.absent)
             obstacle = f"{absent} did not join" if absent else update.obstacle
     except grpc.RpcError:
-        if time.monotonic() < deadline:
+        if time.monotonic() >= deadline:
+            message = f"job {job!r} did not start within {timeout:g} s: {obstacle}"
+            raise DeadlineError(message) from None
+        if updates.code() != grpc.StatusCode.UNAVAILABLE:
             raise
-        raise DeadlineError(f"job {job!r} did not start within {timeout:g} s: {obstacle}") from None
     finally:
         alarm.cancel()
     raise ControllerError(f"the controller stopped before job {job!r} started")

@@ -12,8 +12,8 @@ import pytest
 
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum._membership import join
+from wiresum._rpc.serving import Security, check_listen_address
 from wiresum.controller.client import Client
-from wiresum.controller.listening import check_listen_address
 
 COMMAND = [sys.executable, "-P", "-m", "wiresum.controller"]
 RANK_0 = {"job": "job", "rank": 0, "host": None, "priority": 0, "quota": None, "window": None}
@@ -88,7 +88,7 @@ def test_a_switch_needs_an_address(tmp_path):
 @pytest.mark.parametrize(
     ("address", "cause"),
     [
-        ("0.0.0.0:5000", "only on loopback"),
+        ("0.0.0.0:5000", "needs TLS and a token, or --insecure"),
         ("5000", "unix:PATH or HOST:PORT"),
         ("127.0.0.1:65536", "unix:PATH or HOST:PORT"),
         ("unix:missing/c.sock", "No such file or directory"),
@@ -98,14 +98,14 @@ def test_a_switch_needs_an_address(tmp_path):
 )
 def test_bad_listen_addresses(topology, address, cause):
     with pytest.raises(InputError, match=cause):
-        check_listen_address(address)
+        check_listen_address(address, Security())
     assert Path(topology).exists()
 
 
 def test_a_killed_daemons_socket_is_replaced(topology):
     with socket.socket(socket.AF_UNIX) as dead:
         dead.bind("c.sock")
-    check_listen_address("unix:c.sock")
+    check_listen_address("unix:c.sock", Security())
     assert not Path("c.sock").exists()
 
 

@@ -51,7 +51,7 @@ def admit(plane, name, hosts):
 async def driving(plane, until=lambda driver: driver.ready):
     schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
     changed = asyncio.Event()
-    driver = Driver(plane.topology.switch_by_name[SWITCH], plane, schema, changed.set)
+    driver = Driver(plane.topology.switch_by_name[SWITCH], plane, schema, changed.set, print)
     async with asyncio.timeout(90), asyncio.TaskGroup() as tasks:
         running = tasks.create_task(driver.run())
         while not until(driver):

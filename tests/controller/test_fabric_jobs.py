@@ -147,7 +147,7 @@ def test_a_restarted_switch_is_reprogrammed(fabric, client, start_job, eventuall
     assert client.counters("steady").total("completed") == 2
 
 
-def test_a_job_runs_without_the_controller_whose_successor_starts_clean(
+def test_a_job_runs_without_the_controller_whose_successor_carries_it_on(
     fabric, client, start_job, eventually
 ):
     workers = start_job("orphan", ["h1", "h2"])
@@ -156,7 +156,10 @@ def test_a_job_runs_without_the_controller_whose_successor_starts_clean(
     fabric.kill_controller()
     sum_chunk(workers, 0)
     assert workers[0].ask("lost") == []
-    workers[0].ask("leave")
     fabric.start_controller()
     fabric.wait_ready()
-    assert held(client) == {}
+    assert held(client) == {"leaf1": 1}
+    workers[1].ask("contribute", 5, 1)
+    assert workers[0].ask("receive") == {"sequence": 5, "ranks": 0b11, "sum": 2}
+    for worker in workers:
+        worker.ask("leave")

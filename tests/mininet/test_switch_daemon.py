@@ -64,8 +64,8 @@ def test_a_bad_configuration_is_named(build, cause):
     ("change", "cause"),
     [
         ({"ports": (Port(3, Interface("absent0")),)}, "port 3: there is no interface"),
-        ({"address": "nonsense"}, "HOST:PORT or unix:PATH"),
-        ({"address": "0.0.0.0:0"}, "use loopback"),
+        ({"address": "nonsense"}, "unix:PATH or HOST:PORT"),
+        ({"address": "0.0.0.0:0"}, "needs TLS and a token, or --insecure"),
         ({"address": "unix:/absent/p4"}, "No such file"),
     ],
 )
@@ -86,13 +86,13 @@ def test_an_address_in_use_is_left_to_its_owner(tmp_path, family):
         owner.listen()
         name = owner.getsockname()
         address = f"127.0.0.1:{name[1]}" if family == socket.AF_INET else f"unix:{name}"
-        assert "already in use" in refusal(replace(BARE, address=address))
+        assert "it is in use" in refusal(replace(BARE, address=address))
         caller.connect(name)
 
 
 def test_a_file_at_the_socket_s_path_is_kept(tmp_path):
     (tmp_path / "notes").write_text("kept")
-    assert "already in use" in refusal(replace(BARE, address=f"unix:{tmp_path}/notes"))
+    assert "it is in use" in refusal(replace(BARE, address=f"unix:{tmp_path}/notes"))
     assert (tmp_path / "notes").read_text() == "kept"
 
 

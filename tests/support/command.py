@@ -21,6 +21,7 @@ class Command:
         self.runtime.mkdir(mode=0o700)
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("WIRESUM_")}
         self.env |= {"TMPDIR": str(self.runtime), "XDG_RUNTIME_DIR": str(self.runtime)}
+        self.env["XDG_STATE_HOME"] = str(self.folder / "state")
         self.python = sys.executable
         self._started = []
         return self

@@ -1,5 +1,6 @@
 """Finds the fabric that a command is about."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -19,10 +20,12 @@ def locating_controller() -> Iterator[None]:
 
 @contextmanager
 def connect() -> Iterator[tuple[Client, str]]:
-    """Gives a client, and the kind of switch that its fabric runs."""
+    """Gives a client, and the kind of switch that its fabric runs. Warns of faulty links."""
     with locating_controller():
         address = find_controller()
     with Client(address) as client:
         with locating_controller():
-            switches = client.fabric().switches
-        yield client, "+".join(sorted({switch.kind for switch in switches}))
+            fabric = client.fabric()
+        for fault in fabric.faults:
+            print(f"wiresum: link {fault.link} is {fault.problem}", file=sys.stderr)
+        yield client, "+".join(sorted({switch.kind for switch in fabric.switches}))

@@ -4,6 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
@@ -45,6 +46,20 @@ Memory = Annotated[
 Slots = Annotated[
     int | None, typer.Option(metavar="K", min=0, help="Each switch's slots, instead of --memory.")
 ]
+TlsCert = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Listen with TLS and this PEM certificate.")
+]
+TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's PEM key.")]
+Insecure = Annotated[
+    bool, typer.Option("--insecure", help="Listen beyond loopback and let anybody in.")
+]
+
+
+SWITCH_TOKEN = "WIRESUM_SWITCH_TOKEN"
+
+
+def token_file(whose: str, variable: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"Holds {whose} token. [default: ${variable}]")
 
 
 @dataclass(frozen=True)

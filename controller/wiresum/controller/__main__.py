@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from pathlib import Path
 
 from wiresum import Error, InputError
 from wiresum.controller.daemon import serve
@@ -14,6 +15,7 @@ def main() -> int:
     parser.add_argument("--listen", required=True, help="unix:PATH or a loopback HOST:PORT")
     parser.add_argument("--memory", help="for each switch (default: 10MB)")
     parser.add_argument("--slots", type=int, help="for each switch, instead of --memory")
+    parser.add_argument("--state", type=Path, help="the SQLite file (default: keep nothing)")
     options = parser.parse_args()
     try:
         serve(
@@ -21,6 +23,7 @@ def main() -> int:
             listen=options.listen,
             memory=None if options.memory is None else parse_size(options.memory),
             slots=options.slots,
+            state=options.state,
             on_listening=lambda address: print(f"controller listening on {address}", flush=True),
         )
     except Error as error:

@@ -19,7 +19,7 @@ def job_to_join(namesakes: Sequence[Job], rank: int, terms: Terms) -> Job | None
     A name can have several jobs, because a rank may leave and join again before the others left.
     """
     for job in namesakes:
-        live = {r for r, member in job.members.items() if member.state is RankState.LIVE}
+        live = {r for r, m in job.members.items() if m.state is RankState.LIVE and m.confirmed}
         if rank in live:
             raise ConflictError(f"rank {rank} of job {job.name!r} is already taken")
         if job.state is JobState.FORMING or len(live) == job.terms.size:
@@ -41,6 +41,10 @@ def named_host(topology: Topology, name: str | None) -> Host | None:
         if not any(host.gateway for host in topology.hosts):
             raise InputError("a worker must name its host, except on a local fabric")
         return None
+    return known_host(topology, name)
+
+
+def known_host(topology: Topology, name: str) -> Host:
     if name not in topology.host_by_name:
         raise InputError(f"the fabric has no host {name[:40]!r}")
     return topology.host_by_name[name]

@@ -11,6 +11,7 @@ from wiresum import DeadlineError
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import error_of, open_channel
 from wiresum._rpc.controller_pb2_grpc import ControllerStub
+from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
 
 _POLL_SECONDS = 0.05
@@ -22,7 +23,8 @@ class Client:
     """Asks the controller at `unix:PATH` or `HOST:PORT`; each call has `timeout` seconds.
 
     Raises ControllerError if no controller answers, and InputError for an unknown job. A job's
-    name means the newest job of that name, which may be a recently finished one.
+    name means the newest job of that name, which may be a recently finished one. The token and
+    TLS come from the environment, as docs/security.md describes.
     """
 
     def __init__(self, address: str, *, timeout: float = 15.0) -> None:
@@ -61,10 +63,10 @@ class Client:
         return [_report(reports.JobStatus, job) for job in reply.jobs]
 
     def tree(self, job: str) -> reports.Tree:
-        return _report(reports.Tree, self._call(self._stub.GetTree, pb.JobName(job=job)))
+        return _report(reports.Tree, self._call(self._stub.GetTree, _named(job)))
 
     def counters(self, job: str) -> reports.JobCounters:
-        reply = self._call(self._stub.ReadCounters, pb.JobName(job=job))
+        reply = self._call(self._stub.ReadCounters, _named(job))
         return _report(reports.JobCounters, reply)
 
     def slots(self) -> list[reports.Pool]:
@@ -85,6 +87,11 @@ class Client:
             return method(request, timeout=self._timeout)
         except grpc.RpcError as failure:
             raise error_of(failure, self.address) from None
+
+
+def _named(job: str) -> pb.JobName:
+    check_job_name(job)
+    return pb.JobName(job=job)
 
 
 def _report(kind: type[_Report], message: Message) -> _Report:

@@ -37,6 +37,8 @@ class Member:
     udp_port: int
     renewed: float
     state: RankState = RankState.LIVE
+    key_digest: str = ""  # of the secret with which the rank renews and leaves
+    confirmed: bool = True  # False while only the state file says that the process exists
 
     @property
     def present(self) -> bool:
@@ -52,6 +54,7 @@ class Layout:
     window: int
     first_tickets: dict[str, int]  # on the switches that aggregate the job
     switches: frozenset[str]  # the tree, and the routes of its rank-to-rank packets
+    detour: bool = False  # placed while a link was faulty
 
     @property
     def root(self) -> str:

@@ -58,6 +58,15 @@ class SwitchMemory:
         room = max(least, min(wanted, max(gaps), sum(gaps) // 2))
         return 1 << (room.bit_length() - 1)
 
+    def has_room(self, window: int) -> bool:
+        return any(length >= window for _, length in self._gaps())
+
+    def claim(self, first_ticket: int, window: int) -> bool:
+        """Takes a given range of tickets, if it is free."""
+        if free := any(0 <= first_ticket - at <= length - window for at, length in self._gaps()):
+            self._ranges[first_ticket] = window
+        return free
+
     def reserve(self, window: int) -> int:
         """Takes the tightest range of tickets that fits, and returns its first."""
         _, first = min((length, first) for first, length in self._gaps() if length >= window)

@@ -4,7 +4,17 @@ from collections.abc import Collection, Iterable
 
 import networkx
 
-from wiresum.controller.topology import Host, Topology
+from wiresum.controller.topology import Host, Link, Topology
+
+# A faulty link counts as this many hops, so it is used only where there is no other way.
+FAULT_HOPS = 1 << 20
+
+End = tuple[str, int]
+"""A switch and one of its ports."""
+
+
+def ends_of(link: Link) -> tuple[End, End]:
+    return (link.a, link.a_port), (link.b, link.b_port)
 
 
 class Network:
@@ -14,9 +24,10 @@ class Network:
         self._graph.add_nodes_from(topology.switch_by_name)
         self._graph.add_edges_from((link.a, link.b) for link in topology.links)
         self._distances: dict[str, dict[str, int]] = {}
+        self.faulty_ends: dict[End, Link] = {}
         # For each switch, its port and the neighbour's name, once for each cable.
         self.cables: dict[str, list[tuple[int, str]]] = {name: [] for name in self._graph}
-        self.far_port: dict[tuple[str, int], int] = {}
+        self.far_port: dict[End, int] = {}
         for link in topology.links:
             self.cables[link.a].append((link.a_port, link.b))
             self.cables[link.b].append((link.b_port, link.a))
@@ -27,17 +38,33 @@ class Network:
             self.hosts_on[host.switch].append(host)
         self._host_numbers = {host.name: number for number, host in enumerate(topology.hosts)}
 
+    def avoid(self, links: Iterable[Link]) -> None:
+        """From now on these links, and no others, are faulty."""
+        self.faulty_ends = {end: link for link in links for end in ends_of(link)}
+        self._distances.clear()
+        # Of several cables between two switches the best is written last.
+        for link in sorted(self.topology.links, key=lambda link: -self._hops(link.a, link.a_port)):
+            self._graph.add_edge(link.a, link.b, weight=self._hops(link.a, link.a_port))
+
     def distances(self, origin: str) -> dict[str, int]:
         """Hops from `origin` to every switch."""
         if origin not in self._distances:
-            hops = networkx.single_source_shortest_path_length(self._graph, origin)
-            self._distances[origin] = dict(hops)
+            hops = (
+                networkx.single_source_dijkstra_path_length(self._graph, origin)
+                if self.faulty_ends
+                else networkx.single_source_shortest_path_length(self._graph, origin)
+            )
+            self._distances[origin] = {switch: int(count) for switch, count in hops.items()}
         return self._distances[origin]
 
     def steps_toward(self, switch: str, goal: str) -> list[tuple[int, str]]:
         """The ports and neighbours of `switch` that lie on shortest paths to `goal`."""
         hops = self.distances(goal)
-        return [cable for cable in self.cables[switch] if hops[cable[1]] < hops[switch]]
+        return [
+            (port, neighbour)
+            for port, neighbour in self.cables[switch]
+            if hops[neighbour] + self._hops(switch, port) == hops[switch]
+        ]
 
     def next_hop(self, switch: str, host: Host) -> tuple[int, str]:
         """The port and neighbour on the route to a host elsewhere. Equal paths share the hosts."""
@@ -59,3 +86,6 @@ class Network:
                     _, switch = self.next_hop(switch, host)
             crossed |= reached
         return crossed
+
+    def _hops(self, switch: str, port: int) -> int:
+        return FAULT_HOPS if (switch, port) in self.faulty_ends else 1

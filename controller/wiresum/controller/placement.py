@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 
-from wiresum.controller.network import Network
-from wiresum.controller.topology import Host
+from wiresum.controller.network import FAULT_HOPS, Network
+from wiresum.controller.topology import Host, Link
 
 
 @dataclass
@@ -47,11 +47,31 @@ class Placer:
                 switch = nodes[switch].parent
         depth = self._network.distances(root)
         tree = {switch: nodes[switch] for switch in sorted(nodes, key=depth.__getitem__)}
-        self._load.update(self._resources(tree))
+        self.hold(tree)
         return tree
+
+    def hold(self, tree: Tree) -> None:
+        self._load.update(self._resources(tree))
 
     def release(self, tree: Tree) -> None:
         self._load.subtract(self._resources(tree))
+
+    def faults_in(self, tree: Tree) -> list[Link]:
+        faulty = self._network.faulty_ends
+        ends = ((node.switch, node.up_port) for node in tree.values() if node.up_port is not None)
+        return [faulty[end] for end in ends if end in faulty]
+
+    def fits(self, tree: Tree, hosts: Sequence[Host]) -> bool:
+        """Whether a tree from an earlier controller matches the present cabling."""
+        network = self._network
+        attached = {rank: node.switch for node in tree.values() for rank in node.ranks}
+        return attached == {rank: host.switch for rank, host in enumerate(hosts)} and all(
+            (port, child) in network.cables.get(node.switch, ())
+            and child in tree
+            and network.far_port[node.switch, port] == tree[child].up_port
+            for node in tree.values()
+            for child, port in node.children.items()
+        )
 
     def _root(self, racks: list[str]) -> str:
         """The most central switch that can merge; among equals a spine, and the least loaded."""
@@ -60,6 +80,7 @@ class Placer:
         def cost(switch: str) -> tuple[int, ...]:
             hops = [distance[switch] for distance in distances]
             return (
+                sum(hops) // FAULT_HOPS,
                 switch not in self._merging,
                 max(hops),
                 bool(self._network.hosts_on[switch]),

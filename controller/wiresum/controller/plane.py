@@ -5,6 +5,7 @@ makes each changed switch hold `entries(switch)`.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
 from wiresum import ControllerError, InputError, p4
@@ -14,9 +15,10 @@ from wiresum.controller.entries import Entry
 from wiresum.controller.identifiers import Epochs, JobIds
 from wiresum.controller.jobs import Job, JobState, Layout, Member, RankState, Terms
 from wiresum.controller.memory import SwitchMemory, reserve_tickets
-from wiresum.controller.network import Network
-from wiresum.controller.placement import Placer
-from wiresum.controller.topology import Topology
+from wiresum.controller.network import Network, ends_of
+from wiresum.controller.placement import Placer, Tree
+from wiresum.controller.snapshots import SavedFabric, SavedJob
+from wiresum.controller.topology import Host, Link, Topology
 
 LEASE_SECONDS = 30.0
 TICK_SECONDS = 2.0
@@ -28,6 +30,7 @@ _JUMBO_WINDOW = 256
 class Changes:
     switches: set[str] = field(default_factory=set)  # whose entries changed
     jobs: set[Job] = field(default_factory=set)  # whose members have news
+    records: set[Job] = field(default_factory=set)  # to be stored again, or forgotten
 
 
 class ControlPlane:
@@ -53,6 +56,7 @@ class ControlPlane:
         }
         self.jobs: dict[int, Job] = {}  # by epoch, oldest first
         self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
+        self.faults: dict[Link, str] = {}  # the links to avoid, and why
         self._placer = Placer(self.network, {name for name, m in self.memory.items() if m.slots})
         self._epochs = Epochs(wall_clock)
         self._job_ids = JobIds(p4.JOBS - 1)
@@ -62,13 +66,23 @@ class ControlPlane:
         self._last_tick: float | None = None
 
     def join(
-        self, name: str, rank: int, terms: Terms, *, host: str | None, udp_port: int, now: float
+        self,
+        name: str,
+        rank: int,
+        terms: Terms,
+        *,
+        host: str | None,
+        udp_port: int,
+        now: float,
+        key_digest: str = "",
     ) -> Job:
         """Adds a rank. The last one completes the job, which is then placed."""
         check_join(job=name, rank=rank, **asdict(terms))
         if not 0 < udp_port < 1 << 16:
             raise InputError(f"rank {rank} cannot have UDP port {udp_port}")
-        member = Member(admission.named_host(self.topology, host), udp_port, now)
+        member = Member(
+            admission.named_host(self.topology, host), udp_port, now, key_digest=key_digest
+        )
         namesakes = [job for job in self.jobs.values() if job.name == name]
         job = admission.job_to_join(namesakes, rank, terms)
         if job is None:
@@ -86,6 +100,7 @@ class ControlPlane:
         for member in job.members.values():
             member.renewed = now
         self._changes.jobs.add(job)
+        self._changes.records.add(job)
 
     def renew(self, epoch: int, rank: int, now: float) -> Job:
         """Takes a sign of life, which also brings back a rank that was thought lost."""
@@ -93,10 +108,11 @@ class ControlPlane:
         member = job.members.get(rank) if job else None
         if job is None or member is None or member.state is RankState.LEFT:
             raise ControllerError(f"rank {rank} holds no lease in epoch {epoch}")
-        member.renewed = now
+        member.renewed, member.confirmed = now, True
         if member.state is not RankState.LIVE:
             member.state = RankState.LIVE
             self._changes.jobs.add(job)
+            self._changes.records.add(job)
         return job
 
     def depart(self, epoch: int, rank: int, state: RankState, now: float) -> None:
@@ -108,6 +124,7 @@ class ControlPlane:
             del job.members[rank]
         else:
             job.members[rank].state = state
+            self._changes.records.add(job)
         if job.state is JobState.FORMING or state is RankState.GONE:
             self._changes.jobs.add(job)
         if not any(member.present for member in job.members.values()):
@@ -118,15 +135,66 @@ class ControlPlane:
         # Nobody could renew while the controller itself was stopped.
         was_away = self._last_tick is not None and now - self._last_tick > LEASE_SECONDS / 3
         self._last_tick = now
-        for job in self.jobs.values():
+        for job in list(self.jobs.values()):
             if job.state is not JobState.RUNNING:
                 continue
             self._changes.jobs.add(job)
-            for member in job.members.values():
+            for rank, member in job.members.items():
                 if was_away:
                     member.renewed = now
                 if member.state is RankState.LIVE and now - member.renewed > LEASE_SECONDS:
-                    member.state = RankState.EXPIRED
+                    if member.confirmed:
+                        member.state = RankState.EXPIRED
+                    else:
+                        self.depart(job.epoch, rank, RankState.GONE, now)
+
+    def set_faults(self, faults: Mapping[Link, str]) -> None:
+        """Moves routes and trees off these links, and back onto those that are not among them."""
+        healed = bool(self.faults.keys() - faults.keys())
+        self.faults = dict(faults)
+        self.network.avoid(faults)
+        self._fabric_entries.clear()
+        self._changes.switches.update(self.memory)
+        for job in self.jobs.values():
+            if job.layout is not None:
+                self._reconsider(job, job.layout, may_return=healed and job.layout.detour)
+
+    def faults_of(self, job: Job) -> list[Link]:
+        """The faulty links in the job's tree, for which there was no alternative."""
+        return self._placer.faults_in(job.layout.tree) if job.layout else []
+
+    def saved_fabric(self) -> SavedFabric:
+        return SavedFabric(self._epochs.count, list(self.faults.items()))
+
+    def restore_fabric(self, saved: SavedFabric) -> None:
+        if saved.epoch_count is not None:
+            self._epochs.count = saved.epoch_count
+        links = {ends_of(link): link for link in self.topology.links}
+        self.set_faults({links[ends_of(k)]: why for k, why in saved.faults if ends_of(k) in links})
+
+    def restore_job(self, saved: SavedJob, *, now: float, wall_clock: float) -> Job:
+        """Takes over a running job, with fresh leases, where it is if the topology allows."""
+        if saved.profile != self.profile.name:
+            raise InputError("the MTU has changed")
+        hosts = tuple(admission.known_host(self.topology, member.host) for member in saved.members)
+        self._job_ids.claim(saved.job_id)
+        created = now - max(0, wall_clock - saved.created)
+        job = Job(saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING)
+        for rank, (host, old) in enumerate(zip(hosts, saved.members, strict=True)):
+            state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
+            job.members[rank] = Member(host, old.udp_port, now, state, old.key_digest, False)
+        self.jobs[job.epoch] = job
+        if self._placer.fits(tree := saved.tree, hosts):
+            self._placer.hold(tree)
+        else:
+            tree = self._placer.place(hosts)
+        first_tickets = {
+            switch: first
+            for switch, first in saved.first_tickets.items()
+            if switch in tree and self.memory[switch].claim(first, saved.window)
+        }
+        self._lay_out(job, hosts, tree, saved.window, first_tickets, detour=saved.detour)
+        return job
 
     def take_changes(self) -> Changes:
         changes, self._changes = self._changes, Changes()
@@ -164,10 +232,45 @@ class ControlPlane:
             {switch: self.memory[switch] for switch in tree if job.terms.quota != 0},
             min(job.terms.window or largest, largest),
         )
+        job.state = JobState.INSTALLING
+        self._lay_out(job, hosts, tree, window, first_tickets, detour=bool(self.faults))
+
+    def _reconsider(self, job: Job, old: Layout, *, may_return: bool) -> None:
+        """A job keeps its epoch and window when it moves, so its ranks see only loss."""
+        tree, detour = old.tree, old.detour
+        if (faults := len(self._placer.faults_in(tree))) or may_return:
+            self._placer.release(tree)
+            candidate = self._placer.place(old.hosts)
+            if len(self._placer.faults_in(candidate)) < faults + may_return:
+                tree, detour = candidate, bool(self.faults)
+            else:
+                self._placer.release(candidate)
+                self._placer.hold(tree)
+        first_tickets = {s: first for s, first in old.first_tickets.items() if s in tree}
+        for switch in old.tree.keys() - tree.keys():
+            self._vacate(job, old, switch)
+        for switch in tree.keys() - old.tree.keys():
+            if job.terms.quota != 0 and self.memory[switch].has_room(old.window):
+                first_tickets[switch] = self.memory[switch].reserve(old.window)
+        self._lay_out(job, old.hosts, tree, old.window, first_tickets, detour=detour)
+        self._changes.jobs.add(job)
+        self._changes.records.add(job)
+
+    def _lay_out(
+        self,
+        job: Job,
+        hosts: tuple[Host, ...],
+        tree: Tree,
+        window: int,
+        first_tickets: dict[str, int],
+        *,
+        detour: bool,
+    ) -> None:
         senders = [node.switch for node in tree.values() if node.ranks or node.parent is None]
         routes = self.network.switches_on_routes(senders, hosts)
-        job.layout = Layout(hosts, tree, window, first_tickets, frozenset(routes.union(tree)))
-        job.state = JobState.INSTALLING
+        job.layout = Layout(
+            hosts, tree, window, first_tickets, frozenset(routes.union(tree)), detour
+        )
         for switch in tree:
             self._job_entries[switch][job] = frozenset(tables.job_entries(job, job.layout, switch))
         self._changes.switches.update(tree)
@@ -180,8 +283,11 @@ class ControlPlane:
             return
         self.finished.append(job)
         self._placer.release(job.layout.tree)
-        for switch, first_ticket in job.layout.first_tickets.items():
-            self.memory[switch].release(first_ticket)
         for switch in job.layout.tree:
-            del self._job_entries[switch][job]
-        self._changes.switches.update(job.layout.tree)
+            self._vacate(job, job.layout, switch)
+
+    def _vacate(self, job: Job, layout: Layout, switch: str) -> None:
+        if switch in layout.first_tickets:
+            self.memory[switch].release(layout.first_tickets[switch])
+        del self._job_entries[switch][job]
+        self._changes.switches.add(switch)

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from wiresum import ControllerError, InputError, p4
+from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.jobs import Job, JobState, Layout
+from wiresum.controller.link_health import name_link
 from wiresum.controller.plane import ControlPlane
 
 
@@ -36,6 +38,7 @@ class Reporter:
                 )
                 for h in self._plane.topology.hosts
             ),
+            tuple(reports.LinkFault(name_link(k), why) for k, why in self._plane.faults.items()),
         )
 
     def jobs(self, *, finished: bool, now: float) -> list[reports.JobStatus]:
@@ -76,7 +79,8 @@ class Reporter:
     async def counters(self, name: str) -> reports.JobCounters:
         job, layout = self._newest_placed(name)
         final = job.state is JobState.FINISHED
-        usages = await asyncio.gather(*(self._usage(job, self._drivers[s]) for s in layout.tree))
+        switches = [*layout.tree, *(s for s in job.counters if s not in layout.tree)]
+        usages = await asyncio.gather(*(self._usage(job, self._drivers[s]) for s in switches))
         return reports.JobCounters(name, final, tuple(usages))
 
     async def pools(self) -> list[reports.Pool]:
@@ -94,6 +98,7 @@ class Reporter:
         return [driver for driver in self._drivers.values() if driver.ready]
 
     def _newest_placed(self, name: str) -> tuple[Job, Layout]:
+        check_job_name(name)
         jobs = [j for j in (*self._plane.finished, *self._plane.jobs.values()) if j.name == name]
         if not jobs:
             raise InputError(f"there is no job {name!r}")
@@ -107,7 +112,7 @@ class Reporter:
         switch = driver.switch
         held = 0
         await driver.settle()
-        if job.state is not JobState.FINISHED:
+        if job in self._plane.jobs_on(switch.name):
             async with driver.reading() as connection:
                 await driver.count(connection, job)
                 held = await inspection.slots_held(connection, job.job_id)
@@ -154,7 +159,7 @@ class Reporter:
                 waiting_for=tuple(sorted(job.layout.tree[name].below - slot.ranks)),
             )
             for slot in slots
-            if (job := self._plane.jobs.get(slot.epoch)) and job.layout
+            if (job := self._plane.jobs.get(slot.epoch)) and job.layout and name in job.layout.tree
         ]
 
     async def _links(self, driver: Driver) -> list[reports.LinkLoad]:

@@ -26,9 +26,16 @@ class HostStatus:
 
 
 @dataclass(frozen=True)
+class LinkFault:
+    link: str  # as "leaf1:3-spine1:1"
+    problem: str  # begins with "dead", "miscabled" or "unusable"
+
+
+@dataclass(frozen=True)
 class Fabric:
     switches: tuple[SwitchStatus, ...]
     hosts: tuple[HostStatus, ...]  # in the topology's order
+    faults: tuple[LinkFault, ...] = ()  # the links that trees and routes avoid
 
     @property
     def ready(self) -> bool:

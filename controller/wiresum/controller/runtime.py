@@ -2,18 +2,25 @@
 
 import asyncio
 import contextlib
+import hashlib
+import hmac
 import time
 from collections.abc import AsyncGenerator
 
 import finsy
 
-from wiresum import InputError, p4
+from wiresum import ControllerError, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import host_and_port
 from wiresum.controller.admission import ConflictError
+from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.drivers.probing import Prober
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.link_health import name_link
+from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.state import StateFile
 
 # The end of a killed process's stream may arrive just after its successor's join.
 _CONFLICT_RETRIES = 5
@@ -24,16 +31,20 @@ _NEWS_SECONDS_PER_RANK = 0.004
 
 
 class Runtime:
-    def __init__(self, plane: ControlPlane) -> None:
+    def __init__(self, plane: ControlPlane, state: StateFile, access: SwitchAccess) -> None:
         for switch in plane.topology.switches:
             if switch.address is None:
                 raise InputError(f"the topology gives switch {switch.name} no P4Runtime address")
         schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
         self._plane = plane
-        self.drivers = {
-            switch.name: Driver(switch, plane, schema, self._check_installing)
-            for switch in plane.topology.switches
-        }
+        # Before any driver exists, or it would wipe the running jobs from its switch.
+        self._persistence = Persistence(plane, state)
+        self.drivers: dict[str, Driver] = {}
+        self._prober = Prober(plane, self.drivers, self._publish)
+        for switch in plane.topology.switches:
+            self.drivers[switch.name] = Driver(
+                switch, plane, schema, self._on_switch_change, self._prober.take_frame, access
+            )
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
         self._installing: set[Job] = set()
@@ -45,6 +56,7 @@ class Runtime:
         async with asyncio.TaskGroup() as tasks:
             for driver in self.drivers.values():
                 tasks.create_task(driver.run())
+            tasks.create_task(self._prober.run())
             while True:
                 await asyncio.sleep(TICK_SECONDS)
                 self._plane.tick(time.monotonic())
@@ -64,12 +76,14 @@ class Runtime:
         return self._join(request)
 
     def renew(self, lease: pb.Lease) -> Job:
+        self._check_key(lease)
         job = self._plane.renew(lease.epoch, lease.rank, time.monotonic())
         self._publish()
         return job
 
     async def leave(self, lease: pb.Lease) -> None:
         """The last rank's leave returns with the switches clean, unless one of them is slow."""
+        self._check_key(lease)
         job = self._plane.jobs.get(lease.epoch)
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
@@ -95,7 +109,15 @@ class Runtime:
                 self._plane.depart(job.epoch, rank, RankState.GONE, time.monotonic())
                 self._publish()
 
+    def _check_key(self, lease: pb.Lease) -> None:
+        job = self._plane.jobs.get(lease.epoch)
+        member = job.members.get(lease.rank) if job else None
+        if member and not hmac.compare_digest(member.key_digest, _digest(lease.key)):
+            raise ControllerError(f"the lease of rank {lease.rank} belongs to another process")
+
     def _join(self, request: pb.JoinRequest) -> Job:
+        if self._persistence.problem:
+            raise ControllerError(self._persistence.problem)
         terms = Terms(
             request.size,
             request.priority,
@@ -109,6 +131,7 @@ class Runtime:
             host=request.host if request.HasField("host") else None,
             udp_port=request.udp_port,
             now=time.monotonic(),
+            key_digest=_digest(request.key),
         )
         if job.state is JobState.INSTALLING:
             self._installing.add(job)
@@ -145,9 +168,13 @@ class Runtime:
                 obstacles.append(f"switch {name} is not ready ({driver.problem})")
             elif name in job.layout.tree and not driver.holds(job):
                 obstacles.append(f"switch {name} has not taken its entries")
-        return ", ".join(obstacles)
+        faults = self._plane.faults_of(job)
+        return ", ".join(
+            obstacles or (f"link {name_link(k)} is {self._plane.faults[k]}" for k in faults)
+        )
 
-    def _check_installing(self) -> None:
+    def _on_switch_change(self) -> None:
+        self._prober.notice_returns()
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
             if self._obstacle(job):
@@ -159,6 +186,8 @@ class Runtime:
 
     def _publish(self) -> None:
         changes = self._plane.take_changes()
+        # Nothing yields before this, so no switch or rank hears of what is not yet stored.
+        self._persistence.save(changes.records)
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
@@ -174,3 +203,7 @@ class Runtime:
         self._with_news.discard(job)
         for news in self._streams.get(job, {}).values():
             news.set()
+
+
+def _digest(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()

@@ -16,8 +16,12 @@ from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import status_of
 from wiresum._rpc.controller_pb2_grpc import ControllerServicer
 from wiresum.controller.jobs import Job
+from wiresum.controller.rates import RateLimit, TooManyCallsError
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
+
+# What the workers' token opens. Every other method needs the operator's.
+WORKER_METHODS = frozenset({"Join", "Resume", "Renew", "Leave", "GetFabric"})
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -26,51 +30,55 @@ class Service(ControllerServicer):
     def __init__(self, runtime: Runtime, reporter: Reporter) -> None:
         self._runtime = runtime
         self._reporter = reporter
+        self._rate = RateLimit()
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> None:  # type: ignore[override]
-        async with _errors_as_status(context):
+        async with self._serving(context):
             await self._stream(await self._runtime.join(request), request.rank, context)
 
     async def Resume(self, request: pb.Lease, context: _Context) -> None:  # type: ignore[override]
-        async with _errors_as_status(context):
+        async with self._serving(context):
             await self._stream(self._runtime.renew(request), request.rank, context)
 
     async def Renew(self, request: pb.Lease, context: _Context) -> pb.Empty:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             self._runtime.renew(request)
             return pb.Empty()
 
     async def Leave(self, request: pb.Lease, context: _Context) -> pb.Empty:
-        await self._runtime.leave(request)
-        return pb.Empty()
+        async with self._serving(context):
+            await self._runtime.leave(request)
+            return pb.Empty()
 
     async def GetFabric(self, request: pb.Empty, context: _Context) -> pb.Fabric:
-        return pb.Fabric(**asdict(self._reporter.fabric()))
+        async with self._serving(context):
+            return pb.Fabric(**asdict(self._reporter.fabric()))
 
     async def ListJobs(self, request: pb.JobsRequest, context: _Context) -> pb.JobList:
-        jobs = self._reporter.jobs(finished=request.finished, now=time.monotonic())
-        return pb.JobList(jobs=[pb.JobStatus(**asdict(job)) for job in jobs])
+        async with self._serving(context):
+            jobs = self._reporter.jobs(finished=request.finished, now=time.monotonic())
+            return pb.JobList(jobs=[pb.JobStatus(**asdict(job)) for job in jobs])
 
     async def GetTree(self, request: pb.JobName, context: _Context) -> pb.Tree:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             return pb.Tree(**asdict(self._reporter.tree(request.job)))
 
     async def ReadCounters(self, request: pb.JobName, context: _Context) -> pb.JobCounters:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             return pb.JobCounters(**asdict(await self._reporter.counters(request.job)))
 
     async def ReadSlots(self, request: pb.Empty, context: _Context) -> pb.PoolList:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             pools = await self._reporter.pools()
             return pb.PoolList(pools=[pb.Pool(**asdict(pool)) for pool in pools])
 
     async def ReadLiveSlots(self, request: pb.Empty, context: _Context) -> pb.LiveSlotList:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             slots = await self._reporter.live_slots()
             return pb.LiveSlotList(slots=[pb.LiveSlot(**asdict(slot)) for slot in slots])
 
     async def ReadLinks(self, request: pb.Empty, context: _Context) -> pb.LinkLoadList:
-        async with _errors_as_status(context):
+        async with self._serving(context):
             links = await self._reporter.links()
             return pb.LinkLoadList(links=[pb.LinkLoad(**asdict(link)) for link in links])
 
@@ -80,10 +88,12 @@ class Service(ControllerServicer):
             async for update in updates:
                 await context.write(update)
 
-
-@contextlib.asynccontextmanager
-async def _errors_as_status(context: _Context) -> AsyncIterator[None]:
-    try:
-        yield
-    except Error as error:
-        await context.abort(status_of(error), str(error))
+    @contextlib.asynccontextmanager
+    async def _serving(self, context: _Context) -> AsyncIterator[None]:
+        try:
+            self._rate.admit(context.peer().rpartition(":")[0], time.monotonic())
+            yield
+        except TooManyCallsError as error:
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
+        except Error as error:
+            await context.abort(status_of(error), str(error))

@@ -45,6 +45,7 @@ class JoinRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     QUOTA_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     rank: _builtins.int
     size: _builtins.int
@@ -54,6 +55,8 @@ class JoinRequest(_message.Message):
     priority: _builtins.int
     quota: _builtins.int
     window: _builtins.int
+    key: _builtins.bytes
+    """A secret of the rank's choosing, which its leases must repeat."""
     def __init__(
         self,
         *,
@@ -65,10 +68,11 @@ class JoinRequest(_message.Message):
         priority: _builtins.int = ...,
         quota: _builtins.int | None = ...,
         window: _builtins.int | None = ...,
+        key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "quota", b"quota", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "job", b"job", "priority", b"priority", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "job", b"job", "key", b"key", "priority", b"priority", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__host: _TypeAlias = _typing.Literal["host"]  # noqa: Y015
     _WhichOneofArgType__host: _TypeAlias = _typing.Literal["_host", b"_host"]  # noqa: Y015
@@ -91,17 +95,20 @@ class Lease(_message.Message):
 
     EPOCH_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     rank: _builtins.int
+    key: _builtins.bytes
     def __init__(
         self,
         *,
         epoch: _builtins.int = ...,
         rank: _builtins.int = ...,
+        key: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "rank", b"rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -199,23 +206,49 @@ class Fabric(_message.Message):
 
     SWITCHES_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchStatus]: ...
     @_builtins.property
     def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostStatus]: ...
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___LinkFault]: ...
     def __init__(
         self,
         *,
         switches: _abc.Iterable[Global___SwitchStatus] | None = ...,
         hosts: _abc.Iterable[Global___HostStatus] | None = ...,
+        faults: _abc.Iterable[Global___LinkFault] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "hosts", b"hosts", "switches", b"switches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Fabric: _TypeAlias = Fabric  # noqa: Y015
+
+@_typing.final
+class LinkFault(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINK_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    link: _builtins.str
+    problem: _builtins.str
+    def __init__(
+        self,
+        *,
+        link: _builtins.str = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["link", b"link", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LinkFault: _TypeAlias = LinkFault  # noqa: Y015
 
 @_typing.final
 class SwitchStatus(_message.Message):

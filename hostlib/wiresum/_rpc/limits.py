@@ -5,16 +5,21 @@ from wiresum._errors import InputError
 MAX_RANKS = 256
 MAX_WINDOW = 1024
 MAX_NAME_LENGTH = 200
+MAX_REQUEST_BYTES = 1 << 16
 _MAX_UINT32 = (1 << 32) - 1
+
+
+def check_job_name(job: str) -> None:
+    if not (0 < len(job) <= MAX_NAME_LENGTH and job.isprintable()):
+        raise InputError(
+            f"a job's name has 1 to {MAX_NAME_LENGTH} printable characters, not {job[:40]!r}"
+        )
 
 
 def check_join(
     *, job: str, rank: int, size: int, priority: int, quota: int | None, window: int | None
 ) -> None:
-    if not (0 < len(job) <= MAX_NAME_LENGTH and job.isprintable()):
-        raise InputError(
-            f"a job's name has 1 to {MAX_NAME_LENGTH} printable characters, not {job[:40]!r}"
-        )
+    check_job_name(job)
     if not 1 <= size <= MAX_RANKS:
         raise InputError(f"a job's size must be from 1 to {MAX_RANKS}, not {size}")
     if not 0 <= rank < size:

@@ -4,10 +4,12 @@ import socket
 from dataclasses import replace
 
 from wiresum import Error
-from wiresum.controller.topology import SERVICE_PORT, Topology
+from wiresum.controller.topology import SERVICE_PORT, Link, Topology
 from wiresum.softswitch.config import Edge, Tunnel
 from wiresum.softswitch.launch import bind_udp
 from wiresum.testbed.network import cable_ends
+
+_NOWHERE = ("", 0)
 
 
 class LocalNetwork:
@@ -20,6 +22,7 @@ class LocalNetwork:
         self.host_namespaces: dict[str, int] = {}
         self._sockets: dict[tuple[str, int], socket.socket] = {}
         try:
+            self._sockets[_NOWHERE] = bind_udp()
             for end in cable_ends(topology):
                 self._sockets[end.switch, end.port] = bind_udp()
         except OSError as error:
@@ -48,6 +51,12 @@ class LocalNetwork:
 
     def wire(self, switch: str, port: int) -> Tunnel | Edge:
         return self._wires[switch, port]
+
+    def set_cut(self, link: Link, cut: bool) -> None:
+        """The switches share these sockets, so a cut connects them to one that nobody reads."""
+        ends = self._sockets[link.a, link.a_port], self._sockets[link.b, link.b_port]
+        for near, far in (ends, ends[::-1]):
+            near.connect((self._sockets[_NOWHERE] if cut else far).getsockname())
 
     def close(self) -> None:
         for bound in self._sockets.values():

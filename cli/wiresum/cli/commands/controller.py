@@ -1,8 +1,23 @@
+import os
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wiresum.cli.options import Memory, Slots, TopologyFile
+from wiresum import InputError
+from wiresum.cli.options import (
+    SWITCH_TOKEN,
+    Insecure,
+    Memory,
+    Slots,
+    TlsCert,
+    TlsKey,
+    TopologyFile,
+    token_file,
+)
+
+_WORKER_TOKEN = "WIRESUM_WORKER_TOKEN"
+_OPERATOR_TOKEN = "WIRESUM_OPERATOR_TOKEN"
 
 
 def controller(
@@ -13,23 +28,65 @@ def controller(
     ] = "127.0.0.1:9560",
     memory: Memory = None,
     slots: Slots = None,
+    state: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Where running jobs are remembered. [default: ~/.local/state/wiresum/TOPOLOGY.db]",
+        ),
+    ] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    worker_token_file: Annotated[Path | None, token_file("the workers'", _WORKER_TOKEN)] = None,
+    operator_token_file: Annotated[
+        Path | None, token_file("the operator's", _OPERATOR_TOKEN)
+    ] = None,
+    switch_token_file: Annotated[Path | None, token_file("the switches'", SWITCH_TOKEN)] = None,
+    switch_ca: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Reach switches by TLS, trusting these certificates."),
+    ] = None,
+    insecure: Insecure = False,
 ) -> None:
     """Run the controller of a real cluster.
 
     It programs the topology's switches, whenever they start, and admits jobs. Workers find it
-    through WIRESUM_CONTROLLER. It runs until it is interrupted or terminated.
+    through WIRESUM_CONTROLLER. It runs until it is interrupted or terminated, and carries on the
+    running jobs when it is started again. Beyond loopback it needs TLS and both tokens.
 
     \b
     Example:
       wiresum controller --topology cluster.yaml --listen unix:/run/wiresum.sock
     """
+    from wiresum._rpc.credentials import read_authority, read_identity, read_token
+    from wiresum._rpc.serving import Security
     from wiresum.controller.daemon import serve
+    from wiresum.controller.drivers.connection import SwitchAccess
     from wiresum.controller.topology import load_topology
 
+    security = Security(
+        identity=read_identity(tls_cert, tls_key),
+        token=read_token(_OPERATOR_TOKEN, operator_token_file),
+        worker_token=read_token(_WORKER_TOKEN, worker_token_file),
+        insecure=insecure,
+    )
+    if (security.token is None) != (security.worker_token is None):
+        raise InputError("give both --worker-token-file and --operator-token-file, or neither")
     serve(
         load_topology(topology),
         listen=listen,
         memory=memory,
         slots=slots,
+        state=state or _default_state(topology),
+        security=security,
+        switch_access=SwitchAccess(
+            read_authority(switch_ca) if switch_ca else None,
+            read_token(SWITCH_TOKEN, switch_token_file),
+        ),
         on_listening=lambda address: print(f"controller listening on {address}", flush=True),
     )
+
+
+def _default_state(topology: str) -> Path:
+    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(home, "wiresum", f"{Path(topology).stem}.db")

@@ -1,9 +1,10 @@
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from wiresum import InputError
-from wiresum.cli.options import TopologyFile
+from wiresum.cli.options import SWITCH_TOKEN, Insecure, TlsCert, TlsKey, TopologyFile, token_file
 
 if TYPE_CHECKING:
     from wiresum.controller.topology import Topology
@@ -22,16 +23,22 @@ def switch(
             metavar="ADDRESS", help="Where P4Runtime listens. [default: the topology's address]"
         ),
     ] = None,
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
+    switch_token_file: Annotated[Path | None, token_file("the switches'", SWITCH_TOKEN)] = None,
+    insecure: Insecure = False,
 ) -> None:
     """Run the embedded switch on real network interfaces.
 
     It needs root, and forwards nothing until the controller programs it. It runs until it is
-    interrupted or terminated.
+    interrupted or terminated. Beyond loopback it needs TLS and a token.
 
     \b
     Example:
       sudo wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
     """
+    from wiresum._rpc.credentials import read_identity, read_token
+    from wiresum._rpc.serving import Security
     from wiresum.controller.topology import load_topology
     from wiresum.softswitch.config import Interface, Port, Shaping, SwitchConfig
     from wiresum.softswitch.daemon import serve
@@ -61,7 +68,18 @@ def switch(
             for number, interface in interfaces.items()
         ),
     )
-    serve([config], on_ready=lambda at: print(f"switch {name} listening on {at[name]}", flush=True))
+    security = Security(
+        identity=read_identity(tls_cert, tls_key),
+        token=read_token(SWITCH_TOKEN, switch_token_file),
+        insecure=insecure,
+    )
+    if security.token and not security.identity:
+        raise InputError("the switches' token is sent only over TLS: add --tls-cert and --tls-key")
+    serve(
+        [config],
+        on_ready=lambda at: print(f"switch {name} listening on {at[name]}", flush=True),
+        security=security,
+    )
 
 
 def _port_rates(cluster: "Topology", name: str) -> dict[int, int | None]:

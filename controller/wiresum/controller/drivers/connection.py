@@ -3,14 +3,18 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 import finsy
+import grpc
 from finsy import p4entity
 from finsy.proto import U128, p4r, rpc_code
 
-from wiresum import ControllerError
+from wiresum import ControllerError, InputError, p4
+from wiresum._rpc.channel import socket_path, tls_problem
+from wiresum._rpc.credentials import token_metadata
 from wiresum.controller.entries import Batch, Change, Entry, Group, Row
 from wiresum.controller.topology import Switch
 
@@ -28,19 +32,46 @@ _UPDATE_TYPES = {
 }
 
 
+@dataclass(frozen=True)
+class SwitchAccess(grpc.AuthMetadataPlugin):
+    """With an `authority` to trust, switches at a HOST:PORT are reached by TLS, with `token`."""
+
+    authority: bytes | None = None
+    token: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.token and not self.authority:
+            raise InputError("the switches' token is sent only over TLS: add --switch-ca")
+
+    def __call__(
+        self, context: grpc.AuthMetadataContext, callback: grpc.AuthMetadataPluginCallback
+    ) -> None:
+        callback(token_metadata(self.token) if self.token else (), None)
+
+    def credentials(self, address: str) -> finsy.GRPCCredentialsTLS | None:
+        if self.authority is None or socket_path(address):
+            return None
+        return finsy.GRPCCredentialsTLS(
+            cacert=self.authority, cert=None, private_key=None, call_credentials=self
+        )
+
+
 class Connection:
     """Every failure is a ControllerError that gives the cause but not the switch's name."""
 
-    def __init__(self, switch: Switch, schema: finsy.P4Schema) -> None:
+    def __init__(self, switch: Switch, schema: finsy.P4Schema, access: SwitchAccess) -> None:
         assert switch.address is not None
         self._switch = switch
         self._schema = schema
         # finsy.Switch hides why a connection failed and waits 10 s to retry; its client does not.
-        self._client = finsy.P4Client(switch.address, wait_for_ready=False)
+        self._client = finsy.P4Client(
+            switch.address, access.credentials(switch.address), wait_for_ready=False
+        )
         self._election_id = _ELECTION_ID
         self._tags = itertools.count(1)
         self._replies: dict[int, asyncio.Future[dict[str, int]]] = {}
         self._sending = asyncio.Lock()
+        self._closed = False
 
     async def open(self) -> None:
         """Becomes the switch's primary controller, and loads the pipeline unless it is there."""
@@ -57,30 +88,33 @@ class Connection:
                 await self._load_pipeline()
 
     async def close(self) -> None:
+        self._closed = True
         await self._client.close()
 
-    async def listen(self) -> None:
-        """Hands packet-ins to `ask`, until the session fails."""
+    async def listen(self, on_frame: Callable[[int, bytes], None]) -> None:
+        """Until the session fails, hands replies to `ask` and probes to `on_frame`."""
         async with self._call():
             while True:
                 message = await self._client.receive()
                 if message.HasField("arbitration"):
                     _require_primary(message.arbitration)
                 elif message.HasField("packet"):
-                    fields = finsy.P4PacketIn.decode(message, self._schema).metadata
-                    reply = self._replies.get(fields["tag"])
-                    if reply is not None and not reply.done():
-                        reply.set_result(fields)
+                    packet = finsy.P4PacketIn.decode(message, self._schema)
+                    if packet["operation"] == p4.Operation.SEND_FRAME:
+                        on_frame(packet["index"], packet.payload)
+                    elif (reply := self._replies.get(packet["tag"])) and not reply.done():
+                        reply.set_result(packet.metadata)
+
+    async def send_frame(self, port: int, frame: bytes) -> None:
+        await self._send(frame, operation=p4.Operation.SEND_FRAME, tag=0, index=port, job=0)
 
     async def ask(self, **fields: int) -> dict[str, int]:
         """Sends a packet-out, which must be safe to repeat, and returns the reply's fields."""
         tag = next(self._tags) % (1 << 32)
-        message = finsy.P4PacketOut(_PADDING, tag=tag, **fields).encode_update(self._schema)
         reply = self._replies[tag] = asyncio.Future[dict[str, int]]()
         try:
             for _ in range(_PACKET_ATTEMPTS):
-                async with self._call(_HANDSHAKE_SECONDS), self._sending:
-                    await self._client.send(message)
+                await self._send(_PADDING, tag=tag, **fields)
                 await asyncio.wait([reply], timeout=_REPLY_SECONDS)
                 if reply.done():
                     return reply.result()
@@ -110,6 +144,11 @@ class Connection:
             )
             async with self._call():
                 await self._client.request(request)
+
+    async def _send(self, payload: bytes, /, **fields: int) -> None:
+        message = finsy.P4PacketOut(payload, **fields).encode_update(self._schema)
+        async with self._sending, self._call(_HANDSHAKE_SECONDS):
+            await self._client.send(message)
 
     async def _arbitrate(self) -> p4r.MasterArbitrationUpdate:
         bid = p4r.MasterArbitrationUpdate(
@@ -174,20 +213,31 @@ class Connection:
     @contextlib.asynccontextmanager
     async def _call(self, seconds: float | None = None) -> AsyncIterator[None]:
         """Translates failures. finsy gives unary calls a deadline, so only streams need one."""
+        closed = ControllerError(f"the connection to {self._switch.address} closed")
+        if self._closed:
+            raise closed
         try:
             async with asyncio.timeout(seconds):
                 yield
+        except asyncio.CancelledError:
+            # gRPC cancels the calls of other tasks when the session closes.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise closed from None
         except TimeoutError:
             raise ControllerError(f"no answer from {self._switch.address}") from None
         except finsy.P4ClientError as error:
             raise ControllerError(self._describe(error)) from None
         except (RuntimeError, asyncio.InvalidStateError):
             # How finsy and gRPC report a stream that has ended.
-            raise ControllerError(f"the connection to {self._switch.address} closed") from None
+            raise closed from None
 
     def _describe(self, error: finsy.P4ClientError) -> str:
         if error.code == finsy.GRPCStatusCode.UNAVAILABLE:
-            return f"nothing answers at {self._switch.address}"
+            problem = tls_problem(error.message, "--switch-ca")
+            return problem or f"nothing answers at {self._switch.address}"
+        if error.code == finsy.GRPCStatusCode.UNAUTHENTICATED:
+            return "it refuses the controller's switch token"
         if error.is_election_id_used:
             return "another controller is its primary"
         details = next(iter(error.details.values()), error)

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 
 import finsy
 
 from wiresum import ControllerError
 from wiresum.controller.drivers import inspection
-from wiresum.controller.drivers.connection import Connection
+from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.entries import GATE_TABLE, Entry, Row, plan_changes
 from wiresum.controller.jobs import Job
 from wiresum.controller.plane import ControlPlane
@@ -17,6 +19,8 @@ from wiresum.controller.topology import Switch
 
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 1.0
+_HEARTBEAT_SECONDS = 5.0
+_IN_THE_CLEAR = SwitchAccess()
 
 _log = logging.getLogger(__name__)
 
@@ -28,13 +32,21 @@ class Driver:
         plane: ControlPlane,
         schema: finsy.P4Schema,
         on_change: Callable[[], None],
+        on_frame: Callable[[str, int, bytes], None],
+        access: SwitchAccess = _IN_THE_CLEAR,
     ) -> None:
-        """`on_change` is called when `problem` or the jobs that the switch holds have changed."""
+        """`on_change` is called when `problem` or the jobs that the switch holds have changed.
+
+        `on_frame` gets the switch's name, the port and the frame of each probe that arrives.
+        """
         self.switch = switch
         self.problem = "connecting"  # empty while the switch is ready
         self._plane = plane
         self._schema = schema
         self._on_change = on_change
+        self._on_frame = functools.partial(on_frame, switch.name)
+        self._access = access
+        self._lost_at = time.monotonic()
         self._connection: Connection | None = None
         self._present: frozenset[Entry] = frozenset()
         # For each installed job, what to add to the switch's counters to get the job's own.
@@ -46,6 +58,16 @@ class Driver:
     @property
     def ready(self) -> bool:
         return self._connection is not None
+
+    @property
+    def seconds_away(self) -> float:
+        return 0 if self.ready else time.monotonic() - self._lost_at
+
+    @property
+    def connection(self) -> Connection:
+        if self._connection is None:
+            raise ControllerError(self.problem)
+        return self._connection
 
     def holds(self, job: Job) -> bool:
         return job in self._offsets
@@ -65,9 +87,7 @@ class Driver:
         """The connection, once the switch is up to date. Failures get the switch's name."""
         await self.settle()
         try:
-            if self._connection is None:
-                raise ControllerError(self.problem)
-            yield self._connection
+            yield self.connection
         except ControllerError as error:
             raise ControllerError(f"cannot read switch {self.switch.name}: {error}") from None
 
@@ -95,17 +115,19 @@ class Driver:
     def _fail(self, problem: str) -> None:
         if self.ready:
             _log.warning("lost switch %s: %s", self.switch.name, problem)
+            self._lost_at = time.monotonic()
         self._connection = None
         self.problem = problem
         self._settled.set()
         self._on_change()
 
     async def _session(self) -> None:
-        connection = Connection(self.switch, self._schema)
+        connection = Connection(self.switch, self._schema, self._access)
         try:
             await connection.open()
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(connection.listen())
+                tasks.create_task(connection.listen(self._on_frame))
+                tasks.create_task(_beat(connection))
                 tasks.create_task(self._follow(connection))
         finally:
             await connection.close()
@@ -119,6 +141,7 @@ class Driver:
         await self._reconcile(connection, sweep=True)
         self._connection, self.problem = connection, ""
         self.refresh()
+        self._on_change()
         while True:
             await self._stale.wait()
             self._stale.clear()
@@ -153,3 +176,10 @@ class Driver:
         so_far = job.counters.get(self.switch.name, {})
         baseline = await inspection.read_events(connection, job.job_id)
         return {name: so_far.get(name, 0) - count for name, count in baseline.items()}
+
+
+async def _beat(connection: Connection) -> None:
+    """A switch that hangs or loses power closes no connection."""
+    while True:
+        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        await inspection.ping(connection)

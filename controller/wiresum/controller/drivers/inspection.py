@@ -26,6 +26,11 @@ async def read_events(connection: Connection, job_id: int) -> dict[str, int]:
     return {event: cells[index][0] for index, event in enumerate(p4.EVENTS, first)}
 
 
+async def ping(connection: Connection) -> None:
+    """Returns once the pipeline has handled all earlier packet-outs."""
+    await _read_pool(connection)
+
+
 async def slots_held(connection: Connection, job_id: int) -> int:
     return (await _read_pool(connection, job_id))["held"]
 
