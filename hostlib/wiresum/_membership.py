@@ -76,7 +76,8 @@ class Membership:
             self._left.set()
         try:
             with contextlib.suppress(grpc.RpcError):
-                self._stub.Leave(self._lease, timeout=_SHORT_CALL_SECONDS)
+                # The controller may be back from a restart that the channel has yet to notice.
+                self._stub.Leave(self._lease, timeout=_SHORT_CALL_SECONDS, wait_for_ready=True)
         finally:
             self._channel.close()
 
