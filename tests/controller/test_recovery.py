@@ -86,7 +86,7 @@ def test_a_job_ends_with_the_bits_of_an_undisturbed_one(fabric, eventually):
     assert [(pool.held, pool.ticket_bytes) for pool in pools] == [(0, 0)] * 4
 
 
-def test_the_others_name_a_killed_worker_and_the_job_starts_again(fabric):
+def test_the_others_name_a_killed_worker_and_one_of_the_next_run_that_is_interrupted(fabric):
     with Trainers(fabric, "doomed", HOSTS) as job:
         job.advance()
         job.processes[1].kill()
@@ -94,8 +94,12 @@ def test_the_others_name_a_killed_worker_and_the_job_starts_again(fabric):
             assert report["error"].startswith("collective ")
             assert report["error"].endswith("failed: rank 1 died")
             assert report["again"].endswith("failed: rank 1 died")
-    with Trainers(fabric, "doomed", HOSTS, steps=2) as job:
-        assert job.finish()["steps"] == 2
+    with Trainers(fabric, "doomed", HOSTS) as job:
+        job.advance()
+        job.processes[0].send_signal(signal.SIGSTOP)
+        job.processes[1].send_signal(signal.SIGINT)
+        assert job.report(1) == "interrupted"
+        assert "failed: rank 1 " in job.report(2)["error"]
 
 
 @pytest.mark.slow

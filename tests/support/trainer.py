@@ -6,6 +6,7 @@ any step changes all that follow. The loop runs until rank 0's standard input cl
 
 import hashlib
 import json
+import os
 import select
 import subprocess
 import sys
@@ -76,10 +77,24 @@ def _train(comm, last_step):
     return {"steps": step, "digest": hashlib.sha256(weights).hexdigest()}
 
 
+def _fork_a_loader(comm):
+    """The child is refused, and leaves by the ordinary way, past its parent's clean-up."""
+    if os.fork() == 0:
+        try:
+            comm.barrier()
+        except wiresum.ClosedError:
+            sys.exit(0)
+        sys.exit(1)
+    assert os.wait()[1] == 0
+
+
 def _main(job, rank, size, steps):
     with wiresum.init(job=job, rank=rank, size=size, algorithm="switch", timeout=PATIENCE) as comm:
+        _fork_a_loader(comm)
         try:
             report = _train(comm, steps)
+        except KeyboardInterrupt:
+            report = "interrupted"
         except wiresum.Error as error:
             report = {"error": str(error)}
             try:
