@@ -23,6 +23,7 @@ ws_engine *ws_engine_new(const ws_config *config) {
 
 static void fail_pending_work(ws_engine *engine) {
     ws_stream_fail(engine);
+    ws_deferred_clear(engine);
     ws_outflow_clear(engine);
     ws_inflow_clear(engine);
 }
@@ -87,7 +88,7 @@ ws_ranks ws_awaited(const ws_engine *engine) {
 }
 
 bool ws_is_busy(const ws_engine *engine) {
-    if (engine->stream.first) return true;
+    if (engine->stream.first || engine->gated.first) return true;
     ws_ranks senders = ws_inflow_awaited(engine);
     return ws_ranks_count(&senders) || ws_outflow_is_busy(engine);
 }
@@ -107,11 +108,12 @@ void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now)
 }
 
 void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now) {
-    if (accept_work(engine, &message->outcome, now)) ws_outflow_post(engine, message);
+    if (accept_work(engine, &message->outcome, now)) ws_deferred_post(engine, message);
 }
 
 void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now) {
-    if (accept_work(engine, &message->outcome, now)) ws_inflow_post(engine, message);
+    message->is_receive = true;
+    if (accept_work(engine, &message->outcome, now)) ws_deferred_post(engine, message);
 }
 
 static bool is_ours(const ws_engine *engine, const ws_packet *packet) {
@@ -134,7 +136,7 @@ static void dispatch(ws_engine *engine, const ws_packet *packet) {
     case WS_PIECE:
     case WS_VALUES: ws_gather_add(engine, packet); break;
     case WS_ASK: ws_gather_answer(engine, header->sequence, header->source); break;
-    case WS_COLLECT: ws_repair_supply(engine, header->sequence); break;
+    case WS_COLLECT: ws_repair_collect(engine, header->sequence); break;
     case WS_SEGMENT: ws_inflow_segment(engine, packet); break;
     case WS_ACK: ws_outflow_acknowledged(engine, header); break;
     }
@@ -159,6 +161,7 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
     if (!engine->failure.cause) {
         if (ws_stream_send(engine)) next = now;
         next = ws_earlier(next, ws_repair_advance(engine));
+        ws_deferred_advance(engine);
         next = ws_earlier(next, ws_inflow_advance(engine));
         next = ws_earlier(next, ws_outflow_advance(engine));
     }

@@ -2,7 +2,6 @@
  * straight into place in whatever order it comes. */
 #include "state.h"
 
-#define SEGMENTS_PER_ACK 8
 #define ACK_DELAY (2 * WS_MILLISECOND)
 /* Beyond this, messages that nobody expects yet are not acknowledged, and so come again. */
 #define MOST_EARLY_BYTES (64 << 20)
@@ -33,6 +32,10 @@ static ws_inbox *inbox_from(ws_engine *engine, unsigned peer) {
 static ws_message **find(ws_message **link, ws_key key) {
     while (*link && memcmp(&(*link)->key, &key, sizeof key)) link = &(*link)->next;
     return link;
+}
+
+bool ws_inflow_has_early(const ws_engine *engine, unsigned peer, ws_key key) {
+    return engine->inboxes[peer] && *find(&engine->inboxes[peer]->early, key);
 }
 
 static void drop_early(ws_engine *engine, ws_message **link) {
@@ -138,7 +141,8 @@ void ws_inflow_segment(ws_engine *engine, const ws_packet *segment) {
     ws_ranks_add(&flow->received, ahead);
     slide(flow);
     flow->marks += header->flags & WS_CONGESTED;
-    bool is_due = ++flow->unacknowledged * engine->config.blocks >= SEGMENTS_PER_ACK;
+    bool is_due = ++flow->unacknowledged * engine->config.blocks >= WS_BLOCKS_PER_ACK ||
+                  header->flags & WS_URGENT;
     flow->ack_at =
         ws_earlier(flow->ack_at, engine->now + (is_due || outcome == URGENT ? 0 : ACK_DELAY));
 }
@@ -166,7 +170,7 @@ ws_time ws_inflow_advance(ws_engine *engine) {
 }
 
 ws_ranks ws_inflow_awaited(const ws_engine *engine) {
-    ws_ranks senders = {0};
+    ws_ranks senders = ws_deferred_awaited(engine);
     for (unsigned peer = 0; engine->uses_messages && peer < engine->config.size; peer++)
         if (engine->inboxes[peer] && engine->inboxes[peer]->expected) ws_ranks_add(&senders, peer);
     return senders;

@@ -13,12 +13,14 @@ enum {
     PHASE = 0,
     CAUSE = 1,
     WITNESS = 2,
+    BUSY = 3,
     POSTED = 4,
     FINISHED = 12,
     UNACKNOWLEDGED = 20,
     ABSENT = 52,
     LATE = 84,
-    STATUS_BYTES = 116,
+    ANSWERS = 116,
+    STATUS_BYTES = 124,
 };
 
 bool ws_liveness_init(ws_engine *engine) {
@@ -45,6 +47,9 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
     payload[PHASE] = engine->failure.cause ? WS_STOPPED : closing ? WS_CLOSING : WS_RUNNING;
     payload[CAUSE] = engine->failure.cause;
     payload[WITNESS] = engine->failure.witness;
+    payload[BUSY] = ws_is_busy(engine);
+    if (target != WS_ALL_PEERS)
+        ws_store_u64(payload + ANSWERS, engine->liveness.peers[target].status);
     ws_store_u64(payload + POSTED, engine->stream.posted);
     ws_store_u64(payload + FINISHED, finished(engine));
     ws_store_ranks(payload + UNACKNOWLEDGED, &unacknowledged);
@@ -66,6 +71,8 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     peer->status = status->header.sequence;
     peer->heard_at = engine->now;
     peer->phase = payload[PHASE];
+    peer->is_busy = payload[BUSY];
+    if (!(status->header.flags & WS_TO_ALL)) peer->answered = ws_load_u64(payload + ANSWERS);
     peer->posted = ws_load_u64(payload + POSTED);
     peer->finished = ws_load_u64(payload + FINISHED);
     peer->awaits_our_ack = ws_ranks_has(&unacknowledged, engine->config.rank);
@@ -88,6 +95,13 @@ static ws_time probe_every(ws_engine *engine, ws_time interval) {
     return engine->liveness.probed_at + interval;
 }
 
+/* A closing rank probes while it lingers, so after that it will acknowledge nothing more. */
+static bool has_finished_closing(const ws_engine *engine, const ws_peer *peer) {
+    ws_time since = ws_later(peer->heard_at, engine->liveness.progress_at);
+    return engine->now >= since + CLOSING_SILENCE ||
+           engine->now >= engine->liveness.progress_at + engine->config.timeout;
+}
+
 /* Fails at once if pending work needs a peer that has said that it will never do its part. */
 static void heed_departures(ws_engine *engine) {
     const ws_collective *collective = engine->stream.first;
@@ -104,6 +118,7 @@ static void heed_departures(ws_engine *engine) {
                 ws_fail(engine, &peer->failure);
         } else if (peer->phase == WS_CLOSING &&
                    (ws_ranks_has(&needed, rank) ||
+                    (ws_ranks_has(&unacknowledged, rank) && has_finished_closing(engine, peer)) ||
                     (collective && collective->number >= peer->finished))) {
             ws_ranks_add(&failure.absent, rank);
         }
@@ -130,16 +145,23 @@ static ws_time watch_suspects(ws_engine *engine) {
 
 static void time_out(ws_engine *engine) {
     const ws_collective *collective = engine->stream.first;
-    ws_ranks awaited = ws_awaited(engine);
+    ws_ranks awaited = ws_awaited(engine), idle = {0};
     ws_failure failure = {.cause = WS_TIMED_OUT, .witness = engine->config.rank};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &engine->liveness.peers[rank];
         if (rank == engine->config.rank || peer->phase == WS_CLOSING) continue;
-        if (peer->heard_at < engine->now - engine->config.timeout / 4)
+        if (peer->heard_at < engine->now - engine->config.timeout / 4) {
             ws_ranks_add(&failure.absent, rank);
-        else if (collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank))
+            continue;
+        }
+        if (collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank))
             ws_ranks_add(&failure.late, rank);
+        if (!peer->is_busy) ws_ranks_add(&idle, rank);
     }
+    /* Where every late rank is itself waiting, the chain ends at a rank that is in no call. */
+    if (!ws_ranks_count(&failure.absent) && ws_ranks_count(&failure.late) &&
+        !ws_ranks_common(&failure.late, &idle))
+        ws_ranks_join(&failure.late, &idle);
     ws_fail(engine, &failure);
 }
 
@@ -158,7 +180,9 @@ static ws_time watch_progress(ws_engine *engine) {
 
 void ws_engine_close(ws_engine *engine, ws_time now) {
     if (ws_is_busy(engine)) ws_engine_abort(engine, now);
-    engine->liveness.closing_at = ws_earlier(engine->liveness.closing_at, now);
+    if (engine->liveness.closing_at != WS_NEVER) return;
+    engine->liveness.closing_at = now;
+    engine->liveness.statuses_before_closing = engine->liveness.statuses;
 }
 
 bool ws_engine_is_closed(const ws_engine *engine) { return engine->liveness.closed; }
@@ -171,8 +195,9 @@ static void finish_closing(ws_engine *engine) {
 static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
     ws_time closing_at = engine->liveness.closing_at;
     if (peer->phase != WS_RUNNING) return false;
-    if (peer->heard_at >= closing_at && peer->finished >= finished(engine) && !peer->awaits_our_ack)
-        return false;
+    /* A status that was long under way says nothing of what the peer has sent us since. */
+    bool is_fresh = peer->answered > engine->liveness.statuses_before_closing;
+    if (is_fresh && peer->finished >= finished(engine) && !peer->awaits_our_ack) return false;
     ws_time silence = peer->suspected_at == WS_NEVER ? CLOSING_SILENCE : SUSPECT_SILENCE;
     return engine->now < ws_later(peer->heard_at, closing_at) + silence;
 }

@@ -94,7 +94,7 @@ static void finish(ws_engine *engine, ws_outflow *flow, ws_message *message, ws_
 }
 
 static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequence,
-                     unsigned target) {
+                     unsigned target, uint8_t flags) {
     const segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
     const ws_message *message = part->message;
     size_t bytes = ws_smaller(message->length - part->offset, engine->payload_bytes);
@@ -112,7 +112,7 @@ static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequenc
     }
     ws_seal(engine, &packet);
     ws_transmit(engine, &packet, target,
-                (message->is_grant ? WS_GRANT : 0) |
+                flags | (message->is_grant ? WS_GRANT : 0) |
                     (flow->peer == WS_ALL_PEERS ? WS_MULTICAST : 0));
 }
 
@@ -144,7 +144,10 @@ static bool send_next(ws_engine *engine, ws_outflow *flow) {
         .sent_at = engine->now,
         .resend_at = WS_NEVER,
     };
-    transmit(engine, flow, flow->next++, flow->peer);
+    /* A receiver waits for several segments, which so small a window would never give it. */
+    bool stalls = (flow->in_flight + 1) * engine->config.blocks < WS_BLOCKS_PER_ACK &&
+                  !ws_congestion_allows(&flow->congestion, flow->in_flight + 1);
+    transmit(engine, flow, flow->next++, flow->peer, stalls ? WS_URGENT : 0);
     message->started = true;
     message->offset = ws_smaller(message->offset + engine->payload_bytes, message->length);
     message->unacknowledged++;
@@ -157,7 +160,7 @@ static void resend(ws_engine *engine, ws_outflow *flow, uint64_t sequence) {
     unsigned target = flow->peer;
     if (ws_ranks_count(&part->lacking) == 1)
         for (target = 0; !ws_ranks_has(&part->lacking, target);) target++;
-    transmit(engine, flow, sequence, target);
+    transmit(engine, flow, sequence, target, WS_URGENT);
     part->resends++;
     engine->statistics.retransmits++;
     engine->statistics.segments_resent++;

@@ -28,7 +28,7 @@ void ws_repair_result(ws_engine *engine, uint64_t sequence) {
 void ws_repair_supply(ws_engine *engine, uint64_t sequence) {
     ws_packet packet = ws_chunk_at(engine, sequence)->contribution;
     unsigned owner = ws_owner(engine, sequence);
-    if (sequence >= engine->stream.next || packet.header.sequence != sequence) return;
+    if (packet.header.sequence != sequence) return;
     if (packet.header.kind == WS_CONTRIBUTION) packet.header.kind = WS_PIECE;
     packet.header.flags = WS_REPAIR;
     if (owner == engine->config.rank) {
@@ -47,6 +47,14 @@ static void ask(ws_engine *engine, uint64_t sequence) {
         ws_gather_answer(engine, sequence, owner);
     else
         ws_signal(engine, WS_ASK, sequence, owner);
+}
+
+/* An owner that wants a chunk not yet sent is ahead, so what holds this rank up may well exist. */
+void ws_repair_collect(ws_engine *engine, uint64_t sequence) {
+    if (sequence < engine->stream.next)
+        ws_repair_supply(engine, sequence);
+    else if (engine->stream.in_flight)
+        ask(engine, engine->stream.base);
 }
 
 static void ask_for_overdue(ws_engine *engine) {

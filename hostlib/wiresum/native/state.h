@@ -49,7 +49,8 @@ typedef struct {
     ws_phase phase;
     uint64_t status; /* Its number, by which older ones are ignored. */
     uint64_t posted, finished;
-    bool awaits_our_ack;
+    uint64_t answered; /* The number of our latest probe that it has answered. */
+    bool is_busy, awaits_our_ack;
     ws_failure failure;
     ws_time heard_at, suspected_at;
 } ws_peer;
@@ -58,10 +59,14 @@ typedef struct {
     ws_peer *peers;
     bool any_peer_left; /* Closed, failed or suspected. */
     ws_time progress_at, probed_at, closing_at;
-    uint64_t statuses;
+    uint64_t statuses, statuses_before_closing;
     unsigned farewells;
     bool closed;
 } ws_liveness;
+
+typedef struct {
+    ws_message *first, *last;
+} ws_queue;
 
 struct ws_engine {
     ws_config config;
@@ -77,6 +82,7 @@ struct ws_engine {
     ws_gathering *gatherings;               /* Two windows. */
     ws_outflow *outflows[WS_ALL_PEERS + 1]; /* Made on first use. */
     ws_inbox *inboxes[WS_MAX_RANKS];        /* Made on first use. */
+    ws_queue gated, unmatched;
     bool uses_messages;
     size_t early_bytes;
     ws_liveness liveness;
@@ -130,6 +136,8 @@ void ws_payload_exponents(const ws_engine *engine, const ws_collective *collecti
 void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload);
 void ws_payload_reduce(const ws_engine *engine, const ws_collective *collective, uint8_t *out,
                        const void *const *values, size_t count);
+void ws_payload_reduce_chunk(const ws_engine *engine, const ws_chunk *chunk, uint8_t *out,
+                             const void *const *payloads);
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
                      size_t count);
 void ws_payload_deliver(const ws_engine *engine, const ws_chunk *chunk, const uint8_t *payload);
@@ -151,10 +159,12 @@ void ws_gather_answer(ws_engine *engine, uint64_t sequence, unsigned asker);
 void ws_repair_sent(ws_engine *engine);
 void ws_repair_result(ws_engine *engine, uint64_t sequence);
 void ws_repair_supply(ws_engine *engine, uint64_t sequence);
+void ws_repair_collect(ws_engine *engine, uint64_t sequence);
 ws_time ws_repair_advance(ws_engine *engine);
 
 /* outflow.c and inflow.c: the two ends of reliable messages. */
 #define WS_FLOW_SPAN 256 /* Segments that one acknowledgement can describe. */
+#define WS_BLOCKS_PER_ACK 8
 uint64_t ws_eager_bytes(const ws_engine *engine);
 void ws_outflow_post(ws_engine *engine, ws_message *message);
 void ws_outflow_grant(ws_engine *engine, unsigned peer, ws_key key);
@@ -168,7 +178,14 @@ void ws_inflow_post(ws_engine *engine, ws_message *message);
 void ws_inflow_segment(ws_engine *engine, const ws_packet *segment);
 ws_time ws_inflow_advance(ws_engine *engine);
 ws_ranks ws_inflow_awaited(const ws_engine *engine);
+bool ws_inflow_has_early(const ws_engine *engine, unsigned peer, ws_key key);
 void ws_inflow_clear(ws_engine *engine);
+
+/* deferred.c: holds messages back until they can be posted. */
+void ws_deferred_post(ws_engine *engine, ws_message *message);
+void ws_deferred_advance(ws_engine *engine);
+ws_ranks ws_deferred_awaited(const ws_engine *engine);
+void ws_deferred_clear(ws_engine *engine);
 
 /* liveness.c: deadlines, blame and closing. */
 bool ws_liveness_init(ws_engine *engine);

@@ -30,6 +30,7 @@ enum {
     WS_REPAIR = 8,
     WS_GRANT = 16,     /* In a segment: the rest of the message with this key may be sent. */
     WS_MULTICAST = 32, /* In a segment or an acknowledgement: of the flow to all ranks. */
+    WS_URGENT = 64,    /* In a segment: its sender can send no more until it is acknowledged. */
 };
 
 typedef struct {

@@ -161,10 +161,10 @@ class Simulation:
         """Adds a line to the trace."""
         self._clock.note(text)
 
-    def take_trace(self) -> Iterator[str]:
-        """With `traces`, a line for each frame and each event since the last call."""
+    def take_trace(self) -> list[trace.Record]:
+        """With `traces`, a record for each frame and each note since the last call."""
         notes, self._clock.notes = self._clock.notes, []
-        return trace.lines(self._clock.network.take_trace(), notes, self.wires)
+        return trace.merge(self._clock.network.take_trace(), notes, self.wires)
 
     def close(self) -> None:
         """Frees the switches and engines now, which the garbage collector would do later."""

@@ -1,11 +1,12 @@
 """A simulated switch: the embedded switch's datapath, with the controller's entries in it."""
 
-from collections.abc import Iterator
 from functools import cache, lru_cache
+from itertools import accumulate, pairwise
 
 from wiresum import p4
 from wiresum.controller.entries import Batch, Change, Entry, Group, Row
 from wiresum.softswitch import entries
+from wiresum.softswitch._switch import Core
 from wiresum.softswitch.datapath import Datapath
 from wiresum.softswitch.program import Program, load_program
 from wiresum.softswitch.table import Encoded
@@ -23,10 +24,20 @@ def _blank(profile: p4.Profile) -> Datapath:
 
 
 @cache
-def _fields(profile: p4.Profile, header: str) -> list[tuple[str, int]]:
-    """The names and lengths in bytes of a controller header's fields."""
+def blank_entries(profile: p4.Profile) -> list[Encoded]:
+    """What a switch holds when it boots: the default action of each table."""
+    declared = _program(profile).model.tables
+    tables = [_blank(profile).table(name) for name, table in declared.items() if not table.fixed]
+    assert not any(table.entries() for table in tables)
+    return [table.encode(None, table.default) for table in tables]
+
+
+@cache
+def _fields(profile: p4.Profile, header: str) -> list[tuple[str, int, int]]:
+    """The names of a controller header's fields, and the bytes where they start and end."""
     fields = _program(profile).model.headers[header].fields
-    return [(name, field.width // 8) for name, field in fields.items()]
+    bounds = accumulate((field.width // 8 for field in fields.values()), initial=0)
+    return [(name, *pair) for name, pair in zip(fields, pairwise(bounds), strict=True)]
 
 
 @lru_cache(maxsize=1 << 17)
@@ -53,9 +64,11 @@ class Switch:
 
     def boot(self) -> None:
         """Starts with no entries, and with zeroed registers and counters."""
-        self._datapath = Datapath(_program(self._profile))
+        self._core = Core(_program(self._profile).library)
+        for encoded in blank_entries(self._profile):
+            self._core.put_entry(*encoded)
         self._booted_at = self._clock.network.now
-        self._clock.network.set_core(self._number, self._datapath.core)
+        self._clock.network.set_core(self._number, self._core)
         self.entries = set()
         self.boots += 1
         self.is_up = True
@@ -65,27 +78,29 @@ class Switch:
         self.is_up = False
 
     def write(self, batch: Batch) -> None:
-        core = self._datapath.core
+        core = self._core
         if replaced := {entry.key for change, entry in batch if change is Change.MODIFY}:
             self.entries = {entry for entry in self.entries if entry.key not in replaced}
         for change, entry in batch:
             if change is Change.DELETE:
                 self.entries.remove(entry)
                 if isinstance(entry, Group):
-                    self._datapath.delete_group(entry.group_id)
+                    core.set_group(entry.group_id, ())
                 else:
                     core.remove_entry(encode(self._profile, entry)[0])
             else:
                 self.entries.add(entry)
                 if isinstance(entry, Group):
-                    self._datapath.set_group(entry.group_id, sorted(entry.replicas))
+                    core.set_group(entry.group_id, tuple(sorted(entry.replicas)))
                 else:
                     core.put_entry(*encode(self._profile, entry))
 
     def events(self, job_id: int) -> dict[str, int]:
         """What the switch has counted under a job id since it booted."""
-        cells = self._datapath.read_counters("job_events", job_id * len(p4.EVENTS), len(p4.EVENTS))
-        return {name: cell.packets for name, cell in zip(p4.EVENTS, cells, strict=True)}
+        first = _program(self._profile).model.counters["job_events"].first_cell
+        cells = self._core.read_counts(first + job_id * len(p4.EVENTS), len(p4.EVENTS))
+        packets = memoryview(cells).cast("Q")[::2]
+        return dict(zip(p4.EVENTS, packets, strict=True))
 
     def slots_held(self, job_id: int) -> int:
         return self.ask(p4.Operation.READ_POOL, job=job_id)["held"]
@@ -103,13 +118,8 @@ class Switch:
         """Sends a packet-out, and returns the fields of the reply."""
         request["operation"] = operation
         fields = _fields(self._profile, "packet_out")
-        frame = b"".join(request.get(name, 0).to_bytes(length) for name, length in fields)
+        frame = b"".join(request.get(name, 0).to_bytes(end - start) for name, start, end in fields)
         uptime = self._clock.network.now - self._booted_at
-        ((_, reply),) = self._datapath.process(p4.CPU_PORT, frame, uptime)
-        return dict(self._unpack(reply))
-
-    def _unpack(self, reply: bytes) -> Iterator[tuple[str, int]]:
-        start = 0
-        for name, length in _fields(self._profile, "packet_in"):
-            yield name, int.from_bytes(reply[start : start + length])
-            start += length
+        ((_, reply),) = self._core.process(p4.CPU_PORT, frame, uptime)
+        fields = _fields(self._profile, "packet_in")
+        return {name: int.from_bytes(reply[start:end]) for name, start, end in fields}

@@ -1,28 +1,44 @@
 """Turns the event loop's records into lines that a person can read."""
 
-import heapq
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from wiresum.testbed.simulator.wires import Wire
 
 # A TraceRecord of native/network.h, with the header's fields as native/wire.c lays them out.
-_RECORD = struct.Struct("=qIIB42x64s5x")
-_HEADER = struct.Struct("!BBHIQBB6x32s8x")
+_RECORD = struct.Struct("=qIIB106s5x")
+_HEADER = struct.Struct("!42xBBHIQBB6x32s8x")
 _FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived")
 _SUMS = ("contribution", "result", "piece", "values")
 _KINDS = dict(enumerate((*_SUMS, "ask", "collect", "probe", "status", "segment", "ack"), 1))
 _FLAGS = ("congested", "to-all", "by-switch", "repair", "grant", "multicast", "urgent")
 
 
-def lines(records: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire]) -> Iterator[str]:
-    frames = (
-        (time, f"{wires[wire]!s:16} {_FATES[fate]:10} {length:4} B  {_describe(header)}".rstrip())
-        for time, wire, length, fate, header in _RECORD.iter_unpack(records)
-    )
-    for time, text in heapq.merge(notes, frames, key=lambda line: line[0]):
-        yield f"{time / 1e6:12.4f} ms  {text}"
+class Record(NamedTuple):
+    """What became of a frame on a wire, or else a note. It prints as a line of a trace."""
+
+    nanoseconds: int
+    note: str = ""
+    wire: Wire | None = None
+    fate: str = ""
+    length: int = 0
+    head: bytes = b""  # The frame up to the end of our header.
+
+    def __str__(self) -> str:
+        text = (
+            self.note
+            or f"{self.wire!s:16} {self.fate:10} {self.length:4} B  {_describe(self.head)}"
+        )
+        return f"{self.nanoseconds / 1e6:12.4f} ms  {text}".rstrip()
+
+
+def merge(frames: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire]) -> list[Record]:
+    records = [Record(time, note) for time, note in notes]
+    for time, wire, length, fate, head in _RECORD.iter_unpack(frames):
+        records.append(Record(time, "", wires[wire], _FATES[fate], length, head))
+    return sorted(records, key=lambda record: record.nanoseconds)
 
 
 def _describe(header: bytes) -> str:

@@ -1,6 +1,7 @@
 """Runs many seeds, or replays one: `python -m wiresum.testbed.simulator.campaign`."""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ _PROGRESS_SEEDS = 5000
 def _sweep(seeds: range) -> bool:
     totals: Counter[str] = Counter()
     ran = failures = 0
+    gc.freeze()
     for ran, seed in enumerate(seeds, 1):
         verdict = run_seed(seed)
         totals.update(verdict.counts)

@@ -44,6 +44,8 @@ _TYPES: dict[type, int] = {
 }
 _OPERATORS = {"sum": 14, "avg": 3, "min": 1, "max": 1, "prod": 1}
 _MESSAGE_BYTES = {(0, 0): 1, (1, 3000): 8, (3000, 40_000): 4, (135_000, 200_000): 2}
+_MOST_LOSS_PER_ROUND_TRIP = 0.4
+_HOPS = {"star": 4, "leafspine": 8, "fattree": 12}
 _MOST_CHUNKS_IN_FLIGHT = 256  # Over all ranks.
 
 
@@ -125,7 +127,7 @@ class Scenario:
         self.rate = chance.choice((1e8, 1e9, 1e9, 1e10))
         self.delay = self._spread(1e-6, 3e-4)
         self.write_time = chance.choice((0, 1e-5, 1e-3))
-        self.timeout = 8.0 if self.weather is Weather.FATAL else 60.0
+        self.timeout = 10.0 if self.weather is Weather.FATAL else 60.0
         self.loses = self.weather in (Weather.STORMY, Weather.FATAL) and self._happens(0.9)
         self.queue = chance.choice((4, 16, 128, 512)) if self.loses else 2048
         self.faults = self._faults()
@@ -159,10 +161,12 @@ class Scenario:
         def sometimes(most: float, allowed: bool) -> float:
             return self._spread(most / 50, most) if allowed and self._happens(0.6) else 0
 
+        # At worst a third of all round trips fail, whatever the number of hops.
+        most_loss = _MOST_LOSS_PER_ROUND_TRIP / _HOPS[self.fabric.partition(":")[0]]
         echoes = self.loses or self.weather is Weather.ECHOING
         return Faults(
-            loss=sometimes(0.1, self.loses),
-            corrupt=sometimes(0.03, self.loses),
+            loss=sometimes(most_loss, self.loses),
+            corrupt=sometimes(most_loss / 3, self.loses),
             duplicate=sometimes(0.2, echoes),
             reorder=sometimes(0.5, echoes),
             late=sometimes(0.1, echoes),

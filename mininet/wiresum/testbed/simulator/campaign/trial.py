@@ -72,7 +72,7 @@ def run_seed(seed: int, *, traces: bool = False) -> Verdict:
     ) as simulation:
         verdict = _Trial(scenario, simulation).run()
         if traces:
-            verdict.trace = [*str(scenario).splitlines(), *simulation.take_trace()]
+            verdict.trace = [*str(scenario).splitlines(), *map(str, simulation.take_trace())]
     return verdict
 
 
@@ -226,8 +226,11 @@ class _Trial:
         counts.update({f"switch: {name}": count for name, count in events.items()})
         counts.update({f"engine: {name}": engines[name] for name in _ENGINE_PATHS})
         # The checks in each packet turn a mixed-up sum into a loss, which repair would hide.
+        # A switch that has just booted does not know the service address, so all is malformed.
+        restarted = any(switch.boots > 1 for switch in simulation.switches.values())
         harm = {
-            "damaged": engines["packets_damaged"] + events["dropped_malformed"],
+            "malformed": 0 if restarted else events["dropped_malformed"],
+            "damaged": engines["packets_damaged"],
             "misdelivered": engines["packets_foreign"] + simulation.misdelivered,
         }
         for name, packets in harm.items():

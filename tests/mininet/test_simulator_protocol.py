@@ -1,0 +1,96 @@
+"""Corners of the engine's protocol that need exact timing, which only virtual time gives."""
+
+import numpy as np
+import pytest
+
+from wiresum._failures import Cause
+from wiresum.controller.topology import load_topology
+from wiresum.testbed.simulator import Faults, Simulation
+from wiresum.testbed.simulator.campaign.calls import Outcome
+
+KEY = (0, 0)
+
+
+def run_job(simulation, program, **terms):
+    hosts = [host.name for host in simulation.plane.topology.hosts]
+    workers = simulation.start_job("job", hosts, program, **terms)
+    assert simulation.run(until=1000)
+    return workers
+
+
+def failure(worker):
+    cause, _, absent, late = worker.engine.failure()[:4]
+    return Cause(cause), int.from_bytes(absent), int.from_bytes(late)
+
+
+def test_senders_with_tiny_windows_do_not_wait_for_a_delayed_acknowledgement():
+    def program(worker):
+        data = np.zeros(500_000, np.uint8)
+        if worker.rank:
+            yield worker.engine.send(0, KEY, data)
+        else:
+            yield [worker.engine.expect(peer, KEY, data) for peer in range(1, worker.size)]
+
+    with Simulation(load_topology("star:25"), queue=4096, timers=False) as simulation:
+        run_job(simulation, program)
+
+
+def test_an_old_status_does_not_let_a_receiver_close_before_its_acknowledgement_arrives():
+    outcomes = []
+
+    def program(worker):
+        data = np.zeros(8, np.uint8)
+        if worker.rank == 0:
+            operation = worker.engine.expect(1, KEY, data)
+        else:
+            from_sender.set_faults(Faults(reorder=1, reorder_delay=0.3))
+            yield 0.6
+            from_sender.set_faults(Faults())
+            to_sender.set_faults(Faults(loss=1))
+            simulation.after(0.4, lambda: to_sender.set_faults(Faults()))
+            operation = worker.engine.send(0, KEY, data)
+        yield operation
+        outcomes.append(operation.result()[0])
+
+    with Simulation(load_topology("star:2")) as simulation:
+        from_sender, to_sender = simulation.wires[2:]
+        run_job(simulation, program, timeout=1)
+    assert outcomes == [Outcome.DONE, Outcome.DONE]
+
+
+@pytest.mark.parametrize("timeout", [1, 60])
+def test_a_send_to_a_rank_that_has_closed_names_it(timeout):
+    def program(worker):
+        if worker.rank == 0:
+            yield 0.1
+            yield worker.engine.send(1, KEY, np.zeros(8, np.uint8))
+
+    with Simulation(load_topology("star:2")) as simulation:
+        sender, _ = run_job(simulation, program, timeout=timeout)
+        assert failure(sender) == (Cause.PEER_CLOSED, 0b10, 0)
+        assert sender.finished < 4
+
+
+def test_the_late_rank_at_the_end_of_a_chain_of_messages_is_named():
+    def program(worker):
+        yield (0, 0.1, 5)[worker.rank]
+        if worker.rank < 2:
+            yield worker.engine.expect(worker.rank + 1, KEY, np.zeros(8, np.uint8))
+
+    with Simulation(load_topology("star:3")) as simulation:
+        first, *_ = run_job(simulation, program, timeout=1)
+        assert failure(first) == (Cause.TIMED_OUT, 0, 0b110)
+
+
+@pytest.mark.parametrize(("fabric", "window"), [("fattree:4", 64), ("leafspine:2,4,8", 8)])
+def test_heavy_loss_slows_a_large_job_but_never_stalls_it(fabric, window):
+    def program(worker):
+        values = np.ones(4 * window * 352, np.int32)
+        yield worker.allreduce(values)
+        assert (values == worker.size).all()
+
+    with Simulation(load_topology(fabric)) as simulation:
+        for wire in simulation.wires:
+            wire.set_faults(Faults(loss=0.05))
+        workers = run_job(simulation, program, window=window)
+        assert max(worker.finished for worker in workers) < 30  # Virtual seconds.
