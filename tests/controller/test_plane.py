@@ -66,7 +66,7 @@ def test_a_tree_is_rooted_as_low_as_it_can_be_and_touches_nothing_else(spec, hos
     plane = make_plane(spec)
     before = all_entries(plane)
     job = admit(plane, hosts.split())
-    assert list(job.layout.tree) == switches.split()
+    assert job.layout.forest.switches == switches.split()
     changed = {
         switch for switch, entries in all_entries(plane).items() if entries != before[switch]
     }
@@ -90,8 +90,8 @@ def test_jobs_spread_over_the_spines(spec, hosts, roots):
 
 def test_a_switch_that_only_forwards_gets_no_quota_and_is_not_the_root():
     plane = make_plane(switches={"spine1": {"aggregate": False}, "leaf1": {"aggregate": False}})
-    job = admit(plane, ["h1", "h2", "h3", "h4"], quota=7)
-    quotas = {switch: plane.quota(job, switch) for switch in job.layout.tree}
+    job = admit(plane, ["h1", "h3", "h4"], quota=7)
+    quotas = {switch: plane.quota(job, switch) for switch in job.layout.forest.switches}
     assert quotas == {"spine2": 7, "leaf1": 0, "leaf2": 7}
     assert [row.action for row in rows(plane, "leaf1", "jobs")] == ["forward_only"]
     assert plane.fewest_slots(job) == 7
@@ -113,7 +113,7 @@ def test_routes_are_shortest_paths_and_load_a_fat_tree_evenly():
 
 def test_a_job_needs_the_switches_that_carry_its_messages():
     job = admit(make_plane(), ["h1", "h2", "h3", "h4"])
-    assert job.layout.switches - set(job.layout.tree) == {"spine2"}
+    assert job.layout.switches - set(job.layout.forest.switches) == {"spine2"}
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -133,12 +133,12 @@ def test_random_jobs_get_sound_trees_and_leave_nothing_behind(seed, tmp_path):
     for number in range(60):
         hosts = chance.choices(list(plane.topology.host_by_name), k=chance.randint(1, 9))
         layout = admit(plane, hosts, f"job{number}").layout
-        assert layout.tree[layout.root].below == set(range(len(hosts)))
-        for node in layout.tree.values():
-            parts = [node.ranks, *(layout.tree[child].below for child in node.children)]
-            assert sorted(rank for part in parts for rank in part) == sorted(node.below)
-            for child, port in node.children.items():
-                assert plane.network.far_port[child, layout.tree[child].up_port] == port
+        for root, tree in zip(layout.forest.roots, layout.forest.trees, strict=True):
+            assert tree[root].below == set(range(len(hosts)))
+            for node in tree.values():
+                parts = [node.ranks, *(tree[child].below for child in node.children)]
+                assert sorted(rank for part in parts for rank in part) == sorted(node.below)
+        assert layout.forest.fits(plane.network, layout.hosts)
         for switch in plane.memory:
             gates = [dict(row.arguments) for row in rows(plane, switch, "jobs")]
             spans = sorted((g["first_ticket"], g["lane_mask"]) for g in gates if "quota" in g)

@@ -172,7 +172,7 @@ def test_trees_and_routes_leave_a_faulty_link_and_return(spec, depth):
     empty = all_entries(plane)
     job = admit(plane, "job", ["h1", "h2", plane.topology.hosts[-1].name])
     before = all_entries(plane)
-    node = list(job.layout.tree.values())[depth]
+    node = list(job.layout.forest.nodes)[depth]
     (link,) = [k for k in plane.topology.links if (node.switch, node.up_port) in ends_of(k)]
     plane.set_faults({link: "dead"})
     assert plane.faults_of(job) == []

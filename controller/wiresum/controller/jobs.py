@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from wiresum.controller.placement import Tree
+from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Host
 
 
@@ -50,15 +50,15 @@ class Layout:
     """Where a complete job runs."""
 
     hosts: tuple[Host, ...]  # by rank
-    tree: Tree
+    forest: Forest
     window: int
     first_tickets: dict[str, int]  # on the switches that aggregate the job
-    switches: frozenset[str]  # the tree, and the routes of its rank-to-rank packets
+    switches: frozenset[str]  # the trees, and the routes of its rank-to-rank packets
     detour: bool = False  # placed while a link was faulty
 
     @property
     def root(self) -> str:
-        return next(iter(self.tree))
+        return self.forest.roots[0]
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""The topology as a graph of switches: ports, distances and IPv4 next hops."""
+"""The topology as a graph of switches: ports, rates, distances and IPv4 next hops."""
 
 from collections.abc import Collection, Iterable
 
@@ -8,6 +8,9 @@ from wiresum.controller.topology import Host, Link, Topology
 
 # A faulty link counts as this many hops, so it is used only where there is no other way.
 FAULT_HOPS = 1 << 20
+# A link without a rate counts as this many times the fastest that has one.
+_UNRATED_FACTOR = 16
+_NOMINAL_RATE = 10**9
 
 End = tuple[str, int]
 """A switch and one of its ports."""
@@ -17,6 +20,14 @@ def ends_of(link: Link) -> tuple[End, End]:
     return (link.a, link.a_port), (link.b, link.b_port)
 
 
+def _rates(topology: Topology) -> dict[End, int]:
+    """The bits per second of every port."""
+    given = {end: link.rate for link in topology.links for end in ends_of(link)}
+    given |= {(host.switch, host.port): host.rate for host in topology.hosts}
+    unrated = _UNRATED_FACTOR * max(filter(None, given.values()), default=_NOMINAL_RATE)
+    return {end: rate or unrated for end, rate in given.items()}
+
+
 class Network:
     def __init__(self, topology: Topology) -> None:
         self.topology = topology
@@ -24,15 +35,17 @@ class Network:
         self._graph.add_nodes_from(topology.switch_by_name)
         self._graph.add_edges_from((link.a, link.b) for link in topology.links)
         self._distances: dict[str, dict[str, int]] = {}
+        self._steps: dict[tuple[str, str], list[tuple[int, str]]] = {}
         self.faulty_ends: dict[End, Link] = {}
         # For each switch, its port and the neighbour's name, once for each cable.
         self.cables: dict[str, list[tuple[int, str]]] = {name: [] for name in self._graph}
-        self.far_port: dict[End, int] = {}
+        self.far_end: dict[End, End] = {}
+        self.rates = _rates(topology)
         for link in topology.links:
             self.cables[link.a].append((link.a_port, link.b))
             self.cables[link.b].append((link.b_port, link.a))
-            self.far_port[link.a, link.a_port] = link.b_port
-            self.far_port[link.b, link.b_port] = link.a_port
+            self.far_end[link.a, link.a_port] = link.b, link.b_port
+            self.far_end[link.b, link.b_port] = link.a, link.a_port
         self.hosts_on: dict[str, list[Host]] = {name: [] for name in self._graph}
         for host in topology.hosts:
             self.hosts_on[host.switch].append(host)
@@ -42,6 +55,7 @@ class Network:
         """From now on these links, and no others, are faulty."""
         self.faulty_ends = {end: link for link in links for end in ends_of(link)}
         self._distances.clear()
+        self._steps.clear()
         # Of several cables between two switches the best is written last.
         for link in sorted(self.topology.links, key=lambda link: -self._hops(link.a, link.a_port)):
             self._graph.add_edge(link.a, link.b, weight=self._hops(link.a, link.a_port))
@@ -59,12 +73,14 @@ class Network:
 
     def steps_toward(self, switch: str, goal: str) -> list[tuple[int, str]]:
         """The ports and neighbours of `switch` that lie on shortest paths to `goal`."""
-        hops = self.distances(goal)
-        return [
-            (port, neighbour)
-            for port, neighbour in self.cables[switch]
-            if hops[neighbour] + self._hops(switch, port) == hops[switch]
-        ]
+        if (switch, goal) not in self._steps:
+            hops = self.distances(goal)
+            self._steps[switch, goal] = [
+                (port, neighbour)
+                for port, neighbour in self.cables[switch]
+                if hops[neighbour] + self._hops(switch, port) == hops[switch]
+            ]
+        return self._steps[switch, goal]
 
     def next_hop(self, switch: str, host: Host) -> tuple[int, str]:
         """The port and neighbour on the route to a host elsewhere. Equal paths share the hosts."""

@@ -16,7 +16,8 @@ from wiresum.controller.identifiers import Epochs, JobIds
 from wiresum.controller.jobs import Job, JobState, Layout, Member, RankState, Terms
 from wiresum.controller.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.network import Network, ends_of
-from wiresum.controller.placement import Placer, Tree
+from wiresum.controller.placement.placer import Placer
+from wiresum.controller.placement.trees import Forest
 from wiresum.controller.snapshots import SavedFabric, SavedJob
 from wiresum.controller.topology import Host, Link, Topology
 
@@ -57,7 +58,7 @@ class ControlPlane:
         self.jobs: dict[int, Job] = {}  # by epoch, oldest first
         self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
-        self._placer = Placer(self.network, {name for name, m in self.memory.items() if m.slots})
+        self._placer = Placer(self.network, self.memory)
         self._epochs = Epochs(wall_clock)
         self._job_ids = JobIds(p4.JOBS - 1)
         self._fabric_entries: dict[str, frozenset[Entry]] = {}
@@ -135,6 +136,8 @@ class ControlPlane:
         # Nobody could renew while the controller itself was stopped.
         was_away = self._last_tick is not None and now - self._last_tick > LEASE_SECONDS / 3
         self._last_tick = now
+        for moving, forest in self._placer.rebalance(now).items():
+            self._move(moving, forest, detour=bool(self.faults))
         for job in list(self.jobs.values()):
             if job.state is not JobState.RUNNING:
                 continue
@@ -153,6 +156,7 @@ class ControlPlane:
         healed = bool(self.faults.keys() - faults.keys())
         self.faults = dict(faults)
         self.network.avoid(faults)
+        self._placer.unsettle()
         self._fabric_entries.clear()
         self._changes.switches.update(self.memory)
         for job in self.jobs.values():
@@ -161,7 +165,7 @@ class ControlPlane:
 
     def faults_of(self, job: Job) -> list[Link]:
         """The faulty links in the job's tree, for which there was no alternative."""
-        return self._placer.faults_in(job.layout.tree) if job.layout else []
+        return self._placer.faults_in(job.layout.forest) if job.layout else []
 
     def saved_fabric(self) -> SavedFabric:
         return SavedFabric(self._epochs.count, list(self.faults.items()))
@@ -184,16 +188,15 @@ class ControlPlane:
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
             job.members[rank] = Member(host, old.udp_port, now, state, old.key_digest, False)
         self.jobs[job.epoch] = job
-        if self._placer.fits(tree := saved.tree, hosts):
-            self._placer.hold(tree)
-        else:
-            tree = self._placer.place(hosts)
+        forest = saved.forest
+        if not forest.fits(self.network, hosts):
+            forest = self._placer.place(hosts, saved.window)
         first_tickets = {
             switch: first
             for switch, first in saved.first_tickets.items()
-            if switch in tree and self.memory[switch].claim(first, saved.window)
+            if switch in forest.switches and self.memory[switch].claim(first, saved.window)
         }
-        self._lay_out(job, hosts, tree, saved.window, first_tickets, detour=saved.detour)
+        self._lay_out(job, hosts, forest, saved.window, first_tickets, detour=saved.detour)
         return job
 
     def take_changes(self) -> Changes:
@@ -221,38 +224,41 @@ class ControlPlane:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
         if (layout := job.layout) is None:
             return 0
-        merging = [s for s in layout.first_tickets if len(layout.tree[s].below) > 1]
+        shared = {node.switch for node in layout.forest.nodes if len(node.below) > 1}
+        merging = shared & layout.first_tickets.keys()
         return min((self.quota(job, switch) for switch in merging), default=0)
 
     def _place(self, job: Job) -> None:
         hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
-        tree = self._placer.place(hosts)
         largest = _JUMBO_WINDOW if self.profile is p4.JUMBO else MAX_WINDOW
+        wanted = min(job.terms.window or largest, largest)
+        forest = self._placer.place(hosts, wanted)
         window, first_tickets = reserve_tickets(
-            {switch: self.memory[switch] for switch in tree if job.terms.quota != 0},
-            min(job.terms.window or largest, largest),
+            {switch: self.memory[switch] for switch in forest.switches if job.terms.quota != 0},
+            wanted,
         )
         job.state = JobState.INSTALLING
-        self._lay_out(job, hosts, tree, window, first_tickets, detour=bool(self.faults))
+        self._lay_out(job, hosts, forest, window, first_tickets, detour=bool(self.faults))
 
     def _reconsider(self, job: Job, old: Layout, *, may_return: bool) -> None:
-        """A job keeps its epoch and window when it moves, so its ranks see only loss."""
-        tree, detour = old.tree, old.detour
-        if (faults := len(self._placer.faults_in(tree))) or may_return:
-            self._placer.release(tree)
-            candidate = self._placer.place(old.hosts)
+        forest, detour = old.forest, old.detour
+        if (faults := len(self._placer.faults_in(forest))) or may_return:
+            candidate = self._placer.place_again(job)
             if len(self._placer.faults_in(candidate)) < faults + may_return:
-                tree, detour = candidate, bool(self.faults)
-            else:
-                self._placer.release(candidate)
-                self._placer.hold(tree)
-        first_tickets = {s: first for s, first in old.first_tickets.items() if s in tree}
-        for switch in old.tree.keys() - tree.keys():
+                forest, detour = candidate, bool(self.faults)
+        self._move(job, forest, detour=detour)
+
+    def _move(self, job: Job, forest: Forest, *, detour: bool) -> None:
+        """A job keeps its epoch and window when it moves, so its ranks see only loss."""
+        old, switches = job.layout, set(forest.switches)
+        assert old is not None
+        first_tickets = {s: first for s, first in old.first_tickets.items() if s in switches}
+        for switch in set(old.forest.switches) - switches:
             self._vacate(job, old, switch)
-        for switch in tree.keys() - old.tree.keys():
+        for switch in switches - first_tickets.keys():
             if job.terms.quota != 0 and self.memory[switch].has_room(old.window):
                 first_tickets[switch] = self.memory[switch].reserve(old.window)
-        self._lay_out(job, old.hosts, tree, old.window, first_tickets, detour=detour)
+        self._lay_out(job, old.hosts, forest, old.window, first_tickets, detour=detour)
         self._changes.jobs.add(job)
         self._changes.records.add(job)
 
@@ -260,20 +266,21 @@ class ControlPlane:
         self,
         job: Job,
         hosts: tuple[Host, ...],
-        tree: Tree,
+        forest: Forest,
         window: int,
         first_tickets: dict[str, int],
         *,
         detour: bool,
     ) -> None:
-        senders = [node.switch for node in tree.values() if node.ranks or node.parent is None]
+        senders = {node.switch for node in forest.nodes if node.ranks or node.parent is None}
         routes = self.network.switches_on_routes(senders, hosts)
         job.layout = Layout(
-            hosts, tree, window, first_tickets, frozenset(routes.union(tree)), detour
+            hosts, forest, window, first_tickets, frozenset(routes.union(forest.switches)), detour
         )
-        for switch in tree:
+        self._placer.record(job)
+        for switch in forest.switches:
             self._job_entries[switch][job] = frozenset(tables.job_entries(job, job.layout, switch))
-        self._changes.switches.update(tree)
+        self._changes.switches.update(forest.switches)
 
     def _remove(self, job: Job, now: float) -> None:
         del self.jobs[job.epoch]
@@ -282,8 +289,8 @@ class ControlPlane:
         if job.layout is None:
             return
         self.finished.append(job)
-        self._placer.release(job.layout.tree)
-        for switch in job.layout.tree:
+        self._placer.forget(job)
+        for switch in job.layout.forest.switches:
             self._vacate(job, job.layout, switch)
 
     def _vacate(self, job: Job, layout: Layout, switch: str) -> None:

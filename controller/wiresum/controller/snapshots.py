@@ -6,7 +6,7 @@ These classes are the stored format. A new field needs only a default, and no ne
 from dataclasses import dataclass, field
 
 from wiresum.controller.jobs import Job, RankState, Terms
-from wiresum.controller.placement import Tree
+from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Link
 
 
@@ -29,14 +29,14 @@ class SavedJob:
     created: float  # by the wall clock
     profile: str
     members: list[SavedMember]  # by rank
-    tree: Tree
+    forest: Forest
     window: int
     first_tickets: dict[str, int]
     detour: bool
 
     def __post_init__(self) -> None:
-        if len(self.members) != self.terms.size or not self.tree:
-            raise ValueError("the job lacks a rank or its tree")
+        if len(self.members) != self.terms.size:
+            raise ValueError("the job lacks a rank")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def save_job(job: Job, profile: str, clock_offset: float) -> SavedJob:
             SavedMember(layout.hosts[rank].name, member.udp_port, member.state, member.key_digest)
             for rank, member in sorted(job.members.items())
         ],
-        tree=layout.tree,
+        forest=layout.forest,
         window=layout.window,
         first_tickets=layout.first_tickets,
         detour=layout.detour,

@@ -1,12 +1,13 @@
 """What the P4 program's tables must hold. The P4 source explains each table."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
+from wiresum import p4
 from wiresum.controller.entries import GATE_TABLE, Entry, Group, Row
 from wiresum.controller.jobs import Job, Layout
 from wiresum.controller.network import Network
-from wiresum.controller.placement import Node
+from wiresum.controller.placement.trees import Node
 from wiresum.controller.topology import Topology
 
 MARK_ABOVE_PACKETS = 64
@@ -46,60 +47,66 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
 
 
 def job_entries(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
-    """A job's entries on one switch of its tree."""
-    node = layout.tree[switch]
-    yield from _aggregation(job, layout, node)
-    yield from _members(job, layout, node)
-    yield from _tree(job, layout, node)
-    if node.ranks or node.parent is None:
+    """A job's entries on one switch of its trees."""
+    trees = layout.forest.trees
+    nodes = {number: tree[switch] for number, tree in enumerate(trees) if switch in tree}
+    yield from _aggregation(job, layout, switch)
+    yield from _members(job, layout, nodes)
+    for number, node in nodes.items():
+        yield from _tree(job, layout, number, node)
+    if any(node.ranks or node.parent is None for node in nodes.values()):
         for rank, host in enumerate(layout.hosts):
             match = {"job": job.job_id, "rank": rank}
             udp_port = job.members[rank].udp_port
             yield Row.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
 
 
-def _aggregation(job: Job, layout: Layout, node: Node) -> Iterator[Entry]:
+def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
     identity = {"job": job.job_id, "epoch": job.epoch}
-    if node.switch not in layout.first_tickets:
-        yield Row.of(GATE_TABLE, identity, "forward_only", stripe_mask=0)
+    stripe_mask = len(layout.forest.stripes) - 1
+    if switch not in layout.first_tickets:
+        yield Row.of(GATE_TABLE, identity, "forward_only", stripe_mask=stripe_mask)
         return
     standing = {"priority": job.terms.priority, "guarantee": 0}
     yield Row.of(
         GATE_TABLE,
         identity,
         "aggregate",
-        stripe_mask=0,
-        first_ticket=layout.first_tickets[node.switch],
+        stripe_mask=stripe_mask,
+        first_ticket=layout.first_tickets[switch],
         lane_mask=layout.window - 1,
         quota=_NO_QUOTA if job.terms.quota is None else job.terms.quota,
         **standing,
     )
     yield Row.of("holders", identity, "defend", **standing)
-    yield Row.of(
-        "subtrees", {"job": job.job_id, "stripe": 0}, "await_ranks", ranks=_bitmap(node.below)
-    )
 
 
-def _members(job: Job, layout: Layout, node: Node) -> Iterator[Entry]:
+def _members(job: Job, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[Entry]:
+    """A port admits the ranks that lie behind it in any of the trees."""
     behind: defaultdict[int, set[int]] = defaultdict(set)
-    for rank in node.ranks:
-        behind[layout.hosts[rank].port].add(rank)
-    for child, port in node.children.items():
-        behind[port] = layout.tree[child].below
-    if node.up_port is not None:
-        behind[node.up_port] = set()
+    for number, node in nodes.items():
+        for rank in node.ranks:
+            behind[layout.hosts[rank].port].add(rank)
+        for child, port in node.children.items():
+            behind[port] |= layout.forest.trees[number][child].below
+        if node.up_port is not None:
+            behind.setdefault(node.up_port, set())
     for port, ranks in behind.items():
         yield Row.of("members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(ranks))
 
 
-def _tree(job: Job, layout: Layout, node: Node) -> Iterator[Entry]:
-    match = {"job": job.job_id, "epoch": job.epoch, "stripe": 0}
-    replicas = {(port, 0) for port in node.children.values()}
-    if node.up_port is None:
-        yield Row.of("trees", match, "root", ranks=_bitmap(node.below), group=job.job_id)
-    else:
-        yield Row.of("trees", match, "branch", parent=node.up_port, group=job.job_id)
-        replicas.add((node.up_port, 0))
+def _tree(job: Job, layout: Layout, number: int, node: Node) -> Iterator[Entry]:
+    group, below = job.job_id + number * p4.JOBS, _bitmap(node.below)
+    for stripe in (s for s, tree in enumerate(layout.forest.stripes) if tree == number):
+        match = {"job": job.job_id, "stripe": stripe}
+        if node.switch in layout.first_tickets:
+            yield Row.of("subtrees", match, "await_ranks", ranks=below)
+        match["epoch"] = job.epoch
+        if node.up_port is None:
+            yield Row.of("trees", match, "root", ranks=below, group=group)
+        else:
+            yield Row.of("trees", match, "branch", parent=node.up_port, group=group)
+    replicas = {(port, 0) for port in (*node.children.values(), node.up_port) if port is not None}
     for rank in node.ranks:
         host = layout.hosts[rank]
         replicas.add((host.port, rank + 1))
@@ -111,7 +118,7 @@ def _tree(job: Job, layout: Layout, node: Node) -> Iterator[Entry]:
             ip=int(host.ip),
             udp_port=job.members[rank].udp_port,
         )
-    yield Group(job.job_id, frozenset(replicas))
+    yield Group(group, frozenset(replicas))
 
 
 def _bitmap(ranks: Iterable[int]) -> int:

@@ -87,6 +87,6 @@ class Controller:
             if job.state is not JobState.INSTALLING or job.layout is None:
                 continue
             has_routes = all(self._switches[name].entries for name in job.layout.switches)
-            if has_routes and all(job in self._held[name] for name in job.layout.tree):
+            if has_routes and all(job in self._held[name] for name in job.layout.forest.switches):
                 self._plane.start(job, self._clock.now)
                 self._clock.after(0, self.apply)

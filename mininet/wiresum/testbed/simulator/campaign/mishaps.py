@@ -25,7 +25,7 @@ class Saboteur:
         """Inflicts a passing mishap on the worker's job. False if it has nothing to strike."""
         layout = worker.job.layout
         assert layout is not None
-        switch = list(layout.tree)[incident.choice % len(layout.tree)]
+        switch = layout.forest.switches[incident.choice % len(layout.forest.switches)]
         if incident.mishap is Mishap.PAUSE:
             worker.pause(incident.duration)
         elif incident.mishap is Mishap.RESTART:
@@ -35,7 +35,7 @@ class Saboteur:
             cable = self._cable(switch, wires[incident.choice // 64 % len(wires)].span.port)
             self._cut(cable[: 1 + incident.choice // 32 % 2], incident.duration)
         else:
-            uplinks = [(n.switch, n.up_port) for n in layout.tree.values() if n.up_port is not None]
+            uplinks = layout.forest.uplinks
             if not uplinks:
                 return False
             self._move(incident, *uplinks[incident.choice % len(uplinks)])

@@ -1,0 +1,91 @@
+"""What jobs put on links and switches, were each to run as fast as its hosts' links allow.
+
+A link's load is that traffic over its rate, so a load above 1 holds some job back.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from wiresum.controller.network import End, Network
+from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
+from wiresum.controller.topology import Host
+
+
+@dataclass(frozen=True)
+class Demand:
+    """A job, as far as placement cares."""
+
+    hosts: Sequence[Host]  # by rank
+    window: int
+    merges: Callable[[str], bool]  # whether a switch has room to sum this job
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """Whole numbers, so that taking a job away leaves no rounding behind."""
+
+    traffic: Counter[End]  # bits per second out of each port
+    sums: Counter[str]  # the stripes that need slots on each switch
+
+
+def streams(network: Network, tree: Tree, merges: Callable[[str], bool]) -> dict[End, int]:
+    """How many copies of the tensor leave each port between switches."""
+    counts: dict[End, int] = {}
+    arriving = {switch: len(node.ranks) for switch, node in tree.items()}
+    for switch, node in reversed(tree.items()):
+        if node.parent is not None and node.up_port is not None:
+            counts[switch, node.up_port] = upward = 1 if merges(switch) else arriving[switch]
+            counts[network.far_end[switch, node.up_port]] = 1
+            arriving[node.parent] += upward
+    return counts
+
+
+def junctions(tree: Tree, merges: Callable[[str], bool]) -> list[str]:
+    """The switches where streams meet and are summed."""
+    return [s for s, n in tree.items() if len(n.ranks) + len(n.children) > 1 and merges(s)]
+
+
+class Ledger:
+    """The sum of all jobs' footprints."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.traffic: Counter[End] = Counter()
+        self.sums: Counter[str] = Counter()
+
+    def add(self, footprint: Footprint) -> None:
+        self.traffic.update(footprint.traffic)
+        self.sums.update(footprint.sums)
+
+    def remove(self, footprint: Footprint) -> None:
+        self.traffic.subtract(footprint.traffic)
+        self.sums.subtract(footprint.sums)
+
+    def load(self, end: End, extra: float = 0) -> float:
+        return (self.traffic.get(end, 0) + extra) / self.network.rates[end]
+
+    def pace(self, hosts: Sequence[Host]) -> int:
+        """The bits per second of one stream: ranks wait for the slowest, and share their host."""
+        rates = self.network.rates
+        return max(1, min(rates[end] // ranks for end, ranks in _host_ports(hosts).items()))
+
+    def host_load(self, hosts: Sequence[Host], *, joining: bool) -> float:
+        """The worst load of a job's host links. Lighter links between switches gain it nothing."""
+        pace = self.pace(hosts) if joining else 0
+        return max(self.load(end, pace * ranks) for end, ranks in _host_ports(hosts).items())
+
+    def footprint(self, demand: Demand, forest: Forest) -> Footprint:
+        pace = self.pace(demand.hosts)
+        traffic = Counter({end: pace * ranks for end, ranks in _host_ports(demand.hosts).items()})
+        sums: Counter[str] = Counter()
+        for number, tree in enumerate(forest.trees):
+            share = forest.share(number)
+            for end, count in streams(self.network, tree, demand.merges).items():
+                traffic[end] += round(pace * share * count)
+            sums.update(dict.fromkeys(junctions(tree, demand.merges), int(share * MAX_STRIPES)))
+        return Footprint(traffic, sums)
+
+
+def _host_ports(hosts: Sequence[Host]) -> Counter[End]:
+    return Counter((host.switch, host.port) for host in hosts)

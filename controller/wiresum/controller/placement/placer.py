@@ -1,0 +1,134 @@
+"""Remembers where the jobs are, and says where one should go."""
+
+from collections.abc import Mapping, Sequence
+
+from wiresum.controller.jobs import Job, JobState
+from wiresum.controller.memory import SwitchMemory
+from wiresum.controller.network import Network
+from wiresum.controller.placement.loads import Demand, Footprint, Ledger
+from wiresum.controller.placement.rebalancing import Trial
+from wiresum.controller.placement.search import REAL_GAIN, Search
+from wiresum.controller.placement.trees import Forest
+from wiresum.controller.topology import Host, Link
+
+# A job that was moved for the sake of load stays put this long, whatever comes and goes.
+REST_SECONDS = 30.0
+_JOBS_IN_A_TRIAL = 4
+
+
+class Placer:
+    def __init__(self, network: Network, memory: Mapping[str, SwitchMemory]) -> None:
+        self.ledger = Ledger(network)
+        self._network = network
+        self._memory = memory
+        self._footprints: dict[Job, Footprint] = {}
+        self._moved_at: dict[Job, float] = {}
+        self._settled: set[Job] = set()  # no move would help these, as things stand
+
+    def demand(self, hosts: Sequence[Host], window: int) -> Demand:
+        """Of a new job, whose window may still shrink."""
+        return Demand(hosts, window, lambda switch: self._memory[switch].offer(window) > 0)
+
+    def place(self, hosts: Sequence[Host], window: int) -> Forest:
+        """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
+        return Search(self.ledger, self.demand(hosts, window), self._slots).simplest()
+
+    def place_again(self, job: Job) -> Forest:
+        """The trees that a job would get if it came now. Changes nothing."""
+        self.ledger.remove(self._footprints[job])
+        forest = Search(self.ledger, self._demand_of(job), self._slots).simplest()
+        self.ledger.add(self._footprints[job])
+        return forest
+
+    def record(self, job: Job) -> None:
+        """Takes note of a job's layout, new or changed."""
+        layout = job.layout
+        assert layout is not None
+        demand = Demand(layout.hosts, layout.window, layout.first_tickets.__contains__)
+        old, new = self._footprints.get(job), self.ledger.footprint(demand, layout.forest)
+        if old is not None:
+            self.ledger.remove(old)
+        self.ledger.add(new)
+        self._footprints[job] = new
+        if new != old:
+            self.unsettle()
+
+    def forget(self, job: Job) -> None:
+        self.ledger.remove(self._footprints.pop(job))
+        self._moved_at.pop(job, None)
+        self.unsettle()
+
+    def unsettle(self) -> None:
+        """Says that the fabric has changed, so that moves are worth another look."""
+        self._settled.clear()
+
+    def faults_in(self, forest: Forest) -> list[Link]:
+        faulty = self._network.faulty_ends
+        return list(dict.fromkeys(faulty[end] for end in forest.uplinks if end in faulty))
+
+    def rebalance(self, now: float) -> dict[Job, Forest]:
+        """The moves, to be made together, that help the job which is worst off. Often none."""
+        for job in [job for job, at in self._moved_at.items() if now - at >= REST_SECONDS]:
+            del self._moved_at[job]
+            self.unsettle()
+        movable = [
+            job
+            for job in self._footprints
+            if job.state is JobState.RUNNING and job.terms.quota != 0 and job not in self._moved_at
+        ]
+        waiting = [job for job in movable if job not in self._settled]
+        moves = self._into_switches(waiting) or self._off_busy_links(waiting, movable)
+        self._moved_at.update(dict.fromkeys(moves, now))
+        return moves
+
+    def _into_switches(self, jobs: list[Job]) -> dict[Job, Forest]:
+        """A job whose root has no room for it moves to a root that has."""
+        for job in jobs:
+            assert job.layout is not None
+            merges = self._demand_of(job).merges
+            if not all(map(merges, job.layout.forest.roots)):
+                if all(map(merges, (forest := self.place_again(job)).roots)):
+                    return {job: forest}
+                self._settled.add(job)
+        return {}
+
+    def _off_busy_links(self, waiting: list[Job], movable: list[Job]) -> dict[Job, Forest]:
+        held_back = {job: load for job in waiting if (load := self._bottleneck(job))}
+        self._settled.update(job for job in waiting if job not in held_back)
+        if not held_back:
+            return {}
+        worst = max(held_back, key=held_back.__getitem__)
+        self._settled.add(worst)
+        ends = self._footprints[worst].traffic.keys()
+        switches = {switch for switch, _ in ends}
+
+        def closeness(job: Job) -> tuple[bool, float, int]:
+            own = self._footprints[job].traffic.keys()
+            shared = max(map(self.ledger.load, ends & own), default=0)
+            return job is worst, shared, sum(switch in switches for switch, _ in own)
+
+        group = {
+            job: (self._demand_of(job), job.layout.forest, self._footprints[job])
+            for job in sorted(movable, key=closeness, reverse=True)[:_JOBS_IN_A_TRIAL]
+            if job.layout is not None
+        }
+        return Trial(self.ledger, group, self._slots).moves()
+
+    def _bottleneck(self, job: Job) -> float:
+        """The job's worst load, if that is clearly above its hosts'; otherwise 0."""
+        assert job.layout is not None
+        worst = max(map(self.ledger.load, self._footprints[job].traffic))
+        floor = self.ledger.host_load(job.layout.hosts, joining=False)
+        return worst if worst >= floor * REAL_GAIN else 0
+
+    def _demand_of(self, job: Job) -> Demand:
+        """A job that moves keeps its window, and its tickets where it stays."""
+        layout = job.layout
+        assert layout is not None
+        tickets, window = layout.first_tickets, layout.window
+        return Demand(
+            layout.hosts, window, lambda s: s in tickets or self._memory[s].has_room(window)
+        )
+
+    def _slots(self, switch: str) -> int:
+        return self._memory[switch].slots

@@ -1,0 +1,86 @@
+"""Looks for new trees for a few jobs at once, since one may have to make room for another."""
+
+from collections.abc import Callable, Mapping
+from typing import Generic, TypeVar
+
+from wiresum.controller.placement.loads import Demand, Footprint, Ledger
+from wiresum.controller.placement.search import REAL_GAIN, Search
+from wiresum.controller.placement.striping import STEEPNESS
+from wiresum.controller.placement.trees import Forest
+
+_ROUNDS = 6
+
+_Job = TypeVar("_Job")
+
+
+class Trial(Generic[_Job]):
+    """Tries moves on the ledger, and leaves it as it was.
+
+    Moves are proposed only if they lighten the worst of the links that they change. The fabric's
+    loads, sorted, then always fall, so no sequence of moves can lead back to where it began.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        jobs: Mapping[_Job, tuple[Demand, Forest, Footprint]],
+        slots: Callable[[str], int],
+    ) -> None:
+        self._ledger = ledger
+        self._slots = slots
+        self._demands = {job: demand for job, (demand, _, _) in jobs.items()}
+        self._before = {job: (forest, footprint) for job, (_, forest, footprint) in jobs.items()}
+        self._now = dict(self._before)
+        self._traffic_before = ledger.traffic.copy()
+
+    def moves(self) -> dict[_Job, Forest]:
+        for _ in range(_ROUNDS):
+            if not sum(map(self._improve, self._demands)):
+                break
+        for job in reversed(self._moved()):
+            self._spare(job)
+        before, after = self._worst_changed()
+        moves = {job: self._now[job][0] for job in self._moved()}
+        for job in moves:
+            self._put(job, *self._before[job])
+        return moves if after * REAL_GAIN <= before else {}
+
+    def _moved(self) -> list[_Job]:
+        return [job for job, (forest, _) in self._now.items() if forest != self._before[job][0]]
+
+    def _improve(self, job: _Job) -> bool:
+        ledger, demand, (forest, old) = self._ledger, self._demands[job], self._now[job]
+        ledger.remove(old)
+        forest = Search(ledger, demand, self._slots).lightest(forest)
+        new = ledger.footprint(demand, forest)
+        ends = [end for end in old.traffic | new.traffic if old.traffic[end] != new.traffic[end]]
+        was, would_be = (
+            sum(ledger.load(end, footprint.traffic[end]) ** STEEPNESS for end in ends)
+            for footprint in (old, new)
+        )
+        ledger.add(old)
+        if better := would_be < 0.99 * was:
+            self._put(job, forest, new)
+        return better
+
+    def _spare(self, job: _Job) -> None:
+        """Leaves a job where it was, if the others' moves do as well without its own."""
+        tried, (before, after) = self._now[job], self._worst_changed()
+        self._put(job, *self._before[job])
+        still_before, still_after = self._worst_changed()
+        if still_before < before or still_after > after:
+            self._put(job, *tried)
+
+    def _put(self, job: _Job, forest: Forest, footprint: Footprint) -> None:
+        self._ledger.remove(self._now[job][1])
+        self._ledger.add(footprint)
+        self._now[job] = forest, footprint
+
+    def _worst_changed(self) -> tuple[float, float]:
+        """The worst load among the links that the moves change: before them, and after."""
+        old, new, rates = self._traffic_before, self._ledger.traffic, self._ledger.network.rates
+        ends = [end for end in new if new[end] != old[end]]
+        return (
+            max((old[end] / rates[end] for end in ends), default=0),
+            max((new[end] / rates[end] for end in ends), default=0),
+        )

@@ -1,0 +1,189 @@
+"""Finds trees for one job, given what all the others load."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby
+from typing import NamedTuple
+
+from wiresum.controller.network import FAULT_HOPS, End
+from wiresum.controller.placement.growth import Growth, Price
+from wiresum.controller.placement.loads import Demand, Ledger, junctions, streams
+from wiresum.controller.placement.striping import STEEPNESS, Deal, Dealer
+from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
+
+# More trees, or a move, must lighten the worst link by this factor.
+REAL_GAIN = 1.05
+
+# These bound the work for one job, however large the fabric is.
+_ROOTS = 64
+_DETOUR_STEPS = 2_000
+_ROUNDS = 8
+_IDLE_CANDIDATES = 16
+
+
+class _Merit(NamedTuple):
+    """Of a tree that carries the whole job. Less is better, and earlier fields count first."""
+
+    faults: int
+    sums_on_hosts: bool
+    worst_load: float
+    streams: int
+    depth: int
+    crowding: float
+    strain: float
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    tree: Tree
+    streams: dict[End, int]
+    merit: _Merit
+
+
+class Search:
+    """`ledger` must not hold the job itself. `slots` gives the size of a switch's pool."""
+
+    def __init__(self, ledger: Ledger, demand: Demand, slots: Callable[[str], int]) -> None:
+        self._ledger = ledger
+        self._network = ledger.network
+        self._demand = Demand(demand.hosts, demand.window, cache(demand.merges))
+        self._slots = cache(slots)
+        self._racks = list(dict.fromkeys(host.switch for host in demand.hosts))
+        self._pace = ledger.pace(demand.hosts)
+        self._floor = ledger.host_load(demand.hosts, joining=True)
+        self._stripes = min(MAX_STRIPES, demand.window)
+        self._pool: dict[frozenset[tuple[End, int]], _Candidate] = {}
+        self._central, nearest = self._roots()
+        self._detour_roots = nearest[: _DETOUR_STEPS // self._detour_cost()]
+
+    def simplest(self) -> Forest:
+        """One tree, unless a link between switches would hold the job back and more trees help."""
+        best = self._best_tree()
+        if best.merit.worst_load <= self._floor or best.merit.sums_on_hosts:
+            return Forest((best.tree,))
+        candidates, finest = self._spread()
+        if finest.worst * REAL_GAIN > best.merit.worst_load:
+            return Forest((best.tree,))
+        dealer = self._dealer(candidates)
+        coarser = (dealer.deal(1 << bits) for bits in range(1, self._stripes.bit_length() - 1))
+        return _forest(candidates, next((d for d in coarser if d.worst <= finest.worst), finest))
+
+    def lightest(self, present: Forest) -> Forest:
+        """The trees that strain the links least, which may leave room for other jobs."""
+        best = self._best_tree()
+        if best.merit.sums_on_hosts:
+            return present
+        self._consider(tree for tree in present.trees if self._demand.merges(next(iter(tree))))
+        return _forest(*self._spread())
+
+    def _roots(self) -> tuple[list[str], list[str]]:
+        """The most central switches that can sum the job, and all that can, the nearest first."""
+        distances = [self._network.distances(rack) for rack in self._racks]
+        reach = {}
+        for switch, hosts in self._network.hosts_on.items():
+            hops = [distance[switch] for distance in distances]
+            total = sum(hops)
+            reach[switch] = total // FAULT_HOPS, max(hops), bool(hosts), total
+        fewest_faults = min(reach.values())[0]
+        usable = [s for s in sorted(reach, key=reach.__getitem__) if reach[s][0] == fewest_faults]
+        able = [switch for switch in usable if self._demand.merges(switch)] or usable[:1]
+        _, central = next(groupby(able, key=lambda switch: reach[switch][1]))
+        return sorted(central, key=lambda s: (reach[s], self._ledger.sums[s]))[:_ROOTS], able
+
+    def _detour_cost(self) -> int:
+        return max(1, len(self._network.topology.links)) * len(self._racks)
+
+    def _best_tree(self) -> _Candidate:
+        price = self._price({}, self._pace)
+        self._grow(self._central, price, detours=False)
+        if self._ranked()[0].merit.worst_load > self._floor:
+            self._grow(self._detour_roots, price, detours=True)
+        return self._ranked()[0]
+
+    def _spread(self) -> tuple[list[_Candidate], Deal]:
+        """Deals the stripes, grows trees around the links that this loads, and deals again."""
+        candidates = self._ranked()[:_IDLE_CANDIDATES]
+        deal = self._dealer(candidates).deal(self._stripes)
+        for turn in range(1, _ROUNDS):
+            if deal.worst <= self._floor:
+                break
+            used = [c for c, count in zip(candidates, deal.counts, strict=True) if count]
+            price = self._price(deal.traffic, self._pace / self._stripes)
+            roots = dict.fromkeys(next(iter(candidate.tree)) for candidate in used)
+            known = len(self._pool)
+            self._grow(roots, price, detours=False, turn=turn)
+            self._grow(self._detour_roots, price, detours=True, turn=turn)
+            if len(self._pool) == known:
+                break
+            wider = self._shortlist(used, price)
+            if (again := self._dealer(wider).deal(self._stripes)).strain < deal.strain:
+                candidates, deal = wider, again
+        return candidates, deal
+
+    def _shortlist(self, used: list[_Candidate], price: Price) -> list[_Candidate]:
+        idle = [c for c in self._ranked() if not any(c is other for other in used)]
+        idle.sort(key=lambda c: sum(price(end, count) for end, count in c.streams.items()))
+        return used + idle[:_IDLE_CANDIDATES]
+
+    def _dealer(self, candidates: list[_Candidate]) -> Dealer:
+        return Dealer(self._ledger, [c.streams for c in candidates], self._pace, self._floor)
+
+    def _ranked(self) -> list[_Candidate]:
+        """The best first, without those that cross more faults than they must."""
+        ranked = sorted(self._pool.values(), key=lambda candidate: candidate.merit)
+        return [candidate for candidate in ranked if candidate.merit[:2] == ranked[0].merit[:2]]
+
+    def _price(self, own: Mapping[End, float], stream: float) -> Price:
+        """The strain of more streams of `stream` bits per second, on top of the job's `own`."""
+
+        @cache
+        def price(end: End, count: int) -> float:
+            present = own.get(end, 0)
+            before = self._ledger.load(end, present)
+            return self._ledger.load(end, present + count * stream) ** STEEPNESS - before**STEEPNESS
+
+        return price
+
+    def _grow(self, roots: Iterable[str], price: Price, *, detours: bool, turn: int = 0) -> None:
+        # The first rack shapes the tree most, so each has its turn.
+        first = turn % len(self._racks)
+        racks = self._racks[first:] + self._racks[:first]
+        self._consider(
+            Growth(self._network, self._demand, root, price, detours=detours).tree(racks)
+            for root in roots
+        )
+
+    def _consider(self, trees: Iterable[Tree]) -> None:
+        for tree in trees:
+            counts = streams(self._network, tree, self._demand.merges)
+            # Trees that differ only in their root load the same links, so the best one will do.
+            key, merit = frozenset(counts.items()), self._merit(tree, counts)
+            if key not in self._pool or merit < self._pool[key].merit:
+                self._pool[key] = _Candidate(tree, counts, merit)
+
+    def _merit(self, tree: Tree, counts: Mapping[End, int]) -> _Merit:
+        ledger, merges = self._ledger, self._demand.merges
+        loads = [ledger.load(end, count * self._pace) for end, count in counts.items()]
+        depths: dict[str | None, int] = {None: 0}
+        for switch, node in tree.items():
+            depths[switch] = depths[node.parent] + 1
+        return _Merit(
+            faults=sum(end in self._network.faulty_ends for end in counts),
+            sums_on_hosts=not merges(next(iter(tree))),
+            worst_load=max([self._floor, *loads]),
+            streams=sum(counts.values()),
+            depth=max(depths.values()),
+            crowding=sum(
+                sorted(
+                    (ledger.sums[switch] + MAX_STRIPES) / max(1, self._slots(switch))
+                    for switch in junctions(tree, merges)
+                )
+            ),
+            strain=sum(sorted(load**STEEPNESS for load in loads)),
+        )
+
+
+def _forest(candidates: list[_Candidate], deal: Deal) -> Forest:
+    used = [number for number, count in enumerate(deal.counts) if count]
+    return Forest.weighted([candidates[n].tree for n in used], [deal.counts[n] for n in used])

@@ -1,0 +1,68 @@
+"""Deals a job's stripes among candidate trees so that the worst link is as light as can be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from wiresum.controller.network import End
+from wiresum.controller.placement.loads import Ledger
+
+# The sum of the loads to this power follows the worst link, yet rewards relief of the next worst.
+STEEPNESS = 16
+
+_Loads = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Deal:
+    counts: list[int]  # stripes, by candidate
+    strain: float  # what the job adds to the sum of steep loads
+    worst: float  # among the links that the job uses
+    traffic: dict[End, float]
+
+
+class Dealer:
+    """`candidates` are the trees' streams, the preferred first. Loads under `floor` are free."""
+
+    def __init__(
+        self, ledger: Ledger, candidates: Sequence[Mapping[End, int]], pace: int, floor: float
+    ) -> None:
+        column = {end: n for n, end in enumerate(dict.fromkeys(e for c in candidates for e in c))}
+        self._ends = list(column)
+        self._rates = np.array([ledger.network.rates[end] for end in column], dtype=float)
+        self._others = np.array([ledger.load(end) for end in column])
+        self._whole = np.zeros((len(candidates), len(column)))
+        for row, streams in zip(self._whole, candidates, strict=True):
+            row[[column[end] for end in streams]] = list(streams.values())
+        self._whole *= pace / self._rates
+        self._floor = floor
+        self._steep_others = np.maximum(self._others, floor) ** STEEPNESS
+
+    def deal(self, stripes: int) -> Deal:
+        """Deals greedily, then moves one stripe at a time for as long as that helps."""
+        step = self._whole / stripes
+        counts = np.zeros(len(step), dtype=int)
+        for _ in range(stripes):
+            counts[self._strain(counts @ step + step).argmin()] += 1
+        for _ in range(stripes):
+            own, used = counts @ step, counts.nonzero()[0]
+            moved = self._strain(own - step[used, None] + step)
+            source, target = np.unravel_index(moved.argmin(), moved.shape)
+            if moved[source, target] >= self._strain(own) * (1 - 1e-6):
+                break
+            counts[used[source]] -= 1
+            counts[target] += 1
+        own = counts @ step
+        return Deal(
+            counts.tolist(),
+            float(self._strain(own)),
+            float(np.max(self._others + own, where=own > 0, initial=self._floor)),
+            dict(zip(self._ends, (own * self._rates).tolist(), strict=True)),
+        )
+
+    def _strain(self, own: _Loads) -> _Loads:
+        steep = np.maximum(self._others + own, self._floor) ** STEEPNESS
+        strain: _Loads = np.maximum(steep - self._steep_others, 0).sum(axis=-1)
+        return strain
