@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,8 @@ def test_the_demo_fits_80_columns_and_cleans_up(wiresum):
     assert (result.returncode, result.stderr) == (0, "")
     lines = result.stdout.splitlines()
     assert max(map(len, lines)) <= 80
-    assert sum(line.startswith("ok") for line in lines) == 2
+    assert sum(line.startswith("ok") for line in lines) == 3
+    assert re.search("urgent took .* from background on s1", result.stdout)
     assert all(word in result.stdout for word in ("embedded", "spine", "Slots", "(computed)"))
     assert wiresum.files_left() == []
 

@@ -9,10 +9,12 @@ from wiresum.cli.commands.controller import controller
 from wiresum.cli.commands.demo import demo
 from wiresum.cli.commands.doctor import doctor
 from wiresum.cli.commands.down import down
+from wiresum.cli.commands.events import events
 from wiresum.cli.commands.jobs import jobs
 from wiresum.cli.commands.run import run
 from wiresum.cli.commands.slots import slots
 from wiresum.cli.commands.switch import switch
+from wiresum.cli.commands.top import top
 from wiresum.cli.commands.tree import tree
 from wiresum.cli.commands.up import up
 
@@ -55,5 +57,5 @@ app.command()(demo)
 app.command(options_metavar="[OPTIONS] --", context_settings={"allow_interspersed_args": False})(
     run
 )
-for _command in (up, down, jobs, tree, slots, bench, controller, switch, doctor):
+for _command in (up, down, jobs, tree, slots, events, top, bench, controller, switch, doctor):
     app.command()(_command)

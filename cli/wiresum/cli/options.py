@@ -122,3 +122,8 @@ def with_fabric_flags(command: Callable[..., None]) -> Callable[..., None]:
     gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gather.__annotations__ = {p.name: p.annotation for p in parameters}
     return gather
+
+
+Metrics = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
+]

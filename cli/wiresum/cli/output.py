@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 
 from rich.console import Console, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
@@ -23,17 +24,28 @@ class _Console(Console):
         raise BrokenPipeError
 
 
+def _console() -> Console:
+    width = None if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    return _Console(markup=False, emoji=False, highlight=False, width=width)
+
+
 def show(*parts: RenderableType) -> None:
     """Prints each part on lines of its own. Only a terminal's width wraps them."""
-    width = None if sys.stdout.isatty() else _UNLIMITED_WIDTH
-    console = _Console(markup=False, emoji=False, highlight=False, width=width)
+    console = _console()
     for part in parts:
         console.print(part)
 
 
+def show_live(screens: Iterable[RenderableType]) -> None:
+    """Fills the terminal with each in turn."""
+    with Live(console=_console(), screen=True, auto_refresh=False) as live:
+        for screen in screens:
+            live.update(screen, refresh=True)
+
+
 def show_json(**report: object) -> None:
     """Prints one object on one line. `report` may hold dataclasses."""
-    print(json.dumps(report, default=asdict))
+    print(json.dumps(report, default=asdict), flush=True)
 
 
 @contextmanager

@@ -1,16 +1,19 @@
 """Drawings of the controller's reports, shared by the inspecting commands and the demo."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
+from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from wiresum._failures import name_ranks
 from wiresum.cli.output import format_bytes, format_count, plural, table
 from wiresum.controller import reports
 
-_SLOT_EVENTS = ("taken", "merged", "bypassed", "completed")
+_EVENT_STYLES = {"failure": "bold red", "preemption": "yellow", "recovery": "green"}
 
 
 def draw_tree(tree: reports.Tree) -> Tree:
@@ -43,8 +46,37 @@ def draw_pools(pools: Iterable[reports.Pool]) -> Table:
 
 def draw_usage(usages: Iterable[reports.Usage]) -> Table:
     def row(usage: reports.Usage) -> list[str]:
-        events = (usage.counters[event] for event in _SLOT_EVENTS)
-        figures = (usage.priority, usage.quota, usage.held, *events)
-        return [usage.switch, usage.job, *map(format_count, figures)]
+        standing = (usage.priority, usage.guarantee, usage.held)
+        share = "-" if usage.share_in_switch is None else f"{usage.share_in_switch:.0%}"
+        evictions = (usage.counters["evictions_made"], usage.counters["evictions_suffered"])
+        figures = [*map(format_count, standing), share, *map(format_count, evictions)]
+        return [usage.switch, usage.job, *figures]
 
-    return table(["switch", "job"], ["priority", "quota", "held", *_SLOT_EVENTS], map(row, usages))
+    figures = ["priority", "guarantee", "held", "summed", "evicted", "suffered"]
+    return table(["switch", "job"], figures, map(row, usages))
+
+
+def draw_live_slots(slots: Iterable[reports.LiveSlot]) -> Table:
+    def row(slot: reports.LiveSlot) -> list[str]:
+        waiting = name_ranks(slot.waiting_for)
+        return [slot.switch, slot.job, waiting, str(slot.index), format_count(slot.sequence)]
+
+    return table(["switch", "job", "waits for"], ["slot", "chunk"], map(row, slots))
+
+
+def draw_jobs(jobs: Sequence[reports.JobStatus]) -> Group:
+    def row(job: reports.JobStatus) -> list[str]:
+        live = f"{sum(rank.state == 'live' for rank in job.ranks)}/{job.size}"
+        figures = map(format_count, (job.priority, job.window, job.slots))
+        return [job.name, job.state, job.root or "-", live, *figures, f"{job.age_seconds:.0f} s"]
+
+    notes = [f"{j.name} sums on the hosts: {j.why_on_hosts}." for j in jobs if j.why_on_hosts]
+    notes += [f"{job.name}: {job.straggling}." for job in jobs if job.straggling]
+    figures = ["live", "priority", "window", "slots", "age"]
+    return Group(table(["job", "state", "root"], figures, map(row, jobs)), *notes)
+
+
+def draw_event(event: reports.Event) -> Text:
+    when = datetime.fromtimestamp(event.time).strftime("%b %d %H:%M:%S")
+    kind = (f"  {event.kind:10}  ", _EVENT_STYLES.get(event.kind, ""))
+    return Text.assemble((when, "dim"), kind, event.message)

@@ -16,6 +16,7 @@ def main() -> int:
     parser.add_argument("--memory", help="for each switch (default: 10MB)")
     parser.add_argument("--slots", type=int, help="for each switch, instead of --memory")
     parser.add_argument("--state", type=Path, help="the SQLite file (default: keep nothing)")
+    parser.add_argument("--metrics", help="a loopback HOST:PORT for Prometheus")
     options = parser.parse_args()
     try:
         serve(
@@ -24,6 +25,7 @@ def main() -> int:
             memory=None if options.memory is None else parse_size(options.memory),
             slots=options.slots,
             state=options.state,
+            metrics=options.metrics,
             on_listening=lambda address: print(f"controller listening on {address}", flush=True),
         )
     except Error as error:

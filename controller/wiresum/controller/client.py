@@ -82,6 +82,11 @@ class Client:
         reply = self._call(self._stub.ReadLinks, pb.Empty())
         return [_report(reports.LinkLoad, link) for link in reply.links]
 
+    def events(self, *, after: int = 0) -> list[reports.Event]:
+        """The events whose numbers are above `after`, oldest first."""
+        reply = self._call(self._stub.ListEvents, pb.EventsRequest(after=after))
+        return [_report(reports.Event, event) for event in reply.events]
+
     def _call(self, method: Callable[..., Any], request: Message) -> Any:
         try:
             return method(request, timeout=self._timeout)

@@ -12,6 +12,7 @@ from wiresum._rpc import serving
 from wiresum._rpc.controller_pb2_grpc import add_ControllerServicer_to_server
 from wiresum._rpc.limits import MAX_REQUEST_BYTES
 from wiresum.controller.drivers.connection import SwitchAccess
+from wiresum.controller.metrics import serving_metrics
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
@@ -40,6 +41,7 @@ def serve(
     state: Path | None = None,
     security: serving.Security | None = None,
     switch_access: SwitchAccess | None = None,
+    metrics: str | None = None,
     on_listening: Callable[[str], None],
 ) -> None:
     """Controls `topology` until SIGTERM or SIGINT, and leaves the switches as they are.
@@ -47,14 +49,17 @@ def serve(
     `listen` is `unix:PATH` or `HOST:PORT`, where port 0 takes any free one.
     `on_listening` gets the address once workers can join; switches may connect later. `memory`,
     in bytes, or `slots` limits each switch that has no limit of its own. A controller that is
-    given its predecessor's `state` file carries on the running jobs.
+    given its predecessor's `state` file carries on the running jobs. `metrics` is a `HOST:PORT`
+    for Prometheus.
     """
     # finsy has no option for this, and gRPC would send even loopback calls to an HTTP proxy.
     os.environ.setdefault("grpc_proxy", "")
     plane = ControlPlane(topology, wall_clock=time.time(), memory=memory, slots=slots)
     with contextlib.closing(StateFile(state)) as file:
         runtime = Runtime(plane, file, switch_access or SwitchAccess())
-        asyncio.run(_serve(plane, runtime, listen, security or serving.Security(), on_listening))
+        asyncio.run(
+            _serve(plane, runtime, listen, security or serving.Security(), metrics, on_listening)
+        )
 
 
 async def _serve(
@@ -62,17 +67,20 @@ async def _serve(
     runtime: Runtime,
     listen: str,
     security: serving.Security,
+    metrics: str | None,
     on_listening: Callable[[str], None],
 ) -> None:
     server, address = serving.listen(listen, security, _SERVER_OPTIONS, WORKER_METHODS)
-    add_ControllerServicer_to_server(Service(runtime, Reporter(plane, runtime.drivers)), server)
+    reporter = Reporter(plane, runtime.drivers)
+    add_ControllerServicer_to_server(Service(runtime, reporter), server)
     running = asyncio.create_task(runtime.run())
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:
         await server.start()
-        on_listening(address)
-        await asyncio.wait([running])
+        with serving_metrics(metrics, reporter, insecure=security.insecure):
+            on_listening(address)
+            await asyncio.wait([running])
     finally:
         runtime.prepare_to_stop()
         await server.stop(_STOP_SECONDS)

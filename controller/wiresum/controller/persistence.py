@@ -1,10 +1,11 @@
-"""Keeps the state file equal to the control plane."""
+"""Keeps the state file equal to the control plane and its events."""
 
 import logging
 import time
 from collections.abc import Iterable
 
 from wiresum import ControllerError, InputError
+from wiresum.controller.events import EventLog
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.snapshots import save_job
@@ -17,6 +18,8 @@ class Persistence:
     def __init__(self, plane: ControlPlane, file: StateFile) -> None:
         """Gives `plane` what the file holds."""
         self.problem = ""  # why the file is behind, if it is
+        self.events = EventLog(time.time, file.events)
+        self._events_saved = self.events.latest
         self._plane = plane
         self._file = file
         self._fabric = file.fabric
@@ -34,7 +37,8 @@ class Persistence:
         for job in jobs:
             self._unsaved[job.epoch] = job if job.state is JobState.RUNNING else None
         fabric = self._plane.saved_fabric()
-        if fabric == self._fabric and not self._unsaved:
+        events = self.events.after(self._events_saved)
+        if fabric == self._fabric and not self._unsaved and not events:
             return
         profile, clock_offset = self._plane.profile.name, time.time() - time.monotonic()
         try:
@@ -42,6 +46,7 @@ class Persistence:
                 fabric,
                 [save_job(job, profile, clock_offset) for job in self._unsaved.values() if job],
                 [epoch for epoch, job in self._unsaved.items() if job is None],
+                events,
             )
         except ControllerError as error:
             if not self.problem:
@@ -49,4 +54,5 @@ class Persistence:
             self.problem = str(error)
         else:
             self._fabric, self.problem = fabric, ""
+            self._events_saved = self.events.latest
             self._unsaved.clear()

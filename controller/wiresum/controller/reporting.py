@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
+from wiresum.controller.diagnosis import why_on_hosts
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.jobs import Job, JobState, Layout
@@ -57,6 +58,9 @@ class Reporter:
                 root=job.layout.root if job.layout else None,
                 age_seconds=(now if job.ended is None else job.ended) - job.created,
                 ranks=_ranks(job, range(job.terms.size)),
+                why_on_hosts=why_on_hosts(self._plane, job),
+                straggler=None,
+                straggling="",
             )
             for job in jobs
         ]
@@ -72,14 +76,14 @@ class Reporter:
                 ranks=_ranks(job, node.ranks),
                 quota=self._plane.quota(job, switch),
             )
-            for switch, node in layout.tree.items()
+            for switch, node in layout.forest.trees[0].items()
         )
         return reports.Tree(name, layout.root, nodes)
 
     async def counters(self, name: str) -> reports.JobCounters:
         job, layout = self._newest_placed(name)
         final = job.state is JobState.FINISHED
-        switches = [*layout.tree, *(s for s in job.counters if s not in layout.tree)]
+        switches = dict.fromkeys([*layout.forest.switches, *job.counters])
         usages = await asyncio.gather(*(self._usage(job, self._drivers[s]) for s in switches))
         return reports.JobCounters(name, final, tuple(usages))
 
@@ -116,6 +120,9 @@ class Reporter:
             async with driver.reading() as connection:
                 await driver.count(connection, job)
                 held = await inspection.slots_held(connection, job.job_id)
+        counters = job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0))
+        # Each bypass or eviction sends up one packet that would have been added here.
+        additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]
         return reports.Usage(
             job=job.name,
             switch=switch.name,
@@ -123,7 +130,9 @@ class Reporter:
             priority=job.terms.priority,
             quota=self._plane.quota(job, switch.name),
             held=held,
-            counters=job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0)),
+            counters=counters,
+            guarantee=0,
+            share_in_switch=counters["merged"] / additions if additions else None,
         )
 
     async def _pool(self, driver: Driver) -> reports.Pool:
@@ -156,10 +165,12 @@ class Reporter:
                 job=job.name,
                 sequence=slot.sequence,
                 ranks=tuple(sorted(slot.ranks)),
-                waiting_for=tuple(sorted(job.layout.tree[name].below - slot.ranks)),
+                waiting_for=tuple(sorted(node.below - slot.ranks)),
             )
             for slot in slots
-            if (job := self._plane.jobs.get(slot.epoch)) and job.layout and name in job.layout.tree
+            if (job := self._plane.jobs.get(slot.epoch))
+            and job.layout
+            and (node := job.layout.forest.tree_of(slot.sequence).get(name))
         ]
 
     async def _links(self, driver: Driver) -> list[reports.LinkLoad]:

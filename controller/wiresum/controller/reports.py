@@ -65,6 +65,9 @@ class JobStatus:
     root: str | None
     age_seconds: float  # from the first join until now, or until it finished
     ranks: tuple[RankStatus, ...]
+    why_on_hosts: str  # empty where switches make its sums
+    straggler: int | None  # the rank that the others wait for
+    straggling: str  # by how much
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Usage:
     quota: int
     held: int
     counters: dict[str, int]  # packets since the job began, by the names in `wiresum.p4`
+    guarantee: int
+    share_in_switch: float | None  # of the additions that fell to this switch, those that it made
 
 
 @dataclass(frozen=True)
@@ -140,3 +145,14 @@ class LinkLoad:
     target: str
     bytes: int
     packets: int
+
+
+@dataclass(frozen=True)
+class Event:
+    number: int
+    time: float  # seconds since 1970
+    kind: str  # "admission", "departure", "preemption", "move", "failure" or "recovery"
+    message: str
+    job: str | None  # in a preemption, the one that took slots
+    victim: str | None
+    switch: str | None

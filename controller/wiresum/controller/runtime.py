@@ -18,14 +18,16 @@ from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.drivers.probing import Prober
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
 from wiresum.controller.link_health import name_link
+from wiresum.controller.observer import Observer
 from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.reports import Event
 from wiresum.controller.state import StateFile
 
 # The end of a killed process's stream may arrive just after its successor's join.
 _CONFLICT_RETRIES = 5
 _CONFLICT_RETRY_SECONDS = 0.1
-_LEAVE_SECONDS = 1.0
+_SLOW_SWITCH_SECONDS = 1.0
 # News is gathered for this long, or n ranks joining one by one would cost n * n messages.
 _NEWS_SECONDS_PER_RANK = 0.004
 
@@ -40,6 +42,7 @@ class Runtime:
         # Before any driver exists, or it would wipe the running jobs from its switch.
         self._persistence = Persistence(plane, state)
         self.drivers: dict[str, Driver] = {}
+        self._observer = Observer(plane, self.drivers, self._persistence.events)
         self._prober = Prober(plane, self.drivers, self._publish)
         for switch in plane.topology.switches:
             self.drivers[switch.name] = Driver(
@@ -57,6 +60,7 @@ class Runtime:
             for driver in self.drivers.values():
                 tasks.create_task(driver.run())
             tasks.create_task(self._prober.run())
+            tasks.create_task(self._watch_evictions())
             while True:
                 await asyncio.sleep(TICK_SECONDS)
                 self._plane.tick(time.monotonic())
@@ -89,9 +93,16 @@ class Runtime:
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LEAVE_SECONDS):
-                    for switch in job.layout.tree:
+                async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+                    for switch in job.layout.forest.switches:
                         await self.drivers[switch].settle()
+
+    async def events(self, after: int) -> list[Event]:
+        """Includes the latest evictions, unless a switch is slow to answer."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+                await self._observer.poll_evictions()
+        return self._persistence.events.after(after)
 
     async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
         """A rank's news. Closing this says that the rank is gone, unless it has left."""
@@ -108,6 +119,11 @@ class Runtime:
                     del self._streams[job]
                 self._plane.depart(job.epoch, rank, RankState.GONE, time.monotonic())
                 self._publish()
+
+    async def _watch_evictions(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            await self._observer.poll_evictions()
 
     def _check_key(self, lease: pb.Lease) -> None:
         job = self._plane.jobs.get(lease.epoch)
@@ -166,7 +182,7 @@ class Runtime:
             driver = self.drivers[name]
             if not driver.ready:
                 obstacles.append(f"switch {name} is not ready ({driver.problem})")
-            elif name in job.layout.tree and not driver.holds(job):
+            elif name in job.layout.forest.switches and not driver.holds(job):
                 obstacles.append(f"switch {name} has not taken its entries")
         faults = self._plane.faults_of(job)
         return ", ".join(
@@ -175,6 +191,7 @@ class Runtime:
 
     def _on_switch_change(self) -> None:
         self._prober.notice_returns()
+        self._observer.notice_switches()
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
             if self._obstacle(job):
@@ -186,6 +203,7 @@ class Runtime:
 
     def _publish(self) -> None:
         changes = self._plane.take_changes()
+        self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
         self._persistence.save(changes.records)
         for switch in changes.switches:

@@ -82,6 +82,11 @@ class Service(ControllerServicer):
             links = await self._reporter.links()
             return pb.LinkLoadList(links=[pb.LinkLoad(**asdict(link)) for link in links])
 
+    async def ListEvents(self, request: pb.EventsRequest, context: _Context) -> pb.EventList:
+        async with self._serving(context):
+            events = await self._runtime.events(request.after)
+            return pb.EventList(events=[pb.Event(**asdict(event)) for event in events])
+
     async def _stream(self, job: Job, rank: int, context: _Context) -> None:
         # Writing, unlike yielding, closes `updates` the moment that the call is cancelled.
         async with contextlib.aclosing(self._runtime.updates(job, rank)) as updates:

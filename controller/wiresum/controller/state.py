@@ -1,4 +1,4 @@
-"""The controller's SQLite file. Each row is a JSON document of a class in `snapshots`."""
+"""The controller's SQLite file. Each row is an event, or a class of `snapshots`, as JSON."""
 
 import contextlib
 import sqlite3
@@ -8,6 +8,8 @@ from pathlib import Path
 from pydantic import TypeAdapter, ValidationError
 
 from wiresum import ControllerError, InputError
+from wiresum.controller.events import EVENTS_KEPT
+from wiresum.controller.reports import Event
 from wiresum.controller.snapshots import SavedFabric, SavedJob
 
 FORMAT_VERSION = 1
@@ -18,13 +20,15 @@ _LOCK_SECONDS = 1.0
 _TABLES = (
     "fabric (id INTEGER PRIMARY KEY CHECK (id = 1), document TEXT NOT NULL)",
     "jobs (epoch INTEGER PRIMARY KEY, document TEXT NOT NULL)",
+    "events (number INTEGER PRIMARY KEY, document TEXT NOT NULL)",
 )
 _FABRIC = TypeAdapter(SavedFabric)
 _JOB = TypeAdapter(SavedJob)
+_EVENT = TypeAdapter(Event)
 
 
 class StateFile:
-    """Locked until `close`. `fabric` and `jobs` are what it held when it was opened."""
+    """Locked until `close`. `fabric`, `jobs` and `events` are what it held when it was opened."""
 
     def __init__(self, path: Path | None) -> None:
         """None keeps nothing. A file that is refused is left as it was."""
@@ -39,13 +43,20 @@ class StateFile:
                 self._prepare()
                 self.fabric = next(map(_FABRIC.validate_json, self._read("fabric")), SavedFabric())
                 self.jobs = list(map(_JOB.validate_json, self._read("jobs")))
+                self.events = list(map(_EVENT.validate_json, self._read("events")))
             self._database.execute("PRAGMA journal_mode = WAL")
             self._database.execute("PRAGMA synchronous = FULL")
             on_failure.pop_all()
         self.jobs.sort(key=lambda job: job.created)
 
-    def write(self, fabric: SavedFabric, jobs: Iterable[SavedJob], ended: Iterable[int]) -> None:
-        """Stores `fabric` and `jobs`, and forgets the `ended` epochs: all of that or none."""
+    def write(
+        self,
+        fabric: SavedFabric,
+        jobs: Iterable[SavedJob],
+        ended: Iterable[int],
+        events: Iterable[Event] = (),
+    ) -> None:
+        """Stores what it is given, and forgets the `ended` epochs: all of that or none."""
         try:
             with self._transaction():
                 self._database.execute(
@@ -56,6 +67,14 @@ class StateFile:
                     [(job.epoch, _JOB.dump_json(job).decode()) for job in jobs],
                 )
                 self._database.executemany("DELETE FROM jobs WHERE epoch = ?", zip(ended))
+                for event in events:
+                    document = _EVENT.dump_json(event).decode()
+                    self._database.execute(
+                        "REPLACE INTO events VALUES (?, ?)", [event.number, document]
+                    )
+                    self._database.execute(
+                        "DELETE FROM events WHERE number = ?", [event.number - EVENTS_KEPT]
+                    )
         except sqlite3.Error as error:
             raise ControllerError(f"the controller cannot write {self._path}: {error}") from None
 
@@ -82,7 +101,9 @@ class StateFile:
         return self._database.execute(query).fetchone()[0]
 
     def _read(self, table: str) -> list[str]:
-        return [row[0] for row in self._database.execute(f"SELECT document FROM {table}")]
+        return [
+            row[0] for row in self._database.execute(f"SELECT document FROM {table} ORDER BY rowid")
+        ]
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:

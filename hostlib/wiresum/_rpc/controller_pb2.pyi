@@ -387,6 +387,9 @@ class JobStatus(_message.Message):
     ROOT_FIELD_NUMBER: _builtins.int
     AGE_SECONDS_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
+    WHY_ON_HOSTS_FIELD_NUMBER: _builtins.int
+    STRAGGLER_FIELD_NUMBER: _builtins.int
+    STRAGGLING_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     size: _builtins.int
@@ -398,6 +401,9 @@ class JobStatus(_message.Message):
     slots: _builtins.int
     root: _builtins.str
     age_seconds: _builtins.float
+    why_on_hosts: _builtins.str
+    straggler: _builtins.int
+    straggling: _builtins.str
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]: ...
     def __init__(
@@ -415,10 +421,13 @@ class JobStatus(_message.Message):
         root: _builtins.str | None = ...,
         age_seconds: _builtins.float = ...,
         ranks: _abc.Iterable[Global___RankStatus] | None = ...,
+        why_on_hosts: _builtins.str = ...,
+        straggler: _builtins.int | None = ...,
+        straggling: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_window", b"_window", "epoch", b"epoch", "job_id", b"job_id", "quota", b"quota", "root", b"root", "slots", b"slots", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "epoch", b"epoch", "job_id", b"job_id", "quota", b"quota", "root", b"root", "slots", b"slots", "straggler", b"straggler", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_window", b"_window", "age_seconds", b"age_seconds", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "size", b"size", "slots", b"slots", "state", b"state", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "age_seconds", b"age_seconds", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "size", b"size", "slots", b"slots", "state", b"state", "straggler", b"straggler", "straggling", b"straggling", "why_on_hosts", b"why_on_hosts", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epoch: _TypeAlias = _typing.Literal["epoch"]  # noqa: Y015
     _WhichOneofArgType__epoch: _TypeAlias = _typing.Literal["_epoch", b"_epoch"]  # noqa: Y015
@@ -430,6 +439,8 @@ class JobStatus(_message.Message):
     _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
     _WhichOneofReturnType__slots: _TypeAlias = _typing.Literal["slots"]  # noqa: Y015
     _WhichOneofArgType__slots: _TypeAlias = _typing.Literal["_slots", b"_slots"]  # noqa: Y015
+    _WhichOneofReturnType__straggler: _TypeAlias = _typing.Literal["straggler"]  # noqa: Y015
+    _WhichOneofArgType__straggler: _TypeAlias = _typing.Literal["_straggler", b"_straggler"]  # noqa: Y015
     _WhichOneofReturnType__window: _TypeAlias = _typing.Literal["window"]  # noqa: Y015
     _WhichOneofArgType__window: _TypeAlias = _typing.Literal["_window", b"_window"]  # noqa: Y015
     @_typing.overload
@@ -442,6 +453,8 @@ class JobStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__slots) -> _WhichOneofReturnType__slots | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__straggler) -> _WhichOneofReturnType__straggler | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__window) -> _WhichOneofReturnType__window | None: ...
 
@@ -595,12 +608,16 @@ class Usage(_message.Message):
     QUOTA_FIELD_NUMBER: _builtins.int
     HELD_FIELD_NUMBER: _builtins.int
     COUNTERS_FIELD_NUMBER: _builtins.int
+    GUARANTEE_FIELD_NUMBER: _builtins.int
+    SHARE_IN_SWITCH_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     switch: _builtins.str
     kind: _builtins.str
     priority: _builtins.int
     quota: _builtins.int
     held: _builtins.int
+    guarantee: _builtins.int
+    share_in_switch: _builtins.float
     @_builtins.property
     def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
     def __init__(
@@ -613,12 +630,16 @@ class Usage(_message.Message):
         quota: _builtins.int = ...,
         held: _builtins.int = ...,
         counters: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        guarantee: _builtins.int = ...,
+        share_in_switch: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_share_in_switch", b"_share_in_switch", "share_in_switch", b"share_in_switch"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["counters", b"counters", "held", b"held", "job", b"job", "kind", b"kind", "priority", b"priority", "quota", b"quota", "switch", b"switch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_share_in_switch", b"_share_in_switch", "counters", b"counters", "guarantee", b"guarantee", "held", b"held", "job", b"job", "kind", b"kind", "priority", b"priority", "quota", b"quota", "share_in_switch", b"share_in_switch", "switch", b"switch"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__share_in_switch: _TypeAlias = _typing.Literal["share_in_switch"]  # noqa: Y015
+    _WhichOneofArgType__share_in_switch: _TypeAlias = _typing.Literal["_share_in_switch", b"_share_in_switch"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__share_in_switch) -> _WhichOneofReturnType__share_in_switch | None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
 
@@ -786,3 +807,91 @@ class LinkLoad(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___LinkLoad: _TypeAlias = LinkLoad  # noqa: Y015
+
+@_typing.final
+class EventsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    AFTER_FIELD_NUMBER: _builtins.int
+    after: _builtins.int
+    """An event's number."""
+    def __init__(
+        self,
+        *,
+        after: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventsRequest: _TypeAlias = EventsRequest  # noqa: Y015
+
+@_typing.final
+class EventList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EVENTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[Global___Event]: ...
+    def __init__(
+        self,
+        *,
+        events: _abc.Iterable[Global___Event] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["events", b"events"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EventList: _TypeAlias = EventList  # noqa: Y015
+
+@_typing.final
+class Event(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    TIME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    VICTIM_FIELD_NUMBER: _builtins.int
+    SWITCH_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    time: _builtins.float
+    kind: _builtins.str
+    message: _builtins.str
+    job: _builtins.str
+    victim: _builtins.str
+    switch: _builtins.str
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        time: _builtins.float = ...,
+        kind: _builtins.str = ...,
+        message: _builtins.str = ...,
+        job: _builtins.str | None = ...,
+        victim: _builtins.str | None = ...,
+        switch: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_switch", b"_switch", "_victim", b"_victim", "job", b"job", "switch", b"switch", "victim", b"victim"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_job", b"_job", "_switch", b"_switch", "_victim", b"_victim", "job", b"job", "kind", b"kind", "message", b"message", "number", b"number", "switch", b"switch", "time", b"time", "victim", b"victim"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__job: _TypeAlias = _typing.Literal["job"]  # noqa: Y015
+    _WhichOneofArgType__job: _TypeAlias = _typing.Literal["_job", b"_job"]  # noqa: Y015
+    _WhichOneofReturnType__switch: _TypeAlias = _typing.Literal["switch"]  # noqa: Y015
+    _WhichOneofArgType__switch: _TypeAlias = _typing.Literal["_switch", b"_switch"]  # noqa: Y015
+    _WhichOneofReturnType__victim: _TypeAlias = _typing.Literal["victim"]  # noqa: Y015
+    _WhichOneofArgType__victim: _TypeAlias = _typing.Literal["_victim", b"_victim"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__job) -> _WhichOneofReturnType__job | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__switch) -> _WhichOneofReturnType__switch | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__victim) -> _WhichOneofReturnType__victim | None: ...
+
+Global___Event: _TypeAlias = Event  # noqa: Y015

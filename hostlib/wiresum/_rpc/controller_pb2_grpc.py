@@ -89,6 +89,11 @@ class ControllerStub:
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.LinkLoadList.FromString,
                 _registered_method=True)
+        self.ListEvents = channel.unary_unary(
+                '/wiresum.v1.Controller/ListEvents',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.EventsRequest.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.EventList.FromString,
+                _registered_method=True)
 
 
 class ControllerServicer:
@@ -163,6 +168,12 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListEvents(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -220,6 +231,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.ReadLinks,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.LinkLoadList.SerializeToString,
+            ),
+            'ListEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvents,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.EventsRequest.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.EventList.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -519,6 +535,33 @@ class Controller:
             '/wiresum.v1.Controller/ReadLinks',
             wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
             wiresum_dot___rpc_dot_controller__pb2.LinkLoadList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/ListEvents',
+            wiresum_dot___rpc_dot_controller__pb2.EventsRequest.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.EventList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,7 @@ class ControllerStub:
     ReadSlots: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.PoolList]
     ReadLiveSlots: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]
     ReadLinks: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LinkLoadList]
+    ListEvents: _grpc.UnaryUnaryMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.EventList]
 
 @_typing.type_check_only
 class ControllerAsyncStub(ControllerStub):
@@ -65,6 +66,7 @@ class ControllerAsyncStub(ControllerStub):
     ReadSlots: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.PoolList]  # type: ignore[assignment]
     ReadLiveSlots: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]  # type: ignore[assignment]
     ReadLinks: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LinkLoadList]  # type: ignore[assignment]
+    ListEvents: _aio.UnaryUnaryMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.EventList]  # type: ignore[assignment]
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -147,5 +149,12 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.Empty,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.LinkLoadList, _abc.Awaitable[_controller_pb2.LinkLoadList]]: ...
+
+    @_abc_1.abstractmethod
+    def ListEvents(
+        self,
+        request: _controller_pb2.EventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.EventList, _abc.Awaitable[_controller_pb2.EventList]]: ...
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum.controller.client import Client
-from wiresum.controller.topology import Topology, write_topology
+from wiresum.controller.topology import Link, Topology, write_topology
 from wiresum.testbed import doctor
 from wiresum.testbed.bmv2 import Bmv2Switches
 from wiresum.testbed.children import Children
@@ -39,6 +39,7 @@ class Fabric(Testbed):
         children: Children,
         network: Network,
         switches: EmbeddedSwitches | Bmv2Switches,
+        options: FabricOptions,
     ) -> None:
         # Distinct device ids also give each switch its own stream of faults.
         addressed = tuple(
@@ -48,6 +49,8 @@ class Fabric(Testbed):
         topology = replace(network.topology, switches=addressed)
         super().__init__(directory, record, topology, children)
         self._topology_file = directory.topology
+        self._options = options
+        self._network = network
         self._switches = switches
         self._daemons: dict[str, Daemon] = {}
         write_topology(topology, self._topology_file)
@@ -61,7 +64,9 @@ class Fabric(Testbed):
         """Starts the controller beside the switches, without waiting."""
         command = [*enter_namespace(self._record.switch_namespace), sys.executable, "-P", "-m"]
         command += ["wiresum.controller", "--topology", str(self._topology_file)]
-        command += ["--listen", self.controller]
+        command += ["--listen", self.controller, "--state", str(self.directory / "controller.db")]
+        if self._options.metrics:
+            command += ["--metrics", self._options.metrics]
         log = self.directory / "controller.log"
         self._daemons[_CONTROLLER] = start_daemon(self._children, "the controller", command, log)
 
@@ -72,6 +77,17 @@ class Fabric(Testbed):
 
     def kill_controller(self) -> None:
         self._children.end([self._daemons.pop(_CONTROLLER).process], grace=0)
+
+    def cut_link(self, link: Link) -> None:
+        """Makes one of `topology.links` lose everything, in both directions."""
+        self._network.set_cut(link, True)
+
+    def mend_link(self, link: Link) -> None:
+        self._network.set_cut(link, False)
+
+    def process_ids(self) -> set[int]:
+        """Of the controller and the switches."""
+        return {daemon.process.pid for daemon in self._daemons.values()}
 
     def wait_ready(self, timeout: float = START_SECONDS) -> None:
         """Returns once every switch is programmed, and raises as soon as a part has died."""
@@ -132,7 +148,7 @@ def start_fabric(
             host_namespaces=network.host_namespaces,
             switch_namespace=network.switch_namespace,
         )
-        fabric = Fabric(directory, record, children, network, switches)
+        fabric = Fabric(directory, record, children, network, switches, options)
         stack.callback(fabric.stop)
         names = list(topology.switch_by_name)
         for group in [[name] for name in names] if separate_switches else [names]:
@@ -157,6 +173,8 @@ def _build(
     )
     stack.callback(network.close)
     if options.switch == "embedded":
+        if isinstance(network, MininetNetwork):
+            network.offload_udp()
         switches = EmbeddedSwitches(network, options, children, directory.path)
         stack.callback(switches.close)
         return network, switches

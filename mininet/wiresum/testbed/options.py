@@ -38,6 +38,8 @@ class FabricOptions:
     duplicate: float = 0.0
     reorder: float = 0.0
     seed: int = 0
+    metrics: str | None = None
+    """The `HOST:PORT` where the controller serves Prometheus metrics."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():
@@ -50,6 +52,10 @@ class FabricOptions:
             raise InputError("give --memory or --slots, not both")
         if self.switch == "bmv2" and self.fabric != "mininet":
             raise InputError("--switch bmv2 needs network interfaces: add --fabric mininet")
+        if self.metrics and self.fabric != "local":
+            raise InputError(
+                "--metrics needs --fabric local: under Mininet the controller has a network of its own"
+            )
         for name in ("duplicate", "reorder"):
             if self.switch == "bmv2" and getattr(self, name):
                 raise InputError(f"--{name} needs --switch embedded: BMv2's links cannot do it")

@@ -9,6 +9,7 @@ from wiresum.cli.options import (
     SWITCH_TOKEN,
     Insecure,
     Memory,
+    Metrics,
     Slots,
     TlsCert,
     TlsKey,
@@ -35,6 +36,7 @@ def controller(
             help="Where running jobs are remembered. [default: ~/.local/state/wiresum/TOPOLOGY.db]",
         ),
     ] = None,
+    metrics: Metrics = None,
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
     worker_token_file: Annotated[Path | None, token_file("the workers'", _WORKER_TOKEN)] = None,
@@ -79,6 +81,7 @@ def controller(
         slots=slots,
         state=state or _default_state(topology),
         security=security,
+        metrics=metrics,
         switch_access=SwitchAccess(
             read_authority(switch_ca) if switch_ca else None,
             read_token(SWITCH_TOKEN, switch_token_file),

@@ -7,7 +7,7 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
     """Sum real gradients in switches, check them and show how.
 
     Starts a fabric, trains a small network on up to eight workers, shows the tree, the slots and
-    the bytes on each link, and cleans up.
+    the bytes on each link, lets an urgent job take slots from another, and cleans up.
 
     \b
     Example:
@@ -28,3 +28,5 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
         raise Error("a sum is further from the float64 sum than the error bound allows")
     if not outcome.same_bits:
         raise Error("the ranks got different bits")
+    if not outcome.contest.sums_right:
+        raise Error("a job that competed for slots got a wrong sum")

@@ -11,13 +11,13 @@ def jobs(
     ] = False,
     json: Json = False,
 ) -> None:
-    """List the jobs on the fabric.
+    """List the jobs on the fabric, their stragglers, and why any sums on the hosts.
 
     \b
     Example:
       wiresum jobs --all
     """
-    from wiresum.cli import output
+    from wiresum.cli import output, views
     from wiresum.cli.connection import connect
 
     with connect() as (client, switch):
@@ -28,20 +28,4 @@ def jobs(
     if not found:
         output.show(f"No jobs on {output.name_switch(switch)}.")
         return
-    rows = [
-        [
-            job.name,
-            job.state,
-            job.root or "-",
-            f"{sum(rank.state == 'live' for rank in job.ranks)}/{job.size}",
-            *map(output.format_count, (job.priority, job.window, job.slots)),
-            f"{job.age_seconds:.0f} s",
-        ]
-        for job in found
-    ]
-    output.show(
-        output.heading("Jobs", f"on {output.name_switch(switch)}"),
-        output.table(
-            ["job", "state", "root"], ["live", "priority", "window", "slots", "age"], rows
-        ),
-    )
+    output.show(output.heading("Jobs", f"on {output.name_switch(switch)}"), views.draw_jobs(found))

@@ -1,23 +1,33 @@
+from typing import Annotated
+
+import typer
+
 from wiresum.cli.options import Json
 
 
-def slots(json: Json = False) -> None:
+def slots(
+    detail: Annotated[
+        bool, typer.Option("--detail", help="List live slots and the ranks that each waits for.")
+    ] = False,
+    json: Json = False,
+) -> None:
     """Show each switch's slots and how the jobs use them.
 
-    The figures are read from the switches. Each counts a job's packets: those that took a slot,
-    were merged into one, bypassed the pool for lack of one, or completed a sum.
+    The figures are read from the switches. 'summed' is the share of its additions that a switch
+    made for the job. 'evicted' and 'suffered' count the evictions that the job made and underwent.
 
     \b
     Example:
-      wiresum slots --json
+      wiresum slots --detail
     """
     from wiresum.cli import output, views
     from wiresum.cli.connection import connect
 
     with connect() as (client, switch):
         pools = client.slots()
+        live = client.live_slots() if detail else []
     if json:
-        output.show_json(switch=switch, pools=pools)
+        output.show_json(switch=switch, pools=pools, **({"live_slots": live} if detail else {}))
         return
     usages = [usage for pool in pools for usage in pool.jobs]
     output.show(
@@ -26,3 +36,5 @@ def slots(json: Json = False) -> None:
         "",
         views.draw_usage(usages) if usages else "No job is running.",
     )
+    if detail:
+        output.show("", views.draw_live_slots(live) if live else "No slot holds a sum.")

@@ -1,10 +1,11 @@
 import shlex
+from dataclasses import replace
 
-from wiresum.cli.options import FabricFlags, Json, with_fabric_flags
+from wiresum.cli.options import FabricFlags, Json, Metrics, with_fabric_flags
 
 
 @with_fabric_flags
-def up(flags: FabricFlags, json: Json = False) -> None:
+def up(flags: FabricFlags, metrics: Metrics = None, json: Json = False) -> None:
     """Start a testbed that lasts until 'wiresum down'.
 
     Returns once the testbed is ready. Set WIRESUM_CONTROLLER to the address that it prints, and
@@ -17,7 +18,7 @@ def up(flags: FabricFlags, json: Json = False) -> None:
     from wiresum import testbed
     from wiresum.cli import output
 
-    options = flags.options()
+    options = replace(flags.options(), metrics=metrics)
     address = testbed.up(options)
     if json:
         output.show_json(switch=options.switch, controller=address, fabric=options.fabric)

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from wiresum.cli import views
+from wiresum.cli.demo.contest import SLOTS, Contest
 from wiresum.cli.demo.run import Outcome
 from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
 
@@ -29,6 +30,8 @@ def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
         else views.draw_usage(outcome.usage),
         "",
         *_links(outcome),
+        "",
+        *_contest(outcome.contest),
     ]
 
 
@@ -49,6 +52,15 @@ def _training(outcome: Outcome, switch: str) -> list[RenderableType]:
             f"every sum matches a float64 sum (worst error: {worst:.0%} of the bound)",
         ),
         _verdict(outcome.same_bits, f"every rank got the same bits (SHA-256 {first.sha256[:16]})"),
+    ]
+
+
+def _contest(contest: Contest) -> list[RenderableType]:
+    return [
+        heading("Preemption", f"(two jobs on one switch that has only {SLOTS} slots)"),
+        views.draw_usage(contest.usage),
+        *(event.message for event in contest.preemptions),
+        _verdict(contest.sums_right, "every sum of both jobs is exact"),
     ]
 
 

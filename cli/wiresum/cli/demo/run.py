@@ -1,26 +1,24 @@
 """Runs the demo's job on a throwaway fabric, and gathers what was measured."""
 
-import io
 import json
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from wiresum import Error
+from wiresum.cli.demo.contest import Contest, run_contest
+from wiresum.cli.demo.jobs import run_module
 from wiresum.cli.demo.model import WEIGHTS_PER_UNIT
 from wiresum.cli.demo.traffic import LinkTraffic, compare_links
 from wiresum.cli.demo.worker import RankReport
 from wiresum.controller import reports
 from wiresum.controller.client import Client
 from wiresum.controller.topology import Topology
-from wiresum.testbed import FabricOptions, Job, run_job, start_fabric
+from wiresum.testbed import FabricOptions, start_fabric
 
 _JOB = "demo"
 _MOST_WORKERS = 8
 _FEWEST_UNITS, _MOST_UNITS = 4, 256
 _VALUE_BYTES = 4
 _SECONDS_PER_GRADIENT = 0.5
-_ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 @dataclass(frozen=True)
@@ -36,30 +34,21 @@ class Outcome:
     usage: tuple[reports.Usage, ...]
     server_host: str
     links: list[LinkTraffic]
+    contest: Contest
 
 
 def run_demo(options: FabricOptions, announce: Callable[[str], None]) -> Outcome:
     topology = options.resolve()
     hosts = _spread_workers(topology)
     units = _units_for(topology, options.loss)
-    job = Job(
-        command=[sys.executable, "-P", "-m", "wiresum.cli.demo.worker", str(units)],
-        size=len(hosts),
-        hosts=hosts,
-        name=_JOB,
-        env=_ONE_BLAS_THREAD,
-    )
-    output, errors = io.BytesIO(), io.BytesIO()
     announce("Starting the fabric")
     with start_fabric(options) as testbed, Client(testbed.controller) as client:
         announce("Training")
-        result = run_job(testbed, job, stdout=output, stderr=errors)
-        if result.status:
-            said = _lines_of(result.failed_rank, errors) or [f"status {result.status}"]
-            raise Error(f"the demo's rank {result.failed_rank} failed: {said[-1]}")
+        lines = run_module(testbed, _JOB, hosts, "worker", str(units))
         tree, usage = client.tree(_JOB), client.counters(_JOB).switches
         pools, loads = client.slots(), client.links()
-    ranks = [RankReport(**json.loads(_lines_of(rank, output)[-1])) for rank in range(len(hosts))]
+    ranks = [RankReport(**json.loads(line)) for line in lines]
+    announce("Letting two jobs compete")
     gradient_bytes = units * WEIGHTS_PER_UNIT * _VALUE_BYTES
     steps = len(ranks[0].losses)
     return Outcome(
@@ -74,6 +63,7 @@ def run_demo(options: FabricOptions, announce: Callable[[str], None]) -> Outcome
         usage=usage,
         server_host=hosts[0],
         links=compare_links(tree, loads, hosts[0], steps * gradient_bytes),
+        contest=run_contest(options),
     )
 
 
@@ -91,9 +81,3 @@ def _units_for(topology: Topology, loss: float) -> int:
     if loss * _MOST_UNITS > 1:
         affordable.append(int(1 / loss))
     return max(_FEWEST_UNITS, min([_MOST_UNITS, *affordable]))
-
-
-def _lines_of(rank: int | None, captured: io.BytesIO) -> list[str]:
-    prefix = f"[rank {rank}] "
-    lines = captured.getvalue().decode(errors="replace").splitlines()
-    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]

@@ -1,11 +1,12 @@
 """Reads a switch's counters, and reads and frees its slots by packet-out."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from wiresum import p4
 from wiresum.controller.drivers.connection import Connection
+from wiresum.controller.jobs import Job
 
 # BMv2 silently drops what does not fit a queue of 64 packets.
 _PACKETS_IN_FLIGHT = 32
@@ -33,6 +34,11 @@ async def ping(connection: Connection) -> None:
 
 async def slots_held(connection: Connection, job_id: int) -> int:
     return (await _read_pool(connection, job_id))["held"]
+
+
+async def last_evictors(connection: Connection, jobs: Iterable[Job]) -> dict[Job, int]:
+    """The id of the job that last took a slot from each; 0 if none has."""
+    return {job: (await _read_pool(connection, job.job_id))["last_evictor"] for job in jobs}
 
 
 async def slots_in_use(connection: Connection) -> int:

@@ -1,0 +1,98 @@
+"""What happened on the fabric, found by comparing the control plane with how it last was."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from wiresum._failures import name_ranks
+from wiresum.controller.jobs import Job, JobState, RankState
+from wiresum.controller.reports import Event
+
+EVENTS_KEPT = 10_000
+_LOSSES = {RankState.GONE: "died", RankState.EXPIRED: "stopped renewing its lease"}
+
+
+class EventLog:
+    """The latest events. Numbers go on rising after a restart that is given the `earlier` ones."""
+
+    def __init__(self, clock: Callable[[], float], earlier: Iterable[Event] = ()) -> None:
+        self._clock = clock
+        self._events = deque(earlier, maxlen=EVENTS_KEPT)
+
+    @property
+    def latest(self) -> int:
+        return self._events[-1].number if self._events else 0
+
+    def add(
+        self,
+        kind: str,
+        message: str,
+        *,
+        job: str | None = None,
+        victim: str | None = None,
+        switch: str | None = None,
+    ) -> None:
+        event = Event(self.latest + 1, self._clock(), kind, message, job, victim, switch)
+        self._events.append(event)
+
+    def after(self, number: int) -> list[Event]:
+        count = min(self.latest - number, len(self._events))
+        return [self._events[index] for index in range(-count, 0)]
+
+
+@dataclass
+class _Seen:
+    switches: tuple[str, ...]
+    in_switches: bool
+    lost: set[int]
+
+
+class Chronicle:
+    def __init__(self, log: EventLog) -> None:
+        self._log = log
+        self._jobs: dict[Job, _Seen] = {}
+        self._problems: dict[str, dict[str, str]] = {}
+
+    def adopt(self, job: Job, why_on_hosts: str) -> None:
+        """Takes a running job as already known."""
+        assert job.layout is not None
+        self._jobs[job] = _Seen(tuple(job.layout.forest.switches), not why_on_hosts, set(job.lost))
+
+    def notice_job(self, job: Job, why_on_hosts: str) -> None:
+        if job.layout is None or job.state is JobState.INSTALLING:
+            return
+        seen = self._jobs.get(job)
+        where = f"on the hosts: {why_on_hosts}" if why_on_hosts else "in the switches"
+        switches = ", ".join(job.layout.forest.switches)
+        if seen is not None:
+            self._notice_losses(job, seen.lost)
+        if job.state is JobState.FINISHED:
+            if self._jobs.pop(job, None):
+                self._log.add("departure", f"{job.name} ended", job=job.name)
+            return
+        if seen is None:
+            message = f"{job.name} started with {job.terms.size} ranks on {switches}; sums {where}"
+            self._log.add("admission", message, job=job.name, switch=job.layout.root)
+        elif set(seen.switches) != set(job.layout.forest.switches):
+            message = f"{job.name} moved from {', '.join(seen.switches)} to {switches}"
+            self._log.add("move", message, job=job.name, switch=job.layout.root)
+        elif seen.in_switches == bool(why_on_hosts):
+            self._log.add("move", f"{job.name} now sums {where}", job=job.name)
+        self.adopt(job, why_on_hosts)
+
+    def notice_problems(self, part: str, problems: Mapping[str, str]) -> None:
+        """`problems` says, for each switch or each link that has one now, what is wrong."""
+        before = self._problems.get(part, {})
+        self._problems[part] = dict(problems)
+        for name in sorted(problems.keys() ^ before.keys()):
+            switch = name if part == "switch" else None
+            if name in problems:
+                self._log.add("failure", f"{part} {name} is {problems[name]}", switch=switch)
+            else:
+                self._log.add("recovery", f"{part} {name} works again", switch=switch)
+
+    def _notice_losses(self, job: Job, known: set[int]) -> None:
+        for state, what in _LOSSES.items():
+            ranks = [r for r in job.lost if r not in known and job.members[r].state is state]
+            if ranks:
+                self._log.add("failure", f"{name_ranks(ranks)} of {job.name} {what}", job=job.name)

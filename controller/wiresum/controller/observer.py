@@ -1,0 +1,60 @@
+"""Keeps the event log up with the control plane and with the switches."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+
+from wiresum import ControllerError
+from wiresum.controller.diagnosis import why_on_hosts
+from wiresum.controller.drivers import inspection
+from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.events import Chronicle, EventLog
+from wiresum.controller.jobs import Job, JobState
+from wiresum.controller.link_health import name_link
+from wiresum.controller.plane import ControlPlane
+from wiresum.controller.preemptions import Preemptions
+
+
+class Observer:
+    def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver], log: EventLog) -> None:
+        self._plane = plane
+        self._drivers = drivers
+        self._chronicle = Chronicle(log)
+        self._preemptions = {name: Preemptions(name, log) for name in plane.memory}
+        self._seen_ready: set[str] = set()
+        self._polling = asyncio.Lock()
+        for job in plane.jobs.values():
+            self._chronicle.adopt(job, why_on_hosts(plane, job))
+
+    def notice_jobs(self, jobs: Iterable[Job]) -> None:
+        for job in sorted(jobs, key=lambda job: job.created):
+            self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
+            if job.layout is not None and job.state is JobState.RUNNING:
+                for switch in job.layout.tree:
+                    self._preemptions[switch].follow(job)
+        faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
+        self._chronicle.notice_problems("link", faults)
+
+    def notice_switches(self) -> None:
+        """A switch that has yet to start has not failed."""
+        self._seen_ready.update(name for name, driver in self._drivers.items() if driver.ready)
+        lost = {name: self._drivers[name] for name in self._seen_ready}
+        problems = {name: f"lost ({d.problem})" for name, d in lost.items() if not d.ready}
+        self._chronicle.notice_problems("switch", problems)
+
+    async def poll_evictions(self) -> None:
+        async with self._polling:
+            await asyncio.gather(*map(self._poll, self._drivers.values()))
+
+    async def _poll(self, driver: Driver) -> None:
+        name = driver.switch.name
+        jobs = self._plane.jobs_on(name)
+        with contextlib.suppress(ControllerError):
+            await driver.settle()
+            evictors = {}
+            if len(jobs) > 1:
+                evictors = await inspection.last_evictors(driver.connection, jobs)
+            if any(evictors.values()):
+                await asyncio.gather(*(driver.count(driver.connection, job) for job in jobs))
+            self._preemptions[name].notice(jobs, evictors, time.monotonic())
