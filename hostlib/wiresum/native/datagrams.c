@@ -56,6 +56,8 @@ ws_datagrams *ws_datagrams_new(int socket) {
         set_option(socket, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES);
     if (!set_option(socket, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER_BYTES))
         set_option(socket, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES);
+    /* A switch cannot sum fragments. Without this, bursts would lack the flag that forbids them. */
+    set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
     set_option(socket, SOL_UDP, UDP_GRO, 1);
     datagrams->can_segment = set_option(socket, SOL_UDP, UDP_SEGMENT, 0);
     for (int i = 0; i < READS; i++) {

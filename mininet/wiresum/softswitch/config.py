@@ -50,6 +50,8 @@ class Interface:
     """A network interface in the switch's own network namespace. It needs root."""
 
     name: str
+    offloads: bool = False
+    """Whether it is a veth whose ends both offload checksums and UDP segmentation (Linux 6.2)."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +100,7 @@ class SwitchConfig:
     ports: tuple[Port, ...]
     device_id: int = 1
     address: str = "127.0.0.1:9559"
-    """Where P4Runtime listens: `unix:PATH`, or loopback `HOST:PORT` (0 takes any free port)."""
+    """Where P4Runtime listens: `unix:PATH`, or `HOST:PORT` (0 takes any free port)."""
     cpu_port: int = CPU_PORT
     mtu: int = 1500
     seed: int = 0

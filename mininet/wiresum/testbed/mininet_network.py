@@ -6,13 +6,15 @@ process is gone.
 """
 
 import logging
+import os
+import re
 import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from wiresum import DeadlineError, Error, InputError
-from wiresum.controller.topology import Host, Topology
+from wiresum.controller.topology import Host, Link, Topology
 from wiresum.softswitch.config import Interface
 from wiresum.testbed.children import Children
 from wiresum.testbed.network import cable_ends, enter_namespace
@@ -26,7 +28,11 @@ _LOSS_STEPS = 10**9
 _COMMAND_SECONDS = 60
 # With checksums left to the hardware, frames reach a software switch without any.
 _NO_OFFLOADS = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
-_ALL_OFFLOADS = ("tx", "on", "rx", "on", "sg", "on", "tso", "on", "gso", "on")
+_UDP_OFFLOADS = ("tx", "on", "rx", "on", "sg", "on", "gso", "on")
+_ALL_OFFLOADS = (*_UDP_OFFLOADS, "tso", "on")
+_FIRST_LINUX_WITH_UDP_BURSTS = (6, 2)
+# On a slower link the shaper's bucket holds too few bursts of 64 KiB to keep its rate.
+_OFFLOAD_FROM_RATE = 500 * 10**6
 _NO_IPV6 = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
@@ -39,6 +45,7 @@ class MininetNetwork:
         self.host_namespaces: dict[str, int] = {}
         self.switch_namespace: int | None = None
         self._numbers = {switch.name: n for n, switch in enumerate(topology.switches, 1)}
+        self._offloaded: set[tuple[str, int]] = set()
         self._children = children
         self._net = _empty_mininet()
         try:
@@ -51,7 +58,7 @@ class MininetNetwork:
             raise
 
     def wire(self, switch: str, port: int) -> Interface:
-        return Interface(f"s{self._numbers[switch]}-eth{port}")
+        return Interface(f"s{self._numbers[switch]}-eth{port}", (switch, port) in self._offloaded)
 
     def shape_switch_ports(self) -> None:
         """Limits each port's egress to its link's rate, for switches that cannot."""
@@ -75,7 +82,7 @@ class MininetNetwork:
         _drop(self.switch_namespace, trunks, ["egress"], loss)
 
     def bridge(self, loss: float) -> None:
-        """Makes each switch a kernel bridge, with offloads on. Cables that close a loop idle."""
+        """Makes each switch a kernel bridge. Cables that close a loop idle."""
         import networkx
 
         topology = self.topology
@@ -91,18 +98,39 @@ class MininetNetwork:
         if loss:
             # Offloads stay off, or one drop would take a whole burst.
             self.add_loss(loss)
-            return
-        for end in cable_ends(topology):
-            _set_offloads(
-                self.switch_namespace, self.wire(end.switch, end.port).name, _ALL_OFFLOADS
-            )
-        for namespace in self.host_namespaces.values():
-            _set_offloads(namespace, HOST_INTERFACE, _ALL_OFFLOADS)
+        else:
+            self._offload(_ALL_OFFLOADS)
+
+    def offload_udp(self) -> None:
+        """Lets bursts of datagrams cross fast cables in one piece, for the embedded switch."""
+        release = re.findall(r"\d+", os.uname().release)[:2]
+        if tuple(map(int, release)) >= _FIRST_LINUX_WITH_UDP_BURSTS:
+            self._offload(_UDP_OFFLOADS)
+
+    def set_cut(self, link: Link, cut: bool) -> None:
+        """Drops every frame, and leaves the interfaces up, so that only probes can tell."""
+        ends = self.wire(link.a, link.a_port).name, self.wire(link.b, link.b_port).name
+        table = f"netdev cut-{ends[0]}"
+        chains = [
+            f'chain {name} {{ type filter hook egress device "{name}" priority 0; policy drop; }}'
+            for name in ends
+        ]
+        mend = [f"add table {table}", f"delete table {table}"]
+        lines = [*mend, f"table {table} {{", *chains, "}"] if cut else mend
+        _run(self.switch_namespace, ["nft", "-f", "-"], lines)
 
     def close(self) -> None:
         self._children.end([node.shell for node in self._net.hosts], grace=0)
         while self._net.hosts:
             self._net.hosts.pop().terminate()
+
+    def _offload(self, settings: Sequence[str]) -> None:
+        for end in cable_ends(self.topology):
+            if not end.cable.rate or end.cable.rate >= _OFFLOAD_FROM_RATE:
+                self._offloaded.add((end.switch, end.port))
+                _set_offloads(self.switch_namespace, self.wire(end.switch, end.port).name, settings)
+                if isinstance(end.cable, Host):
+                    _set_offloads(self.host_namespaces[end.cable.name], HOST_INTERFACE, settings)
 
     def _build(self) -> None:
         # No host can have this name.

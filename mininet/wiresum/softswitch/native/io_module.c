@@ -51,6 +51,7 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     ingress.max_frame = egress.max_frame = port.max_frame;
     port.can_segment = can_segment;
     port.slot_bytes = (size_t)slot_bytes;
+    port.offloads = can_segment && ring != Py_None;
     port.is_edge = edge_header_bytes == EDGE_HEADER_BYTES;
     if (port.is_edge)
         memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);

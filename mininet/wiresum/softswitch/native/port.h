@@ -54,7 +54,8 @@ typedef struct {
     bool is_edge;
     uint8_t edge_header[EDGE_HEADER_BYTES];
 
-    bool can_segment; /* the kernel takes UDP_SEGMENT */
+    bool offloads;    /* an interface whose frames each follow a virtio_net_hdr */
+    bool can_segment; /* the kernel takes a burst of UDP datagrams in one piece */
     bool coalescing;  /* the last read brought datagrams joined by UDP_GRO */
     uint64_t recent_bytes;
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "port.h"
+#include "offload.h"
 
 /* Ports take short turns, so that frames reach the program in about the order that they came. */
 #define RING_FRAMES_A_TURN 64
@@ -22,19 +22,39 @@ static uint8_t *restore_vlan_tag(const struct tpacket2_hdr *slot, uint8_t *frame
     return frame - sizeof tag;
 }
 
-static bool receive_from_ring(Port *port, FrameHandler *handle, void *context) {
-    for (int turn = 0; turn < RING_FRAMES_A_TURN; turn++) {
+/* Returns how many frames the slot stood for, or 0 if they were too long. */
+static size_t receive_slot(Port *port, struct tpacket2_hdr *slot, Inbox *inbox,
+                           FrameHandler *handle, void *context) {
+    struct virtio_net_hdr request = {0};
+    uint8_t *frame = (uint8_t *)slot + slot->tp_mac;
+    size_t length = slot->tp_len;
+    if (slot->tp_status & TP_STATUS_COPY) {
+        /* What does not fit a slot also waits, whole, in the socket's queue. */
+        ssize_t got = recv(port->fd, inbox->messages[0], INBOX_MESSAGE_BYTES, MSG_DONTWAIT);
+        if (got != (ssize_t)(sizeof request + length))
+            return 0;
+        frame = inbox->messages[0] + sizeof request;
+    } else if (slot->tp_snaplen < length) {
+        return 0;
+    }
+    if (port->offloads)
+        memcpy(&request, frame - sizeof request, sizeof request);
+    if (slot->tp_status & TP_STATUS_VLAN_VALID) {
+        frame = restore_vlan_tag(slot, frame);
+        length += VLAN_TAG_BYTES;
+        request.csum_start += VLAN_TAG_BYTES;
+    }
+    return offload_finish(&request, frame, length, port, handle, context);
+}
+
+static bool receive_from_ring(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
+    for (size_t taken = 0; taken < RING_FRAMES_A_TURN;) {
         struct tpacket2_hdr *slot = (struct tpacket2_hdr *)(port->ring + port->next_slot);
-        uint32_t status = __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE);
-        if (!(status & TP_STATUS_USER))
+        if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
             return false;
-        uint8_t *frame = (uint8_t *)slot + slot->tp_mac;
-        if (slot->tp_snaplen < slot->tp_len)
-            port->ingress_losses.too_long++;
-        else if (status & TP_STATUS_VLAN_VALID)
-            handle(context, port, restore_vlan_tag(slot, frame), slot->tp_len + VLAN_TAG_BYTES);
-        else
-            handle(context, port, frame, slot->tp_len);
+        size_t frames = receive_slot(port, slot, inbox, handle, context);
+        port->ingress_losses.too_long += frames == 0;
+        taken += frames ? frames : 1;
         __atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
         port->next_slot = (port->next_slot + port->slot_bytes) % port->ring_bytes;
     }
@@ -99,6 +119,6 @@ static bool receive_datagrams(Port *port, Inbox *inbox, FrameHandler *handle, vo
 }
 
 bool port_receive(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
-    return port->ring ? receive_from_ring(port, handle, context)
+    return port->ring ? receive_from_ring(port, inbox, handle, context)
                       : receive_datagrams(port, inbox, handle, context);
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "port.h"
+#include "offload.h"
 
 /* What one UDP_SEGMENT message may hold. */
 #define MAX_SEGMENTS 64
@@ -14,15 +14,16 @@
 
 #define CACHE_LINE 64
 
-/* The arguments of one sendmmsg. `frames[i]` is the frame behind `data[i]`. */
+/* The arguments of one sendmmsg. `frames[i]` is the frame behind `data[i]`, or NULL for a prefix. */
 typedef struct {
     struct mmsghdr messages[OUTBOX_FRAMES];
     struct {
         struct sockaddr_in destination;
         alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
+        BurstPrefix prefix;
     } extras[OUTBOX_FRAMES];
-    struct iovec data[OUTBOX_FRAMES];
-    Outgoing *frames[OUTBOX_FRAMES];
+    struct iovec data[2 * OUTBOX_FRAMES];
+    Outgoing *frames[2 * OUTBOX_FRAMES];
     bool taken[OUTBOX_FRAMES];
     unsigned message_count, frame_count;
 } Batch;
@@ -105,18 +106,62 @@ static void add_message(Batch *batch, Port *port, size_t first) {
     }
 }
 
+/* Like take_segments for whole frames, which must be neighbours. Returns the burst's payload. */
+static size_t take_burst(Batch *batch, Outbox *outbox, size_t first) {
+    const Outgoing *head = &outbox->frames[first];
+    size_t bytes = head->length - EDGE_HEADER_BYTES;
+    for (size_t i = first + 1; i < outbox->count && i - first < MAX_SEGMENTS; i++) {
+        const Outgoing *next = &outbox->frames[i];
+        if (!next->bytes || next[-1].length != head->length || next->length > head->length ||
+            bytes + next->length > MAX_UDP_PAYLOAD || !offload_can_join(next) ||
+            !offload_same_flow(head, next))
+            break;
+        take_frame(batch, outbox, i);
+        bytes += next->length - EDGE_HEADER_BYTES;
+    }
+    return bytes;
+}
+
+static void add_offloaded_message(Batch *batch, Port *port, size_t first) {
+    const Outgoing *head = &port->outbox->frames[first];
+    unsigned index = batch->message_count++, start = batch->frame_count++;
+    BurstPrefix *prefix = &batch->extras[index].prefix;
+    struct iovec *data = &batch->data[start];
+    prefix->request = (struct virtio_net_hdr){0};
+    batch->frames[start] = NULL;
+    *data = (struct iovec){prefix, sizeof prefix->request};
+    take_frame(batch, port->outbox, first);
+    bool may_join = port->can_segment && offload_can_join(head);
+    size_t payload_bytes = may_join ? take_burst(batch, port->outbox, first) : 0;
+    size_t frames = batch->frame_count - start - 1;
+    batch->messages[index].msg_hdr = (struct msghdr){.msg_iov = data, .msg_iovlen = 1 + frames};
+    if (frames == 1)
+        return;
+    offload_describe(prefix, head, payload_bytes);
+    data->iov_len = sizeof *prefix;
+    for (size_t i = 1; i <= frames; i++)
+        data[i] = (struct iovec){(uint8_t *)data[i].iov_base + EDGE_HEADER_BYTES,
+                                 data[i].iov_len - EDGE_HEADER_BYTES};
+}
+
+static size_t frames_in(const Port *port, const struct mmsghdr *message) {
+    return message->msg_hdr.msg_iovlen - port->offloads;
+}
+
 static void plan_batch(Batch *batch, Port *port) {
     batch->message_count = batch->frame_count = 0;
     memset(batch->taken, 0, sizeof batch->taken);
     for (size_t i = 0; i < port->outbox->count; i++)
         if (port->outbox->frames[i].bytes && !batch->taken[i])
-            add_message(batch, port, i);
+            (port->offloads ? add_offloaded_message : add_message)(batch, port, i);
 }
 
 static void retire_message(Batch *batch, unsigned index) {
     const struct msghdr *message = &batch->messages[index].msg_hdr;
+    Outgoing **frames = &batch->frames[message->msg_iov - batch->data];
     for (size_t i = 0; i < message->msg_iovlen; i++)
-        batch->frames[(size_t)(message->msg_iov - batch->data) + i]->bytes = NULL;
+        if (frames[i])
+            frames[i]->bytes = NULL;
 }
 
 void port_flush(Port *port) {
@@ -134,13 +179,13 @@ void port_flush(Port *port) {
         } else if (errno == EAGAIN) {
             outbox->blocked = true;
             return;
-        } else if (pending->msg_hdr.msg_iovlen > 1 &&
+        } else if (frames_in(port, pending) > 1 &&
                    (errno == EINVAL || errno == EIO || errno == EMSGSIZE)) {
             port->can_segment = false;
             plan_batch(&batch, port);
             next = 0;
         } else {
-            port->egress_losses.send_failed += pending->msg_hdr.msg_iovlen;
+            port->egress_losses.send_failed += frames_in(port, pending);
             retire_message(&batch, next++);
         }
     }
