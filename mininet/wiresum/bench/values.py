@@ -26,18 +26,17 @@ class Reduction:
         dtype = np.dtype(datatype)
         inputs = np.stack([_random_values(seed, dtype) for seed in range(size)])
         self._own: Array = inputs[rank].copy()
-        self._tolerance: Array | None = None
-        if dtype.kind in "iu":
-            self._expected: Array = UFUNCS[op].reduce(inputs, dtype=dtype)
+        if dtype.kind in "iu" or op in ("min", "max"):
+            self._low = self._high = UFUNCS[op].reduce(inputs, dtype=dtype)
             return
-        exact = inputs.astype(np.float64)
-        self._expected = UFUNCS[op].reduce(exact) / (size if op == "avg" else 1)
-        if op not in ("min", "max"):
-            # A rounding for each rank, in any order; then fixed point's step, or an underflow.
-            rounding = float(np.spacing(dtype.type(1)))
-            magnitude = UFUNCS[op].reduce(np.abs(exact)) / (size if op == "avg" else 1)
-            self._tolerance = size * rounding * magnitude + size**2 * min(rounding, 2.0**-30)
-            self._tolerance += size * float(np.spacing(dtype.type(0)))
+        exact, divisor = inputs.astype(np.float64), size if op == "avg" else 1
+        expected = UFUNCS[op].reduce(exact) / divisor
+        # A rounding for each rank in any order, fixed point's steps, and underflow.
+        rounding = float(np.spacing(dtype.type(1)))
+        tolerance = size * rounding * UFUNCS[op].reduce(np.abs(exact)) / divisor
+        tolerance += size**2 * min(rounding, 2.0**-30) + size * float(np.spacing(dtype.type(0)))
+        self._low = (expected - tolerance).astype(dtype)
+        self._high = (expected + tolerance).astype(dtype)
 
     def fill(self, tensor: Array, call: int) -> None:
         for piece, place in _pieces(tensor, call):
@@ -46,11 +45,8 @@ class Reduction:
     def count_wrong(self, tensor: Array, call: int) -> int:
         right = 0
         for piece, place in _pieces(tensor, call):
-            if self._tolerance is None:
-                right += int(np.count_nonzero(piece == self._expected[place]))
-            else:
-                error = np.abs(piece.astype(np.float64) - self._expected[place])
-                right += int(np.count_nonzero(error <= self._tolerance[place]))
+            within = (self._low[place] <= piece) & (piece <= self._high[place])
+            right += int(np.count_nonzero(within))
         return tensor.size - right
 
 

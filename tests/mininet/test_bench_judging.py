@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from wiresum.bench.measure import Samples
+from wiresum.bench.results import summarise
+from wiresum.bench.settings import Settings
+from wiresum.bench.values import UFUNCS, Reduction
+from wiresum.testbed import FabricOptions
+
+RANKS = 8
+MEBIBYTE = 1 << 20
+# What a ring needs for a mebibyte at 100 Mbit/s, with 1,448 bytes in each frame of 1,514.
+RING_SECONDS = 1.75 * MEBIBYTE * 8 / 1e8 * 1514 / 1448
+
+
+def reduced(datatype, op, call):
+    tensors = np.empty((RANKS, 40_000), datatype)
+    for rank, tensor in enumerate(tensors):
+        Reduction(rank, RANKS, datatype, op).fill(tensor, call)
+    total = UFUNCS[op].reduce(tensors, dtype=tensors.dtype)
+    return total / tensors.dtype.type(RANKS) if op == "avg" else total
+
+
+@pytest.mark.parametrize("op", ["sum", "min", "max", "prod"])
+@pytest.mark.parametrize("datatype", ["int8", "uint64", "bfloat16", "float16", "float32"])
+def test_a_right_result_passes_and_a_stale_one_does_not(datatype, op):
+    workload = Reduction(0, RANKS, datatype, op)
+    result = reduced(datatype, op, call=3)
+    assert workload.count_wrong(result, 3) == 0
+    assert workload.count_wrong(result, 4) > 1000
+
+
+@pytest.mark.parametrize("error", [1e-4, -1e-4, np.nan, np.inf])
+@pytest.mark.parametrize("op", ["sum", "avg"])
+def test_one_wrong_element_is_counted(op, error):
+    result = reduced("float32", op, call=0)
+    result[-1] += error
+    assert Reduction(0, RANKS, "float32", op).count_wrong(result, 0) == 1
+
+
+def judge(size, **changes):
+    ours = Samples(seconds=[0.1, 0.09, 0.2], calls=3, bytes_received=3 * RANKS * 2 * size)
+    topology = FabricOptions(topology="star:8", rate=10**8).resolve()
+    samples = {"wiresum": ours, "gloo": replace(ours, **changes)}
+    settings = Settings(min_bytes=size, max_bytes=size)
+    return summarise(samples, settings, topology, RANKS, size // 4).results["gloo"]
+
+
+def test_a_peer_at_its_limit_gives_a_ratio_of_medians():
+    result = judge(MEBIBYTE, seconds=[RING_SECONDS])
+    assert result.share_of_limit == pytest.approx(1)
+    assert result.ratio == pytest.approx(RING_SECONDS / 0.1)
+    assert result.busbw == pytest.approx(1.75 * MEBIBYTE / RING_SECONDS)
+
+
+@pytest.mark.parametrize(
+    ("size", "share", "is_void"),
+    [(MEBIBYTE, 0.86, False), (MEBIBYTE, 0.84, True), (MEBIBYTE // 2, 0.2, False)],
+)
+def test_a_slow_peer_voids_its_ratio_from_a_mebibyte(size, share, is_void):
+    assert bool(judge(size, seconds=[RING_SECONDS / share]).void) == is_void
+
+
+def test_a_peer_that_bypassed_the_links_voids_its_ratio():
+    assert "cross the links" in judge(1024, bytes_received=500).void
