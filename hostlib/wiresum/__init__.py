@@ -17,7 +17,7 @@ from wiresum._errors import (
 if TYPE_CHECKING:
     from wiresum._communicator import Communicator, init
     from wiresum._stats import Stats
-    from wiresum._work import Work
+    from wiresum._work import Receipt, Work
 
 __path__ = pkgutil.extend_path(__path__, __name__)
 
@@ -30,6 +30,7 @@ __all__ = [
     "InputError",
     "MismatchError",
     "PeerError",
+    "Receipt",
     "Stats",
     "Work",
     "init",
@@ -38,6 +39,7 @@ __all__ = [
 # The daemons and the command import this package too, and need neither NumPy nor the engine.
 _HOMES = {
     "Communicator": "_communicator",
+    "Receipt": "_work",
     "Stats": "_stats",
     "Work": "_work",
     "init": "_communicator",

@@ -1,29 +1,32 @@
 """One rank's handle on its job."""
 
 import atexit
+import functools
 import math
 import os
 import threading
-from collections import deque
+from collections import Counter
+from collections.abc import Iterable
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 
-from wiresum import _settings
+from wiresum import _movements, _settings
 from wiresum._algorithm import prefers_ring
-from wiresum._engine import Engine, Operation
-from wiresum._errors import ClosedError, Error
-from wiresum._failures import failure_error
-from wiresum._membership import Membership, join
-from wiresum._signature import Signature, mismatch_error
+from wiresum._collectives import Collectives
+from wiresum._engine import Engine
+from wiresum._errors import ClosedError, Error, InputError
+from wiresum._membership import join
+from wiresum._posting import Poster
+from wiresum._rpc.limits import MAX_NAME_LENGTH
+from wiresum._settings import Settings
+from wiresum._signature import digest
 from wiresum._stats import Stats
-from wiresum._tensors import Array, Tensor, operator_code
-from wiresum._work import Work
+from wiresum._steps import Call
+from wiresum._work import Backlog, Work
 
 T = TypeVar("T")
-
-_DONE, _MISMATCH = 1, 2  # Of ws_outcome, in native/engine.h.
 
 
 def init(
@@ -47,7 +50,7 @@ def init(
     timeout = _settings.seconds("timeout", timeout)
     algorithm = _settings.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", _settings.ALGORITHMS)
     rank, size = _settings.rank_and_size(rank, size)
-    membership = join(
+    settings = Settings(
         controller=_settings.controller(controller),
         job=_settings.job(job),
         rank=rank,
@@ -56,26 +59,35 @@ def init(
         priority=_settings.integer("priority", priority, "WIRESUM_PRIORITY") or 0,
         quota=_settings.integer("quota", quota),
         window=_settings.integer("window", window),
+        algorithm=algorithm,
         timeout=timeout,
     )
-    return Communicator(membership, rank, size, algorithm, timeout)
+    return Communicator(settings)
 
 
-class Communicator:
+class Communicator(Collectives):
     """Made by `init`. Every rank must call the same collectives in the same order."""
 
-    def __init__(
-        self, membership: Membership, rank: int, size: int, algorithm: str, timeout: float
-    ) -> None:
-        self._membership = membership
-        self._rank = rank
-        self._size = size
-        self._algorithm = algorithm
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._rank = rank = settings.rank
+        self._size = size = settings.size
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._pending: deque[tuple[Work[Any], Array]] = deque()
-        self._posted = 0
+        self._backlog = Backlog()
+        self._subgroups: Counter[tuple[int, ...]] = Counter()
         self._closed = False
+        self._membership = membership = join(
+            controller=settings.controller,
+            job=settings.job,
+            rank=rank,
+            size=size,
+            host=settings.host,
+            priority=settings.priority,
+            quota=settings.quota,
+            window=settings.window,
+            timeout=settings.timeout,
+        )
         try:
             self._engine = Engine(
                 socket=membership.socket.fileno(),
@@ -85,11 +97,13 @@ class Communicator:
                 epoch=membership.epoch,
                 window=membership.window,
                 blocks=membership.blocks,
-                timeout=timeout,
+                timeout=settings.timeout,
             )
         except OSError as error:
             self._leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
+        votes_ring = functools.partial(prefers_ring, settings.algorithm, membership, size)
+        self._poster = Poster(self._engine, rank, size, votes_ring)
         membership.watch(self._suspect)
         atexit.register(self._close_now)
 
@@ -101,27 +115,50 @@ class Communicator:
     def size(self) -> int:
         return self._size
 
-    def allreduce(self, tensor: T, op: str = "sum", *, exact: bool = False) -> T:
-        """Replaces `tensor` with its reduction over all ranks, and returns it.
-
-        `op` is sum, avg, min, max or prod. With `exact`, floats are added as floats, in rank
-        order, instead of as block fixed point.
-        """
-        return self._wait(self.iallreduce(tensor, op, exact=exact))
-
-    def iallreduce(self, tensor: T, op: str = "sum", *, exact: bool = False) -> Work[T]:
-        """Starts an allreduce and returns at once."""
-        self._check_open()
-        view = Tensor(tensor)
-        op_code = operator_code(op, view.type)
-        signature = Signature("allreduce", view.type.code, op_code, bool(exact), view.array.size)
-        return self._reduce(tensor, view, signature)
-
     def barrier(self) -> None:
         """Returns once every rank has called it and this rank's earlier collectives have ended."""
-        self._wait(self._reduce(None, Tensor(np.empty(0, np.uint8)), Signature("barrier")))
+        self._wait(self.ibarrier())
         with self._lock:
-            self._forget_finished()
+            earlier = self._backlog.works()
+        for work in earlier:
+            if work._posting.is_collective:
+                self._settle(work)
+
+    def split(self, color: int | None, key: int = 0) -> "Communicator | None":
+        """Returns a communicator for the ranks that give this `color`, or None if that is None.
+
+        Every rank must call it. The new ranks are in order of `key`, and then of their old ranks.
+        """
+        wish = [color is not None, _settings.integer("color", color) or 0]
+        wish.append(_settings.whole("key", key))
+        if not all(-(2**63) <= number < 2**63 for number in wish):
+            raise InputError(f"color and key must fit in 64 bits, not {color} and {key}")
+        call = _movements.allgather(self._rank, self._size, np.array(wish, np.int64), None, "split")
+        wishes = self._wait(self._start(call)).tolist()
+        if color is None:
+            return None
+        members = [rank for rank in range(self._size) if wishes[rank][:2] == wish[:2]]
+        return self.subgroup(sorted(members, key=lambda rank: wishes[rank][2]))
+
+    def subgroup(self, ranks: Iterable[int]) -> "Communicator":
+        """Returns a communicator for `ranks`, in that order. They alone call it, with one list."""
+        self._check_open()
+        listed = _settings.integers("ranks", ranks)
+        members = tuple(_settings.rank("each of ranks", rank, self._size) for rank in listed)
+        if len(set(members)) < len(members):
+            raise InputError(f"the subgroup {listed} has a rank twice")
+        if self._rank not in members:
+            raise InputError(f"rank {self._rank} is not in the subgroup {listed}")
+        with self._lock:
+            self._subgroups[members] += 1
+            suffix = digest((self._membership.epoch, members, self._subgroups[members]), 6).hex()
+        settings = self._settings._replace(
+            job=f"{self._settings.job[: MAX_NAME_LENGTH - len(suffix) - 1]}.{suffix}",
+            rank=members.index(self._rank),
+            size=len(members),
+            host=self._membership.host,
+        )
+        return Communicator(settings)
 
     def stats(self) -> Stats:
         self._check_process()
@@ -131,7 +168,9 @@ class Communicator:
         """Finishes pending collectives and leaves the job. Closing again does nothing."""
         try:
             if os.getpid() == self._process:
-                for work, _ in list(self._pending):
+                with self._lock:
+                    pending = self._backlog.works()
+                for work in pending:
                     work._settle(math.inf)
         finally:
             self._close_now()
@@ -154,57 +193,30 @@ class Communicator:
         state = ", closed" if self._closed else ""
         return f"<wiresum.Communicator: rank {self._rank} of {self._size}{state}>"
 
-    def _reduce(self, value: T, view: Tensor, signature: Signature) -> Work[T]:
-        with self._lock:
-            self._check_open()
-            self._forget_finished()
-            # The engine reads ahead, so it must not start on memory that is still being written.
-            for earlier, array in self._pending:
-                if np.may_share_memory(array, view.array):
-                    earlier._settle(math.inf)
-            data = view.flat_bytes()
-            ring = prefers_ring(self._algorithm, self._membership, self._size, data.size)
-            operation = self._engine.reduce(
-                signature.pack(),
-                data,
-                data,
-                0,
-                view.type.engine_code,
-                signature.op_code,
-                signature.exact,
-                ring,
-            )
-            self._posted += 1
-            number = self._posted
-
-            def finish() -> None:
-                self._raise_unless_done(operation, number, signature)
-                view.write_back()
-
-            work = Work(value, operation, self._check_process, finish)
-            self._pending.append((work, view.array))
-            return work
+    def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]:
+        self._check_process()
+        while True:
+            with self._lock:
+                if self._closed:
+                    self._check_open()
+                obstacle = self._backlog.obstacle(call)
+                if obstacle is None:
+                    work = kind(call.value, self._poster.post(call), self._check_process)
+                    self._backlog.add(work, call)
+                    return work
+            obstacle._settle(math.inf)
 
     def _wait(self, work: Work[T]) -> T:
+        self._settle(work)
+        return work.wait()
+
+    def _settle(self, work: Work[T]) -> None:
         try:
             work._settle(math.inf)
         except BaseException:
             # After Ctrl-C the caller has the tensor back, so the engine must let go of it.
             self._engine.abort()
             raise
-        return work.wait()
-
-    def _raise_unless_done(self, operation: Operation, number: int, signature: Signature) -> None:
-        outcome, signatures, _ = operation.result()
-        if outcome == _MISMATCH:
-            raise mismatch_error(number, signatures)
-        if outcome != _DONE:
-            call = f"collective {number}, {signature},"
-            raise failure_error(self._engine.failure(), self._rank, call)
-
-    def _forget_finished(self) -> None:
-        while self._pending and self._pending[0][0].done():
-            self._pending.popleft()
 
     def _suspect(self, ranks: frozenset[int]) -> None:
         for rank in ranks:
@@ -229,7 +241,7 @@ class Communicator:
         finally:
             self._leave()
         with self._lock:
-            self._forget_finished()
+            self._backlog.forget_finished()
 
     def _leave(self) -> None:
         self._membership.leave()

@@ -3,6 +3,7 @@ from typing import Any, final
 import numpy.typing as npt
 
 ALL_PEERS: int
+INLINE_BYTES: int
 
 @final
 class Operation:
@@ -11,6 +12,9 @@ class Operation:
     def wait(self, timeout: float, /) -> bool: ...
     def result(self) -> tuple[int, bytes, int]:
         """The ws_outcome; after a mismatch, the ranks' signatures or the sender's length."""
+
+    def peer(self) -> int:
+        """The sender, once a receive has ended."""
 
 @final
 class Engine:
@@ -37,10 +41,22 @@ class Engine:
         op: int,
         exact: bool,
         ring: bool,
+        narrow: bool = False,
+        residual: npt.NDArray[Any] | None = None,
+        must_cancel: bool = False,
         /,
     ) -> Operation: ...
-    def send(self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], /) -> Operation: ...
-    def expect(self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], /) -> Operation: ...
+    def send(
+        self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], after: Operation = ..., /
+    ) -> Operation: ...
+    def expect(
+        self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], after: Operation = ..., /
+    ) -> Operation: ...
+    def match(
+        self, peer: int, tag: int, ordinals: npt.NDArray[Any], data: npt.NDArray[Any], /
+    ) -> Operation:
+        """Expects the next message with `tag` from `peer`, which may be ALL_PEERS."""
+
     def suspect(self, rank: int, /) -> None: ...
     def abort(self) -> None: ...
     def close(self) -> bool:

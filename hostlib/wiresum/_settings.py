@@ -3,19 +3,52 @@
 import math
 import numbers
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from wiresum import _launchers
 from wiresum._errors import InputError
 
 ALGORITHMS = ("auto", "switch", "ring")
 
 
+class Settings(NamedTuple):
+    """The arguments of `init`. A subgroup inherits all but the first three."""
+
+    job: str
+    rank: int
+    size: int
+    controller: str
+    host: str | None
+    priority: int
+    quota: int | None
+    window: int | None
+    algorithm: str
+    timeout: float
+
+
+def whole(name: str, given: object) -> int:
+    if isinstance(given, bool) or not isinstance(given, numbers.Integral):
+        raise InputError(f"{name} must be a whole number, not {given!r}")
+    return int(given)
+
+
+def integers(name: str, given: object) -> list[int]:
+    if not isinstance(given, Iterable):
+        raise InputError(f"{name} must be a list of whole numbers, not {given!r}")
+    return [whole(f"each item of {name}", item) for item in given]
+
+
+def rank(name: str, given: int, size: int) -> int:
+    number = whole(name, given)
+    if not 0 <= number < size:
+        raise InputError(f"{name} must be a rank from 0 to {size - 1}, not {number}")
+    return number
+
+
 def integer(name: str, given: int | None, *variables: str) -> int | None:
     if given is not None:
-        if isinstance(given, bool) or not isinstance(given, numbers.Integral):
-            raise InputError(f"{name} must be a whole number, not {given!r}")
-        return int(given)
+        return whole(name, given)
     for variable in variables:
         if value := os.environ.get(variable):
             try:
@@ -47,10 +80,11 @@ def seconds(name: str, given: float) -> float:
 
 
 def rank_and_size(rank: int | None, size: int | None) -> tuple[int, int]:
-    rank, size = integer("rank", rank, "RANK"), integer("size", size, "WORLD_SIZE")
+    launcher = _launchers.detect()
+    rank, size = integer("rank", rank, launcher.rank), integer("size", size, launcher.size)
     if rank is None or size is None:
         raise InputError(
-            "no rank and size: start this program with `wiresum run` or torchrun, "
+            "no rank and size: start this program with `wiresum run`, torchrun, mpirun or srun, "
             "or pass rank= and size="
         )
     return rank, size
@@ -66,9 +100,5 @@ def controller(given: str | None) -> str:
 
 
 def job(given: str | None) -> str:
-    """Without a name, the launcher's rendezvous address is one that all the ranks share."""
     name = text("job", given, "WIRESUM_JOB")
-    if name is not None:
-        return name
-    parts = [os.environ.get("MASTER_ADDR", "")[:40], os.environ.get("MASTER_PORT", "")]
-    return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(["job", *filter(None, parts)]))
+    return _launchers.job_name() if name is None else name

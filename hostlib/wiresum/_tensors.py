@@ -1,7 +1,8 @@
 """Sees whatever a program passes as a tensor as the flat bytes that the engine needs."""
 
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -24,21 +25,41 @@ class ElementType(NamedTuple):
     dtype: np.dtype[Any]
     code: int  # Names the type to other ranks.
     engine_code: int  # A complex number is two of these.
+    name: str
 
 
 TYPES = tuple(
-    ElementType(np.dtype(scalar), code, _REAL_TYPES.index(_COMPLEX_PARTS.get(scalar, scalar)))
+    ElementType(
+        np.dtype(scalar),
+        code,
+        _REAL_TYPES.index(_COMPLEX_PARTS.get(scalar, scalar)),
+        np.dtype(scalar).name,
+    )
     for code, scalar in enumerate((*_REAL_TYPES, *_COMPLEX_PARTS))
 )
 _BY_DTYPE = {known.dtype: known for known in TYPES}
+_NAMES = {known.name for known in TYPES}
+BYTE = _BY_DTYPE[np.dtype(np.uint8)]
+_OTHER_CODE = 255  # For a type that can be moved but not reduced.
+
+
+class View(Protocol):
+    """Memory that a call uses."""
+
+    @property
+    def arrays(self) -> Sequence[Array]: ...
+    def write_back(self) -> None: ...
 
 
 class Tensor:
     """A tensor's elements in row-major order, copied only if their layout needs it."""
 
-    def __init__(self, tensor: object, *, writes: bool = True) -> None:
-        self.array = _as_array(tensor)
-        self.type = _element_type(self.array.dtype)
+    def __init__(self, tensor: object, *, writes: bool = True, any_type: bool = False) -> None:
+        self.array, name = _as_array(tensor)
+        self.arrays = (self.array,)
+        self.size = self.array.size
+        known = None if name else _BY_DTYPE.get(self.array.dtype)
+        self.type = known or _element_type(self.array.dtype, name, any_type)
         flags = self.array.flags
         self._is_staged = not (flags.c_contiguous and flags.aligned and self.array.dtype.isnative)
         if writes and self._is_staged and _overlaps_itself(self.array):
@@ -68,38 +89,49 @@ def operator_code(op: str, element: ElementType) -> int:
     return OPERATORS.index(op)
 
 
-def _element_type(dtype: np.dtype[Any]) -> ElementType:
-    element = _BY_DTYPE.get(dtype if dtype.isnative else dtype.newbyteorder())
-    if element is None:
-        raise InputError(f"elements of type {dtype} are not supported; use integers or floats")
-    return element
+def _element_type(dtype: np.dtype[Any], name: str | None, any_type: bool) -> ElementType:
+    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if name is None and dtype in _BY_DTYPE:
+        return _BY_DTYPE[dtype]
+    name = name or str(dtype)
+    if not any_type:
+        raise InputError(f"elements of type {name} are not supported; use integers or floats")
+    if dtype.hasobject or not dtype.itemsize:
+        raise InputError(f"elements of type {name} are not plain bytes, so they cannot be sent")
+    return ElementType(dtype, _OTHER_CODE, BYTE.engine_code, name)
 
 
-def _as_array(tensor: Any) -> Array:
+def _as_array(tensor: Any) -> tuple[Array, str | None]:
+    """The name is that of a type that NumPy lacks, whose bits the array holds as integers."""
     if isinstance(tensor, np.ndarray):
-        return np.asarray(tensor)
+        return np.asarray(tensor), None
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
         return _from_torch(tensor, torch)
     try:
-        return np.asarray(memoryview(tensor))
+        return np.asarray(memoryview(tensor)), None
     except (TypeError, ValueError):
         raise InputError(
             f"expected an array, a tensor or a buffer of numbers, not {type(tensor).__name__}"
         ) from None
 
 
-def _from_torch(tensor: Any, torch: Any) -> Array:
+def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None]:
     if tensor.device.type != "cpu":
         raise InputError(f"the tensor is on {tensor.device}; only CPU tensors are supported")
     if tensor.layout != torch.strided:
         raise InputError(f"the tensor's layout is {tensor.layout}; only dense ones are supported")
+    if tensor.is_quantized:
+        raise InputError(f"this {tensor.dtype} tensor is not supported: it is quantized")
+    name = str(tensor.dtype).removeprefix("torch.")
     try:
-        if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.detach().view(torch.int16).numpy()).view(ml_dtypes.bfloat16)
-        return np.asarray(tensor.detach().numpy())
+        if name in _NAMES and name != "bfloat16":
+            return np.asarray(tensor.detach().numpy()), None
+        integers = getattr(torch, f"int{8 * tensor.element_size()}")
+        bits = np.asarray(tensor.detach().view(integers).numpy())
     except (TypeError, RuntimeError) as error:
         raise InputError(f"this {tensor.dtype} tensor is not supported: {error}") from None
+    return (bits.view(ml_dtypes.bfloat16), None) if name == "bfloat16" else (bits, name)
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -88,7 +88,7 @@ def read_only():
     [
         (read_only(), "sum", "read-only"),
         (b"abcd", "sum", "read-only"),
-        ([1.0], "sum", "not list"),
+        ([1.0], "sum", "item 0 of the list.* not float"),
         (np.array(["a"]), "sum", "<U1"),
         (np.array([None]), "sum", "object"),
         (torch.ones(1).expand(5), "sum", "share memory"),

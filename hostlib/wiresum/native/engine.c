@@ -12,6 +12,7 @@ ws_engine *ws_engine_new(const ws_config *config) {
     ws_engine *engine = is_valid(config) ? calloc(1, sizeof *engine) : NULL;
     if (!engine) return NULL;
     engine->config = *config;
+    engine->random = (uint64_t)config->epoch << 8 | config->rank;
     engine->payload_bytes = config->blocks * WS_BLOCK_BYTES;
     for (unsigned rank = 0; rank < config->size; rank++) ws_ranks_add(&engine->everyone, rank);
     engine->others = engine->everyone;
@@ -42,6 +43,11 @@ void *ws_allocate(ws_engine *engine, size_t bytes) {
     void *memory = calloc(1, bytes ? bytes : 1);
     if (!memory) engine->out_of_memory = true;
     return memory;
+}
+
+ws_time ws_staggered(ws_engine *engine, ws_time wait) {
+    engine->random = engine->random * UINT64_C(0xd1342543de82ef95) + 1;
+    return wait + wait / 1024 * (ws_time)(engine->random >> 56);
 }
 
 void ws_seal(const ws_engine *engine, ws_packet *packet) {

@@ -8,6 +8,7 @@
 #include "wire.h"
 
 #define WS_SIGNATURE_BYTES 16
+#define WS_INLINE_BYTES (WS_BLOCK_BYTES - 32) /* A tensor up to this rides in its opening. */
 #define WS_MAX_WINDOW 1024
 
 typedef struct ws_engine ws_engine;
@@ -38,12 +39,15 @@ typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING } ws_route;
  * buffers must stay in place while `outcome` is WS_PENDING. */
 typedef struct ws_collective {
     uint8_t
-        signature[WS_SIGNATURE_BYTES]; /* Must be equal on all ranks, and cover the next four. */
+        signature[WS_SIGNATURE_BYTES]; /* Must be equal on all ranks, and cover the next five. */
     uint64_t count;
     ws_type type;
     ws_operator op;
     bool exact;
-    ws_route route; /* This rank's vote, and later the route agreed. */
+    bool narrow;      /* In sixteen-bit lanes. */
+    float *residual;  /* For error feedback in those, or NULL. */
+    bool must_cancel; /* A result other than zeros is a mismatch for the messages after it. */
+    ws_route route;   /* This rank's vote, and later the route agreed. */
     const void *input;
     void *output; /* Receives `kept` elements of the result, from element `first_kept`. */
     uint64_t first_kept, kept;
@@ -65,13 +69,19 @@ typedef struct ws_message {
     ws_key key;    /* Never used twice from one rank to another. */
     void *data;
     uint64_t length;
+    /* If set, the message waits for this collective, and shares its fate unless that is WS_DONE. */
+    const ws_collective *after;
+    /* If set, a receive's key is a tag, and it takes the next message with that tag from `peer`, or
+     * with WS_ALL_PEERS from anyone. This counts those taken from each rank, and must be the same
+     * array for all receives with the tag. `peer` becomes the sender. */
+    uint64_t *ordinals;
 
     ws_outcome outcome;
     uint64_t length_sent; /* After a receive's WS_MISMATCH, the sender's length. */
 
     struct ws_message *next;
     ws_ranks ungranted;
-    bool is_grant, started;
+    bool is_receive, is_grant, started;
     uint64_t offset, bytes_done;
     unsigned unacknowledged;
 } ws_message;
@@ -94,10 +104,11 @@ typedef struct {
 
 #define WS_EACH_STATISTIC(F)                                                                       \
     F(bytes_sent)                                                                                  \
-    F(bytes_received) F(packets_sent) F(packets_received) F(packets_damaged) F(packets_foreign)    \
-        F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits)   \
-            F(repair_requests) F(repair_timeouts) F(repairs_from_cache) F(repairs_collected)       \
-                F(segments_resent) F(segment_timeouts)
+    F(bytes_received)                                                                              \
+    F(packets_sent) F(packets_received) F(packets_damaged) F(packets_foreign) F(chunks_in_switch)  \
+        F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits) F(repair_requests)    \
+            F(repair_timeouts) F(repairs_from_cache) F(repairs_collected) F(segments_resent)       \
+                F(segment_timeouts)
 
 typedef struct {
 #define WS_DECLARE(name) uint64_t name;

@@ -65,23 +65,24 @@ static const struct {
     ARITHMETIC(float64), ARITHMETIC(long_double),
 };
 
-/* A float16 sum can overflow where the average would not, so it is kept as float32. */
-static void average_halves(uint16_t *out, const void *const *values, unsigned ranks, size_t first,
-                           size_t count, bool is_brain) {
+void ws_fold_halves(uint16_t *out, const void *const *values, unsigned ranks, size_t first,
+                    size_t count, ws_type type, unsigned divisor) {
+    bool is_brain = type == WS_BFLOAT16;
     for (size_t i = first; i < first + count; i++) {
         float sum = -0.0f;
         for (unsigned rank = 0; rank < ranks; rank++) {
             uint16_t half = ((const uint16_t *)values[rank])[i];
             sum += is_brain ? ws_from_bfloat16(half) : ws_from_float16(half);
         }
-        out[i] = is_brain ? ws_to_bfloat16(sum / ranks) : ws_to_float16(sum / ranks);
+        out[i] = is_brain ? ws_to_bfloat16(sum / divisor) : ws_to_float16(sum / divisor);
     }
 }
 
 void ws_fold(void *out, const void *const *values, unsigned ranks, size_t first, size_t count,
              ws_type type, ws_operator op) {
+    /* A float16 sum can overflow where the average would not. */
     if (op == WS_AVG && (type == WS_FLOAT16 || type == WS_BFLOAT16)) {
-        average_halves(out, values, ranks, first, count, type == WS_BFLOAT16);
+        ws_fold_halves(out, values, ranks, first, count, type, ranks);
         return;
     }
     size_t offset = first * ws_type_bytes(type);

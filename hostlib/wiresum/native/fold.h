@@ -7,5 +7,9 @@
 void ws_fold(void *out, const void *const *values, unsigned ranks, size_t first, size_t count,
              ws_type type, ws_operator op);
 
+/* The same for a sum of 16-bit floats, which is kept as float32 until it has been divided. */
+void ws_fold_halves(uint16_t *out, const void *const *values, unsigned ranks, size_t first,
+                    size_t count, ws_type type, unsigned divisor);
+
 /* Turns sums into averages. Integers round down. */
 void ws_divide(void *sums, size_t count, ws_type type, unsigned ranks);

@@ -109,9 +109,7 @@ static void reduce_values(ws_engine *engine, ws_gathering *gathering) {
             if (gathering->values[rank].length != result.length) return;
             values[rank] = gathering->values[rank].payload;
         }
-        /* Padding is zero on every rank, so it may be reduced with the rest. */
-        ws_payload_reduce(engine, collective, payload, values,
-                          result.length / ws_type_bytes(collective->type));
+        ws_payload_reduce_chunk(engine, chunk, payload, values);
     }
     ws_seal(engine, &result);
     publish(engine, result);

@@ -9,23 +9,8 @@
 
 static bool is_integer(ws_type type) { return type == WS_INT32 || type == WS_UINT32; }
 
-static double power_of_two(int exponent) {
-    uint64_t bits = (uint64_t)(1023 + exponent) << 52;
-    double value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* The bits of one rank's magnitude. The rest of the lane is sign and headroom for the sum. */
-static int magnitude_bits(unsigned ranks) { return ranks > 1 ? __builtin_clz(ranks - 1) - 1 : 31; }
-
-/* Magnitudes are below 2^(exponent - 126). */
-static int unit_exponent(unsigned ranks, uint8_t exponent) {
-    return exponent - 126 - magnitude_bits(ranks);
-}
-
-WS_VECTORISED static const float *as_floats(float *restrict scratch, const void *values,
-                                            size_t count, ws_type type) {
+WS_VECTORISED const float *ws_as_floats(float *restrict scratch, const void *values, size_t count,
+                                        ws_type type) {
     const uint16_t *restrict halves = values;
     if (type == WS_FLOAT32) return values;
     if (type == WS_FLOAT16)
@@ -35,15 +20,15 @@ WS_VECTORISED static const float *as_floats(float *restrict scratch, const void 
     return scratch;
 }
 
-WS_VECTORISED static void to_halves(uint16_t *restrict halves, const float *restrict floats,
-                                    size_t count, ws_type type) {
+WS_VECTORISED void ws_to_halves(uint16_t *restrict halves, const float *restrict floats,
+                                size_t count, ws_type type) {
     if (type == WS_FLOAT16)
         for (size_t i = 0; i < count; i++) halves[i] = ws_to_float16(floats[i]);
     else
         for (size_t i = 0; i < count; i++) halves[i] = ws_to_bfloat16(floats[i]);
 }
 
-WS_VECTORISED static uint8_t largest_exponent(const float *values, size_t count) {
+WS_VECTORISED uint8_t ws_largest_exponent(const float *values, size_t count) {
     uint32_t largest = 0;
     for (size_t i = 0; i < count; i++) {
         uint32_t magnitude = ws_float_bits(values[i]) & 0x7fffffff;
@@ -60,11 +45,7 @@ WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restri
 WS_VECTORISED static void quantise(ws_lane *restrict lanes, const float *restrict values,
                                    size_t count, double scale, int32_t limit) {
     for (size_t i = 0; i < count; i++) {
-        /* The addition rounds to the nearest integer and leaves it in the low bits. */
-        double shifted = values[i] * scale + 0x1.8p52;
-        uint64_t bits;
-        memcpy(&bits, &shifted, sizeof bits);
-        int32_t lane = (int32_t)bits;
+        int32_t lane = ws_nearest(values[i] * scale);
         lanes[i] = htobe32(lane < limit ? lane : limit);
     }
 }
@@ -77,7 +58,7 @@ WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *rest
 uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count) {
     float scratch[WS_BLOCK_VALUES];
     if (is_integer(format->type)) return 0;
-    return largest_exponent(as_floats(scratch, values, count, format->type), count);
+    return ws_largest_exponent(ws_as_floats(scratch, values, count, format->type), count);
 }
 
 void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
@@ -89,9 +70,9 @@ void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values
         return;
     }
     /* Above 128 ranks the largest value can round up to a power of two, whose sum would wrap. */
-    int32_t limit = (UINT32_C(1) << magnitude_bits(format->ranks)) - 1;
-    quantise((ws_lane *)lanes, as_floats(scratch, values, count, format->type), count,
-             power_of_two(-unit_exponent(format->ranks, exponent)), limit);
+    int32_t limit = (UINT32_C(1) << ws_magnitude_bits(format->ranks)) - 1;
+    quantise((ws_lane *)lanes, ws_as_floats(scratch, values, count, format->type), count,
+             ws_power_of_two(-ws_unit_exponent(format->ranks, exponent)), limit);
 }
 
 void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
@@ -102,10 +83,10 @@ void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes
         if (format->op == WS_AVG) ws_divide(values, count, format->type, format->ranks);
         return;
     }
-    double unit = power_of_two(unit_exponent(format->ranks, exponent));
+    double unit = ws_power_of_two(ws_unit_exponent(format->ranks, exponent));
     if (format->op == WS_AVG) unit /= format->ranks;
     dequantise(format->type == WS_FLOAT32 ? values : scratch, (const ws_lane *)lanes, count, unit);
-    if (format->type != WS_FLOAT32) to_halves(values, scratch, count, format->type);
+    if (format->type != WS_FLOAT32) ws_to_halves(values, scratch, count, format->type);
 }
 
 WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes) {

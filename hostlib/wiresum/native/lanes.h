@@ -13,6 +13,37 @@ typedef struct {
     unsigned ranks;
 } ws_format;
 
+static inline double ws_power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(1023 + exponent) << 52;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The bits of one rank's magnitude. The rest of the lane is sign and headroom for the sum. */
+static inline int ws_magnitude_bits(unsigned ranks) {
+    return ranks > 1 ? __builtin_clz(ranks - 1) - 1 : 31;
+}
+
+/* Magnitudes are below 2^(exponent - 126). */
+static inline int ws_unit_exponent(unsigned ranks, uint8_t exponent) {
+    return exponent - 126 - ws_magnitude_bits(ranks);
+}
+
+/* The addition rounds to the nearest integer and leaves it in the low bits. */
+static inline int32_t ws_nearest(double value) {
+    double shifted = value + 0x1.8p52;
+    uint64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return (int32_t)bits;
+}
+
+/* Returns `values` if they are float32 already, and else fills `scratch`. */
+const float *ws_as_floats(float *restrict scratch, const void *values, size_t count, ws_type type);
+void ws_to_halves(uint16_t *restrict halves, const float *restrict floats, size_t count,
+                  ws_type type);
+uint8_t ws_largest_exponent(const float *values, size_t count);
+
 /* The exponent of the largest magnitude; 0 for integers. */
 uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count);
 

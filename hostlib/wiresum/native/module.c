@@ -18,7 +18,8 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     Engine *engine;
-    Py_buffer input, output;
+    PyObject *after;
+    Py_buffer input, output, residual, ordinals;
     ws_collective collective;
     ws_message message;
     ws_outcome *outcome; /* NULL until it is posted. */
@@ -59,6 +60,10 @@ static PyObject *operation_result(Operation *self, PyObject *Py_UNUSED(nothing))
                          length, (unsigned long long)self->message.length_sent);
 }
 
+static PyObject *operation_peer(Operation *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(self->message.peer);
+}
+
 static void operation_free(Operation *self) {
     /* The engine must never write to a buffer that has been released. */
     if (self->outcome && is_ours(self->engine) &&
@@ -67,6 +72,9 @@ static void operation_free(Operation *self) {
     free(self->collective.signatures);
     PyBuffer_Release(&self->input);
     PyBuffer_Release(&self->output);
+    PyBuffer_Release(&self->residual);
+    PyBuffer_Release(&self->ordinals);
+    Py_XDECREF(self->after);
     Py_DECREF(self->engine);
     Py_TYPE(self)->tp_free(self);
 }
@@ -79,6 +87,7 @@ static PyTypeObject operation_type = {
     .tp_dealloc = (destructor)operation_free,
     .tp_methods = (PyMethodDef[]){METHOD("wait", operation_wait, METH_O),
                                   METHOD("result", operation_result, METH_NOARGS),
+                                  METHOD("peer", operation_peer, METH_NOARGS),
                                   {0}},
 };
 
@@ -101,16 +110,26 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments) {
     Py_ssize_t signature_bytes;
     unsigned long long first_kept;
     unsigned type, op;
-    int exact, ring;
-    if (!PyArg_ParseTuple(arguments, "y#y*w*KIIpp", &signature, &signature_bytes, &operation->input,
-                          &operation->output, &first_kept, &type, &op, &exact, &ring) ||
+    int exact, ring, narrow = false, must_cancel = false;
+    PyObject *residual = Py_None;
+    if (!PyArg_ParseTuple(arguments, "y#y*w*KIIpp|pOp", &signature, &signature_bytes,
+                          &operation->input, &operation->output, &first_kept, &type, &op, &exact,
+                          &ring, &narrow, &residual, &must_cancel) ||
         signature_bytes != WS_SIGNATURE_BYTES || type >= WS_TYPE_COUNT || op >= WS_OPERATOR_COUNT)
         return refuse(operation);
+    size_t count = operation->input.len / ws_type_bytes(type);
+    if (residual != Py_None &&
+        (PyObject_GetBuffer(residual, &operation->residual, PyBUF_WRITABLE) ||
+         (size_t)operation->residual.len != count * sizeof(float)))
+        return refuse(operation);
     operation->collective = (ws_collective){
-        .count = operation->input.len / ws_type_bytes(type),
+        .count = count,
         .type = type,
         .op = op,
         .exact = exact,
+        .narrow = narrow,
+        .residual = operation->residual.buf,
+        .must_cancel = must_cancel,
         .route = ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
         .input = operation->input.buf,
         .output = operation->output.buf,
@@ -129,12 +148,16 @@ static PyObject *post_message(Engine *self, PyObject *arguments, bool sends) {
     unsigned peer;
     unsigned long long channel, ordinal;
     Py_buffer *buffer = &operation->input;
-    if (!PyArg_ParseTuple(arguments, sends ? "I(KK)y*" : "I(KK)w*", &peer, &channel, &ordinal,
-                          buffer) ||
+    Operation *after = NULL;
+    if (!PyArg_ParseTuple(arguments, sends ? "I(KK)y*|O!" : "I(KK)w*|O!", &peer, &channel, &ordinal,
+                          buffer, &operation_type, &after) ||
+        (after && (after->engine != self || after->outcome != &after->collective.outcome)) ||
         peer == self->rank || (peer >= self->size && !(sends && peer == WS_ALL_PEERS)))
         return refuse(operation);
     operation->message = (ws_message){
         .peer = peer, .key = {{channel, ordinal}}, .data = buffer->buf, .length = buffer->len};
+    operation->message.after = after ? &after->collective : NULL;
+    operation->after = Py_XNewRef(after);
     operation->outcome = &operation->message.outcome;
     WITH_ENGINE(self,
                 (sends ? ws_engine_send : ws_engine_expect)(engine, &operation->message, now));
@@ -147,6 +170,26 @@ static PyObject *engine_send(Engine *self, PyObject *arguments) {
 
 static PyObject *engine_expect(Engine *self, PyObject *arguments) {
     return post_message(self, arguments, false);
+}
+
+static PyObject *engine_match(Engine *self, PyObject *arguments) {
+    Operation *operation = new_operation(self);
+    if (!operation) return NULL;
+    unsigned peer;
+    unsigned long long tag;
+    Py_buffer *buffer = &operation->input, *ordinals = &operation->ordinals;
+    if (!PyArg_ParseTuple(arguments, "IKw*w*", &peer, &tag, ordinals, buffer) || self->size == 1 ||
+        (size_t)ordinals->len != self->size * sizeof(uint64_t) || peer == self->rank ||
+        (peer >= self->size && peer != WS_ALL_PEERS))
+        return refuse(operation);
+    operation->message = (ws_message){.peer = peer,
+                                      .key = {{tag}},
+                                      .data = buffer->buf,
+                                      .length = buffer->len,
+                                      .ordinals = ordinals->buf};
+    operation->outcome = &operation->message.outcome;
+    WITH_ENGINE(self, ws_engine_expect(engine, &operation->message, now));
+    return (PyObject *)operation;
 }
 
 static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
@@ -222,6 +265,7 @@ static PyTypeObject engine_type = {
     .tp_methods = (PyMethodDef[]){METHOD("reduce", engine_reduce, METH_VARARGS),
                                   METHOD("send", engine_send, METH_VARARGS),
                                   METHOD("expect", engine_expect, METH_VARARGS),
+                                  METHOD("match", engine_match, METH_VARARGS),
                                   METHOD("suspect", engine_suspect, METH_VARARGS),
                                   METHOD("abort", engine_abort, METH_NOARGS),
                                   METHOD("close", engine_close, METH_NOARGS),
@@ -236,6 +280,7 @@ PyMODINIT_FUNC PyInit__engine(void) {
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (PyModule_AddType(module, &engine_type) || PyModule_AddType(module, &operation_type) ||
+         PyModule_AddIntConstant(module, "INLINE_BYTES", WS_INLINE_BYTES) ||
          PyModule_AddIntConstant(module, "ALL_PEERS", WS_ALL_PEERS)))
         Py_CLEAR(module);
     return module;

@@ -1,5 +1,6 @@
 /* Cuts a tensor into chunks, and puts their results back. */
 #include "fold.h"
+#include "narrow.h"
 #include "state.h"
 
 /* Losses and counters sit beside each other in tiny tensors, whatever their scales. */
@@ -11,6 +12,14 @@ static ws_format format_of(const ws_engine *engine, const ws_collective *collect
 
 static const uint8_t *input_at(const ws_collective *collective, uint64_t element) {
     return (const uint8_t *)collective->input + element * ws_type_bytes(collective->type);
+}
+
+static float *residual_at(const ws_collective *collective, uint64_t element) {
+    return collective->residual ? collective->residual + element : NULL;
+}
+
+static size_t block_values(const ws_collective *collective) {
+    return collective->narrow ? WS_NARROW_VALUES : WS_BLOCK_VALUES;
 }
 
 /* How many of `most` elements from `first` exist. */
@@ -25,8 +34,10 @@ void ws_payload_plan(const ws_engine *engine, ws_collective *collective) {
                      type == WS_BFLOAT16 || type == WS_FLOAT32;
     collective->in_lanes = fits_lane && collective->op <= WS_AVG && !collective->exact &&
                            bytes > ALWAYS_EXACT_BYTES && engine->config.size > 1;
-    collective->chunk_values = collective->in_lanes ? engine->config.blocks * WS_BLOCK_VALUES
-                                                    : engine->payload_bytes / ws_type_bytes(type);
+    collective->narrow &= collective->in_lanes && type >= WS_FLOAT16;
+    collective->chunk_values = collective->in_lanes
+                                   ? engine->config.blocks * block_values(collective)
+                                   : engine->payload_bytes / ws_type_bytes(type);
     if (bytes > WS_INLINE_BYTES)
         collective->chunks = (collective->count - 1) / collective->chunk_values + 1;
 }
@@ -35,10 +46,15 @@ void ws_payload_exponents(const ws_engine *engine, const ws_collective *collecti
                           uint8_t *exponents) {
     ws_format format = format_of(engine, collective);
     for (unsigned block = 0; block < engine->config.blocks; block++) {
-        uint64_t first = index * collective->chunk_values + block * WS_BLOCK_VALUES;
-        size_t count = available(collective, first, WS_BLOCK_VALUES);
-        exponents[block] =
-            count ? ws_block_exponent(&format, input_at(collective, first), count) : 0;
+        uint64_t first = index * collective->chunk_values + block * block_values(collective);
+        size_t count = available(collective, first, block_values(collective));
+        if (!count)
+            exponents[block] = 0;
+        else if (collective->narrow)
+            exponents[block] = ws_narrow_exponent(&format, input_at(collective, first),
+                                                  residual_at(collective, first), count);
+        else
+            exponents[block] = ws_block_exponent(&format, input_at(collective, first), count);
     }
 }
 
@@ -50,7 +66,9 @@ void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload)
         ws_payload_exponents(engine, collective, chunk->index + engine->config.window,
                              packet->header.exponents);
 
-    if (!collective->in_lanes || memchr(chunk->exponents, WS_NON_FINITE, engine->config.blocks)) {
+    bool is_summable =
+        collective->in_lanes && !memchr(chunk->exponents, WS_NON_FINITE, engine->config.blocks);
+    if (!is_summable && !collective->narrow) {
         size_t count = available(collective, first, collective->chunk_values);
         size_t bytes = count * ws_type_bytes(collective->type);
         packet->header.kind = WS_VALUES;
@@ -61,11 +79,19 @@ void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload)
     }
     ws_format format = format_of(engine, collective);
     packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
+    if (!is_summable) packet->header.kind = WS_VALUES;
     packet->length = engine->payload_bytes;
-    for (unsigned block = 0; block < engine->config.blocks; block++, first += WS_BLOCK_VALUES) {
-        size_t count = available(collective, first, WS_BLOCK_VALUES);
-        ws_block_encode(&format, payload + block * WS_BLOCK_BYTES,
-                        input_at(collective, count ? first : 0), count, chunk->exponents[block]);
+    for (unsigned block = 0; block < engine->config.blocks; block++, payload += WS_BLOCK_BYTES) {
+        size_t count = available(collective, first, block_values(collective));
+        if (!count)
+            memset(payload, 0, WS_BLOCK_BYTES);
+        else if (collective->narrow)
+            ws_narrow_encode(&format, payload, input_at(collective, first),
+                             residual_at(collective, first), count, chunk->exponents[block]);
+        else
+            ws_block_encode(&format, payload, input_at(collective, first), count,
+                            chunk->exponents[block]);
+        first += count;
     }
 }
 
@@ -76,6 +102,20 @@ void ws_payload_reduce(const ws_engine *engine, const ws_collective *collective,
         ws_blocks_reduce(&format, out, values, count);
     else
         ws_fold(out, values, format.ranks, 0, count, format.type, format.op);
+}
+
+void ws_payload_reduce_chunk(const ws_engine *engine, const ws_chunk *chunk, uint8_t *out,
+                             const void *const *payloads) {
+    const ws_collective *collective = chunk->collective;
+    if (!collective->narrow) {
+        /* Padding is zero on every rank, so it may be reduced with the rest. */
+        ws_payload_reduce(engine, collective, out, payloads,
+                          chunk->contribution.length / ws_type_bytes(collective->type));
+        return;
+    }
+    ws_format format = format_of(engine, collective);
+    for (unsigned block = 0; block < engine->config.blocks; block++)
+        ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES, chunk->exponents[block]);
 }
 
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
@@ -91,17 +131,18 @@ void ws_payload_keep(const ws_collective *collective, const void *values, uint64
 void ws_payload_deliver(const ws_engine *engine, const ws_chunk *chunk, const uint8_t *payload) {
     const ws_collective *collective = chunk->collective;
     uint64_t first = chunk->index * collective->chunk_values;
-    if (chunk->contribution.header.kind == WS_VALUES) {
+    if (chunk->contribution.header.kind == WS_VALUES && !collective->narrow) {
         ws_payload_keep(collective, payload, first,
                         available(collective, first, collective->chunk_values));
         return;
     }
     ws_format format = format_of(engine, collective);
-    for (unsigned block = 0; block < engine->config.blocks; block++, first += WS_BLOCK_VALUES) {
-        _Alignas(32) uint8_t values[WS_BLOCK_BYTES];
-        size_t count = available(collective, first, WS_BLOCK_VALUES);
-        ws_block_decode(&format, values, payload + block * WS_BLOCK_BYTES, count,
-                        chunk->exponents[block]);
+    for (unsigned block = 0; block < engine->config.blocks; block++, payload += WS_BLOCK_BYTES) {
+        _Alignas(32) uint8_t values[WS_NARROW_VALUES * sizeof(float)];
+        size_t count = available(collective, first, block_values(collective));
+        (collective->narrow ? ws_narrow_decode : ws_block_decode)(&format, values, payload, count,
+                                                                  chunk->exponents[block]);
         ws_payload_keep(collective, values, first, count);
+        first += count;
     }
 }

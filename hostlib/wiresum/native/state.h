@@ -58,7 +58,7 @@ typedef struct {
 typedef struct {
     ws_peer *peers;
     bool any_peer_left; /* Closed, failed or suspected. */
-    ws_time progress_at, probed_at, closing_at;
+    ws_time progress_at, probe_at, closing_at;
     uint64_t statuses, statuses_before_closing;
     unsigned farewells;
     bool closed;
@@ -73,7 +73,7 @@ struct ws_engine {
     size_t payload_bytes;
     ws_ranks everyone, others;
     ws_time now;
-    uint64_t completions;
+    uint64_t completions, random;
     bool out_of_memory;
     ws_failure failure;
     ws_statistics statistics;
@@ -113,6 +113,9 @@ static inline uint64_t ws_smaller(uint64_t a, uint64_t b) { return a < b ? a : b
 
 /* engine.c */
 void *ws_allocate(ws_engine *engine, size_t bytes); /* On NULL the engine will fail. */
+/* Lengthens a wait by up to a quarter. Ranks that retried in step would overflow the same queue in
+ * the same way each time. */
+ws_time ws_staggered(ws_engine *engine, ws_time wait);
 void ws_seal(const ws_engine *engine, ws_packet *packet);
 void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags);
 void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned target);
@@ -129,7 +132,6 @@ void ws_stream_result(ws_engine *engine, const ws_packet *result);
 void ws_stream_fail(ws_engine *engine);
 
 /* payload.c: what a data chunk carries. */
-#define WS_INLINE_BYTES (WS_BLOCK_BYTES - 32) /* A tensor up to this rides in its opening. */
 void ws_payload_plan(const ws_engine *engine, ws_collective *collective);
 void ws_payload_exponents(const ws_engine *engine, const ws_collective *collective, uint64_t index,
                           uint8_t *exponents);

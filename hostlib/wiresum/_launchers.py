@@ -1,0 +1,43 @@
+"""Reads a worker's rank, and a name that its job's ranks share, from its launcher's variables."""
+
+import os
+import re
+from typing import NamedTuple
+
+
+class Launcher(NamedTuple):
+    rank: str
+    size: str
+    identity: tuple[str, ...]  # Together these tell one of its launches from another.
+
+
+_RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
+_SLURM_STEP = ("SLURM_JOB_ID", "SLURM_STEP_ID")
+# Innermost first: torchrun may run under mpirun, and either of them under Slurm.
+_LAUNCHERS = (
+    Launcher("RANK", "WORLD_SIZE", _RENDEZVOUS),
+    Launcher(
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    ),
+    Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID", "PMI_KVSNAME", *_SLURM_STEP)),
+    Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", _SLURM_STEP),
+    Launcher("SLURM_PROCID", "SLURM_NTASKS", _SLURM_STEP),
+)
+_LONGEST_PART = 60
+
+
+def detect() -> Launcher:
+    """Both numbers come from one launcher. Without any, torchrun's variables are looked for."""
+    present = (each for each in _LAUNCHERS if os.getenv(each.rank) and os.getenv(each.size))
+    return next(present, _LAUNCHERS[0])
+
+
+def job_name() -> str:
+    parts = _values(detect().identity) or _values(_RENDEZVOUS)
+    return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(["job", *parts]))[: 3 * _LONGEST_PART]
+
+
+def _values(variables: tuple[str, ...]) -> list[str]:
+    return [value[:_LONGEST_PART] for name in variables if (value := os.getenv(name))]

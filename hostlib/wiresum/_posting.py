@@ -1,0 +1,139 @@
+"""Gives a call's steps to an engine, real or simulated, and judges how they ended."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wiresum._engine import ALL_PEERS, Engine, Operation
+from wiresum._errors import MismatchError
+from wiresum._failures import failure_error
+from wiresum._signature import disagreement, mismatch_error
+from wiresum._steps import Call, Collective, Message
+from wiresum._tensors import Array, View
+
+# A message's key is a channel and a number in it. Each tag is a channel, and so is this.
+COLLECTIVE_CHANNEL = 1 << 63
+_DONE, _MISMATCH = 1, 2  # Of ws_outcome, in native/engine.h.
+
+
+class Posting:
+    """One call in the engine's hands. Dropping it before it has ended aborts the engine."""
+
+    __slots__ = ("_judge", "_writes", "is_collective", "operations")
+
+    def __init__(
+        self,
+        operations: list[Operation],
+        judge: Callable[[], None],
+        writes: Sequence[View],
+        is_collective: bool = True,
+    ) -> None:
+        self.operations = operations
+        self.is_collective = is_collective
+        self._judge = judge
+        self._writes = writes
+
+    def wait(self, timeout: float) -> bool:
+        if len(self.operations) == 1:
+            return self.operations[0].wait(timeout)
+        deadline = time.monotonic() + timeout
+        return all(each.wait(max(deadline - time.monotonic(), 0)) for each in self.operations)
+
+    def finish(self) -> None:
+        """Once every operation has ended, raises the call's error or completes its tensors."""
+        self._judge()
+        for view in self._writes:
+            view.write_back()
+
+
+class Poster:
+    """Numbers one rank's collectives and messages. `votes_ring` gets a reduction's bytes."""
+
+    def __init__(
+        self, engine: Engine, rank: int, size: int, votes_ring: Callable[[int], bool]
+    ) -> None:
+        self._engine = engine
+        self._rank = rank
+        self._votes_ring = votes_ring
+        self._collectives = 0
+        self._sent: Counter[tuple[int, int]] = Counter()
+        self._taken: dict[int, Array] = defaultdict(lambda: np.zeros(size, np.uint64))
+
+    def post(self, call: Call[Any]) -> Posting:
+        steps = call.steps()
+        try:
+            if isinstance(steps, Collective):
+                return self._post_collective(steps, call.writes)
+            return self._post_message(steps, call.writes)
+        except BaseException:
+            # Half a call would leave this rank out of step with the others.
+            self._engine.abort()
+            raise
+
+    def _post_collective(self, steps: Collective, writes: Sequence[View]) -> Posting:
+        engine = self._engine
+        signature, reduction, sends, receives, _, explain_imbalance = steps
+        source, target, type_code, op_code, first_kept, residual = reduction
+        opening = engine.reduce(
+            signature.pack(),
+            source,
+            target,
+            first_kept,
+            type_code,
+            op_code,
+            signature.exact,
+            self._votes_ring(source.size),
+            signature.narrow,
+            residual,
+            explain_imbalance is not None,
+        )
+        self._collectives = number = self._collectives + 1
+        operations = [opening]
+        for peer, data in receives:
+            operations.append(engine.expect(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+        for peer, data in sends:
+            operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+        return Posting(operations, lambda: self._judge(steps, number, operations), writes)
+
+    def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:
+        for index, operation in enumerate(operations):
+            outcome, signatures, length_sent = operation.result()
+            if outcome == _MISMATCH and index == 0:
+                raise mismatch_error(number, signatures)
+            if outcome == _MISMATCH:
+                length = steps.receives[index - 1].data.size
+                raise disagreement(number, _wrong_length(operation, length_sent, length))
+            if outcome != _DONE:
+                call = f"collective {number}, {steps.signature},"
+                raise failure_error(self._engine.failure(), self._rank, call)
+            if steps.explain_imbalance and index == 0 and steps.reduction.target.any():
+                raise disagreement(number, f"in {steps.signature}, {steps.explain_imbalance()}")
+        for source, target in steps.copies:
+            target[:] = source
+
+    def _post_message(self, message: Message, writes: Sequence[View]) -> Posting:
+        is_send, tag, (peer, data) = message
+        if is_send:
+            operation = self._engine.send(peer, (tag, self._sent[peer, tag]), data)
+            self._sent[peer, tag] += 1
+        else:
+            operation = self._engine.match(peer, tag, self._taken[tag], data)
+
+        def judge() -> None:
+            outcome, _, length_sent = operation.result()
+            if outcome == _DONE:
+                return
+            partner = "any rank" if peer == ALL_PEERS else f"rank {peer}"
+            call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
+            if outcome == _MISMATCH:
+                raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
+            raise failure_error(self._engine.failure(), self._rank, call)
+
+        return Posting([operation], judge, writes, is_collective=False)
+
+
+def _wrong_length(receive: Operation, sent: int, expected: int) -> str:
+    return f"rank {receive.peer()} sent {sent} bytes where {expected} were expected"
