@@ -25,5 +25,9 @@ class PeerError(Error):
     """Another rank died, failed or left while this one needed it."""
 
 
+class RemoteError(Error):
+    """The parameter server's function raised an exception. A note holds its traceback."""
+
+
 class DeadlineError(Error, TimeoutError):
     """Something made no progress within its timeout."""

@@ -1,0 +1,141 @@
+"""Matrix products that compute on one piece while the next is on the wire."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wiresum import _settings
+from wiresum._errors import InputError
+from wiresum._tensors import Tensor
+from wiresum._work import Work
+
+if TYPE_CHECKING:
+    from wiresum._communicator import Communicator
+
+PIECES = 8
+Index = tuple[Any, ...]
+
+
+def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int) -> Any:
+    library = _library(shard, weight)
+    *batch, rows, _ = shard.shape
+    result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
+    by_rank = library.moveaxis(result, -3, 0)
+    cuts = _cuts(shard.shape, weight, pieces)
+    with _settled(comm) as works:
+        for part, _ in cuts:
+            gathered = _empty(shard, (comm.size, *shard[part].shape))
+            works.append(comm.iallgather(shard[part], gathered))
+        # This rank's own rows need nothing from the wire, so they cover the first piece's trip.
+        _multiply(shard, weight, by_rank[comm.rank])
+        for (part, weights), work in zip(cuts, works, strict=True):
+            for rank, piece in enumerate(comm._wait(work)):
+                if rank != comm.rank:
+                    _multiply(piece, weights, by_rank[rank][part])
+    return result.reshape(*batch, comm.size * rows, weight.shape[-1])
+
+
+def matmul_reduce_scatter(
+    comm: "Communicator", left: Any, weight: Any, op: str, exact: bool, pieces: int
+) -> Any:
+    library = _library(left, weight)
+    *batch, all_rows, inner = left.shape
+    rows, left_over = divmod(all_rows, comm.size)
+    if left_over:
+        raise InputError(f"{all_rows} rows cannot be scattered evenly among {comm.size} ranks")
+    by_rank = library.moveaxis(left.reshape(*batch, comm.size, rows, inner), -3, 0)
+    result = _empty(left, (*batch, rows, weight.shape[-1]))
+    totals = []
+    cuts = _cuts(result.shape, weight, pieces)
+    with _settled(comm) as works:
+        for part, weights in cuts:
+            products = _empty(left, (comm.size, *result[part].shape))
+            for block, product in zip(by_rank, products, strict=True):
+                _multiply(block[part], weights, product)
+            # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
+            totals.append(_empty(left, result[part].shape))
+            works.append(comm.ireduce_scatter(products, totals[-1], op, exact=exact))
+        for (part, _), total, work in zip(cuts, totals, works, strict=True):
+            comm._wait(work)
+            result[part] = total
+    return result
+
+
+def _cuts(shape: tuple[int, ...], weight: Any, pieces: int) -> list[tuple[Index, Any]]:
+    """Each piece's index and weights, along the rows or the first batch axis if that is longer.
+
+    Empty pieces stay, so ranks that disagree on a shape still make the same number of calls.
+    """
+    count = _settings.whole("pieces", pieces)
+    if count < 1:
+        raise InputError(f"pieces must be at least 1, not {pieces}")
+    by_batch = len(shape) > 2 and shape[0] > shape[-2]
+    length = shape[0] if by_batch else shape[-2]
+    ends = [length * piece // count for piece in range(count + 1)]
+    spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
+    if by_batch:
+        return [((span,), weight[span] if weight.ndim > 2 else weight) for span in spans]
+    return [((..., span, slice(None)), weight) for span in spans]
+
+
+@contextmanager
+def _settled(comm: "Communicator") -> Iterator[list[Work[Any]]]:
+    """Lets no piece outlive the call, since the pieces read the caller's tensors."""
+    works: list[Work[Any]] = []
+    try:
+        yield works
+    except InputError:
+        for work in works:
+            work._settle(math.inf)
+        raise
+    except BaseException:
+        if not all(work.done() for work in works):
+            comm._engine.abort()
+        raise
+
+
+def _multiply(left: Any, right: Any, out: Any) -> None:
+    if isinstance(left, np.ndarray):
+        np.matmul(left, right, out=out)
+    elif out.is_contiguous():
+        sys.modules["torch"].matmul(left, right, out=out)
+    else:
+        out.copy_(left @ right)
+
+
+def _empty(like: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, like.dtype.newbyteorder("="))
+    return like.new_empty(shape)
+
+
+def _library(left: Any, right: Any) -> ModuleType:
+    """NumPy or PyTorch, once the operands are known to fit each other."""
+    torch = sys.modules.get("torch")
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        library: ModuleType = np
+    elif torch and isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
+        library = torch
+        if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
+            raise InputError("fused operators record no gradients; call them under torch.no_grad()")
+    else:
+        kinds = f"{type(left).__name__} and {type(right).__name__}"
+        raise InputError(f"expected two NumPy arrays or two PyTorch tensors, not {kinds}")
+    if Tensor(left, writes=False).type != Tensor(right, writes=False).type:
+        raise InputError(f"the operands' types differ: {left.dtype} and {right.dtype}")
+    if (
+        min(left.ndim, right.ndim) < 2
+        or left.shape[-1] != right.shape[-2]
+        or right.shape[:-2] not in ((), left.shape[:-2])
+    ):
+        raise InputError(
+            f"cannot multiply shapes {tuple(left.shape)} and {tuple(right.shape)}: "
+            "expected (..., m, k), and (k, n) or (..., k, n)"
+        )
+    return library
