@@ -65,12 +65,14 @@ class Children:
         pause: Callable[[float], None] = time.sleep,
     ) -> None:
         """Ends the processes and all that they started, calling `pause` to wait."""
-        ours = [process for process in list(processes) if process in self._ids]
+        # Another thread may be ending the same processes.
+        ours = {process: found for process in list(processes) if (found := self._ids.get(process))}
         if ours:
-            end_processes((self._ids[process] for process in ours), grace, pause)
-        for process in ours:
+            end_processes(ours.values(), grace, pause)
+        for process, identity in ours.items():
             process.poll()
-            self._tell("forget", *self._ids.pop(process))
+            self._ids.pop(process, None)
+            self._tell("forget", *identity)
 
     def close(self) -> None:
         assert self._warden.stdin

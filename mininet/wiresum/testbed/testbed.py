@@ -77,7 +77,7 @@ class Testbed:
     ) -> None:
         """Ends processes from `popen` and all that they started, calling `pause` to wait."""
         self._children.end(processes, pause=pause)
-        self._on_hosts = self._on_hosts.difference(processes)
+        self._on_hosts.difference_update(processes)
 
 
 @contextmanager
