@@ -12,6 +12,6 @@ def why_on_hosts(plane: ControlPlane, job: Job) -> str:
         return "it has one rank"
     if job.terms.quota == 0:
         return "it asked for a quota of 0"
-    if not any(plane.memory[switch].slots for switch in job.layout.tree):
+    if not any(plane.memory[switch].slots for switch in job.layout.forest.switches):
         return "its switches have no slots"
     return "its switches have no room for it"

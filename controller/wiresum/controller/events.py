@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from wiresum._failures import name_ranks
 from wiresum.controller.jobs import Job, JobState, RankState
+from wiresum.controller.placement import Forest
 from wiresum.controller.reports import Event
 
 EVENTS_KEPT = 10_000
@@ -42,7 +43,7 @@ class EventLog:
 
 @dataclass
 class _Seen:
-    switches: tuple[str, ...]
+    forest: Forest
     in_switches: bool
     lost: set[int]
 
@@ -56,7 +57,7 @@ class Chronicle:
     def adopt(self, job: Job, why_on_hosts: str) -> None:
         """Takes a running job as already known."""
         assert job.layout is not None
-        self._jobs[job] = _Seen(tuple(job.layout.forest.switches), not why_on_hosts, set(job.lost))
+        self._jobs[job] = _Seen(job.layout.forest, not why_on_hosts, set(job.lost))
 
     def notice_job(self, job: Job, why_on_hosts: str) -> None:
         if job.layout is None or job.state is JobState.INSTALLING:
@@ -73,8 +74,10 @@ class Chronicle:
         if seen is None:
             message = f"{job.name} started with {job.terms.size} ranks on {switches}; sums {where}"
             self._log.add("admission", message, job=job.name, switch=job.layout.root)
-        elif set(seen.switches) != set(job.layout.forest.switches):
-            message = f"{job.name} moved from {', '.join(seen.switches)} to {switches}"
+        elif seen.forest != job.layout.forest:
+            before = ", ".join(seen.forest.switches)
+            how = f"from {before} to" if before != switches else "to other links between"
+            message = f"{job.name} moved {how} {switches}"
             self._log.add("move", message, job=job.name, switch=job.layout.root)
         elif seen.in_switches == bool(why_on_hosts):
             self._log.add("move", f"{job.name} now sums {where}", job=job.name)

@@ -31,7 +31,7 @@ class Observer:
         for job in sorted(jobs, key=lambda job: job.created):
             self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
             if job.layout is not None and job.state is JobState.RUNNING:
-                for switch in job.layout.tree:
+                for switch in job.layout.forest.switches:
                     self._preemptions[switch].follow(job)
         faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
         self._chronicle.notice_problems("link", faults)
