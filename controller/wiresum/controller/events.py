@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from wiresum._failures import name_ranks
 from wiresum.controller.jobs import Job, JobState, RankState
-from wiresum.controller.placement import Forest
+from wiresum.controller.placement.trees import Forest
 from wiresum.controller.reports import Event
 
 EVENTS_KEPT = 10_000
