@@ -25,9 +25,9 @@ _DEADLINE = 1800
 Rows = list[dict[str, Any]]
 
 
-def bench(arguments: str, ring: bool = False) -> Rows:
+def bench(arguments: str, algorithm: str | None = None) -> Rows:
     """Runs `wiresum bench`, prints a line for each size and library, and returns the rows."""
-    setting = ["WIRESUM_ALGORITHM=ring"] if ring else []
+    setting = [f"WIRESUM_ALGORITHM={algorithm}"] if algorithm else []
     print(" ", *setting, "wiresum bench", arguments, flush=True)
     command = ["env", *setting, sys.executable, "-m", "wiresum.cli", "bench", "--json"]
     output = subprocess.check_output([*command, *shlex.split(arguments)], timeout=_DEADLINE)
@@ -70,6 +70,12 @@ def no_slots() -> None:
     bench(f"{LARGE} {SHAPED} --slots 0 {PEERS}")
 
 
+def few_slots() -> None:
+    for topology in ("star:8", "leafspine:2,2,2"):
+        for algorithm, slots in ("ring", 0), ("switch", 4), ("switch", 16):
+            bench(f"-b 2M -n 1 --topology {topology} --rate 100mbit --slots {slots}", algorithm)
+
+
 def bmv2() -> None:
     bench(f"-b 1M -n 1 {STAR} --switch bmv2 --rate 5mbit {PEERS}")
 
@@ -99,8 +105,8 @@ def same_bits() -> None:
     digests = {
         _ours(row)["samples"]["digest"]
         for mtu in (1500, 9000)
-        for ring in (False, True)
-        for row in bench(f"{LARGE} -N 1 -w 0 {STAR} --mtu {mtu}", ring)
+        for algorithm in ("switch", "ring")
+        for row in bench(f"{LARGE} -N 1 -w 0 {STAR} --mtu {mtu}", algorithm)
     }
     if len(digests) > 1:
         sys.exit(f"the results differ: {digests}")
@@ -108,13 +114,14 @@ def same_bits() -> None:
 
 
 def sweep() -> None:
-    bench(f"-b 4K -e 4M -n 2 {SHAPED} {PEERS},ps --plot {shlex.quote(str(PLOT))}")
+    bench(f"-b 16K -e 4M -n 1 {SHAPED} {PEERS},ps --plot {shlex.quote(str(PLOT))}")
 
 
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "star": star,
     "leafspine": leafspine,
     "no-slots": no_slots,
+    "few-slots": few_slots,
     "bmv2": bmv2,
     "latency": latency,
     "unshaped": unshaped,

@@ -2,10 +2,11 @@
 
 from wiresum._membership import Membership
 
-# With fewer slots than this, most pieces miss the pool and pile up at their owners.
+# With fewer slots than this, most pieces miss the pool and pile up on the way to their owners.
+# `benchmarks/speed.py few-slots` measures it.
 _USEFUL_SLOTS = 16
 # Below this the ring's extra hops cost more than its even load saves.
-_RING_BYTES_PER_RANK = 8192
+_RING_BYTES_PER_RANK = 4096
 
 
 def prefers_ring(algorithm: str, membership: Membership, size: int, tensor_bytes: int) -> bool:

@@ -3,12 +3,12 @@
 import hashlib
 import importlib
 import os
-import resource
 import sys
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Client
+from pathlib import Path
 
 import numpy as np
 
@@ -84,7 +84,8 @@ class Worker:
 
 
 def _peak_memory() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    """Not from getrusage, whose figure starts at the parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def _serve(address: str) -> None:

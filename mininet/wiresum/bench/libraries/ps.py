@@ -2,7 +2,6 @@
 
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -14,12 +13,13 @@ from wiresum.bench.values import UFUNCS
 
 _PORT = 30548  # In a namespace of the benchmark's own, where no port is taken.
 _PIECE_BYTES = 1 << 15
+# Keeps the workers in step. Otherwise the fastest fills the server's link and the sums wait.
+_PIECES_IN_FLIGHT = 3
 
 
 class Adapter(Library):
     def __init__(self, place: Place) -> None:
         self._place = place
-        self._sender = ThreadPoolExecutor(max_workers=1)
         self._sockets = _accept(place) if place.rank == 0 else [_connect(place)]
         for connection in self._sockets:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -33,31 +33,31 @@ class Adapter(Library):
         self.allreduce(np.zeros(1, np.uint8), "sum")()
 
     def close(self) -> None:
-        self._sender.shutdown()
         for connection in self._sockets:
             connection.close()
 
     def _serve(self, tensor: Array, op: str) -> None:
-        step = _PIECE_BYTES // tensor.itemsize
-        arrived = np.empty_like(tensor[:step])
-        for start in range(0, tensor.size, step):
-            piece = tensor[start : start + step]
+        for piece in _pieces(tensor):
+            arrived = np.empty_like(piece)
             for connection in self._sockets:
-                _receive(connection, arrived[: piece.size])
-                UFUNCS[op](piece, arrived[: piece.size], out=piece)
+                _receive(connection, arrived)
+                UFUNCS[op](piece, arrived, out=piece)
             for connection in self._sockets:
                 _send(connection, piece)
 
     def _push(self, tensor: Array) -> None:
-        """A piece's result comes only after the piece has left, so one buffer serves both."""
         (server,) = self._sockets
-        if tensor.nbytes <= _PIECE_BYTES:
-            _send(server, tensor)
-            _receive(server, tensor)
-        else:
-            sending = self._sender.submit(_send, server, tensor)
-            _receive(server, tensor)
-            sending.result()
+        pieces = _pieces(tensor)
+        for step in range(len(pieces) + _PIECES_IN_FLIGHT):
+            if step >= _PIECES_IN_FLIGHT:
+                _receive(server, pieces[step - _PIECES_IN_FLIGHT])
+            if step < len(pieces):
+                _send(server, pieces[step])
+
+
+def _pieces(tensor: Array) -> list[Array]:
+    step = _PIECE_BYTES // tensor.itemsize
+    return [tensor[start : start + step] for start in range(0, tensor.size, step)]
 
 
 def _accept(place: Place) -> list[socket.socket]:
