@@ -1,0 +1,204 @@
+"""What is to be sent: jobs, their blocks, and how finely to cut data and time."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, get_args
+
+from wiresum import InputError
+from wiresum._schedule import Collective, TimeModel
+from wiresum.controller.topology.schema import suggestion
+from wiresum.planner.budget import require_memory
+from wiresum.planner.graph import Graph
+
+_ROOTED = ("broadcast", "scatter", "gather")
+_BYTES_PER_DELIVERY = 2_000
+_DELIVERIES_WANTED = 1_024
+_SMALLEST_CHUNK = 16_384
+_MOST_CHUNKS = 64
+_TOLERATED_WASTE = 1.03
+_MOST_EPOCHS_PER_CHUNK = 32
+_MOST_EPOCHS_PER_LINK = 2_000
+
+
+@dataclass(frozen=True)
+class Flow:
+    """An entry of a demand matrix: `size` bytes that every target gets."""
+
+    source: str
+    targets: tuple[str, ...]
+    size: int
+
+
+@dataclass(frozen=True)
+class Job:
+    collective: Collective
+    size: int = 0
+    """Bytes in all blocks together; for all-to-all, in those of one rank."""
+    hosts: tuple[str, ...] = ()
+    """In rank order. Empty means every host."""
+    root: str | None = None
+    weight: float = 1.0
+    name: str = ""
+    demands: tuple[Flow, ...] = ()
+
+
+class Block(NamedTuple):
+    number: int
+    origins: tuple[str, ...]
+    targets: tuple[str, ...]
+    size: float
+    owner: str
+    """Where it starts, or where its sum is completed."""
+
+
+def parse_collective(text: str) -> Collective:
+    """Accepts any case, and `-` or `_` between words."""
+    known: dict[str, Collective] = {name.replace("_", ""): name for name in get_args(Collective)}
+    word = "".join(filter(str.isalnum, text.lower()))
+    if word not in known:
+        names = list(get_args(Collective))
+        hint = suggestion(text, names) or f"; they are {', '.join(names)}"
+        raise InputError(f"unknown collective {text[:40]!r}{hint}")
+    return known[word]
+
+
+def complete(job: Job, graph: Graph) -> Job:
+    """Fills in the defaults, and checks the job against the graph."""
+    job = replace(job, name=job.name or job.collective)
+    if job.collective == "demands":
+        named = (host for flow in job.demands for host in (flow.source, *flow.targets))
+        size = sum(flow.size for flow in job.demands)
+        job = replace(job, hosts=tuple(dict.fromkeys(named)), size=size)
+    else:
+        job = replace(job, hosts=job.hosts or graph.hosts)
+    problem = _problem(job, graph)
+    if problem:
+        raise InputError(f"job {job.name}: {problem}")
+    return replace(job, root=job.root or job.hosts[0]) if job.collective in _ROOTED else job
+
+
+def _problem(job: Job, graph: Graph) -> str | None:
+    seen = set()
+    for host in job.hosts:
+        if host not in graph.index:
+            return f"unknown host {host[:40]!r}{suggestion(host, list(graph.hosts))}"
+        if graph.nodes[graph.index[host]].mode is not None:
+            return f"{host} is a switch, not a host"
+        if host in seen:
+            return f"host {host} is named twice"
+        seen.add(host)
+    if job.root is not None and job.collective not in _ROOTED:
+        return f"{job.collective} has no root"
+    if job.root is not None and job.root not in seen:
+        return f"the root {job.root[:40]!r} is not one of its hosts"
+    if not 0 < job.weight < math.inf:
+        return f"the weight must be positive, not {job.weight:g}"
+    if job.size <= 0:
+        return "there is nothing to send: the size must be positive"
+    if len(seen) < 2:
+        return "there is nothing to send: it needs at least two hosts"
+    return None
+
+
+def blocks(job: Job) -> Iterator[Block]:
+    """Those that leave their host."""
+    for block in _all_blocks(job):
+        if len(block.origins) == 1:
+            block = block._replace(targets=tuple(t for t in block.targets if t != block.owner))
+        if block.targets and block.size:
+            yield block
+
+
+def _all_blocks(job: Job) -> Iterator[Block]:
+    hosts, root, share = job.hosts, job.root or "", job.size / len(job.hosts)
+    if job.collective == "demands":
+        for number, flow in enumerate(job.demands):
+            targets = tuple(dict.fromkeys(flow.targets))
+            yield Block(number, (flow.source,), targets, flow.size, flow.source)
+    elif job.collective == "broadcast":
+        yield Block(0, (root,), hosts, job.size, root)
+    elif job.collective == "alltoall":
+        for rank, source in enumerate(hosts):
+            for number, target in enumerate(hosts, start=rank * len(hosts)):
+                yield Block(number, (source,), (target,), share, source)
+    else:
+        for rank, host in enumerate(hosts):
+            origins, targets = {
+                "allgather": ((host,), hosts),
+                "gather": ((host,), (root,)),
+                "scatter": ((root,), (host,)),
+                "reduce_scatter": (hosts, (host,)),
+                "allreduce": (hosts, hosts),
+            }[job.collective]
+            yield Block(rank, origins, targets, share, origins[0] if len(origins) == 1 else host)
+
+
+def parts(block: Block, chunk_bytes: float) -> int:
+    return max(1, math.ceil(block.size / chunk_bytes - 1e-6))
+
+
+def deliveries(jobs: Sequence[Job], chunk_bytes: float) -> int:
+    """How many times a chunk must arrive somewhere."""
+    return sum(
+        parts(block, chunk_bytes) * (len(block.origins) + len(block.targets) - 1)
+        for job in jobs
+        for block in blocks(job)
+    )
+
+
+def require_room(graph: Graph, count: float) -> None:
+    """Refuses a search with `count` deliveries that would not fit in memory."""
+    needed = count * _BYTES_PER_DELIVERY + 24 * len(graph.nodes) ** 2
+    require_memory("the search", needed, "use fewer chunks or hosts")
+
+
+def choose_timing(
+    graph: Graph, jobs: Sequence[Job], *, chunks: int | None, epoch: float | None, divisible: bool
+) -> TimeModel:
+    """`chunks` is the number in the largest block."""
+    require_room(graph, sum(len(job.hosts) ** 2 for job in jobs if job.collective == "alltoall"))
+    sizes = [block.size for job in jobs for block in blocks(job)]
+    if not sizes:
+        raise InputError("there is nothing to send: every demand ends where it starts")
+    if chunks is not None and chunks < 1:
+        raise InputError(f"the number of chunks must be positive, not {chunks}")
+    if epoch is not None and not epoch > 0:
+        raise InputError("the epoch must be longer than zero")
+    chunk_bytes = max(sizes) / (chunks or _chunk_count(jobs, sizes, divisible))
+    return TimeModel(epoch or _epoch(graph, chunk_bytes, divisible), chunk_bytes, divisible)
+
+
+def _chunk_count(jobs: Sequence[Job], sizes: list[float], divisible: bool) -> int:
+    """Enough to pipeline, few enough to search well, and a fit for blocks of other sizes."""
+    largest = max(sizes)
+    most = min(
+        _MOST_CHUNKS, _DELIVERIES_WANTED / deliveries(jobs, largest), largest / _SMALLEST_CHUNK
+    )
+    least = 1 if divisible else 1 << int(math.log2(max(1, most)))
+
+    def waste(count: int) -> float:
+        padded = sum(math.ceil(size * count / largest - 1e-6) for size in sizes) * largest / count
+        return max(_TOLERATED_WASTE, padded / sum(sizes))
+
+    return 1 if len(set(sizes)) == 1 == least else min(range(least, _MOST_CHUNKS + 1), key=waste)
+
+
+def _epoch(graph: Graph, chunk_bytes: float, divisible: bool) -> float:
+    """The longest epoch at which rounding to whole epochs costs every link little."""
+    links = {(8 * chunk_bytes / edge.rate, edge.delay) for edge in graph.edges}
+    quickest, slowest = min(links)[0], max(links)[0]
+    shortest = max(map(sum, links)) / _MOST_EPOCHS_PER_LINK
+    if divisible:
+        return max(slowest, max(map(sum, links)) / _MOST_EPOCHS_PER_CHUNK)
+    if quickest < shortest:
+        return quickest * math.ceil(shortest / quickest)
+
+    def waste(epoch: float) -> float:
+        # A late arrival is paid once on a path, but a wide slot for every chunk.
+        slots = max(math.ceil(sending / epoch - 1e-9) * epoch / sending for sending, _ in links)
+        waits = max(math.ceil(sum(link) / epoch - 1e-9) * epoch / sum(link) for link in links)
+        return max(_TOLERATED_WASTE, slots, 1 + (waits - 1) / 8)
+
+    counts = range(1, min(_MOST_EPOCHS_PER_CHUNK, int(quickest / shortest)) + 1)
+    return min((quickest / count for count in counts), key=waste)

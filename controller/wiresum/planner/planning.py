@@ -1,0 +1,234 @@
+"""From a graph and jobs to a schedule."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wiresum import DeadlineError, InputError
+from wiresum._schedule import Chunk, PlannedJob, Schedule, TimeModel
+from wiresum.planner import bounds
+from wiresum.planner.budget import Budget
+from wiresum.planner.graph import Graph
+from wiresum.planner.jobs import Job, blocks, deliveries, parts, require_room
+from wiresum.planner.model import Demand, Model, Tree, weighted_finish
+from wiresum.planner.reduction import reverse
+from wiresum.planner.search import search
+from wiresum.planner.transfers import list_transfers
+
+Solver = Literal["search", "milp", "lp", "rolling"]
+_MOST_JOBS_TO_PERMUTE = 3
+
+
+@dataclass(frozen=True)
+class Method:
+    solver: Solver = "search"
+    cold: bool = False
+    """Whether a solver on HiGHS works without the search's plan."""
+    horizon: int | None = None
+    """The most epochs that the plan may take."""
+
+
+@dataclass
+class _Work:
+    """A job's demands. Sums are on the backward model; an allreduce has both kinds."""
+
+    job: Job
+    sums: list[Demand] = field(default_factory=list)
+    spreads: list[Demand] = field(default_factory=list)
+    bound: int = 0
+    sum_trees: list[Tree] = field(default_factory=list)
+
+
+def make_schedule(
+    graph: Graph, jobs: Sequence[Job], timing: TimeModel, method: Method, budget: Budget
+) -> Schedule:
+    """The jobs must be complete. Raises DeadlineError if the budget ends before any plan."""
+    return _Planner(graph, jobs, timing, method, budget).run()
+
+
+class _Planner:
+    def __init__(
+        self, graph: Graph, jobs: Sequence[Job], timing: TimeModel, method: Method, budget: Budget
+    ) -> None:
+        require_room(graph, deliveries(jobs, timing.chunk_bytes))
+        self.model = Model(graph, timing)
+        self.backward = Model(graph, timing, backward=True)
+        self.method = method
+        self.budget = budget
+        self.found_by: Solver = "search"
+        self.chunks: list[Chunk] = []
+        self.works = [self._cut(number, job) for number, job in enumerate(jobs)]
+
+    def run(self) -> Schedule:
+        model, works = self.model, self.works
+        for work in works:
+            work.bound = self._bound(work)
+        bound = max(work.bound for work in works)
+        if len(works) > 1:
+            copies = [demand for work in works if not work.sums for demand in work.spreads]
+            bound = max(bound, bounds.lower_bound(model, copies))
+        self._require_horizon(bound, "no plan can take fewer than")
+        trees = self._plan()
+        self._require_horizon(model.finish(trees), "the best plan found takes")
+        return Schedule(
+            topology=model.graph.fingerprint,
+            solver=self.found_by,
+            model=model.timing,
+            epochs=model.finish(trees),
+            lower_bound_epochs=max(bound, *(work.bound for work in works)),
+            jobs=tuple(self._report(number, trees) for number in range(len(works))),
+            chunks=tuple(self.chunks),
+            transfers=list_transfers(model, trees),
+        )
+
+    def _cut(self, number: int, job: Job) -> _Work:
+        model, work, index = self.model, _Work(job), self.model.graph.index
+        for block in blocks(job):
+            owner = index[block.owner]
+            origins = frozenset(index[name] for name in block.origins) - {owner}
+            targets = frozenset(index[name] for name in block.targets) - {owner}
+            if model.timing.divisible and (origins or len(targets) > 1):
+                raise InputError(
+                    f"job {job.name} needs copies or sums, which the LP cannot make: "
+                    "use the solver search, milp or rolling"
+                )
+            self._require_paths(job, [(o, owner) for o in origins] + [(owner, t) for t in targets])
+            count = parts(block, model.timing.chunk_bytes)
+            for part in range(count):
+                for demands, ends in ((work.sums, origins), (work.spreads, targets)):
+                    if ends:
+                        demands.append(Demand(len(self.chunks), owner, ends, 0, number, job.weight))
+                self.chunks.append(
+                    Chunk(number, block.number, part, count, block.origins, block.targets)
+                )
+        if not work.sums and not work.spreads:
+            raise InputError(f"job {job.name}: there is nothing to send")
+        return work
+
+    def _require_paths(self, job: Job, pairs: list[tuple[int, int]]) -> None:
+        for pair in pairs:
+            if math.isinf(self.model.distance[pair]):
+                source, target = (self.model.graph.nodes[node].name for node in pair)
+                raise InputError(
+                    f"job {job.name}: {target} is unreachable from {source}: no links lead that way"
+                )
+
+    def _require_horizon(self, epochs: int, claim: str) -> None:
+        horizon = self.method.horizon
+        if horizon is not None and epochs > horizon:
+            raise InputError(
+                f"a horizon of {horizon:,} epochs is too short: {claim} {epochs:,} "
+                f"of {self.model.timing.epoch:g} s"
+            )
+
+    def _bound(self, work: _Work) -> int:
+        model = self.model
+        if not work.spreads:
+            return bounds.lower_bound(self.backward, work.sums)
+        if not work.sums:
+            return bounds.lower_bound(model, work.spreads)
+        # An allreduce contains a broadcast of every chunk from any one host.
+        hosts = sorted({demand.source for demand in work.spreads})
+        remote = max(hosts, key=lambda host: model.distance[host, hosts].max())
+        opposite = max(hosts, key=lambda host: model.distance[remote, host])
+        bound = max(
+            bounds.lower_bound(model, [Demand(0, root, frozenset(hosts) - {root})] * len(work.sums))
+            for root in (remote, opposite)
+        )
+        return bounds.sending_bound(model, 2 * (len(hosts) - 1) * len(work.sums), bound)
+
+    def _plan(self) -> list[Tree]:
+        """Jobs take the links in turn, heavy and short ones first."""
+        works = sorted(self.works, key=lambda work: work.bound / work.job.weight)
+        stages = sum(bool(work.sums) + bool(work.spreads) for work in works)
+        for done, work in enumerate(work for work in works if work.sums):
+            bound = bounds.lower_bound(self.backward, work.sums)
+            budget = self.budget.share(1 / (stages - done))
+            warm = self._search(self.backward, work.sums, [], bound, budget)
+            work.sum_trees = self._refine(self.backward, work.sums, [], warm, bound, budget)
+        best, spreads = self._in_turn(works)
+        if len(works) <= _MOST_JOBS_TO_PERMUTE and not self.method.cold:
+            for order in itertools.islice(itertools.permutations(works), 1, None):
+                if not self.budget.left or self._cost(best) <= self._least_cost():
+                    break
+                try:
+                    trees, demands = self._in_turn(order)
+                except DeadlineError:
+                    break
+                if self._cost(trees) < self._cost(best):
+                    best, spreads = trees, demands
+        sums = [tree for tree in best if tree.summing]
+        warm = [tree for tree in best if not tree.summing]
+        bound = max((work.bound for work in works if work.spreads), default=0)
+        return sums + self._refine(self.model, spreads, sums, warm, bound, self.budget)
+
+    def _in_turn(self, works: Sequence[_Work]) -> tuple[list[Tree], list[Demand]]:
+        model = self.model
+        trees: list[Tree] = []
+        spreads: list[Demand] = []
+        for done, work in enumerate(works):
+            sums = reverse(model, work.sum_trees, trees)
+            ready = {tree.demand.chunk: model.finish([tree]) for tree in sums}
+            demands = [d._replace(release=ready.get(d.chunk, 0)) for d in work.spreads]
+            bound = max(work.bound, bounds.lower_bound(model, demands)) if sums else work.bound
+            trees += sums
+            budget = self.budget.share(1 / (len(works) - done))
+            trees += self._search(model, demands, trees, bound, budget)
+            spreads += demands
+        return trees, spreads
+
+    def _search(
+        self, model: Model, demands: list[Demand], booked: list[Tree], bound: int, budget: Budget
+    ) -> list[Tree]:
+        if self.method.cold and self.method.solver != "search":
+            return []
+        return search(model, demands, booked, bound, budget)
+
+    def _refine(
+        self,
+        model: Model,
+        demands: list[Demand],
+        booked: list[Tree],
+        warm: list[Tree],
+        bound: int,
+        budget: Budget,
+    ) -> list[Tree]:
+        """What the chosen solver makes of the search's trees, if that is no worse."""
+        alone = len(self.works) == 1
+        settled = bool(warm) and (not budget.left or (alone and model.finish(warm) <= bound))
+        if self.method.solver == "search" or not demands or settled:
+            return warm
+        from wiresum.planner import highs
+
+        problem = highs.Problem(model, demands, booked, warm, bound, self.method.horizon, budget)
+        trees, proven = highs.SOLVERS[self.method.solver](problem)
+        work = self.works[0]
+        if alone and not (work.sums and work.spreads):
+            work.bound = max(work.bound, proven)
+        if trees and (not warm or weighted_finish(model, trees) < weighted_finish(model, warm)):
+            self.found_by = self.method.solver
+            return trees
+        if not warm:
+            if alone:
+                self._require_horizon(proven, "no plan can take fewer than")
+            raise DeadlineError(
+                f"the solver {self.method.solver} found no plan within the time limit and the "
+                "horizon: raise them, or let the search start it"
+            )
+        return warm
+
+    def _cost(self, trees: list[Tree]) -> float:
+        return weighted_finish(self.model, trees)
+
+    def _least_cost(self) -> float:
+        return sum(work.bound * work.job.weight for work in self.works)
+
+    def _report(self, number: int, trees: list[Tree]) -> PlannedJob:
+        work = self.works[number]
+        job = work.job
+        epochs = self.model.finish([tree for tree in trees if tree.demand.job == number])
+        return PlannedJob(
+            job.name, job.collective, job.hosts, job.size, job.root, job.weight, epochs, work.bound
+        )

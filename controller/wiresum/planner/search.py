@@ -1,0 +1,186 @@
+"""The fast search: route the chunks one by one, then tear out a few at a time and route them again.
+
+No order or thrift suits every network, so it builds several plans and repairs the best.
+"""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from wiresum.planner.budget import Budget
+from wiresum.planner.ledger import Ledger
+from wiresum.planner.model import Demand, Model, Tree
+from wiresum.planner.router import Router
+
+_THRIFTS = (4.0, 0.01, 1e6, 64.0, 0.5)
+_WORK = 1_000_000
+_WORK_PER_DELIVERY = 2_000
+_MOST_TORN_OUT = 6
+
+
+@dataclass
+class _Draft:
+    router: Router
+    thrift: float
+    trees: list[list[Tree]]
+    """For each demand."""
+    arrivals: list[list[int]]
+
+    @property
+    def finish(self) -> int:
+        return max(map(max, self.arrivals))
+
+    def rank(self) -> tuple[int, int]:
+        finish = self.finish
+        return finish, sum(arrivals.count(finish) for arrivals in self.arrivals)
+
+
+def search(
+    model: Model, demands: Sequence[Demand], booked: Sequence[Tree], bound: int, budget: Budget
+) -> list[Tree]:
+    """Fits the demands around `booked`, and stops early if they finish by `bound`."""
+    if not demands:
+        return []
+    chance = random.Random(0)
+    work = min(_WORK, _WORK_PER_DELIVERY * sum(len(demand.targets) for demand in demands))
+    best: _Draft | None = None
+    spent = built = 0
+    for thrift in _THRIFTS:
+        for order in _orders(model, demands):
+            if best and (best.finish <= bound or (spent > work and built >= len(_THRIFTS))):
+                break
+            draft = _Draft(Router(Ledger(model, booked), chance), thrift, [], [])
+            if not _build(draft, demands, order, bound, budget, needed=best is None):
+                break
+            spent, built = spent + draft.router.work, built + 1
+            if best is None or draft.rank() < best.rank():
+                best = draft
+    assert best is not None
+    return _repair(best, demands, bound, work, budget, chance)
+
+
+def _orders(model: Model, demands: Sequence[Demand]) -> Iterator[list[int]]:
+    """Chunks with far to go first, those with little first, and those for remote hosts first."""
+    hosts = sorted({demand.source for demand in demands})
+    reachable = np.where(np.isfinite(model.distance), model.distance, 0)
+    remoteness = reachable[hosts].mean(axis=0)
+    turns: dict[tuple[int, frozenset[int]], int] = {}
+    keys = []
+    for demand in demands:
+        targets = list(demand.targets)
+        turn = turns[demand.source, demand.targets] = (
+            turns.get((demand.source, demand.targets), 0) + 1
+        )
+        far = round(reachable[demand.source, targets].mean(), 6)
+        remote = round(remoteness[targets].max(), 6)
+        # Shifts pair each source with a different target, as the rounds of an all-to-all do.
+        shift = (min(targets) - demand.source) % model.size if len(targets) == 1 else 0
+        keys.append((demand.release, turn, far, remote, shift))
+    seen = []
+    for by_turn, by_far, by_remote in ((1, -1, 0), (1, 1, 0), (0, -1, -4), (1, 0, 0)):
+        ranks = [
+            (release, by_turn * turn, by_far * far + by_remote * remote, turn, shift)
+            for release, turn, far, remote, shift in keys
+        ]
+        order = sorted(range(len(demands)), key=ranks.__getitem__)
+        if order not in seen:
+            seen.append(order)
+            yield order
+
+
+def _build(
+    draft: _Draft,
+    demands: Sequence[Demand],
+    order: list[int],
+    bound: int,
+    budget: Budget,
+    *,
+    needed: bool,
+) -> bool:
+    draft.trees = [[] for _ in demands]
+    for number in order:
+        if needed:
+            budget.insist()
+        elif not budget.left:
+            return False
+        draft.trees[number] = draft.router.place(demands[number], draft.thrift, bound)
+    draft.arrivals = [_arrivals(draft.router.model, trees) for trees in draft.trees]
+    return True
+
+
+def _arrivals(model: Model, trees: list[Tree]) -> list[int]:
+    links = model.links
+    return [
+        epoch + links[link].latency
+        for tree in trees
+        for link, epoch, _ in tree.hops
+        if links[link].head in tree.demand.targets
+    ]
+
+
+def _repair(
+    draft: _Draft,
+    demands: Sequence[Demand],
+    bound: int,
+    work: int,
+    budget: Budget,
+    chance: random.Random,
+) -> list[Tree]:
+    """Keeps each change that leaves no more lateness against one epoch less than the best."""
+    router, ledger = draft.router, draft.router.ledger
+    best, due = list(draft.trees), draft.finish - 1
+    late = {n for n, arrivals in enumerate(draft.arrivals) if max(arrivals) > due}
+    work += router.work
+    while due >= bound and router.work < work and budget.left:
+        culprit = chance.choice(sorted(late))
+        torn = _in_the_way(draft, culprit, chance)
+        torn.insert(0 if chance.random() < 0.7 else chance.randint(0, len(torn)), culprit)
+        for number in torn:
+            for tree in draft.trees[number]:
+                ledger.remove(tree)
+        allowed = sum(_lateness(draft.arrivals[number], due) for number in torn)
+        thrift = draft.thrift if chance.random() < 0.5 else chance.choice(_THRIFTS)
+        placed = {}
+        for number in torn:
+            trees = router.place(demands[number], thrift, due)
+            arrivals = _arrivals(router.model, trees)
+            placed[number] = trees, arrivals
+            allowed -= _lateness(arrivals, due)
+            if allowed < 0:
+                break
+        if allowed < 0:
+            for trees, _ in placed.values():
+                for tree in trees:
+                    ledger.remove(tree)
+            for number in torn:
+                for tree in draft.trees[number]:
+                    ledger.add(tree)
+            continue
+        for number, (trees, arrivals) in placed.items():
+            draft.trees[number], draft.arrivals[number] = trees, arrivals
+            (late.add if max(arrivals) > due else late.discard)(number)
+        if not late:
+            best, due = list(draft.trees), draft.finish - 1
+            late = {n for n, arrivals in enumerate(draft.arrivals) if max(arrivals) > due}
+    return [tree for trees in best for tree in trees]
+
+
+def _lateness(arrivals: list[int], due: int) -> int:
+    return sum((epoch - due) ** 2 for epoch in arrivals if epoch > due)
+
+
+def _in_the_way(draft: _Draft, culprit: int, chance: random.Random) -> list[int]:
+    """A few other demands, in random order, that use a link of the culprit's."""
+    links = {hop.link for tree in draft.trees[culprit] for hop in tree.hops}
+    wanted = chance.randint(1, _MOST_TORN_OUT)
+    count = len(draft.trees)
+    found = []
+    for number in chance.sample(range(count), min(count, 8 * wanted)):
+        draft.router.work += 2
+        if number != culprit and any(hop.link in links for hop in draft.trees[number][-1].hops):
+            found.append(number)
+            if len(found) == wanted:
+                break
+    return found
