@@ -12,10 +12,12 @@ from wiresum._errors import (
     InputError,
     MismatchError,
     PeerError,
+    RemoteError,
 )
 
 if TYPE_CHECKING:
     from wiresum._communicator import Communicator, init
+    from wiresum._parameter_server import ParameterServer
     from wiresum._stats import Stats
     from wiresum._work import Receipt, Work
 
@@ -29,8 +31,10 @@ __all__ = [
     "Error",
     "InputError",
     "MismatchError",
+    "ParameterServer",
     "PeerError",
     "Receipt",
+    "RemoteError",
     "Stats",
     "Work",
     "init",
@@ -39,6 +43,7 @@ __all__ = [
 # The daemons and the command import this package too, and need neither NumPy nor the engine.
 _HOMES = {
     "Communicator": "_communicator",
+    "ParameterServer": "_parameter_server",
     "Receipt": "_work",
     "Stats": "_stats",
     "Work": "_work",

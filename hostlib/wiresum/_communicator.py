@@ -5,21 +5,24 @@ import functools
 import math
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from wiresum import _movements, _settings
+from wiresum import _cores, _fused, _movements, _settings
 from wiresum._algorithm import prefers_ring
 from wiresum._collectives import Collectives
+from wiresum._core_plan import Cores
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
 from wiresum._membership import join
 from wiresum._posting import Poster
-from wiresum._rpc.limits import MAX_NAME_LENGTH
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.limits import MAX_NAME_LENGTH, Priority
 from wiresum._settings import Settings
 from wiresum._signature import digest
 from wiresum._stats import Stats
@@ -36,10 +39,13 @@ def init(
     job: str | None = None,
     controller: str | None = None,
     host: str | None = None,
-    priority: int | None = None,
+    priority: Priority | None = None,
+    guarantee: int | None = None,
     quota: int | None = None,
+    remaining: float | None = None,
     window: int | None = None,
     algorithm: str | None = None,
+    engine_cores: int | None = None,
     timeout: float = 300.0,
 ) -> "Communicator":
     """Joins a job, and returns once all its ranks have joined.
@@ -50,19 +56,29 @@ def init(
     timeout = _settings.seconds("timeout", timeout)
     algorithm = _settings.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", _settings.ALGORITHMS)
     rank, size = _settings.rank_and_size(rank, size)
+    engine_cores = _cores.setting(engine_cores)
     settings = Settings(
         controller=_settings.controller(controller),
         job=_settings.job(job),
         rank=rank,
         size=size,
         host=_settings.text("host", host, "WIRESUM_HOST"),
-        priority=_settings.integer("priority", priority, "WIRESUM_PRIORITY") or 0,
+        priority=_settings.priority(priority),
+        guarantee=_settings.integer("guarantee", guarantee) or 0,
+        remaining=_settings.remaining(remaining),
         quota=_settings.integer("quota", quota),
         window=_settings.integer("window", window),
         algorithm=algorithm,
         timeout=timeout,
     )
-    return Communicator(settings)
+    comm = Communicator(settings)
+    if engine_cores is not None:
+        try:
+            _cores.divide(comm, engine_cores)
+        except BaseException:
+            comm._close_now()
+            raise
+    return comm
 
 
 class Communicator(Collectives):
@@ -84,26 +100,31 @@ class Communicator(Collectives):
             size=size,
             host=settings.host,
             priority=settings.priority,
+            guarantee=settings.guarantee,
             quota=settings.quota,
             window=settings.window,
             timeout=settings.timeout,
         )
         try:
-            self._engine = Engine(
-                socket=membership.socket.fileno(),
-                rank=rank,
-                size=size,
-                job=membership.job_id,
-                epoch=membership.epoch,
-                window=membership.window,
-                blocks=membership.blocks,
-                timeout=settings.timeout,
-            )
+            with _cores.on_engine_cores():
+                self._engine = Engine(
+                    socket=membership.socket.fileno(),
+                    rank=rank,
+                    size=size,
+                    job=membership.job_id,
+                    epoch=membership.epoch,
+                    window=membership.window,
+                    blocks=membership.blocks,
+                    timeout=settings.timeout,
+                )
         except OSError as error:
             self._leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
         votes_ring = functools.partial(prefers_ring, settings.algorithm, membership, size)
         self._poster = Poster(self._engine, rank, size, votes_ring)
+        self._started = time.monotonic()
+        self.set_remaining(settings.remaining)
+        membership.report_with(self._report)
         membership.watch(self._suspect)
         atexit.register(self._close_now)
 
@@ -115,14 +136,16 @@ class Communicator(Collectives):
     def size(self) -> int:
         return self._size
 
+    @property
+    def cores(self) -> Cores | None:
+        """This process's share of its machine, or None if `engine_cores` was never set."""
+        return _cores.current()
+
     def barrier(self) -> None:
         """Returns once every rank has called it and this rank's earlier collectives have ended."""
         self._wait(self.ibarrier())
-        with self._lock:
-            earlier = self._backlog.works()
-        for work in earlier:
-            if work._posting.is_collective:
-                self._settle(work)
+        for work in self._unfinished_collectives():
+            self._settle(work)
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
         """Returns a communicator for the ranks that give this `color`, or None if that is None.
@@ -140,9 +163,12 @@ class Communicator(Collectives):
         members = [rank for rank in range(self._size) if wishes[rank][:2] == wish[:2]]
         return self.subgroup(sorted(members, key=lambda rank: wishes[rank][2]))
 
-    def subgroup(self, ranks: Iterable[int]) -> "Communicator":
+    def subgroup(self, ranks: Iterable[int], *, timeout: float | None = None) -> "Communicator":
         """Returns a communicator for `ranks`, in that order. They alone call it, with one list."""
         self._check_open()
+        timeout = _settings.seconds(
+            "timeout", self._settings.timeout if timeout is None else timeout
+        )
         listed = _settings.integers("ranks", ranks)
         members = tuple(_settings.rank("each of ranks", rank, self._size) for rank in listed)
         if len(set(members)) < len(members):
@@ -157,8 +183,36 @@ class Communicator(Collectives):
             rank=members.index(self._rank),
             size=len(members),
             host=self._membership.host,
+            timeout=timeout,
         )
         return Communicator(settings)
+
+    def allgather_matmul(self, shard: T, weight: T, *, pieces: int = _fused.PIECES) -> T:
+        """Returns every rank's rows, in rank order, times `weight`.
+
+        `shard` is (..., m, k), `weight` (k, n) or (..., k, n), and the result (..., size * m, n).
+        """
+        return cast(T, _fused.allgather_matmul(self, shard, weight, pieces))
+
+    def matmul_reduce_scatter(
+        self,
+        left: T,
+        weight: T,
+        op: str = "sum",
+        *,
+        exact: bool = False,
+        pieces: int = _fused.PIECES,
+    ) -> T:
+        """Returns this rank's rows of the reduction of `left @ weight` over all ranks.
+
+        `left` is (..., size * m, k), `weight` (k, n) or (..., k, n), and the result (..., m, n).
+        """
+        return cast(T, _fused.matmul_reduce_scatter(self, left, weight, op, exact, pieces))
+
+    def set_remaining(self, seconds: float | None) -> None:
+        """Says how much longer the job expects to run, for `priority="auto"`. It counts down."""
+        seconds = _settings.remaining(seconds)
+        self._ends = None if seconds is None else time.monotonic() + seconds
 
     def stats(self) -> Stats:
         self._check_process()
@@ -206,6 +260,10 @@ class Communicator(Collectives):
                     return work
             obstacle._settle(math.inf)
 
+    def _unfinished_collectives(self) -> list[Work[Any]]:
+        with self._lock:
+            return [work for work in self._backlog.works() if work._posting.is_collective]
+
     def _wait(self, work: Work[T]) -> T:
         self._settle(work)
         return work.wait()
@@ -217,6 +275,15 @@ class Communicator(Collectives):
             # After Ctrl-C the caller has the tensor back, so the engine must let go of it.
             self._engine.abort()
             raise
+
+    def _report(self) -> pb.Report:
+        now, ends = time.monotonic(), self._ends
+        return pb.Report(
+            elapsed=now - self._started,
+            communicating=self._engine.statistics()["collective_nanoseconds"] / 1e9,
+            # A job that outlives its estimate is likely to go on, and must not stay on top.
+            remaining=None if ends is None else abs(ends - now),
+        )
 
     def _suspect(self, ranks: frozenset[int]) -> None:
         for rank in ranks:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from wiresum import _launchers
 from wiresum._errors import InputError
+from wiresum._rpc.limits import Priority, parse_priority
 
 ALGORITHMS = ("auto", "switch", "ring")
 
@@ -20,7 +21,9 @@ class Settings(NamedTuple):
     size: int
     controller: str
     host: str | None
-    priority: int
+    priority: Priority
+    guarantee: int
+    remaining: float | None
     quota: int | None
     window: int | None
     algorithm: str
@@ -77,6 +80,20 @@ def seconds(name: str, given: float) -> float:
     if not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
         raise InputError(f"{name} must be a positive, finite number of seconds, not {given!r}")
     return float(given)
+
+
+def priority(given: Priority | None) -> Priority:
+    if isinstance(given, str):
+        return parse_priority("priority", given)
+    if given is not None:
+        return whole("priority", given)
+    return parse_priority("WIRESUM_PRIORITY", os.environ.get("WIRESUM_PRIORITY") or "0")
+
+
+def remaining(given: float | None) -> float | None:
+    if given is not None and not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
+        raise InputError(f"remaining must be a finite number of seconds from 0, not {given!r}")
+    return None if given is None else float(given)
 
 
 def rank_and_size(rank: int | None, size: int | None) -> tuple[int, int]:
