@@ -60,14 +60,13 @@ def star() -> None:
     (clean,) = bench(f"{LARGE} {SHAPED} {PEERS}")
     (lossy,) = bench(f"{LARGE} {SHAPED} --loss 0.001")
     print(f"  with loss: {_ours(clean)['seconds'] / _ours(lossy)['seconds']:.2f} of the speed")
+    (ring,) = bench(f"{LARGE} {SHAPED} --slots 0")
+    best_peer = min(clean["results"][peer]["seconds"] for peer in ("gloo", "mpi"))
+    print(f"  with no slots: {best_peer / _ours(ring)['seconds']:.2f} x the best peer")
 
 
 def leafspine() -> None:
     bench(f"{LARGE} --topology leafspine:2,2,2 --rate 100mbit {PEERS}")
-
-
-def no_slots() -> None:
-    bench(f"{LARGE} {SHAPED} --slots 0 {PEERS}")
 
 
 def few_slots() -> None:
@@ -120,7 +119,6 @@ def sweep() -> None:
 EXPERIMENTS: dict[str, Callable[[], None]] = {
     "star": star,
     "leafspine": leafspine,
-    "no-slots": no_slots,
     "few-slots": few_slots,
     "bmv2": bmv2,
     "latency": latency,

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.settings import Settings
 from wiresum.bench.team import TIMEOUT, Team
 from wiresum.bench.worker import Verdict
@@ -14,6 +15,7 @@ _BATCH_BYTES = 4 << 20
 _TRIAL_BYTES = 1 << 17
 _TRIAL_CALLS = 20
 _TRIALS = 3
+_STEADY_SECONDS = 0.2  # A call this long needs no second trial.
 _FINALISTS = 3
 _SLOWEST_UNSHAPED_RATE = 10**7
 
@@ -101,8 +103,10 @@ class _Timer:
         self.team.ask("use", algorithm)
         size = count * self._settings.item_bytes
         calls = min(max(_TRIAL_BYTES // size, 1), _TRIAL_CALLS)
-        trials = _TRIALS if size < _BATCH_BYTES else 1
-        return statistics.median(self.run_batch(count, calls) for _ in range(trials))
+        seconds = [self.run_batch(count, calls)]
+        while len(seconds) < _TRIALS and min(seconds) < _STEADY_SECONDS:
+            seconds.append(self.run_batch(count, calls))
+        return statistics.median(seconds)
 
     def _run(self, count: int, calls: int, first_call: int) -> tuple[float, str]:
         members = self.team.hosts.members
@@ -112,7 +116,8 @@ class _Timer:
         seconds = self.team.ask("run", timeout=2 * TIMEOUT + 4 * len(members) * bits / slowest)
         verdicts: list[Verdict] = self.team.ask("check")
         self.samples.wrong += sum(verdict.wrong for verdict in verdicts)
-        self.samples.ranks_agree &= len({verdict.digest for verdict in verdicts}) == 1
+        if COLLECTIVES[self._settings.collective].same_everywhere:
+            self.samples.ranks_agree &= len({verdict.digest for verdict in verdicts}) == 1
         self.samples.extra_memory = max(verdict.extra_memory for verdict in verdicts)
         return max(seconds) / calls, verdicts[0].digest
 
