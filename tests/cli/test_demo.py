@@ -6,7 +6,7 @@ import pytest
 from wiresum.cli.demo.check import share_of_bound
 from wiresum.cli.demo.model import Network
 from wiresum.cli.demo.traffic import LinkTraffic, compare_links
-from wiresum.controller.reports import LinkLoad, RankStatus, Tree, TreeNode
+from wiresum.controller.reports import LinkLoad, RankStatus, Tree, TreeLink, TreeNode
 
 
 def test_the_demo_fits_80_columns_and_cleans_up(wiresum):
@@ -45,10 +45,11 @@ def test_the_check_notices_one_wrong_element(error, passes):
 
 
 def test_traffic_outside_the_tree_is_shown():
-    root = TreeNode("s1", "embedded", None, (), (RankStatus(0, "h1", "left"),), quota=0)
+    root = TreeNode("s1", "embedded", None, (), (RankStatus(0, "h1", "left"),), quota=0, tree=0)
     sent = {"h1 s1": 5, "s1 h1": 6, "s1 s2": 0, "s2 s1": 7, "s1 s3": 0, "s3 s1": 0}
     loads = [LinkLoad(*ends.split(), count, packets=1) for ends, count in sent.items()]
-    assert compare_links(Tree("job", "s1", (root,)), loads, "h1", 100) == [
+    tree = Tree("job", "s1", (root,), (1.0,), "h1", (TreeLink("h1", "s1", None, None, 0.0),))
+    assert compare_links(tree, loads, 100) == [
         LinkTraffic("h1", "s1", 5, 6, 0),
         LinkTraffic("s2", "s1", 7, 0, 0),
     ]

@@ -46,6 +46,23 @@ Memory = Annotated[
 Slots = Annotated[
     int | None, typer.Option(metavar="K", min=0, help="Each switch's slots, instead of --memory.")
 ]
+Policy = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="How jobs share the slots: preemptive, fcfs, static or a plug-in. "
+        "[default: preemptive]",
+    ),
+]
+Rate = Annotated[
+    int | None,
+    typer.Option(
+        "--rate",
+        metavar="RATE",
+        parser=quantity("parse_rate"),
+        help="The rate of links that have none, such as 100mbit.",
+    ),
+]
 TlsCert = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Listen with TLS and this PEM certificate.")
 ]
@@ -84,15 +101,8 @@ class FabricFlags:
     ] = None
     memory: Memory = None
     slots: Slots = None
-    rate: Annotated[
-        int | None,
-        typer.Option(
-            "--rate",
-            metavar="RATE",
-            parser=quantity("parse_rate"),
-            help="The rate of links that have none, such as 100mbit.",
-        ),
-    ] = None
+    policy: Policy = None
+    rate: Rate = None
     mtu: Annotated[int | None, typer.Option(metavar="BYTES", help="The links' MTU.")] = None
     loss: Annotated[float | None, _probability("drops")] = None
     duplicate: Annotated[float | None, _probability("duplicates")] = None

@@ -1,38 +1,17 @@
 """Drawings of the controller's reports, shared by the inspecting commands and the demo."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from rich.console import Group
 from rich.table import Table
 from rich.text import Text
-from rich.tree import Tree
 
 from wiresum._failures import name_ranks
-from wiresum.cli.output import format_bytes, format_count, plural, table
+from wiresum.cli.output import format_bytes, format_count, table
 from wiresum.controller import reports
 
 _EVENT_STYLES = {"failure": "bold red", "preemption": "yellow", "recovery": "green"}
-
-
-def draw_tree(tree: reports.Tree) -> Tree:
-    nodes = {node.switch: node for node in tree.nodes}
-
-    def draw(node: reports.TreeNode) -> Tree:
-        role = f"may hold {plural(node.quota, 'slot')}" if node.quota else "only forwards"
-        if node.parent is None:
-            role = f"root, {role}"
-        branch = Tree(Text.assemble((node.switch, "cyan"), (f"  {role}", "dim")), guide_style="dim")
-        branch.children.extend(draw(nodes[child]) for child in node.children)
-        ranks_on: defaultdict[str | None, list[str]] = defaultdict(list)
-        for rank in node.ranks:
-            ranks_on[rank.host].append(f"rank {rank.rank}")
-        for host, ranks in ranks_on.items():
-            branch.add(f"{host}  {', '.join(ranks)}")
-        return branch
-
-    return draw(nodes[tree.root])
 
 
 def draw_pools(pools: Iterable[reports.Pool]) -> Table:

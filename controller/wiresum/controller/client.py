@@ -1,7 +1,7 @@
 """The operator's synchronous client."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -11,7 +11,7 @@ from wiresum import DeadlineError
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import error_of, open_channel
 from wiresum._rpc.controller_pb2_grpc import ControllerStub
-from wiresum._rpc.limits import check_job_name
+from wiresum._rpc.limits import AUTO, Priority, check_job_name, check_size, parse_priority
 from wiresum.controller import reports
 
 _POLL_SECONDS = 0.05
@@ -62,8 +62,21 @@ class Client:
         reply = self._call(self._stub.ListJobs, pb.JobsRequest(finished=finished))
         return [_report(reports.JobStatus, job) for job in reply.jobs]
 
+    def set_priority(self, job: str, priority: Priority) -> None:
+        """Returns once the running job's switches have it, unless one of them is slow."""
+        check_job_name(job)
+        priority = parse_priority("the priority", str(priority))
+        request = pb.PriorityRequest(job=job, priority=None if priority == AUTO else priority)
+        self._call(self._stub.SetPriority, request)
+
     def tree(self, job: str) -> reports.Tree:
         return _report(reports.Tree, self._call(self._stub.GetTree, _named(job)))
+
+    def preview(self, size: int, hosts: Sequence[str] = ()) -> reports.Tree:
+        """The trees that a new job would get, on the given hosts or else the least busy ones."""
+        check_size(size)
+        request = pb.PreviewRequest(size=size, hosts=hosts)
+        return _report(reports.Tree, self._call(self._stub.PreviewTree, request))
 
     def counters(self, job: str) -> reports.JobCounters:
         reply = self._call(self._stub.ReadCounters, _named(job))

@@ -9,15 +9,18 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 
 from wiresum import ControllerError, InputError, p4
-from wiresum._rpc.limits import MAX_WINDOW, check_join
+from wiresum._rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 from wiresum.controller import admission, tables
 from wiresum.controller.entries import Entry
 from wiresum.controller.identifiers import Epochs, JobIds
 from wiresum.controller.jobs import Job, JobState, Layout, Member, RankState, Terms
 from wiresum.controller.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.network import Network, ends_of
+from wiresum.controller.pace import Report
 from wiresum.controller.placement.placer import Placer
 from wiresum.controller.placement.trees import Forest
+from wiresum.controller.policies import DEFAULT_POLICY, Share, load_policy
+from wiresum.controller.scheduler import Scheduler, measure, rank_automatically
 from wiresum.controller.snapshots import SavedFabric, SavedJob
 from wiresum.controller.topology import Host, Link, Topology
 
@@ -42,6 +45,7 @@ class ControlPlane:
         wall_clock: float,
         memory: int | None = None,
         slots: int | None = None,
+        policy: str = DEFAULT_POLICY,
     ) -> None:
         """`memory` in bytes, or `slots`, limits each switch. `wall_clock` seeds the epochs."""
         if memory is not None and slots is not None:
@@ -50,6 +54,7 @@ class ControlPlane:
             raise InputError(f"a switch's memory cannot be {memory} bytes")
         self.topology = topology
         self.profile = p4.profile_for(topology.mtu)
+        self.largest_window = _JUMBO_WINDOW if self.profile is p4.JUMBO else MAX_WINDOW
         self.network = Network(topology)
         self.memory = {
             switch.name: SwitchMemory(switch, self.profile, memory=memory, slots=slots)
@@ -58,7 +63,9 @@ class ControlPlane:
         self.jobs: dict[int, Job] = {}  # by epoch, oldest first
         self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
-        self._placer = Placer(self.network, self.memory)
+        self.placer = Placer(self.network, self.memory)
+        self.scheduler = Scheduler(load_policy(policy), self.memory)
+        self._unscheduled: set[str] = set()
         self._epochs = Epochs(wall_clock)
         self._job_ids = JobIds(p4.JOBS - 1)
         self._fabric_entries: dict[str, frozenset[Entry]] = {}
@@ -103,18 +110,34 @@ class ControlPlane:
         self._changes.jobs.add(job)
         self._changes.records.add(job)
 
-    def renew(self, epoch: int, rank: int, now: float) -> Job:
+    def renew(self, epoch: int, rank: int, now: float, report: Report | None = None) -> Job:
         """Takes a sign of life, which also brings back a rank that was thought lost."""
         job = self.jobs.get(epoch)
         member = job.members.get(rank) if job else None
         if job is None or member is None or member.state is RankState.LEFT:
             raise ControllerError(f"rank {rank} holds no lease in epoch {epoch}")
         member.renewed, member.confirmed = now, True
+        if report is not None:
+            is_first = member.pace.report is None
+            member.pace.take(report)
+            if is_first:
+                rank_automatically(job)
+                self._unscheduled.update(job.shares)
         if member.state is not RankState.LIVE:
             member.state = RankState.LIVE
             self._changes.jobs.add(job)
             self._changes.records.add(job)
         return job
+
+    def set_priority(self, name: str, priority: Priority) -> None:
+        """Overrides the priority of every unfinished job of this name."""
+        check_job_name(name)
+        if not (jobs := [job for job in self.jobs.values() if job.name == name]):
+            raise InputError(f"no job {name!r} is running")
+        for job in jobs:
+            job.override, job.lifted, job.starving_since = priority, 0, None
+            self._unscheduled.update(job.shares)
+            self._changes.records.add(job)
 
     def depart(self, epoch: int, rank: int, state: RankState, now: float) -> None:
         """Marks a rank as LEFT or GONE. The last one to go takes the job with it."""
@@ -132,16 +155,23 @@ class ControlPlane:
             self._remove(job, now)
 
     def tick(self, now: float) -> None:
-        """Expires leases, and prompts running jobs to renew. Call it every TICK_SECONDS."""
+        """Expires leases, prompts running jobs to renew, and schedules them again.
+
+        Call it every TICK_SECONDS, with the `counters` of contending jobs freshly read.
+        """
         # Nobody could renew while the controller itself was stopped.
         was_away = self._last_tick is not None and now - self._last_tick > LEASE_SECONDS / 3
         self._last_tick = now
-        for moving, forest in self._placer.rebalance(now).items():
+        for moving, forest in self.placer.rebalance(now).items():
             self._move(moving, forest, detour=bool(self.faults))
         for job in list(self.jobs.values()):
             if job.state is not JobState.RUNNING:
                 continue
             self._changes.jobs.add(job)
+            measure(job)
+            rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]
+            self.scheduler.age(job, rivals, now)
+            self._unscheduled.update(job.shares)
             for rank, member in job.members.items():
                 if was_away:
                     member.renewed = now
@@ -156,7 +186,7 @@ class ControlPlane:
         healed = bool(self.faults.keys() - faults.keys())
         self.faults = dict(faults)
         self.network.avoid(faults)
-        self._placer.unsettle()
+        self.placer.unsettle()
         self._fabric_entries.clear()
         self._changes.switches.update(self.memory)
         for job in self.jobs.values():
@@ -165,7 +195,7 @@ class ControlPlane:
 
     def faults_of(self, job: Job) -> list[Link]:
         """The faulty links in the job's tree, for which there was no alternative."""
-        return self._placer.faults_in(job.layout.forest) if job.layout else []
+        return self.placer.faults_in(job.layout.forest) if job.layout else []
 
     def saved_fabric(self) -> SavedFabric:
         return SavedFabric(self._epochs.count, list(self.faults.items()))
@@ -184,13 +214,14 @@ class ControlPlane:
         self._job_ids.claim(saved.job_id)
         created = now - max(0, wall_clock - saved.created)
         job = Job(saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING)
+        job.override = saved.override
         for rank, (host, old) in enumerate(zip(hosts, saved.members, strict=True)):
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
             job.members[rank] = Member(host, old.udp_port, now, state, old.key_digest, False)
         self.jobs[job.epoch] = job
         forest = saved.forest
         if not forest.fits(self.network, hosts):
-            forest = self._placer.place(hosts, saved.window)
+            forest = self.placer.place(hosts, saved.window)
         first_tickets = {
             switch: first
             for switch, first in saved.first_tickets.items()
@@ -200,39 +231,60 @@ class ControlPlane:
         return job
 
     def take_changes(self) -> Changes:
+        self._schedule()
         changes, self._changes = self._changes, Changes()
         return changes
 
     def entries(self, switch: str) -> frozenset[Entry]:
         """Everything that the switch should hold now."""
+        self._schedule()
         if switch not in self._fabric_entries:
             self._fabric_entries[switch] = frozenset(tables.fabric_entries(self.network, switch))
-        settings = tables.settings(self.topology, self.memory[switch].slots)
+        settings = tables.settings(
+            self.topology, self.memory[switch].slots, evicts=self.scheduler.policy.evicts
+        )
         return self._fabric_entries[switch].union([settings], *self._job_entries[switch].values())
 
     def jobs_on(self, switch: str) -> list[Job]:
         return list(self._job_entries[switch])
 
+    def share(self, job: Job, switch: str) -> Share:
+        """What the switch enforces for the job, or did when the job ended."""
+        self._schedule()
+        return job.shares.get(switch, Share(job.priority))
+
     def quota(self, job: Job, switch: str) -> int:
         """The most slots that the job may hold on a switch."""
+        quota = self.share(job, switch).quota
         if job.layout is None or switch not in job.layout.first_tickets:
             return 0
         slots = self.memory[switch].slots
-        return slots if job.terms.quota is None else min(slots, job.terms.quota)
+        return slots if quota is None else min(slots, quota)
 
     def fewest_slots(self, job: Job) -> int:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
-        if (layout := job.layout) is None:
-            return 0
-        shared = {node.switch for node in layout.forest.nodes if len(node.below) > 1}
-        merging = shared & layout.first_tickets.keys()
-        return min((self.quota(job, switch) for switch in merging), default=0)
+        self._schedule()
+        return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
+
+    def _schedule(self) -> None:
+        """Put off until somebody looks, so that no job takes the tickets of one yet to be restored."""
+        while self._unscheduled:
+            switch = self._unscheduled.pop()
+            layouts = {job: job.layout for job in self._job_entries[switch]}
+            for job in self.scheduler.schedule(switch, list(layouts)):
+                assert job.layout is not None
+                entries = frozenset(tables.job_entries(job, job.layout, switch))
+                self._job_entries[switch][job] = entries
+                self._changes.switches.add(switch)
+                self._changes.jobs.add(job)
+                if job.layout is not layouts[job]:
+                    self.placer.record(job)
+                    self._changes.records.add(job)
 
     def _place(self, job: Job) -> None:
         hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
-        largest = _JUMBO_WINDOW if self.profile is p4.JUMBO else MAX_WINDOW
-        wanted = min(job.terms.window or largest, largest)
-        forest = self._placer.place(hosts, wanted)
+        wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
+        forest = self.placer.place(hosts, wanted)
         window, first_tickets = reserve_tickets(
             {switch: self.memory[switch] for switch in forest.switches if job.terms.quota != 0},
             wanted,
@@ -242,9 +294,9 @@ class ControlPlane:
 
     def _reconsider(self, job: Job, old: Layout, *, may_return: bool) -> None:
         forest, detour = old.forest, old.detour
-        if (faults := len(self._placer.faults_in(forest))) or may_return:
-            candidate = self._placer.place_again(job)
-            if len(self._placer.faults_in(candidate)) < faults + may_return:
+        if (faults := len(self.placer.faults_in(forest))) or may_return:
+            candidate = self.placer.place_again(job)
+            if len(self.placer.faults_in(candidate)) < faults + may_return:
                 forest, detour = candidate, bool(self.faults)
         self._move(job, forest, detour=detour)
 
@@ -277,9 +329,11 @@ class ControlPlane:
         job.layout = Layout(
             hosts, forest, window, first_tickets, frozenset(routes.union(forest.switches)), detour
         )
-        self._placer.record(job)
+        self.placer.record(job)
+        job.shares = {}
         for switch in forest.switches:
-            self._job_entries[switch][job] = frozenset(tables.job_entries(job, job.layout, switch))
+            self._job_entries[switch][job] = frozenset()  # until it is scheduled
+        self._unscheduled.update(forest.switches)
         self._changes.switches.update(forest.switches)
 
     def _remove(self, job: Job, now: float) -> None:
@@ -289,7 +343,7 @@ class ControlPlane:
         if job.layout is None:
             return
         self.finished.append(job)
-        self._placer.forget(job)
+        self.placer.forget(job)
         for switch in job.layout.forest.switches:
             self._vacate(job, job.layout, switch)
 
@@ -297,4 +351,5 @@ class ControlPlane:
         if switch in layout.first_tickets:
             self.memory[switch].release(layout.first_tickets[switch])
         del self._job_entries[switch][job]
+        self._unscheduled.add(switch)
         self._changes.switches.add(switch)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc.limits import check_job_name
@@ -12,6 +13,8 @@ from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.jobs import Job, JobState, Layout
 from wiresum.controller.link_health import name_link
+from wiresum.controller.placement.description import describe
+from wiresum.controller.placement.preview import preview
 from wiresum.controller.plane import ControlPlane
 
 
@@ -49,7 +52,7 @@ class Reporter:
                 name=job.name,
                 state=job.state.value,
                 size=job.terms.size,
-                priority=job.terms.priority,
+                priority=job.priority,
                 quota=job.terms.quota,
                 job_id=job.job_id if job.layout else None,
                 epoch=job.epoch if job.layout else None,
@@ -67,18 +70,11 @@ class Reporter:
 
     def tree(self, name: str) -> reports.Tree:
         job, layout = self._newest_placed(name)
-        nodes = tuple(
-            reports.TreeNode(
-                switch=switch,
-                kind=self._drivers[switch].switch.kind,
-                parent=node.parent,
-                children=tuple(node.children),
-                ranks=_ranks(job, node.ranks),
-                quota=self._plane.quota(job, switch),
-            )
-            for switch, node in layout.forest.trees[0].items()
-        )
-        return reports.Tree(name, layout.root, nodes)
+        ranks, quota = _ranks(job, range(job.terms.size)), partial(self._plane.quota, job)
+        return describe(self._plane.network, name, layout.forest, ranks, quota)
+
+    def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
+        return preview(self._plane, size, hosts)
 
     async def counters(self, name: str) -> reports.JobCounters:
         job, layout = self._newest_placed(name)
@@ -127,11 +123,11 @@ class Reporter:
             job=job.name,
             switch=switch.name,
             kind=switch.kind,
-            priority=job.terms.priority,
+            priority=self._plane.share(job, switch.name).priority,
             quota=self._plane.quota(job, switch.name),
             held=held,
             counters=counters,
-            guarantee=0,
+            guarantee=self._plane.share(job, switch.name).guarantee,
             share_in_switch=counters["merged"] / additions if additions else None,
         )
 

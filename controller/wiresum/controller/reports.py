@@ -78,13 +78,28 @@ class TreeNode:
     children: tuple[str, ...]
     ranks: tuple[RankStatus, ...]  # those whose host is on this switch
     quota: int  # 0 where the switch only forwards the job
+    tree: int  # which of the job's trees, from 0
+
+
+@dataclass(frozen=True)
+class TreeLink:
+    """The tensors that one allreduce sends between two neighbours. Computed, not measured."""
+
+    a: str
+    b: str
+    tensors_from_a: float | None  # None if the hosts do the summing
+    tensors_from_b: float | None
+    server_tensors: float  # each way, with a parameter server on a host instead
 
 
 @dataclass(frozen=True)
 class Tree:
     job: str
-    root: str
-    nodes: tuple[TreeNode, ...]  # parents before their children
+    root: str  # of the first tree
+    nodes: tuple[TreeNode, ...]  # tree by tree, parents before their children
+    shares: tuple[float, ...]  # each tree's part of the chunks
+    server_host: str
+    links: tuple[TreeLink, ...]
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,11 @@ class Service(ControllerServicer):
             await self._runtime.leave(request)
             return pb.Empty()
 
+    async def SetPriority(self, request: pb.PriorityRequest, context: _Context) -> pb.Empty:
+        async with self._serving(context):
+            await self._runtime.set_priority(request)
+            return pb.Empty()
+
     async def GetFabric(self, request: pb.Empty, context: _Context) -> pb.Fabric:
         async with self._serving(context):
             return pb.Fabric(**asdict(self._reporter.fabric()))
@@ -62,6 +67,10 @@ class Service(ControllerServicer):
     async def GetTree(self, request: pb.JobName, context: _Context) -> pb.Tree:
         async with self._serving(context):
             return pb.Tree(**asdict(self._reporter.tree(request.job)))
+
+    async def PreviewTree(self, request: pb.PreviewRequest, context: _Context) -> pb.Tree:
+        async with self._serving(context):
+            return pb.Tree(**asdict(self._reporter.preview(request.size, request.hosts)))
 
     async def ReadCounters(self, request: pb.JobName, context: _Context) -> pb.JobCounters:
         async with self._serving(context):

@@ -46,6 +46,8 @@ class JoinRequest(_message.Message):
     QUOTA_FIELD_NUMBER: _builtins.int
     WINDOW_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    AUTOMATIC_PRIORITY_FIELD_NUMBER: _builtins.int
+    GUARANTEE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     rank: _builtins.int
     size: _builtins.int
@@ -57,6 +59,9 @@ class JoinRequest(_message.Message):
     window: _builtins.int
     key: _builtins.bytes
     """A secret of the rank's choosing, which its leases must repeat."""
+    automatic_priority: _builtins.bool
+    """In place of `priority`."""
+    guarantee: _builtins.int
     def __init__(
         self,
         *,
@@ -69,10 +74,12 @@ class JoinRequest(_message.Message):
         quota: _builtins.int | None = ...,
         window: _builtins.int | None = ...,
         key: _builtins.bytes = ...,
+        automatic_priority: _builtins.bool = ...,
+        guarantee: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "quota", b"quota", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "job", b"job", "key", b"key", "priority", b"priority", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "automatic_priority", b"automatic_priority", "guarantee", b"guarantee", "host", b"host", "job", b"job", "key", b"key", "priority", b"priority", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__host: _TypeAlias = _typing.Literal["host"]  # noqa: Y015
     _WhichOneofArgType__host: _TypeAlias = _typing.Literal["_host", b"_host"]  # noqa: Y015
@@ -96,23 +103,83 @@ class Lease(_message.Message):
     EPOCH_FIELD_NUMBER: _builtins.int
     RANK_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     rank: _builtins.int
     key: _builtins.bytes
+    @_builtins.property
+    def report(self) -> Global___Report:
+        """With Renew."""
+
     def __init__(
         self,
         *,
         epoch: _builtins.int = ...,
         rank: _builtins.int = ...,
         key: _builtins.bytes = ...,
+        report: Global___Report | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lease: _TypeAlias = Lease  # noqa: Y015
+
+@_typing.final
+class Report(_message.Message):
+    """Mirrors wiresum.controller.pace.Report."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ELAPSED_FIELD_NUMBER: _builtins.int
+    COMMUNICATING_FIELD_NUMBER: _builtins.int
+    REMAINING_FIELD_NUMBER: _builtins.int
+    elapsed: _builtins.float
+    communicating: _builtins.float
+    remaining: _builtins.float
+    def __init__(
+        self,
+        *,
+        elapsed: _builtins.float = ...,
+        communicating: _builtins.float = ...,
+        remaining: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_remaining", b"_remaining", "remaining", b"remaining"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_remaining", b"_remaining", "communicating", b"communicating", "elapsed", b"elapsed", "remaining", b"remaining"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__remaining: _TypeAlias = _typing.Literal["remaining"]  # noqa: Y015
+    _WhichOneofArgType__remaining: _TypeAlias = _typing.Literal["_remaining", b"_remaining"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__remaining) -> _WhichOneofReturnType__remaining | None: ...
+
+Global___Report: _TypeAlias = Report  # noqa: Y015
+
+@_typing.final
+class PriorityRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    priority: _builtins.int
+    """Unset: automatic."""
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        priority: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "priority", b"priority"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_priority", b"_priority", "job", b"job", "priority", b"priority"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__priority: _TypeAlias = _typing.Literal["priority"]  # noqa: Y015
+    _WhichOneofArgType__priority: _TypeAlias = _typing.Literal["_priority", b"_priority"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__priority) -> _WhichOneofReturnType__priority | None: ...
+
+Global___PriorityRequest: _TypeAlias = PriorityRequest  # noqa: Y015
 
 @_typing.final
 class Admission(_message.Message):
@@ -488,30 +555,104 @@ class RankStatus(_message.Message):
 Global___RankStatus: _TypeAlias = RankStatus  # noqa: Y015
 
 @_typing.final
+class PreviewRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIZE_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    size: _builtins.int
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """By rank. Empty: the least busy ones."""
+
+    def __init__(
+        self,
+        *,
+        size: _builtins.int = ...,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hosts", b"hosts", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PreviewRequest: _TypeAlias = PreviewRequest  # noqa: Y015
+
+@_typing.final
 class Tree(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
     ROOT_FIELD_NUMBER: _builtins.int
     NODES_FIELD_NUMBER: _builtins.int
+    SHARES_FIELD_NUMBER: _builtins.int
+    SERVER_HOST_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     root: _builtins.str
+    server_host: _builtins.str
     @_builtins.property
     def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeNode]: ...
+    @_builtins.property
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeLink]: ...
     def __init__(
         self,
         *,
         job: _builtins.str = ...,
         root: _builtins.str = ...,
         nodes: _abc.Iterable[Global___TreeNode] | None = ...,
+        shares: _abc.Iterable[_builtins.float] | None = ...,
+        server_host: _builtins.str = ...,
+        links: _abc.Iterable[Global___TreeLink] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "nodes", b"nodes", "root", b"root"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "links", b"links", "nodes", b"nodes", "root", b"root", "server_host", b"server_host", "shares", b"shares"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tree: _TypeAlias = Tree  # noqa: Y015
+
+@_typing.final
+class TreeLink(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    A_FIELD_NUMBER: _builtins.int
+    B_FIELD_NUMBER: _builtins.int
+    TENSORS_FROM_A_FIELD_NUMBER: _builtins.int
+    TENSORS_FROM_B_FIELD_NUMBER: _builtins.int
+    SERVER_TENSORS_FIELD_NUMBER: _builtins.int
+    a: _builtins.str
+    b: _builtins.str
+    tensors_from_a: _builtins.float
+    tensors_from_b: _builtins.float
+    server_tensors: _builtins.float
+    def __init__(
+        self,
+        *,
+        a: _builtins.str = ...,
+        b: _builtins.str = ...,
+        tensors_from_a: _builtins.float | None = ...,
+        tensors_from_b: _builtins.float | None = ...,
+        server_tensors: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_tensors_from_a", b"_tensors_from_a", "_tensors_from_b", b"_tensors_from_b", "tensors_from_a", b"tensors_from_a", "tensors_from_b", b"tensors_from_b"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_tensors_from_a", b"_tensors_from_a", "_tensors_from_b", b"_tensors_from_b", "a", b"a", "b", b"b", "server_tensors", b"server_tensors", "tensors_from_a", b"tensors_from_a", "tensors_from_b", b"tensors_from_b"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__tensors_from_a: _TypeAlias = _typing.Literal["tensors_from_a"]  # noqa: Y015
+    _WhichOneofArgType__tensors_from_a: _TypeAlias = _typing.Literal["_tensors_from_a", b"_tensors_from_a"]  # noqa: Y015
+    _WhichOneofReturnType__tensors_from_b: _TypeAlias = _typing.Literal["tensors_from_b"]  # noqa: Y015
+    _WhichOneofArgType__tensors_from_b: _TypeAlias = _typing.Literal["_tensors_from_b", b"_tensors_from_b"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tensors_from_a) -> _WhichOneofReturnType__tensors_from_a | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__tensors_from_b) -> _WhichOneofReturnType__tensors_from_b | None: ...
+
+Global___TreeLink: _TypeAlias = TreeLink  # noqa: Y015
 
 @_typing.final
 class TreeNode(_message.Message):
@@ -523,10 +664,12 @@ class TreeNode(_message.Message):
     CHILDREN_FIELD_NUMBER: _builtins.int
     RANKS_FIELD_NUMBER: _builtins.int
     QUOTA_FIELD_NUMBER: _builtins.int
+    TREE_FIELD_NUMBER: _builtins.int
     switch: _builtins.str
     kind: _builtins.str
     parent: _builtins.str
     quota: _builtins.int
+    tree: _builtins.int
     @_builtins.property
     def children(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -540,10 +683,11 @@ class TreeNode(_message.Message):
         children: _abc.Iterable[_builtins.str] | None = ...,
         ranks: _abc.Iterable[Global___RankStatus] | None = ...,
         quota: _builtins.int = ...,
+        tree: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_parent", b"_parent", "parent", b"parent"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent", b"_parent", "children", b"children", "kind", b"kind", "parent", b"parent", "quota", b"quota", "ranks", b"ranks", "switch", b"switch"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_parent", b"_parent", "children", b"children", "kind", b"kind", "parent", b"parent", "quota", b"quota", "ranks", b"ranks", "switch", b"switch", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__parent: _TypeAlias = _typing.Literal["parent"]  # noqa: Y015
     _WhichOneofArgType__parent: _TypeAlias = _typing.Literal["_parent", b"_parent"]  # noqa: Y015

@@ -54,6 +54,11 @@ class ControllerStub:
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Lease.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
                 _registered_method=True)
+        self.SetPriority = channel.unary_unary(
+                '/wiresum.v1.Controller/SetPriority',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.PriorityRequest.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
+                _registered_method=True)
         self.GetFabric = channel.unary_unary(
                 '/wiresum.v1.Controller/GetFabric',
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
@@ -67,6 +72,11 @@ class ControllerStub:
         self.GetTree = channel.unary_unary(
                 '/wiresum.v1.Controller/GetTree',
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.JobName.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Tree.FromString,
+                _registered_method=True)
+        self.PreviewTree = channel.unary_unary(
+                '/wiresum.v1.Controller/PreviewTree',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.PreviewRequest.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Tree.FromString,
                 _registered_method=True)
         self.ReadCounters = channel.unary_unary(
@@ -126,6 +136,12 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetPriority(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetFabric(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -140,6 +156,13 @@ class ControllerServicer:
 
     def GetTree(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PreviewTree(self, request, context):
+        """Where a new job would go. Changes nothing.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -197,6 +220,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Lease.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
             ),
+            'SetPriority': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPriority,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.PriorityRequest.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
+            ),
             'GetFabric': grpc.unary_unary_rpc_method_handler(
                     servicer.GetFabric,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
@@ -210,6 +238,11 @@ def add_ControllerServicer_to_server(servicer, server):
             'GetTree': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTree,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.JobName.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.Tree.SerializeToString,
+            ),
+            'PreviewTree': grpc.unary_unary_rpc_method_handler(
+                    servicer.PreviewTree,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.PreviewRequest.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.Tree.SerializeToString,
             ),
             'ReadCounters': grpc.unary_unary_rpc_method_handler(
@@ -357,6 +390,33 @@ class Controller:
             _registered_method=True)
 
     @staticmethod
+    def SetPriority(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/SetPriority',
+            wiresum_dot___rpc_dot_controller__pb2.PriorityRequest.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetFabric(request,
             target,
             options=(),
@@ -426,6 +486,33 @@ class Controller:
             target,
             '/wiresum.v1.Controller/GetTree',
             wiresum_dot___rpc_dot_controller__pb2.JobName.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.Tree.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PreviewTree(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/PreviewTree',
+            wiresum_dot___rpc_dot_controller__pb2.PreviewRequest.SerializeToString,
             wiresum_dot___rpc_dot_controller__pb2.Tree.FromString,
             options,
             channel_credentials,

@@ -39,9 +39,12 @@ class ControllerStub:
     """Takes the place of a Join stream that broke while the worker lived."""
     Renew: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
     Leave: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
+    SetPriority: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]
     GetFabric: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]
     ListJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]
     GetTree: _grpc.UnaryUnaryMultiCallable[_controller_pb2.JobName, _controller_pb2.Tree]
+    PreviewTree: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PreviewRequest, _controller_pb2.Tree]
+    """Where a new job would go. Changes nothing."""
     ReadCounters: _grpc.UnaryUnaryMultiCallable[_controller_pb2.JobName, _controller_pb2.JobCounters]
     ReadSlots: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.PoolList]
     ReadLiveSlots: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]
@@ -59,9 +62,12 @@ class ControllerAsyncStub(ControllerStub):
     """Takes the place of a Join stream that broke while the worker lived."""
     Renew: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
     Leave: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
+    SetPriority: _aio.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]  # type: ignore[assignment]
     GetFabric: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]  # type: ignore[assignment]
     ListJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]  # type: ignore[assignment]
     GetTree: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobName, _controller_pb2.Tree]  # type: ignore[assignment]
+    PreviewTree: _aio.UnaryUnaryMultiCallable[_controller_pb2.PreviewRequest, _controller_pb2.Tree]  # type: ignore[assignment]
+    """Where a new job would go. Changes nothing."""
     ReadCounters: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobName, _controller_pb2.JobCounters]  # type: ignore[assignment]
     ReadSlots: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.PoolList]  # type: ignore[assignment]
     ReadLiveSlots: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]  # type: ignore[assignment]
@@ -102,6 +108,13 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_controller_pb2.Empty, _abc.Awaitable[_controller_pb2.Empty]]: ...
 
     @_abc_1.abstractmethod
+    def SetPriority(
+        self,
+        request: _controller_pb2.PriorityRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Empty, _abc.Awaitable[_controller_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
     def GetFabric(
         self,
         request: _controller_pb2.Empty,
@@ -121,6 +134,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.JobName,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Tree, _abc.Awaitable[_controller_pb2.Tree]]: ...
+
+    @_abc_1.abstractmethod
+    def PreviewTree(
+        self,
+        request: _controller_pb2.PreviewRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Tree, _abc.Awaitable[_controller_pb2.Tree]]:
+        """Where a new job would go. Changes nothing."""
 
     @_abc_1.abstractmethod
     def ReadCounters(

@@ -9,6 +9,7 @@ from wiresum.cli import views
 from wiresum.cli.demo.contest import SLOTS, Contest
 from wiresum.cli.demo.run import Outcome
 from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
+from wiresum.cli.trees.text import draw_trees
 
 _BAR_WIDTH = 20
 
@@ -20,7 +21,7 @@ def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
         *_training(outcome, switch),
         "",
         heading("Tree", "(sums go up, results are multicast down)"),
-        views.draw_tree(outcome.tree),
+        draw_trees(outcome.tree),
         "",
         heading("Slots", "(after the job; packet counts are read from the switches)"),
         views.draw_pools(pool for pool in outcome.pools if pool.switch in used),

@@ -61,8 +61,8 @@ def run_demo(options: FabricOptions, announce: Callable[[str], None]) -> Outcome
         tree=tree,
         pools=pools,
         usage=usage,
-        server_host=hosts[0],
-        links=compare_links(tree, loads, hosts[0], steps * gradient_bytes),
+        server_host=tree.server_host,
+        links=compare_links(tree, loads, steps * gradient_bytes),
         contest=run_contest(options),
     )
 

@@ -1,6 +1,7 @@
 """Remembers where the jobs are, and says where one should go."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.memory import SwitchMemory
@@ -31,7 +32,14 @@ class Placer:
 
     def place(self, hosts: Sequence[Host], window: int) -> Forest:
         """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
-        return Search(self.ledger, self.demand(hosts, window), self._slots).simplest()
+        demand = self.demand(hosts, window)
+        forest = Search(self.ledger, demand, self._slots).simplest()
+        # A full switch makes the window small enough to fit later, and a stripe needs a lane.
+        full = [self._memory[switch] for switch in forest.switches if not demand.merges(switch)]
+        lanes = min((memory.window_to_await(window) for memory in full), default=window)
+        if lanes < len(forest.stripes):
+            return Search(self.ledger, replace(demand, window=1), self._slots).simplest()
+        return forest
 
     def place_again(self, job: Job) -> Forest:
         """The trees that a job would get if it came now. Changes nothing."""

@@ -1,0 +1,1 @@
+"""Draws a job's trees: as text, as DOT and as SVG."""

@@ -1,0 +1,39 @@
+"""Says where a job would go, and changes nothing."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from wiresum import InputError
+from wiresum._rpc.limits import check_size
+from wiresum.controller import reports
+from wiresum.controller.admission import known_host
+from wiresum.controller.placement.description import describe
+from wiresum.controller.plane import ControlPlane
+from wiresum.controller.topology import Host
+
+
+def preview(plane: ControlPlane, size: int, names: Sequence[str] = ()) -> reports.Tree:
+    """`names` gives each rank's host. By default the ranks take the least busy hosts, in order."""
+    check_size(size)
+    if names and len(names) != size:
+        raise InputError(f"{size} workers need {size} hosts, but {len(names)} are named")
+    hosts = [known_host(plane.topology, name) for name in names] or _least_busy(plane, size)
+    demand = plane.placer.demand(hosts, plane.largest_window)
+    return describe(
+        plane.network,
+        "",
+        plane.placer.place(hosts, demand.window),
+        [reports.RankStatus(rank, host.name, "absent") for rank, host in enumerate(hosts)],
+        lambda switch: plane.memory[switch].slots if demand.merges(switch) else 0,
+    )
+
+
+def _least_busy(plane: ControlPlane, size: int) -> list[Host]:
+    hosts = plane.topology.hosts
+    if size > len(hosts):
+        raise InputError(
+            f"the fabric has {len(hosts)} hosts, too few for {size} workers: "
+            "repeat a name in --hosts to share a host"
+        )
+    busy = Counter(m.host for job in plane.jobs.values() for m in job.members.values() if m.present)
+    return sorted(hosts, key=busy.__getitem__)[:size]
