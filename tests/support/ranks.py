@@ -7,8 +7,8 @@ import wiresum
 
 
 class Ranks:
-    def __init__(self, fabric, size, timeout=60, hosts=None, **options):
-        self.name = f"test-{uuid.uuid4().hex[:8]}"
+    def __init__(self, fabric, size, timeout=60, hosts=None, name=None, **options):
+        self.name = name or f"test-{uuid.uuid4().hex[:8]}"
         self.size = size
         self._pool = ThreadPoolExecutor(size)
         options |= {"controller": fabric.controller, "job": self.name, "timeout": timeout}

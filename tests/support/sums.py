@@ -38,15 +38,16 @@ def fold(inputs, op):
     return total / dtype.type(len(inputs))
 
 
-def assert_within_bound(result, inputs, op="sum"):
-    size = len(inputs)
-    exact, largest = np.zeros(len(result)), np.zeros(len(result))
+def assert_within_bound(result, inputs, op="sum", lanes=32, kept=slice(None)):
+    """`result` is the part `kept` of the whole."""
+    size, length, block = len(inputs), len(inputs[0]), BLOCK * 32 // lanes
+    exact, largest = np.zeros(length), np.zeros(length)
     for values in inputs:
         exact += values.astype(np.float64)
         np.maximum(largest, np.abs(values.astype(np.float64)), out=largest)
-    block_largest = np.maximum.reduceat(largest, np.arange(0, len(result), BLOCK))
-    quantised = size * 2.0 ** (math.ceil(math.log2(size)) - 31) * block_largest
-    quantised = np.repeat(quantised, BLOCK)[: len(result)]
+    block_largest = np.maximum.reduceat(largest, np.arange(0, length, block))
+    quantised = size * 2.0 ** (math.ceil(math.log2(size)) - (lanes - 1)) * block_largest
+    exact, quantised = exact[kept], np.repeat(quantised, block)[:length][kept]
     if op == "avg":
         exact, quantised = exact / size, quantised / size
     limits = ml_dtypes.finfo(result.dtype)
