@@ -22,7 +22,8 @@ from wiresum.testbed.network import cable_ends, enter_namespace
 HOST_INTERFACE = "eth0"
 
 _ETHERNET_HEADER = 14
-_BURST_SECONDS = 0.002
+_LEAST_BURST_SECONDS, _MOST_BURST_SECONDS = 0.002, 0.008
+_BURST_BYTES = 100_000
 _QUEUE_FRAMES = 2048
 _LOSS_STEPS = 10**9
 _COMMAND_SECONDS = 60
@@ -185,9 +186,11 @@ class MininetNetwork:
             _run(namespace, ["tc", "-batch", "-"], [self._shaper(HOST_INTERFACE, host.rate)])
 
     def _shaper(self, interface: str, rate: int) -> str:
-        """A smaller burst would starve a fast link whenever the timer is late."""
+        """A smaller burst would starve the link whenever the timer is late, as a busy virtual
+        machine's is by milliseconds. A larger one would flood the switch's queue."""
         frame = self.topology.mtu + _ETHERNET_HEADER
-        burst = min(max(int(rate / 8 * _BURST_SECONDS), 2 * frame), 2**30)
+        least, most = rate / 8 * _LEAST_BURST_SECONDS, rate / 8 * _MOST_BURST_SECONDS
+        burst = int(min(max(min(_BURST_BYTES, most), least, 2 * frame), 2**30))
         limit = burst + _QUEUE_FRAMES * frame
         return f"qdisc add dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
 
