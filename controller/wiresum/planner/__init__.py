@@ -13,7 +13,10 @@ from wiresum.planner.graph import Edge, Graph, Node, fabric_graph
 from wiresum.planner.jobs import Flow, Job, choose_timing, complete
 from wiresum.planner.planning import Method, make_schedule
 
+TIME_LIMIT = 60.0
+
 __all__ = [
+    "TIME_LIMIT",
     "Edge",
     "Flow",
     "Graph",
@@ -35,7 +38,7 @@ def plan(
     *,
     chunks: int | None = None,
     epoch: float | None = None,
-    time_limit: float = 60.0,
+    time_limit: float = TIME_LIMIT,
     stop: threading.Event | None = None,
 ) -> Schedule:
     """The best checked plan found before `time_limit` seconds pass or `stop` is set.

@@ -30,6 +30,7 @@ def lower_bound(model: Model, demands: Sequence[Demand]) -> int:
     bound = int((distance[sources.repeat(counts), targets] + releases.repeat(counts)).max())
     tails, heads, latencies = np.array([link[:3] for link in model.links]).T
     for inside in _cuts(model):
+        model.budget.insist()
         links = np.flatnonzero(inside[heads] & ~inside[tails])
         if not links.size:
             continue

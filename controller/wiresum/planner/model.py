@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from wiresum import InputError
 from wiresum._schedule import TimeModel
+from wiresum.planner.budget import Budget
 from wiresum.planner.graph import Edge, Graph
 
 EPSILON = 1e-9
@@ -75,7 +76,10 @@ class Model:
     Spreading a chunk there is summing it here, with time reversed.
     """
 
-    def __init__(self, graph: Graph, timing: TimeModel, *, backward: bool = False) -> None:
+    def __init__(
+        self, graph: Graph, timing: TimeModel, budget: Budget, *, backward: bool = False
+    ) -> None:
+        self.budget = budget
         self.graph = graph
         self.timing = timing
         self.backward = backward
@@ -129,6 +133,7 @@ class Model:
             table[link.tail, link.head] = link.latency
         np.fill_diagonal(table, 0)
         for middle in range(self.size):
+            self.budget.insist()
             np.minimum(table, table[:, middle, None] + table[middle], out=table)
         return table
 

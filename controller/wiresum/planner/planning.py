@@ -53,8 +53,8 @@ class _Planner:
         self, graph: Graph, jobs: Sequence[Job], timing: TimeModel, method: Method, budget: Budget
     ) -> None:
         require_room(graph, deliveries(jobs, timing.chunk_bytes))
-        self.model = Model(graph, timing)
-        self.backward = Model(graph, timing, backward=True)
+        self.model = Model(graph, timing, budget)
+        self.backward = Model(graph, timing, budget, backward=True)
         self.method = method
         self.budget = budget
         self.found_by: Solver = "search"

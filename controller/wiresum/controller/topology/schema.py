@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable
 from ipaddress import IPv4Address
-from typing import Annotated, Self, TypeVar
+from typing import Annotated, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, Field, PlainValidator, ValidationError, model_validator
 
@@ -13,12 +13,13 @@ from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT,
 from wiresum.controller.topology.units import parse_rate, parse_size, parse_time
 
 _T = TypeVar("_T")
+_File = TypeVar("_File", bound=BaseModel)
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
 _MAC = re.compile(r"([0-9a-f]{1,2}[:-]){5}[0-9a-f]{1,2}|([0-9a-f]{4}\.){2}[0-9a-f]{4}|[0-9a-f]{12}")
 _ENDPOINT = re.compile(r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
 
 
-def _scalar(parse: Callable[[str], _T]) -> PlainValidator:
+def scalar(parse: Callable[[str], _T]) -> PlainValidator:
     def validate(value: object) -> _T:
         if not isinstance(value, str):
             raise ValueError("expected a single value")
@@ -27,14 +28,14 @@ def _scalar(parse: Callable[[str], _T]) -> PlainValidator:
     return PlainValidator(validate)
 
 
-def _integer(least: int, most: int) -> PlainValidator:
+def integer(least: int, most: int) -> PlainValidator:
     def parse(text: str) -> int:
         match = re.fullmatch(r"\+?([0-9]{1,20})(\.0*)?", text)
         if not match or not least <= int(match[1]) <= most:
             raise ValueError(f"{text[:40]!r} is not a whole number from {least} to {most}")
         return int(match[1])
 
-    return _scalar(parse)
+    return scalar(parse)
 
 
 def _name(text: str) -> str:
@@ -81,12 +82,12 @@ def _gateway(text: str) -> str:
     return text
 
 
-Name = Annotated[str, _scalar(_name)]
-Ip = Annotated[IPv4Address, _scalar(_ip)]
-Mac = Annotated[str, _scalar(_mac)]
-Port = Annotated[int, _integer(1, MAX_PORT)]
-Rate = Annotated[int, _scalar(parse_rate)]
-Delay = Annotated[float, _scalar(parse_time)]
+Name = Annotated[str, scalar(_name)]
+Ip = Annotated[IPv4Address, scalar(_ip)]
+Mac = Annotated[str, scalar(_mac)]
+Port = Annotated[int, integer(1, MAX_PORT)]
+Rate = Annotated[int, scalar(parse_rate)]
+Delay = Annotated[float, scalar(parse_time)]
 
 
 def suggestion(word: str, known: list[str]) -> str:
@@ -102,12 +103,14 @@ class _UnknownKeyError(ValueError):
         self.key = key
 
 
-class _Entry(BaseModel):
+class Entry(BaseModel):
+    may_be_a_name: ClassVar[bool] = False
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, data: object) -> object:
-        known = list(cls.model_fields)
-        if isinstance(data, str) and cls is SwitchEntry:
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        if isinstance(data, str) and cls.may_be_a_name:
             return {"name": data}
         if not isinstance(data, dict):
             raise ValueError(f"expected keys and values, from: {', '.join(known)}")
@@ -117,7 +120,7 @@ class _Entry(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-class HostEntry(_Entry):
+class HostEntry(Entry):
     name: Name
     switch: Name
     port: Port | None = None
@@ -125,15 +128,16 @@ class HostEntry(_Entry):
     mac: Mac | None = None
     rate: Rate | None = None
     delay: Delay = 0.0
-    gateway: Annotated[str, _scalar(_gateway)] | None = None
+    gateway: Annotated[str, scalar(_gateway)] | None = None
 
 
-class SwitchEntry(_Entry):
+class SwitchEntry(Entry):
+    may_be_a_name = True
     name: Name
-    address: Annotated[str, _scalar(_server)] | None = None
-    device_id: Annotated[int, _integer(0, 2**64 - 1)] = Switch.device_id
-    memory: Annotated[int, _scalar(parse_size)] | None = None
-    slots: Annotated[int, _integer(0, 2**32 - 1)] | None = None
+    address: Annotated[str, scalar(_server)] | None = None
+    device_id: Annotated[int, integer(0, 2**64 - 1)] = Switch.device_id
+    memory: Annotated[int, scalar(parse_size)] | None = None
+    slots: Annotated[int, integer(0, 2**32 - 1)] | None = None
     aggregate: bool = Switch.aggregate
     kind: Name = Switch.kind
 
@@ -144,7 +148,7 @@ class SwitchEntry(_Entry):
         return self
 
 
-class LinkEntry(_Entry):
+class LinkEntry(Entry):
     a: Name
     b: Name
     a_port: Port | None = None
@@ -153,9 +157,9 @@ class LinkEntry(_Entry):
     delay: Delay = 0.0
 
 
-class TopologyFile(_Entry):
-    version: Annotated[int, _integer(1, FORMAT_VERSION)] = FORMAT_VERSION
-    mtu: Annotated[int, _integer(MIN_MTU, MAX_MTU)] = MIN_MTU
+class TopologyFile(Entry):
+    version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
+    mtu: Annotated[int, integer(MIN_MTU, MAX_MTU)] = MIN_MTU
     service_ip: Ip | None = None
     service_mac: Mac | None = None
     switches: Annotated[list[SwitchEntry], Field(min_length=1, fail_fast=True)]
@@ -172,12 +176,16 @@ _MESSAGES = {
 
 
 def validate(document: Document) -> TopologyFile:
+    return validate_as(document, TopologyFile, FORMAT_VERSION)
+
+
+def validate_as(document: Document, form: type[_File], newest: int) -> _File:
     """Checks each value on its own, and reports the first fault."""
     if document.data is None:
         raise document.error((), "the file is empty")
-    _refuse_newer_version(document)
+    _refuse_newer_version(document, newest)
     try:
-        return TopologyFile.model_validate(document.data)
+        return form.model_validate(document.data)
     except ValidationError as error:
         fault = error.errors()[0]
     place, cause = fault["loc"], fault.get("ctx", {}).get("error")
@@ -188,11 +196,11 @@ def validate(document: Document) -> TopologyFile:
     raise document.error(place, str(cause or _MESSAGES.get(fault["type"], fault["msg"])))
 
 
-def _refuse_newer_version(document: Document) -> None:
+def _refuse_newer_version(document: Document, newest: int) -> None:
     """Comes first, since a newer file's other keys would give a misleading error."""
     version = document.data.get("version") if isinstance(document.data, dict) else None
-    if re.fullmatch("[0-9]{1,9}", str(version)) and int(str(version)) > FORMAT_VERSION:
+    if re.fullmatch("[0-9]{1,9}", str(version)) and int(str(version)) > newest:
         raise document.error(
             ("version",),
-            f"format {version} is newer than format {FORMAT_VERSION}: upgrade wiresum to read it",
+            f"format {version} is newer than format {newest}: upgrade wiresum to read it",
         )

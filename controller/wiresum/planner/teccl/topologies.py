@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from wiresum.planner.graph import Edge, Graph, Node, SwitchMode
 
 NAMES = ("DGX1", "DGX2", "NDv2", "AMD", "Mesh")
-_BITS_PER_GB = 8e9
+BITS_PER_GB = 8e9
 
 # Two-way links within a chassis, by GB/s.
 _DGX1 = {
@@ -29,7 +29,7 @@ class _Wiring:
     edges: list[Edge] = field(default_factory=list)
 
     def one_way(self, source: int, target: int, speed: float, delay: float) -> None:
-        self.edges.append(Edge(str(source), str(target), speed * _BITS_PER_GB, delay))
+        self.edges.append(Edge(str(source), str(target), speed * BITS_PER_GB, delay))
 
     def two_way(self, pairs: Iterable[tuple[int, int]], speed: float, delay: float) -> None:
         for a, b in pairs:

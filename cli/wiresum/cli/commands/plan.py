@@ -1,0 +1,129 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from wiresum import InputError
+from wiresum.cli import planning
+from wiresum.cli.options import Json, quantity
+
+
+def plan(
+    topology: Annotated[
+        str,
+        typer.Option(metavar="SPEC", help="A topology or graph file, or a generator as for 'run'."),
+    ],
+    collective: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[COLLECTIVE]",
+            help="allgather, alltoall, broadcast, scatter, gather, reduce-scatter or allreduce.",
+        ),
+    ] = None,
+    size: Annotated[
+        int | None,
+        typer.Option(
+            "--size",
+            metavar="SIZE",
+            parser=quantity("parse_size"),
+            help="The whole tensor; for alltoall, one rank's. [default: 16MiB]",
+        ),
+    ] = None,
+    hosts: Annotated[
+        str | None, typer.Option(metavar="H1,H2", help="The ranks' hosts. [default: all]")
+    ] = None,
+    root: Annotated[
+        str | None, typer.Option(metavar="HOST", help="[default: the first host]")
+    ] = None,
+    jobs: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Several jobs or a demand matrix, not COLLECTIVE."),
+    ] = None,
+    rate: Annotated[
+        int | None,
+        typer.Option(
+            "--rate",
+            metavar="RATE",
+            parser=quantity("parse_rate"),
+            help="The rate of links that have none, such as 100mbit.",
+        ),
+    ] = None,
+    switches: Annotated[
+        Literal["forward", "copy", "sum"] | None,
+        typer.Option(help="What switches can do. [default: as in a graph file, else forward]"),
+    ] = None,
+    chunks: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Chunks in the largest block.")
+    ] = None,
+    epoch: Annotated[
+        float | None,
+        typer.Option(metavar="TIME", parser=planning.seconds, help="An epoch's length."),
+    ] = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="The most epochs that a plan may take.")
+    ] = None,
+    solver: planning.Solver = "search",
+    cold: planning.Cold = False,
+    time_limit: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME", parser=planning.seconds, help="Then take the best plan. [default: 60s]"
+        ),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the plan goes.")
+    ] = Path("plan.json"),
+    plot: planning.Plot = None,
+    msccl: planning.Msccl = None,
+    check: planning.Check = None,
+    json: Json = False,
+) -> None:
+    """Plan a collective for a network's own rates and delays.
+
+    At the time limit, or on Ctrl-C, the best plan so far is written.
+
+    \b
+    Example:
+      wiresum plan allgather --topology leafspine:1,2,4 --rate 1gbit --plot plan.png
+      wiresum plan --topology sites.yaml --jobs jobs.yaml
+    """
+    from wiresum import planner
+    from wiresum._schedule import dump_schedule, read_schedule
+    from wiresum.cli.output import progress
+    from wiresum.planner.files import load_graph, load_jobs
+    from wiresum.planner.jobs import parse_collective
+    from wiresum.planner.timeline import require_drawable
+
+    if [collective, jobs, check].count(None) != 2:
+        raise InputError("give one of a collective such as allgather, --jobs FILE and --check FILE")
+    if collective is None and (size, hosts, root) != (None, None, None):
+        raise InputError("--size, --hosts and --root go with a collective, not with a file")
+    files = [None if check else output, plot, msccl]
+    planning.require_writable(files, [Path(topology), jobs, check])
+    if plot:
+        require_drawable(plot)
+    graph = load_graph(topology, rate=rate, mode=switches)
+    wanted = load_jobs(jobs) if jobs else []
+    if collective is not None:
+        names = tuple(name.strip() for name in hosts.split(",")) if hosts else ()
+        total = 16 * 2**20 if size is None else size
+        wanted = [planner.Job(parse_collective(collective), total, names, root)]
+    with planning.finishing_early() as stop:
+        if check:
+            schedule = read_schedule(check)
+            planner.check_schedule(graph, schedule)
+        else:
+            with progress() as step:
+                step(f"Planning with the solver {solver}; Ctrl-C takes the best plan so far")
+                schedule = planner.plan(
+                    graph,
+                    wanted,
+                    planner.Method(solver, cold, horizon),
+                    chunks=chunks,
+                    epoch=epoch,
+                    time_limit=planner.TIME_LIMIT if time_limit is None else time_limit,
+                    stop=stop,
+                )
+            planning.write(output, dump_schedule(schedule).encode())
+        planning.export(graph, schedule, plot, msccl)
+        planning.report(schedule, files, json)

@@ -1,0 +1,168 @@
+"""What `plan` and `solve` share: options, stopping early, writing files, and the report."""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from wiresum import DeadlineError, InputError
+from wiresum._signals import Interrupted
+
+if TYPE_CHECKING:
+    from wiresum._schedule import Schedule
+    from wiresum.planner import Graph
+
+
+def seconds(text: str) -> float:
+    """A time with its unit. A bare number is seconds."""
+    from wiresum.controller.topology import parse_time
+
+    try:
+        return parse_time(f"{text}s" if text[-1:].isdigit() else text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+Solver = Annotated[
+    Literal["search", "milp", "lp", "rolling"],
+    typer.Option(help="The fast search, or a solver on HiGHS that starts from its plan."),
+]
+Cold = Annotated[bool, typer.Option("--cold", help="Run the solver without the search's plan.")]
+Plot = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Draw the timeline, as .png, .svg or .pdf.")
+]
+Msccl = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Write MSCCL's XML (never yet run on MSCCL).")
+]
+Check = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Check this plan instead of making one.")
+]
+
+
+@contextmanager
+def finishing_early() -> Iterator[threading.Event]:
+    """A first signal sets the event, and ends the command after the block. A second ends it now."""
+    stop, received = threading.Event(), []
+
+    def handle(number: int, _frame: object) -> None:
+        if stop.is_set():
+            raise Interrupted(number)
+        received.append(number)
+        stop.set()
+
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    previous = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield stop
+    except DeadlineError:
+        if not received:
+            raise
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    if received:
+        raise Interrupted(received[0])
+
+
+def require_writable(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Refuses before the planning what would fail, or lose a file, after it."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise InputError(f"cannot write {path}: the command also uses it for something else")
+        taken.add(path.resolve())
+        nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
+        if nearest.is_dir() == (nearest == path):
+            kind = "a folder" if nearest == path else "not a folder"
+            raise InputError(f"cannot write {path}: {nearest} is {kind}")
+        if not os.access(nearest, os.W_OK):
+            raise InputError(f"cannot write {path}: permission denied")
+
+
+def write(path: Path, content: bytes) -> None:
+    """Replaces a file only once its new content is complete."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def export(graph: "Graph", schedule: "Schedule", plot: Path | None, msccl: Path | None) -> None:
+    from wiresum.planner.msccl import to_msccl
+    from wiresum.planner.timeline import draw_timeline
+
+    if plot:
+        write(plot, draw_timeline(graph, schedule, plot.suffix))
+    if msccl:
+        write(msccl, to_msccl(schedule).encode())
+
+
+def report(
+    schedule: "Schedule", files: list[Path | None], json: bool, ignored: tuple[str, ...] = ()
+) -> None:
+    from wiresum.cli import output
+
+    written, epoch = [str(path) for path in files if path], schedule.model.epoch
+    if json:
+        output.show_json(
+            solver=schedule.solver,
+            predicted_seconds=schedule.predicted_seconds,
+            lower_bound_seconds=schedule.lower_bound_seconds,
+            gap=schedule.gap,
+            epochs=schedule.epochs,
+            lower_bound_epochs=schedule.lower_bound_epochs,
+            epoch_seconds=epoch,
+            chunk_bytes=schedule.model.chunk_bytes,
+            transfers=len(schedule.transfers),
+            jobs=schedule.jobs,
+            files=written,
+            no_effect=ignored,
+        )
+        return
+    rows = [
+        (
+            job.name,
+            job.collective,
+            f"{len(job.hosts):,}",
+            output.format_bytes(job.size),
+            f"{job.weight:g}",
+            _time(job.epochs * epoch),
+            _time(job.lower_bound_epochs * epoch) if job.lower_bound_epochs else "-",
+        )
+        for job in schedule.jobs
+    ]
+    summary = f"finishes in {_time(schedule.predicted_seconds)}"
+    if schedule.lower_bound_epochs:
+        summary += f"; lower bound {_time(schedule.lower_bound_seconds)}, gap {schedule.gap:.1%}"
+    found = f", found by {schedule.solver}" if schedule.solver else ""
+    output.show(
+        output.heading("Valid plan:", summary),
+        f"{output.plural(schedule.epochs, 'epoch')} of {_time(epoch)}, "
+        f"{output.plural(len(schedule.transfers), 'transfer')} in chunks of "
+        f"{output.format_bytes(schedule.model.chunk_bytes)}{found}",
+        "",
+        output.table(("job", "collective"), ("hosts", "size", "weight", "finish", "bound"), rows),
+    )
+    if ignored:
+        output.show("", f"No effect: {', '.join(ignored)}")
+    if written:
+        output.show("", f"Wrote {', '.join(written)}")
+
+
+def _time(value: float) -> str:
+    units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
+    unit, size = next((entry for entry in units if entry[1] <= value), ("ns", 1e-9))
+    return f"{value / size:.5g} {unit}"
