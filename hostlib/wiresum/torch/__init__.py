@@ -1,0 +1,12 @@
+"""The `wiresum` backend of `torch.distributed`, and its DDP hook for 16-bit lanes.
+
+PyTorch finds the backend by itself. Import this only for the names below.
+"""
+
+from wiresum._autoload import register
+from wiresum.torch._group import communicator
+from wiresum.torch._hook import ErrorFeedback, lanes16_hook
+
+__all__ = ["ErrorFeedback", "communicator", "lanes16_hook"]
+
+register()  # For programs that have turned PyTorch's entry points off.

@@ -1,0 +1,28 @@
+"""Scripts written for other backends catch `RuntimeError`, so ours are that too."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from torch.distributed import DistBackendError
+
+from wiresum._errors import Error
+
+
+@contextmanager
+def as_backend_errors() -> Iterator[None]:
+    try:
+        yield
+    except DistBackendError:
+        raise
+    except Error as error:
+        raise _also_backend_error(type(error))(*error.args) from None
+
+
+@cache
+def _also_backend_error(kind: type[Error]) -> type[Error]:
+    def pickled(error: Error) -> tuple[type[Error], tuple[object, ...]]:
+        return kind, error.args
+
+    members = {"__module__": "wiresum", "__reduce__": pickled}
+    return type(kind.__name__, (kind, DistBackendError), members)
