@@ -138,5 +138,5 @@ def test_a_receive_from_any_rank_fails_only_once_all_have_closed(fabric):
         late.send(np.ones(1), 0)
         assert first.source == 2
         late.close()
-        with pytest.raises(wiresum.PeerError, match="any rank.*rank 1, rank 2 closed"):
+        with pytest.raises(wiresum.PeerError, match=r"any rank.*rank 1, rank 2 closed"):
             server.recv(np.zeros(1))

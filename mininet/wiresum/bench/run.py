@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
 from wiresum import InputError
+from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.hosts import Hosts
 from wiresum.bench.measure import measure
 from wiresum.bench.results import Row, summarise
@@ -45,6 +46,8 @@ def run_benchmark(
     _check_fits(options, settings, topology, ranks)
     bridged = _wants_bridges(options, settings, topology)
     members = topology.hosts[:ranks]
+    collective = COLLECTIVES[settings.collective]
+    counts = dict.fromkeys(collective.fitting(count, ranks) for count in settings.counts())
     with ExitStack() as stack:
         announce("Starting the fabric")
         fabric = stack.enter_context(start_fabric(options))
@@ -64,7 +67,7 @@ def run_benchmark(
             team.join(settings)
         rows = [
             summarise(measure(teams, settings, count, announce), settings, topology, ranks, count)
-            for count in settings.counts()
+            for count in counts
         ]
         for team in teams:
             team.ask("close")
@@ -76,7 +79,7 @@ def run_benchmark(
         rate=min((host.rate for host in members if host.rate), default=None),
         collective=settings.collective,
         datatype=settings.datatype,
-        op=settings.op,
+        op=settings.op if collective.reduces else "none",
         workers=ranks,
         bridged=bridged,
         rows=rows,
@@ -92,6 +95,7 @@ def _check_fits(options: FabricOptions, settings: Settings, topology: Topology, 
     if settings.against and options.fabric != "mininet":
         raise InputError("--against needs --fabric mininet: on `local`, TCP bypasses the links")
     needed = settings.counts()[-1] * settings.item_bytes * ranks * (1 + len(settings.against))
+    needed *= 1 if COLLECTIVES[settings.collective].in_place else 2
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise InputError(f"the tensors need {needed:,} bytes, more memory than this machine has")
 

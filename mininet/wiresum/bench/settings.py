@@ -38,7 +38,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "datatype", _NCCL_NAMES.get(self.datatype, self.datatype))
-        _require_choice("the collective", self.collective, tuple(COLLECTIVES))
+        _require_choice("--collective", self.collective, tuple(COLLECTIVES))
         _require_choice("--op", self.op, OPERATORS)
         _require_choice("--datatype", self.datatype, tuple(_DTYPES))
         dtype = _DTYPES[self.datatype]
@@ -50,6 +50,8 @@ class Settings:
             raise InputError(f"--maxbytes {self.max_bytes} is below --minbytes {self.min_bytes}")
         for peer in self.against:
             _require_choice("each of --against", peer, PEERS)
+            if peer not in COLLECTIVES[self.collective].busiest_link:
+                raise InputError(f"{peer} has no {self.collective}")
             if self.datatype in _MISSING_TYPES.get(peer, ()):
                 raise InputError(f"{peer} cannot reduce {self.datatype}")
             _require_installed(peer)

@@ -1,7 +1,8 @@
 """Inputs whose right result every rank can work out alone, in little memory."""
 
-from collections.abc import Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -21,8 +22,22 @@ class Workload(Protocol):
     def count_wrong(self, tensor: Array, call: int) -> int: ...
 
 
+def part(rank: int, size: int, length: int) -> slice:
+    return slice(length * rank // size, length * (rank + 1) // size)
+
+
 class Reduction:
-    def __init__(self, rank: int, size: int, datatype: str, op: str) -> None:
+    """`kept` gives the part of the result that a rank gets, from rank, size and length."""
+
+    def __init__(
+        self,
+        rank: int,
+        size: int,
+        datatype: str,
+        op: str,
+        kept: Callable[[int, int, int], slice] = lambda rank, size, length: slice(0, length),
+    ) -> None:
+        self._kept = partial(kept, rank, size)
         dtype = np.dtype(datatype)
         inputs = np.stack([_random_values(seed, dtype) for seed in range(size)])
         self._own: Array = inputs[rank].copy()
@@ -43,11 +58,44 @@ class Reduction:
             piece[:] = self._own[place]
 
     def count_wrong(self, tensor: Array, call: int) -> int:
-        right = 0
-        for piece, place in _pieces(tensor, call):
+        right, kept = 0, self._kept(tensor.size)
+        for piece, place in _pieces(tensor[kept], call, kept.start):
             within = (self._low[place] <= piece) & (piece <= self._high[place])
             right += int(np.count_nonzero(within))
-        return tensor.size - right
+        return tensor[kept].size - right
+
+
+class Route(NamedTuple):
+    """Where a stretch of a rank's result comes from."""
+
+    target: slice
+    source: int
+    start: int
+
+
+class Movement:
+    def __init__(
+        self,
+        rank: int,
+        size: int,
+        datatype: str,
+        op: str,
+        routes: Callable[[int, int, int], list[Route]],
+    ) -> None:
+        self._inputs = [_random_values(seed, np.dtype(datatype)) for seed in range(size)]
+        self._rank = rank
+        self._routes = partial(routes, rank, size)
+
+    def fill(self, tensor: Array, call: int) -> None:
+        for piece, place in _pieces(tensor, call):
+            piece[:] = self._inputs[self._rank][place]
+
+    def count_wrong(self, tensor: Array, call: int) -> int:
+        return sum(
+            int(np.count_nonzero(piece != self._inputs[source][place]))
+            for target, source, start in self._routes(tensor.size)
+            for piece, place in _pieces(tensor[target], call, start)
+        )
 
 
 def _random_values(seed: int, dtype: np.dtype[np.generic]) -> Array:
@@ -58,9 +106,9 @@ def _random_values(seed: int, dtype: np.dtype[np.generic]) -> Array:
     return generator.uniform(-1, 1, _PERIOD).astype(dtype)
 
 
-def _pieces(tensor: Array, call: int) -> Iterator[tuple[Array, slice]]:
+def _pieces(tensor: Array, call: int, first: int = 0) -> Iterator[tuple[Array, slice]]:
     """Cuts the tensor where the values repeat, and gives each piece's place in the period."""
-    start, place = 0, call * 97 % _PERIOD
+    start, place = 0, (first + call * 97) % _PERIOD
     while start < tensor.size:
         piece = tensor[start : start + _PERIOD - place]
         yield piece, slice(place, place + piece.size)

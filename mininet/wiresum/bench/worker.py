@@ -49,6 +49,7 @@ class Worker:
     def prepare(self, count: int, calls: int, first_call: int) -> None:
         """Gives each call of a batch its own tensor, so that all can be checked afterwards."""
         self._calls, self._first_call = [], first_call
+        count *= 1 if COLLECTIVES[self._settings.collective].in_place else 2
         if self._tensors.shape != (calls, count):
             self._tensors = np.empty((0, 0))  # Frees the old ones first.
             self._tensors = np.empty((calls, count), self._settings.datatype)

@@ -20,6 +20,14 @@ def _count(short: str, long: str, least: int, meaning: str) -> Any:
 @with_fabric_flags
 def bench(
     flags: FabricFlags,
+    collective: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="allreduce, reduce, reduce_scatter, broadcast, allgather, alltoall, gather, "
+            "scatter or sendrecv.",
+        ),
+    ] = "allreduce",
     minbytes: Annotated[
         int | None, _size("-b", "--minbytes", "The first size. [default: 16]")
     ] = None,
@@ -53,7 +61,7 @@ def bench(
     ] = None,
     json: Json = False,
 ) -> None:
-    """Time allreduce over a sweep of sizes, as nccl-tests does, and check every result.
+    """Time a collective over a sweep of sizes, as nccl-tests does, and check every result.
 
     \b
     Example:
@@ -66,6 +74,7 @@ def bench(
 
     smallest = _SMALLEST if minbytes is None else minbytes
     settings = Settings(
+        collective=collective,
         min_bytes=smallest,
         max_bytes=max(_LARGEST, smallest) if maxbytes is None else maxbytes,
         step_factor=stepfactor,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wiresum._tensors import Array
+from wiresum.bench.values import part
 
 Call = Callable[[], object]
 
@@ -25,6 +26,12 @@ class Place:
     first_address: str
     """Rank 0's IP address."""
     timeout: float
+
+    def own(self, tensor: Array) -> Array:
+        return tensor[part(self.rank, self.size, tensor.size)]
+
+    def neighbour(self, step: int) -> int:
+        return (self.rank + step) % self.size
 
 
 class Library(ABC):

@@ -3,6 +3,7 @@
 import ctypes
 from functools import partial
 
+import numpy as np
 from mpi4py import MPI
 
 from wiresum import Error
@@ -26,7 +27,7 @@ _ALGORITHMS = {
 
 class Adapter(Library):
     def __init__(self, place: Place) -> None:
-        self._size = place.size
+        self._place = place
         self._comm = MPI.COMM_WORLD
         self._comms: dict[tuple[str, str], MPI.Intracomm] = {}
         # mpi4py does not wrap the tool interface, but has loaded the library that holds it.
@@ -46,7 +47,43 @@ class Adapter(Library):
 
     def allreduce(self, tensor: Array, op: str) -> Call:
         call = partial(self._comm.Allreduce, MPI.IN_PLACE, tensor, _OPERATORS[op])
-        return averaged(call, tensor, self._size) if op == "avg" else call
+        return self._finished(call, tensor, op)
+
+    def reduce(self, tensor: Array, op: str) -> Call:
+        buffers = (tensor, None) if self._place.rank else (MPI.IN_PLACE, tensor)
+        return self._finished(partial(self._comm.Reduce, *buffers, _OPERATORS[op]), tensor, op)
+
+    def reduce_scatter(self, tensor: Array, op: str) -> Call:
+        own = self._place.own(tensor)
+        room = np.empty_like(own)  # In place, MPI would leave every rank's part at the front.
+
+        def call() -> None:
+            self._comm.Reduce_scatter_block(tensor, room, _OPERATORS[op])
+            own[:] = room
+
+        return self._finished(call, own, op)
+
+    def broadcast(self, tensor: Array, op: str) -> Call:
+        return partial(self._comm.Bcast, tensor)
+
+    def allgather(self, tensor: Array, op: str) -> Call:
+        return partial(self._comm.Allgather, MPI.IN_PLACE, tensor)
+
+    def alltoall(self, tensor: Array, op: str) -> Call:
+        return partial(self._comm.Alltoall, *np.split(tensor, 2))
+
+    def gather(self, tensor: Array, op: str) -> Call:
+        buffers = (self._place.own(tensor), None) if self._place.rank else (MPI.IN_PLACE, tensor)
+        return partial(self._comm.Gather, *buffers)
+
+    def scatter(self, tensor: Array, op: str) -> Call:
+        buffers = (None, self._place.own(tensor)) if self._place.rank else (tensor, MPI.IN_PLACE)
+        return partial(self._comm.Scatter, *buffers)
+
+    def sendrecv(self, tensor: Array, op: str) -> Call:
+        sent, room = np.split(tensor, 2)
+        neighbour = self._place.neighbour
+        return partial(self._comm.Sendrecv, sent, neighbour(1), 0, room, neighbour(-1))
 
     def barrier(self) -> None:
         self._comm.Barrier()
@@ -54,6 +91,9 @@ class Adapter(Library):
     def close(self) -> None:
         self._tool("finalize")
         MPI.Finalize()
+
+    def _finished(self, call: Call, result: Array, op: str) -> Call:
+        return averaged(call, result, self._place.size) if op == "avg" else call
 
     def _set(self, variable: str, value: int) -> None:
         index, count, handle = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
