@@ -26,8 +26,8 @@ def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
     """Compile the C files in `folder` and the `borrowed` ones, unless `module` is up to date."""
     folders = sorted({folder, *(path.parent for path in borrowed)})
     target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
-    newest = max(path.stat().st_mtime for each in folders for path in each.glob("*.[ch]"))
-    if target.exists() and target.stat().st_mtime >= newest:
+    newest = max(path.stat().st_mtime_ns for each in folders for path in each.glob("*.[ch]"))
+    if target.exists() and target.stat().st_mtime_ns >= newest:
         return target
     partial = target.with_name(f"{os.getpid()}.so")
     command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, "-shared"]
@@ -36,6 +36,8 @@ def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
     command += [f"-I{each}" for each in folders]
     sources = [*sorted(folder.glob("*.c")), *borrowed]
     subprocess.run([*command, *map(str, sources), "-lm", "-ldl"], check=True)
+    # A source that was saved while the compiler ran must count as newer.
+    os.utime(partial, ns=(newest, newest))
     return partial.replace(target)
 
 
