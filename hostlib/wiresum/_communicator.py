@@ -1,9 +1,9 @@
 """One rank's handle on its job."""
 
 import atexit
-import functools
 import math
 import os
+import sys
 import threading
 import time
 from collections import Counter
@@ -120,8 +120,7 @@ class Communicator(Collectives):
         except OSError as error:
             self._leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
-        votes_ring = functools.partial(prefers_ring, settings.algorithm, membership, size)
-        self._poster = Poster(self._engine, rank, size, votes_ring)
+        self._poster = Poster(self._engine, rank, size, self._votes_ring)
         self._started = time.monotonic()
         self.set_remaining(settings.remaining)
         membership.report_with(self._report)
@@ -276,6 +275,10 @@ class Communicator(Collectives):
             self._engine.abort()
             raise
 
+    def _votes_ring(self, tensor_bytes: int) -> bool:
+        slots = self._membership.slots
+        return prefers_ring(self._settings.algorithm, slots, self._size, tensor_bytes)
+
     def _report(self) -> pb.Report:
         now, ends = time.monotonic(), self._ends
         return pb.Report(
@@ -283,6 +286,7 @@ class Communicator(Collectives):
             communicating=self._engine.statistics()["collective_nanoseconds"] / 1e9,
             # A job that outlives its estimate is likely to go on, and must not stay on top.
             remaining=None if ends is None else abs(ends - now),
+            on_ring=self._votes_ring(sys.maxsize),
         )
 
     def _suspect(self, ranks: frozenset[int]) -> None:

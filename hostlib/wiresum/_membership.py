@@ -15,7 +15,7 @@ from wiresum._errors import ControllerError, DeadlineError, InputError
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import error_of, open_channel
 from wiresum._rpc.controller_pb2_grpc import ControllerStub
-from wiresum._rpc.limits import check_join
+from wiresum._rpc.limits import AUTO, Priority, check_join
 
 if TYPE_CHECKING:
     _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
@@ -53,6 +53,7 @@ class Membership:
         self._callback: Callable[[frozenset[int]], None] | None = None
         self._callback_lock = threading.RLock()
         self._left = threading.Event()
+        self._reporter: Callable[[], pb.Report] | None = None
         threading.Thread(
             target=self._hold_lease, args=(updates,), name="wiresum-lease", daemon=True
         ).start()
@@ -67,6 +68,10 @@ class Membership:
             self._callback = callback
             if self._lost:
                 callback(self._lost)
+
+    def report_with(self, reporter: Callable[[], pb.Report]) -> None:
+        """Has each renewal carry what `reporter` returns. It is not called after `leave`."""
+        self._reporter = reporter
 
     def leave(self) -> None:
         """Gives up the rank, if the controller can be told quickly. The socket stays open."""
@@ -96,10 +101,18 @@ class Membership:
             for update in updates:
                 self._take(update)
                 with contextlib.suppress(grpc.RpcError):
-                    self._stub.Renew(self._lease, timeout=_SHORT_CALL_SECONDS)
+                    self._stub.Renew(self._lease_with_report(), timeout=_SHORT_CALL_SECONDS)
         except grpc.RpcError as failure:
             return cast(grpc.Call, failure).code() != grpc.StatusCode.FAILED_PRECONDITION
         return True
+
+    def _lease_with_report(self) -> pb.Lease:
+        lease = pb.Lease()
+        lease.CopyFrom(self._lease)
+        with self._callback_lock:
+            if self._reporter is not None and not self._left.is_set():
+                lease.report.CopyFrom(self._reporter())
+        return lease
 
     def _take(self, update: pb.MemberUpdate) -> None:
         self.slots = update.slots
@@ -117,13 +130,22 @@ def join(
     rank: int,
     size: int,
     host: str | None,
-    priority: int,
+    priority: Priority,
     quota: int | None,
     window: int | None,
     timeout: float,
+    guarantee: int = 0,
 ) -> Membership:
     """Joins `job`, and returns once all its ranks have joined and its tree is installed."""
-    check_join(job=job, rank=rank, size=size, priority=priority, quota=quota, window=window)
+    check_join(
+        job=job,
+        rank=rank,
+        size=size,
+        priority=priority,
+        quota=quota,
+        window=window,
+        guarantee=guarantee,
+    )
     deadline = time.monotonic() + timeout
     with contextlib.ExitStack() as on_failure:
         # Closing the channel ends the stream, which withdraws the rank.
@@ -138,7 +160,9 @@ def join(
                 size=size,
                 host=_bind(datagrams, fabric.hosts, host),
                 udp_port=datagrams.getsockname()[1],
-                priority=priority,
+                priority=0 if priority == AUTO else priority,
+                automatic_priority=priority == AUTO,
+                guarantee=guarantee,
                 quota=quota,
                 window=window,
                 key=secrets.token_bytes(_KEY_BYTES),

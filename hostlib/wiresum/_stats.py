@@ -25,6 +25,7 @@ class Stats(Mapping[str, int]):
     repairs_collected: int
     segments_resent: int
     segment_timeouts: int
+    collective_nanoseconds: int
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

@@ -183,9 +183,9 @@ def test_window_and_slots(options, terms, window, slots):
 
 def test_windows_shrink_as_tickets_run_out_and_then_jobs_only_pass_through():
     plane = make_plane("star:2", memory=24_576)
-    jobs = [admit(plane, ["h1", "h2"], f"job{n}") for n in range(6)]
-    assert [job.layout.window for job in jobs[:5]] == [128, 64, 32, 16, 16]
-    assert [plane.fewest_slots(job) for job in jobs] == [8, 8, 8, 8, 8, 0]
+    jobs = [admit(plane, ["h1", "h2"], f"job{n}") for n in range(10)]
+    assert [job.layout.window for job in jobs] == [32] * 7 + [16] * 3
+    assert [plane.fewest_slots(job) for job in jobs] == [8] * 9 + [0]
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,12 @@ from wiresum.cli.commands.doctor import doctor
 from wiresum.cli.commands.down import down
 from wiresum.cli.commands.events import events
 from wiresum.cli.commands.jobs import jobs
+from wiresum.cli.commands.plan import plan
+from wiresum.cli.commands.priority import priority
 from wiresum.cli.commands.run import run
+from wiresum.cli.commands.simulate import simulate
 from wiresum.cli.commands.slots import slots
+from wiresum.cli.commands.solve import solve
 from wiresum.cli.commands.switch import switch
 from wiresum.cli.commands.top import top
 from wiresum.cli.commands.tree import tree
@@ -57,5 +61,21 @@ app.command()(demo)
 app.command(options_metavar="[OPTIONS] --", context_settings={"allow_interspersed_args": False})(
     run
 )
-for _command in (up, down, jobs, tree, slots, events, top, bench, controller, switch, doctor):
+for _command in (
+    up,
+    down,
+    jobs,
+    tree,
+    slots,
+    events,
+    top,
+    priority,
+    bench,
+    simulate,
+    plan,
+    solve,
+    controller,
+    switch,
+    doctor,
+):
     app.command()(_command)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from wiresum import Error, InputError
 from wiresum.controller.daemon import serve
+from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import load_topology, parse_size
 
 
@@ -15,6 +16,7 @@ def main() -> int:
     parser.add_argument("--listen", required=True, help="unix:PATH or a loopback HOST:PORT")
     parser.add_argument("--memory", help="for each switch (default: 10MB)")
     parser.add_argument("--slots", type=int, help="for each switch, instead of --memory")
+    parser.add_argument("--policy", default=DEFAULT_POLICY, help="how jobs share the slots")
     parser.add_argument("--state", type=Path, help="the SQLite file (default: keep nothing)")
     parser.add_argument("--metrics", help="a loopback HOST:PORT for Prometheus")
     options = parser.parse_args()
@@ -24,6 +26,7 @@ def main() -> int:
             listen=options.listen,
             memory=None if options.memory is None else parse_size(options.memory),
             slots=options.slots,
+            policy=options.policy,
             state=options.state,
             metrics=options.metrics,
             on_listening=lambda address: print(f"controller listening on {address}", flush=True),

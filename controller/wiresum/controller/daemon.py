@@ -14,6 +14,7 @@ from wiresum._rpc.limits import MAX_REQUEST_BYTES
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.metrics import serving_metrics
 from wiresum.controller.plane import ControlPlane
+from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
 from wiresum.controller.service import WORKER_METHODS, Service
@@ -38,6 +39,7 @@ def serve(
     listen: str,
     memory: int | None = None,
     slots: int | None = None,
+    policy: str = DEFAULT_POLICY,
     state: Path | None = None,
     security: serving.Security | None = None,
     switch_access: SwitchAccess | None = None,
@@ -54,7 +56,9 @@ def serve(
     """
     # finsy has no option for this, and gRPC would send even loopback calls to an HTTP proxy.
     os.environ.setdefault("grpc_proxy", "")
-    plane = ControlPlane(topology, wall_clock=time.time(), memory=memory, slots=slots)
+    plane = ControlPlane(
+        topology, wall_clock=time.time(), memory=memory, slots=slots, policy=policy
+    )
     with contextlib.closing(StateFile(state)) as file:
         runtime = Runtime(plane, file, switch_access or SwitchAccess())
         asyncio.run(

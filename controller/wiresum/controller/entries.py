@@ -61,6 +61,16 @@ class Plan(NamedTuple):
     removals: list[Batch]
     additions: list[Batch]
 
+    @property
+    def unseated(self) -> list[int]:
+        """The ids of the jobs that stop aggregating here, whose slots must be freed."""
+        rows = [entry for batch in self.removals for _, entry in batch if isinstance(entry, Row)]
+        return [
+            job_id
+            for row in rows
+            if row.table == "holders" and isinstance(job_id := dict(row.match)["job"], int)
+        ]
+
 
 def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> Plan:
     """A job's gate closes first and opens last, so that no packet meets half a job."""

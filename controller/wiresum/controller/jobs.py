@@ -1,9 +1,13 @@
 """A job and its members, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from wiresum._rpc.limits import AUTO, Priority
+from wiresum.controller.pace import Pace, automatic_priority
 from wiresum.controller.placement.trees import Forest
+from wiresum.controller.policies import Share
 from wiresum.controller.topology import Host
 
 
@@ -12,9 +16,10 @@ class Terms:
     """What all the ranks of a job must agree on."""
 
     size: int
-    priority: int = 0
+    priority: Priority = 0
     quota: int | None = None
     window: int | None = None
+    guarantee: int = 0
 
 
 class RankState(StrEnum):
@@ -39,6 +44,7 @@ class Member:
     state: RankState = RankState.LIVE
     key_digest: str = ""  # of the secret with which the rank renews and leaves
     confirmed: bool = True  # False while only the state file says that the process exists
+    pace: Pace = field(default_factory=Pace)
 
     @property
     def present(self) -> bool:
@@ -61,6 +67,23 @@ class Layout:
         return self.forest.roots[0]
 
 
+@dataclass(frozen=True)
+class Pressure:
+    """How often a job needed a slot on one switch in the last period, and how often in vain."""
+
+    requests: int = 0
+    misses: int = 0
+    totals: tuple[int, int] = (0, 0)
+
+    def after(self, counters: Mapping[str, int]) -> "Pressure":
+        requests = counters["taken"] + counters["evictions_made"] + counters["bypassed"]
+        misses = counters["bypassed"] + counters["evictions_suffered"]
+        old_requests, old_misses = self.totals
+        return Pressure(
+            max(0, requests - old_requests), max(0, misses - old_misses), (requests, misses)
+        )
+
+
 @dataclass(eq=False)
 class Job:
     name: str
@@ -74,6 +97,34 @@ class Job:
     ended: float | None = None
     # What each switch had counted for the job when last read.
     counters: dict[str, dict[str, int]] = field(default_factory=dict)
+    pressure: dict[str, Pressure] = field(default_factory=dict)  # by switch
+    shares: dict[str, Share] = field(default_factory=dict)  # by switch
+    override: Priority | None = None  # the operator's, in place of the priority in its terms
+    automatic: int = automatic_priority(None, None)
+    lifted: int = 0  # by aging
+    starving_since: float | None = None
+
+    @property
+    def priority(self) -> int:
+        """The priority in effect."""
+        chosen = self.terms.priority if self.override is None else self.override
+        return max(self.automatic if chosen == AUTO else chosen, self.lifted)
+
+    @property
+    def ratio(self) -> float | None:
+        """Of communication to computation. The slowest rank's includes the least waiting."""
+        ratios = [member.pace.ratio for member in self.members.values()]
+        return min((ratio for ratio in ratios if ratio is not None), default=None)
+
+    @property
+    def remaining(self) -> float | None:
+        reports = [member.pace.report for member in self.members.values()]
+        return max((r.remaining for r in reports if r and r.remaining is not None), default=None)
+
+    def merges_on(self, switch: str) -> bool:
+        if self.layout is None or switch not in self.layout.first_tickets:
+            return False
+        return any(len(t[switch].below) > 1 for t in self.layout.forest.trees if switch in t)
 
     @property
     def absent(self) -> list[int]:

@@ -8,6 +8,8 @@ from wiresum.controller.topology import Switch
 DEFAULT_MEMORY = 10_000_000
 # A shortage of tickets shrinks a window no further: a smaller one would cost more than it saves.
 _LEAST_WINDOW = 16
+# Tickets come out of the same bytes as slots, and a long window is no use without slots.
+_JOBS_WORTH_OF_TICKETS = 8
 
 
 class SwitchMemory:
@@ -55,8 +57,13 @@ class SwitchMemory:
         if max(gaps) < least:
             return 0
         # Leaving half of what is free lets many later jobs in.
-        room = max(least, min(wanted, max(gaps), sum(gaps) // 2))
+        fair = self._ticket_limit // _JOBS_WORTH_OF_TICKETS
+        room = max(least, min(wanted, fair, max(gaps), sum(gaps) // 2))
         return 1 << (room.bit_length() - 1)
+
+    def window_to_await(self, wanted: int) -> int:
+        """The window, up to `wanted`, for which there will be room once any job has left."""
+        return min([wanted, *self._ranges.values()])
 
     def has_room(self, window: int) -> bool:
         return any(length >= window for _, length in self._gaps())
@@ -89,5 +96,6 @@ def reserve_tickets(
 ) -> tuple[int, dict[str, int]]:
     """A job's window, and its first ticket on each of `switches` that has room."""
     offers = {name: offer for name, memory in switches.items() if (offer := memory.offer(wanted))}
-    window = min(offers.values(), default=wanted)
+    full = [memory for name, memory in switches.items() if name not in offers]
+    window = min([wanted, *offers.values(), *(memory.window_to_await(wanted) for memory in full)])
     return window, {name: switches[name].reserve(window) for name in offers}

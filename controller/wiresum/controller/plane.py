@@ -267,7 +267,7 @@ class ControlPlane:
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
 
     def _schedule(self) -> None:
-        """Put off until somebody looks, so that no job takes the tickets of one yet to be restored."""
+        """Runs only when somebody looks, so no job takes the tickets of one not yet restored."""
         while self._unscheduled:
             switch = self._unscheduled.pop()
             layouts = {job: job.layout for job in self._job_entries[switch]}

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import hmac
+import math
 import time
 from collections.abc import AsyncGenerator
 
@@ -12,6 +13,7 @@ import finsy
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import host_and_port
+from wiresum._rpc.limits import AUTO
 from wiresum.controller.admission import ConflictError
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
@@ -19,6 +21,7 @@ from wiresum.controller.drivers.probing import Prober
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
 from wiresum.controller.link_health import name_link
 from wiresum.controller.observer import Observer
+from wiresum.controller.pace import Report
 from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.reports import Event
@@ -63,6 +66,9 @@ class Runtime:
             tasks.create_task(self._watch_evictions())
             while True:
                 await asyncio.sleep(TICK_SECONDS)
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+                        await asyncio.gather(*map(self._read_demand, self.drivers.values()))
                 self._plane.tick(time.monotonic())
                 self._publish()
 
@@ -81,9 +87,18 @@ class Runtime:
 
     def renew(self, lease: pb.Lease) -> Job:
         self._check_key(lease)
-        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic())
+        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
         self._publish()
         return job
+
+    async def set_priority(self, request: pb.PriorityRequest) -> None:
+        priority = request.priority if request.HasField("priority") else AUTO
+        self._plane.set_priority(request.job, priority)
+        self._publish()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+                for driver in self.drivers.values():
+                    await driver.settle()
 
     async def leave(self, lease: pb.Lease) -> None:
         """The last rank's leave returns with the switches clean, unless one of them is slow."""
@@ -125,6 +140,13 @@ class Runtime:
             await asyncio.sleep(TICK_SECONDS)
             await self._observer.poll_evictions()
 
+    async def _read_demand(self, driver: Driver) -> None:
+        """A job that has a switch to itself contends with nobody, and is not worth a reading."""
+        jobs = self._plane.jobs_on(driver.switch.name)
+        with contextlib.suppress(ControllerError):
+            for job in jobs if len(jobs) > 1 else ():
+                await driver.count(driver.connection, job)
+
     def _check_key(self, lease: pb.Lease) -> None:
         job = self._plane.jobs.get(lease.epoch)
         member = job.members.get(lease.rank) if job else None
@@ -136,9 +158,10 @@ class Runtime:
             raise ControllerError(self._persistence.problem)
         terms = Terms(
             request.size,
-            request.priority,
+            AUTO if request.automatic_priority else request.priority,
             request.quota if request.HasField("quota") else None,
             request.window if request.HasField("window") else None,
+            request.guarantee,
         )
         job = self._plane.join(
             request.job,
@@ -221,6 +244,15 @@ class Runtime:
         self._with_news.discard(job)
         for news in self._streams.get(job, {}).values():
             news.set()
+
+
+def _report(lease: pb.Lease) -> Report | None:
+    if not lease.HasField("report"):
+        return None
+    values = {field.name: value for field, value in lease.report.ListFields()}
+    if not all(0 <= value < math.inf for value in values.values()):
+        raise InputError(f"rank {lease.rank} reported a figure that is negative or not finite")
+    return Report(**values)
 
 
 def _digest(key: bytes) -> str:

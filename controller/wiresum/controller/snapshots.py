@@ -5,6 +5,7 @@ These classes are the stored format. A new field needs only a default, and no ne
 
 from dataclasses import dataclass, field
 
+from wiresum._rpc.limits import Priority
 from wiresum.controller.jobs import Job, RankState, Terms
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Link
@@ -33,6 +34,7 @@ class SavedJob:
     window: int
     first_tickets: dict[str, int]
     detour: bool
+    override: Priority | None = None
 
     def __post_init__(self) -> None:
         if len(self.members) != self.terms.size:
@@ -64,4 +66,5 @@ def save_job(job: Job, profile: str, clock_offset: float) -> SavedJob:
         window=layout.window,
         first_tickets=layout.first_tickets,
         detour=layout.detour,
+        override=job.override,
     )

@@ -12,17 +12,18 @@ from wiresum.controller.topology import Topology
 
 MARK_ABOVE_PACKETS = 64
 STALE_AFTER_MICROSECONDS = 100_000
+_NEVER_STALE = (1 << 48) - 1
 _NO_QUOTA = (1 << 32) - 1
 
 
-def settings(topology: Topology, slots: int) -> Row:
+def settings(topology: Topology, slots: int, *, evicts: bool) -> Row:
     return Row.of(
         "settings",
         {},
         "configure",
         service_ip=int(topology.service_ip),
         slots=slots,
-        stale_after=STALE_AFTER_MICROSECONDS,
+        stale_after=STALE_AFTER_MICROSECONDS if evicts else _NEVER_STALE,
     )
 
 
@@ -67,7 +68,8 @@ def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
     if switch not in layout.first_tickets:
         yield Row.of(GATE_TABLE, identity, "forward_only", stripe_mask=stripe_mask)
         return
-    standing = {"priority": job.terms.priority, "guarantee": 0}
+    share = job.shares[switch]
+    standing = {"priority": share.priority, "guarantee": share.guarantee}
     yield Row.of(
         GATE_TABLE,
         identity,
@@ -75,7 +77,7 @@ def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
         stripe_mask=stripe_mask,
         first_ticket=layout.first_tickets[switch],
         lane_mask=layout.window - 1,
-        quota=_NO_QUOTA if job.terms.quota is None else job.terms.quota,
+        quota=_NO_QUOTA if share.quota is None else share.quota,
         **standing,
     )
     yield Row.of("holders", identity, "defend", **standing)

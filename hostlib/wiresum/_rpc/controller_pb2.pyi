@@ -136,19 +136,23 @@ class Report(_message.Message):
     ELAPSED_FIELD_NUMBER: _builtins.int
     COMMUNICATING_FIELD_NUMBER: _builtins.int
     REMAINING_FIELD_NUMBER: _builtins.int
+    ON_RING_FIELD_NUMBER: _builtins.int
     elapsed: _builtins.float
     communicating: _builtins.float
     remaining: _builtins.float
+    on_ring: _builtins.bool
+    """Whether the rank would send a large tensor round the ring."""
     def __init__(
         self,
         *,
         elapsed: _builtins.float = ...,
         communicating: _builtins.float = ...,
         remaining: _builtins.float | None = ...,
+        on_ring: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_remaining", b"_remaining", "remaining", b"remaining"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_remaining", b"_remaining", "communicating", b"communicating", "elapsed", b"elapsed", "remaining", b"remaining"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_remaining", b"_remaining", "communicating", b"communicating", "elapsed", b"elapsed", "on_ring", b"on_ring", "remaining", b"remaining"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__remaining: _TypeAlias = _typing.Literal["remaining"]  # noqa: Y015
     _WhichOneofArgType__remaining: _TypeAlias = _typing.Literal["_remaining", b"_remaining"]  # noqa: Y015

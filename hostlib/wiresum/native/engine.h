@@ -108,7 +108,7 @@ typedef struct {
     F(packets_sent) F(packets_received) F(packets_damaged) F(packets_foreign) F(chunks_in_switch)  \
         F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits) F(repair_requests)    \
             F(repair_timeouts) F(repairs_from_cache) F(repairs_collected) F(segments_resent)       \
-                F(segment_timeouts)
+                F(segment_timeouts) F(collective_nanoseconds)
 
 typedef struct {
 #define WS_DECLARE(name) uint64_t name;

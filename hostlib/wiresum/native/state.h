@@ -5,6 +5,7 @@
 
 #include "congestion.h"
 #include "engine.h"
+#include "fit.h"
 #include "lanes.h"
 #include "roundtrip.h"
 
@@ -33,6 +34,7 @@ typedef struct {
     uint8_t (*exponents)[WS_MAX_BLOCKS]; /* For each lane's next chunk. */
     ws_route route;
     ws_congestion congestion;
+    ws_fit fit;
     ws_roundtrip roundtrip;
     ws_time ask_at, silence_at;
     unsigned silences;

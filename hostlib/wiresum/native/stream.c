@@ -13,11 +13,20 @@ bool ws_stream_init(ws_engine *engine) {
     stream->ask_at = stream->silence_at = WS_NEVER;
     ws_congestion_init(&stream->congestion, LEAST_IN_FLIGHT,
                        INITIAL_IN_FLIGHT / engine->config.blocks, window);
+    ws_fit_init(&stream->fit, window);
     return stream->chunks && stream->payloads && stream->exponents;
+}
+
+/* Counts as it goes, so that a rank that is still waiting is seen to wait. */
+static void account_time(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    if (stream->first) engine->statistics.collective_nanoseconds += engine->now - stream->timed_at;
+    stream->timed_at = engine->now;
 }
 
 void ws_stream_post(ws_engine *engine, ws_collective *collective) {
     ws_stream *stream = &engine->stream;
+    account_time(engine);
     ws_payload_plan(engine, collective);
     collective->number = stream->posted++;
     *(stream->first ? &stream->last->next : &stream->first) = collective;
@@ -67,10 +76,13 @@ static bool may_send(ws_engine *engine) {
     if (stream->next >= stream->base + engine->config.window) return false;
     /* A chunk in repair has left the network, but repair too must stay bounded. */
     unsigned excused = ws_smaller(stream->in_repair, stream->congestion.window);
+    bool needs_slots = collective->in_lanes && collective->route == WS_THROUGH_SWITCHES;
+    if (needs_slots && stream->in_flight - excused >= stream->fit.limit) return false;
     return ws_congestion_allows(&stream->congestion, stream->in_flight - excused);
 }
 
 bool ws_stream_send(ws_engine *engine) {
+    account_time(engine);
     for (unsigned sent = 0; sent < WS_MAX_WINDOW; sent++) {
         if (!may_send(engine)) return false;
         send_chunk(engine, engine->stream.sending);
@@ -124,6 +136,12 @@ static bool take_data(ws_engine *engine, const ws_chunk *chunk, const ws_packet 
     else
         ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, trip, flags & WS_CONGESTED);
+    if (trip && chunk->contribution.header.kind == WS_CONTRIBUTION)
+        ws_fit_take(&stream->fit, (ws_fit_sample){.sequence = result->header.sequence,
+                                                  .next_sequence = stream->next,
+                                                  .in_flight = stream->in_flight,
+                                                  .trip = trip,
+                                                  .missed = !(flags & WS_BY_SWITCH)});
     ws_statistics *statistics = &engine->statistics;
     ++*(flags & WS_BY_SWITCH ? &statistics->chunks_in_switch : &statistics->chunks_on_host);
     statistics->chunks_repaired += !trip;
@@ -146,6 +164,7 @@ void ws_stream_result(ws_engine *engine, const ws_packet *result) {
     stream->in_flight--;
     stream->in_repair -= chunk->asks > 0;
     while (ws_has_result(engine, stream->base)) stream->base++;
+    account_time(engine);
     engine->liveness.progress_at = engine->now;
     ws_repair_result(engine, sequence);
     ws_gather_finish(engine, result);

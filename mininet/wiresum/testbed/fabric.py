@@ -65,6 +65,7 @@ class Fabric(Testbed):
         command = [*enter_namespace(self._record.switch_namespace), sys.executable, "-P", "-m"]
         command += ["wiresum.controller", "--topology", str(self._topology_file)]
         command += ["--listen", self.controller, "--state", str(self.directory / "controller.db")]
+        command += ["--policy", self._options.policy]
         if self._options.metrics:
             command += ["--metrics", self._options.metrics]
         log = self.directory / "controller.log"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wiresum import InputError
+from wiresum._rpc.limits import Priority
 from wiresum.controller.topology import Topology
 
 _HOSTS_TO_LIST = 8
@@ -19,7 +20,7 @@ class Job:
     """Each rank's host; repeat a name to share a host. By default, idle hosts in order."""
     name: str | None = None
     """By default, a unique one."""
-    priority: int | None = None
+    priority: Priority | None = None
     env: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wiresum import InputError
+from wiresum.controller.policies import DEFAULT_POLICY, load_policy
 from wiresum.controller.topology import MAX_MTU, MIN_MTU, Host, Link, Topology, load_topology
 
 _CHOICES = {"fabric": ("local", "mininet"), "switch": ("embedded", "bmv2")}
@@ -30,6 +31,7 @@ class FabricOptions:
     memory: int | None = None
     """Bytes for each switch that has no limit of its own; or give `slots`."""
     slots: int | None = None
+    policy: str = DEFAULT_POLICY
     rate: int | None = None
     """Bits per second for each link that has no rate of its own."""
     mtu: int | None = None
@@ -48,6 +50,7 @@ class FabricOptions:
         for name, (least, most) in _RANGES.items():
             if (value := getattr(self, name)) is not None and not least <= value <= most:
                 raise InputError(f"--{name} must be from {least:,} to {most:,}, not {value}")
+        load_policy(self.policy)
         if self.memory is not None and self.slots is not None:
             raise InputError("give --memory or --slots, not both")
         if self.switch == "bmv2" and self.fabric != "mininet":

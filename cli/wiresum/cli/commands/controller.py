@@ -10,6 +10,7 @@ from wiresum.cli.options import (
     Insecure,
     Memory,
     Metrics,
+    Policy,
     Slots,
     TlsCert,
     TlsKey,
@@ -29,6 +30,7 @@ def controller(
     ] = "127.0.0.1:9560",
     memory: Memory = None,
     slots: Slots = None,
+    policy: Policy = None,
     state: Annotated[
         Path | None,
         typer.Option(
@@ -64,6 +66,7 @@ def controller(
     from wiresum._rpc.serving import Security
     from wiresum.controller.daemon import serve
     from wiresum.controller.drivers.connection import SwitchAccess
+    from wiresum.controller.policies import DEFAULT_POLICY
     from wiresum.controller.topology import load_topology
 
     security = Security(
@@ -79,6 +82,7 @@ def controller(
         listen=listen,
         memory=memory,
         slots=slots,
+        policy=policy or DEFAULT_POLICY,
         state=state or _default_state(topology),
         security=security,
         metrics=metrics,

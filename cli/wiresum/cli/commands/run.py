@@ -28,7 +28,8 @@ def run(
         str | None, typer.Option(metavar="NAME", help="The job's name. [default: a unique one]")
     ] = None,
     priority: Annotated[
-        int | None, typer.Option(metavar="P", help="A larger priority takes slots from a smaller.")
+        str | None,
+        typer.Option(metavar="P", help="A number, of which the larger takes the slots, or auto."),
     ] = None,
 ) -> None:
     """Run N workers, with torchrun's variables set.
@@ -41,6 +42,7 @@ def run(
       wiresum run -n 4 --topology leafspine:2,2,2 -- python train.py
     """
     from wiresum import testbed
+    from wiresum._rpc.limits import parse_priority
     from wiresum.cli.connection import locating_controller
 
     request = testbed.Job(
@@ -48,7 +50,7 @@ def run(
         size=workers,
         hosts=None if hosts is None else [name.strip() for name in hosts.split(",")],
         name=job,
-        priority=priority,
+        priority=None if priority is None else parse_priority("--priority", priority),
         env={"PATH": _search_path()},
     )
     with ExitStack() as stack:

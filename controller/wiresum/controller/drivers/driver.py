@@ -169,6 +169,8 @@ class Driver:
         arrivals = {job: await self._offset(connection, job) for job in jobs - self._offsets.keys()}
         for batch in plan.additions:
             await connection.write(batch)
+        for job_id in set(plan.unseated) & {job.job_id for job in jobs - arrivals.keys()}:
+            await inspection.free_slots(connection, job_id)
         self._offsets.update(arrivals)
         self._present = wanted
 

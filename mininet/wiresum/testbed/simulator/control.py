@@ -79,6 +79,9 @@ class Controller:
             for batch in plan.additions:
                 yield
                 switch.write(batch)
+            for job in self._held[switch.name]:
+                if job in jobs and job.job_id in plan.unseated:
+                    switch.free_slots(job.job_id)
             self._held[switch.name] = jobs
             self._clock.note(f"{switch.name} holds the jobs {[job.name for job in jobs]}")
 

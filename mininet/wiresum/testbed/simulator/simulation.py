@@ -7,8 +7,11 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from wiresum import InputError
+from wiresum._rpc.limits import Priority
+from wiresum.controller.admission import named_host
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
 from wiresum.testbed.simulator import trace
 from wiresum.testbed.simulator._network import Network
@@ -32,6 +35,7 @@ class Simulation:
         seed: int = 0,
         memory: int | None = None,
         slots: int | None = None,
+        policy: str = DEFAULT_POLICY,
         rate: float = 1e9,
         delay: float = 5e-6,
         queue: int = 512,
@@ -43,11 +47,11 @@ class Simulation:
         """`rate` and `delay` are for links to which the topology gives none.
 
         Queues count frames. A batch of table writes takes a random time up to `write_time`.
-        Without `timers` the engines' clocks stand still, so only packets make them act.
+        Without `timers` the engines' clocks stand still and the controller does not tick.
         """
         if not (rate >= 1 and min(queue, host_queue) >= 1):
             raise InputError("a simulated link needs a rate and a queue of at least one frame")
-        self.plane = ControlPlane(topology, wall_clock=0, memory=memory, slots=slots)
+        self.plane = ControlPlane(topology, wall_clock=0, memory=memory, slots=slots, policy=policy)
         self._wiring = wiring = wire_up(topology)
         count = len(topology.switches)
         queues = [queue if source < count else host_queue for source, *_ in wiring.ends]
@@ -75,6 +79,8 @@ class Simulation:
         self._scheduled = 0
         for name in self.switches:
             self._controller.connect(name)
+        if timers:
+            self.every(TICK_SECONDS, self._tick)
 
     @property
     def now(self) -> float:
@@ -115,12 +121,19 @@ class Simulation:
         program: Program,
         *,
         timeout: float = 60.0,
-        priority: int = 0,
+        priority: Priority = 0,
+        guarantee: int = 0,
         quota: int | None = None,
         window: int | None = None,
     ) -> list[Worker]:
         """Joins one rank on each of `hosts`. Each closes and leaves when its program returns."""
-        terms = Terms(len(hosts), priority=priority, quota=quota, window=window)
+        if not hosts or not nanoseconds(timeout):
+            raise InputError("a job needs a host and a timeout above zero")
+        for host in hosts:
+            named_host(self.plane.topology, host)
+        terms = Terms(
+            len(hosts), priority=priority, quota=quota, window=window, guarantee=guarantee
+        )
         workers = []
         for rank, host in enumerate(hosts):
             udp_port = next(self._udp_ports[host])
@@ -134,7 +147,8 @@ class Simulation:
 
     def restart_switch(self, name: str, down_for: float) -> None:
         """The switch loses everything, and is programmed again once it is back."""
-        switch = self.switches[name]
+        if (switch := self.switches.get(name)) is None:
+            raise InputError(f"the fabric has no switch {name!r}")
         if not switch.is_up:
             return
 
@@ -148,7 +162,7 @@ class Simulation:
         self._controller.disconnect(name)
         self.after(down_for, boot)
 
-    def run(self, until: float = 1e6) -> bool:
+    def run(self, until: float = 3600.0) -> bool:
         """Runs until all workers have left and nothing is scheduled. False if `until` is first."""
         limit = nanoseconds(until)
         self._controller.apply()
@@ -179,6 +193,13 @@ class Simulation:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def _tick(self) -> None:
+        for job in self.plane.jobs.values():
+            for worker in self._jobs[job][0]:
+                if worker.is_running:
+                    self.plane.renew(job.epoch, worker.rank, self.now)
+        self.plane.tick(self.now)
 
     def _tell(self, job: Job) -> None:
         if job.state is not JobState.RUNNING or job.layout is None:

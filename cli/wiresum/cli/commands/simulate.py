@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wiresum import InputError
+from wiresum.cli.options import Json, Memory, Slots
+
+
+def simulate(
+    workload: Annotated[Path, typer.Argument(metavar="FILE", help="The workload, YAML or JSON.")],
+    policy: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,...", help="The policies to compare. [default: static,fcfs,preemptive]"
+        ),
+    ] = None,
+    memory: Memory = None,
+    slots: Slots = None,
+    seed: Annotated[int, typer.Option(metavar="S", min=0, max=2**62, help="The first seed.")] = 0,
+    seeds: Annotated[
+        int, typer.Option(metavar="N", min=1, max=10**6, help="How many seeds to average over.")
+    ] = 1,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also draw an SVG, PNG or PDF.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Simulate a workload under several scheduling policies.
+
+    The real engine, P4 program and controller logic run in virtual time. --memory or --slots
+    replaces the file's value, or its list of values.
+
+    \b
+    Example:
+      wiresum simulate examples/workloads/urgent.yaml --seeds 5 --plot urgent.svg
+    """
+    from wiresum.bench.plot import check_can_plot
+    from wiresum.cli import output, simulation_report
+    from wiresum.controller.policies import BUILT_IN
+    from wiresum.testbed.simulator.workload import Setting, compare, load_workload
+    from wiresum.testbed.simulator.workload.plot import plot as draw
+
+    if plot:
+        check_can_plot(plot)
+    loaded = load_workload(workload)
+    limits = [(size, None) for size in loaded.file.memory] or [(None, k) for k in loaded.file.slots]
+    if memory is not None or slots is not None or not limits:
+        limits = [(memory, slots)]
+    names = [name.strip() for given in policy or BUILT_IN for name in given.split(",")]
+    if len(set(names)) < len(names):
+        raise InputError("--policy names a policy twice")
+    settings = [Setting(name, *limit) for limit in limits for name in names]
+    with output.progress() as on_step:
+        summaries = compare(loaded, settings, range(seed, seed + seeds), on_step)
+    title = f"{workload.name} on {loaded.file.topology}, {output.plural(seeds, 'seed')}"
+    if json:
+        output.show_json(switch="simulated", first_seed=seed, seeds=seeds, results=summaries)
+    else:
+        output.show(output.heading("Simulated:", title), *simulation_report.draw(summaries))
+    if plot:
+        draw(summaries, f"Simulated: {title}", plot)

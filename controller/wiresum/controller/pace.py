@@ -1,0 +1,58 @@
+"""How a job spends its time, from what its ranks report, and the priority that this earns."""
+
+import math
+from dataclasses import dataclass
+
+LOWEST_AUTOMATIC, HIGHEST_AUTOMATIC = 1, 99
+_STEPS_PER_DOUBLING = 2
+_ASSUMED_REMAINING_SECONDS = 3600.0
+# Communication may overlap all of a job's computation, which then cannot be seen.
+_LEAST_SHARE = 0.05
+_MEMORY = 0.8  # The weight that each report leaves to those before it.
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a rank sends with its lease. Times are seconds, and totals since it was admitted."""
+
+    elapsed: float = 0.0
+    communicating: float = 0.0
+    remaining: float | None = None
+    on_ring: bool = False
+
+
+@dataclass
+class Pace:
+    """One rank's."""
+
+    report: Report | None = None
+    _elapsed: float = 0.0
+    _communicating: float = 0.0
+
+    def take(self, report: Report) -> None:
+        last, self.report = self.report or Report(), report
+        if report.elapsed > last.elapsed:
+            self._elapsed = self._elapsed * _MEMORY + report.elapsed - last.elapsed
+            self._communicating *= _MEMORY
+            self._communicating += report.communicating - last.communicating
+
+    @property
+    def share(self) -> float | None:
+        """Of its time, of late, that the rank spent in collectives."""
+        return self._communicating / self._elapsed if self._elapsed else None
+
+    @property
+    def ratio(self) -> float | None:
+        """Of communication to computation, of late. None until the rank has communicated."""
+        if self.report is None or not self.report.communicating or self.share is None:
+            return None
+        share = min(max(self.share, _LEAST_SHARE), 1 - _LEAST_SHARE)
+        return share / (1 - share)
+
+
+def automatic_priority(ratio: float | None, remaining: float | None) -> int:
+    """Grows with the ratio, and as the end nears. Coarse steps keep table writes rare."""
+    seconds = _ASSUMED_REMAINING_SECONDS if remaining is None else max(remaining, 1e-9)
+    middle = (LOWEST_AUTOMATIC + HIGHEST_AUTOMATIC) / 2
+    score = round(middle + _STEPS_PER_DOUBLING * (math.log2(ratio or 1) - math.log2(seconds)))
+    return min(max(score, LOWEST_AUTOMATIC), HIGHEST_AUTOMATIC)

@@ -1,0 +1,52 @@
+"""Scheduling policies, and how they are found. See docs/scheduling.md."""
+
+import re
+from importlib import metadata
+
+from wiresum import InputError
+from wiresum.controller.policies.base import Demand, Policy, Share
+from wiresum.controller.policies.builtin import FirstComeFirstServed, Preemptive, Static
+
+__all__ = [
+    "BUILT_IN",
+    "DEFAULT_POLICY",
+    "Demand",
+    "FirstComeFirstServed",
+    "Policy",
+    "Preemptive",
+    "Share",
+    "Static",
+    "load_policy",
+]
+
+DEFAULT_POLICY = "preemptive"
+BUILT_IN: dict[str, type[Policy]] = {
+    "static": Static,
+    "fcfs": FirstComeFirstServed,
+    "preemptive": Preemptive,
+}
+_GROUP = "wiresum.policies"
+
+
+def load_policy(name: str) -> Policy:
+    """Makes a built-in policy, one that an installed package registers, or `MODULE:CLASS`."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]()
+    entry_point = _find(name)
+    try:
+        policy = entry_point.load()()
+    except Exception as error:
+        raise InputError(f"cannot load the policy {name!r}: {error!r}") from None
+    if not isinstance(policy, Policy):
+        raise InputError(f"{entry_point.value} is not a subclass of {__name__}.Policy")
+    return policy
+
+
+def _find(name: str) -> metadata.EntryPoint:
+    if re.fullmatch(r"[\w.]+:[\w.]+", name):
+        return metadata.EntryPoint(name, name, _GROUP)
+    installed = metadata.entry_points(group=_GROUP)
+    if name not in installed.names:
+        names = ", ".join([*BUILT_IN, *sorted(installed.names - BUILT_IN.keys())])
+        raise InputError(f"there is no policy {name[:40]!r}: give one of {names}, or MODULE:CLASS")
+    return installed[name]

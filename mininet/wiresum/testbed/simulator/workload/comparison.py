@@ -1,0 +1,89 @@
+"""Runs a workload under each setting with the same seeds, and averages over the seeds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from wiresum.controller.plane import ControlPlane
+from wiresum.testbed.simulator.workload.files import Workload
+from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    name: str
+    completion_seconds: float
+    share_in_switch: float | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    setting: Setting
+    mean_completion_seconds: float
+    completion_seconds_by_seed: list[float]
+    share_in_switch: float | None  # of all data chunks
+    mean_slots: float  # in use on the fullest switch
+    peak_slots: int
+    evictions: float
+    busiest_link: str
+    busiest_link_load: float
+    drops: float
+    jobs: list[JobSummary]
+    first_trial: Trial
+
+
+def compare(
+    workload: Workload,
+    settings: Sequence[Setting],
+    seeds: Sequence[int],
+    on_step: Callable[[str], None] = lambda step: None,
+) -> list[Summary]:
+    for setting in settings:
+        # Refuses now what would fail only after the runs before it.
+        ControlPlane(
+            workload.topology,
+            wall_clock=0,
+            memory=setting.memory,
+            slots=setting.slots,
+            policy=setting.policy,
+        )
+    summaries = []
+    for number, setting in enumerate(settings):
+        trials = []
+        for count, seed in enumerate(seeds, number * len(seeds) + 1):
+            on_step(f"run {count} of {len(settings) * len(seeds)}: {setting.policy}")
+            trials.append(run_trial(workload, setting, seed))
+        summaries.append(_summarise(setting, trials))
+    return summaries
+
+
+def _summarise(setting: Setting, trials: Sequence[Trial]) -> Summary:
+    results = [job for trial in trials for job in trial.jobs]
+    by_seed = [fmean(job.completion_seconds for job in trial.jobs) for trial in trials]
+    loads = {link: fmean(t.link_loads[link] for t in trials) for link in trials[0].link_loads}
+    busiest = max(loads, key=lambda link: loads[link], default="")
+    return Summary(
+        setting=setting,
+        mean_completion_seconds=fmean(by_seed),
+        completion_seconds_by_seed=by_seed,
+        share_in_switch=_share_in_switch(results),
+        mean_slots=fmean(fmean(trial.slots_in_use) for trial in trials),
+        peak_slots=max(max(trial.slots_in_use) for trial in trials),
+        evictions=sum(job.evictions_suffered for job in results) / len(trials),
+        busiest_link=busiest,
+        busiest_link_load=loads.get(busiest, 0),
+        drops=fmean(trial.drops for trial in trials),
+        jobs=[
+            JobSummary(
+                runs[0].name, fmean(run.completion_seconds for run in runs), _share_in_switch(runs)
+            )
+            for runs in zip(*(trial.jobs for trial in trials), strict=True)
+        ],
+        first_trial=trials[0],
+    )
+
+
+def _share_in_switch(results: Sequence[JobResult]) -> float | None:
+    in_switch = sum(result.chunks_in_switch for result in results)
+    chunks = in_switch + sum(result.chunks_on_host for result in results)
+    return in_switch / chunks if chunks else None

@@ -1,0 +1,105 @@
+"""The keys of a workload file and what each accepts."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from wiresum._rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
+from wiresum._settings import ALGORITHMS
+from wiresum.controller.plane import TICK_SECONDS
+from wiresum.controller.topology import parse_size, parse_time
+from wiresum.controller.topology.schema import Entry, Name, Rate, integer, scalar
+
+FORMAT_VERSION = 1
+_LONGEST_SECONDS = 86_400
+_SHORTEST_PERIOD = 1e-5
+
+
+def _time(least: float) -> PlainValidator:
+    def parse(text: str) -> float:
+        if not least <= (seconds := parse_time(text)) <= _LONGEST_SECONDS:
+            raise ValueError(f"{text[:40]!r} is not from {least * 1e6:g}us to a day")
+        return seconds
+
+    return scalar(parse)
+
+
+def _tensor(text: str) -> int:
+    if (size := parse_size(text)) < 4:
+        raise ValueError(f"a tensor of {text[:40]!r} is smaller than one float32")
+    return size
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(f"{text[:40]!r} is none of {', '.join(choices)}")
+        return text.lower()
+
+    return parse
+
+
+_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_NotEmpty = Field(min_length=1, fail_fast=True)
+Time = Annotated[float, _time(0)]
+Count = Annotated[int, integer(0, 2**32 - 1)]
+
+
+class JobEntry(Entry):
+    name: Name
+    workers: Annotated[int, integer(1, MAX_RANKS)] | None = None
+    hosts: Annotated[list[Name], _NotEmpty] | None = None
+    arrival: Time = 0.0
+    arrival_jitter: Time = 0.0
+    iterations: Annotated[int, integer(1, 10**6)] = 1
+    tensors: Annotated[list[Annotated[int, scalar(_tensor)]], _NotEmpty, _OneOrMore]
+    compute: Time = 0.0
+    compute_jitter: Time = 0.0
+    overlap: bool = False
+    priority: Annotated[Priority, scalar(lambda text: parse_priority("it", text))] = 0
+    tells_remaining: bool = True
+    guarantee: Count = 0
+    quota: Count | None = None
+    window: Count | None = None
+    algorithm: Annotated[str, scalar(_one_of(ALGORITHMS))] = ALGORITHMS[0]
+
+    @property
+    def size(self) -> int:
+        return len(self.hosts) if self.hosts else self.workers or 0
+
+    @model_validator(mode="after")
+    def _could_join(self) -> Self:
+        if not self.size:
+            raise ValueError("give 'workers' or 'hosts'")
+        if self.workers not in (None, self.size):
+            raise ValueError(f"{self.workers} workers cannot be on {self.size} hosts")
+        check_join(
+            job=self.name,
+            rank=0,
+            size=self.size,
+            priority=self.priority,
+            quota=self.quota,
+            window=self.window,
+            guarantee=self.guarantee,
+        )
+        return self
+
+
+class WorkloadFile(Entry):
+    version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
+    topology: Annotated[str, scalar(str)]
+    rate: Rate = 10**9
+    delay: Time = 5e-6
+    jitter: Time = 0.0
+    queue: Annotated[int, integer(1, 2**16)] = 512
+    memory: Annotated[list[Annotated[int, scalar(parse_size)]], _OneOrMore] = Field([])
+    slots: Annotated[list[Count], _OneOrMore] = Field([])
+    period: Annotated[float, _time(_SHORTEST_PERIOD)] = TICK_SECONDS
+    jobs: Annotated[list[JobEntry], _NotEmpty]
+
+    @model_validator(mode="after")
+    def _one_limit(self) -> Self:
+        if self.memory and self.slots:
+            raise ValueError("give 'memory' or 'slots', not both")
+        return self

@@ -1,0 +1,77 @@
+"""A simulated training job: each iteration computes, and sums the job's tensors."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+
+from wiresum import Error
+from wiresum._algorithm import prefers_ring
+from wiresum.controller.pace import Report
+from wiresum.controller.plane import ControlPlane
+from wiresum.testbed.simulator.workers import Steps, Worker
+from wiresum.testbed.simulator.workload.schema import JobEntry
+
+# Of an overlapping job's computation. The backward pass, which yields the tensors, is the rest.
+_FORWARD_SHARE = 1 / 3
+
+
+class Training:
+    def __init__(self, entry: JobEntry, plane: ControlPlane, rate: float, seed: int) -> None:
+        self.entry = entry
+        self.workers: list[Worker] = []
+        self.arrival = entry.arrival + entry.arrival_jitter * self._chance(seed, "job").random()
+        self.ideal_iteration = entry.compute + sum(entry.tensors) * 8 / rate
+        self._plane = plane
+        self._seed = seed
+        self._iteration_ends: list[float] = []  # rank 0's
+
+    @property
+    def iteration_times(self) -> list[float]:
+        return [end - start for start, end in pairwise([self.arrival, *self._iteration_ends])]
+
+    def program(self, worker: Worker) -> Steps:
+        entry, chance = self.entry, self._chance(self._seed, worker.rank)
+        tensors = [np.empty(size // 4, np.float32) for size in entry.tensors]
+        backward = entry.compute * (1 - _FORWARD_SHARE) if entry.overlap else 0
+        self.renew(worker)
+        for _ in range(entry.iterations):
+            yield entry.compute - backward + entry.compute_jitter * chance.random()
+            operations = []
+            for tensor in tensors:
+                yield backward / len(tensors)
+                tensor.fill(worker.rank + 1)
+                slots = self._plane.fewest_slots(worker.job)
+                ring = prefers_ring(entry.algorithm, slots, worker.size, tensor.nbytes)
+                operations.append(worker.allreduce(tensor, ring=ring))
+            yield operations
+            if not all((tensor == sum(range(worker.size + 1))).all() for tensor in tensors):
+                raise Error(f"{worker} did not get its sums, at {worker.now:g} simulated seconds")
+            if worker.rank == 0:
+                self._iteration_ends.append(worker.now)
+
+    def renew(self, worker: Worker) -> None:
+        """Renews a lease, with the report that a real worker would send."""
+        if worker.started is None or worker.finished is not None:
+            return
+        report = Report(
+            elapsed=worker.now - worker.started,
+            communicating=worker.engine.statistics()["collective_nanoseconds"] / 1e9,
+            remaining=self._remaining() if self.entry.tells_remaining else None,
+        )
+        self._plane.renew(worker.job.epoch, worker.rank, worker.now, report)
+
+    def total(self, statistic: str) -> int:
+        """One of rank 0's statistics."""
+        is_up = bool(self.workers) and self.workers[0].started is not None
+        return self.workers[0].engine.statistics()[statistic] if is_up else 0
+
+    def _remaining(self) -> float:
+        """What a progress bar would say."""
+        done = len(self._iteration_ends)
+        each = (self._iteration_ends[-1] - self.arrival) / done if done else self.ideal_iteration
+        return each * (self.entry.iterations - done)
+
+    def _chance(self, seed: int, who: object) -> random.Random:
+        """Draws that do not depend on the order of events, so all policies meet the same luck."""
+        return random.Random(f"{seed} {self.entry.name} {who}")

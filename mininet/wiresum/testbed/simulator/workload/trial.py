@@ -1,0 +1,145 @@
+"""One run of a workload: one setting and one seed."""
+
+import functools
+from dataclasses import dataclass
+from itertools import pairwise
+
+from wiresum import DeadlineError, InputError
+from wiresum.controller.policies import DEFAULT_POLICY
+from wiresum.testbed.simulator import Faults, Simulation
+from wiresum.testbed.simulator.workload.files import Workload
+from wiresum.testbed.simulator.workload.training import Training
+
+_SAMPLES = 200  # In a run that is as fast as it can be.
+_TIMEOUT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a comparison varies. With neither limit, switches have their default memory."""
+
+    policy: str = DEFAULT_POLICY
+    memory: int | None = None
+    slots: int | None = None
+
+
+@dataclass(frozen=True)
+class JobResult:
+    name: str
+    arrival: float
+    completion_seconds: float  # from its arrival
+    iteration_seconds: list[float]
+    chunks_in_switch: int
+    chunks_on_host: int
+    evictions_suffered: int
+    rates: list[float]  # bits a second of finished sums, in each sampling period
+
+
+@dataclass(frozen=True)
+class Trial:
+    jobs: list[JobResult]
+    seconds: float
+    sampling_period: float
+    slots_in_use: list[int]  # on the fullest switch, at the end of each sampling period
+    link_loads: dict[str, float]  # each direction's share of its rate, over the whole run
+    drops: int
+
+
+def run_trial(workload: Workload, setting: Setting, seed: int) -> Trial:
+    file = workload.file
+    with Simulation(
+        workload.topology,
+        seed=seed,
+        memory=setting.memory,
+        slots=setting.slots,
+        policy=setting.policy,
+        rate=file.rate,
+        delay=file.delay,
+        queue=file.queue,
+    ) as simulation:
+        return _Run(workload, simulation, seed).finish()
+
+
+class _Run:
+    def __init__(self, workload: Workload, simulation: Simulation, seed: int) -> None:
+        self._workload = workload
+        self._simulation = simulation
+        file = workload.file
+        self._jobs = [Training(entry, simulation.plane, file.rate, seed) for entry in file.jobs]
+        self._slots_in_use: list[int] = []
+        self._chunks: dict[Training, list[int]] = {job: [0] for job in self._jobs}
+        shortest = max(j.arrival + j.entry.iterations * j.ideal_iteration for j in self._jobs)
+        self._sampling_period = max(shortest / _SAMPLES, file.delay, 1e-6)
+        if file.jitter:
+            for wire in simulation.wires:
+                if wire.span.source in workload.topology.host_by_name:
+                    wire.set_faults(Faults(reorder=1, reorder_delay=file.jitter))
+        for job in self._jobs:
+            simulation.after(job.arrival, functools.partial(self._start, job))
+        simulation.every(file.period, self._control)
+        simulation.every(self._sampling_period, self._sample)
+
+    def finish(self) -> Trial:
+        simulation = self._simulation
+        if not simulation.run():
+            raise DeadlineError(
+                f"the jobs had not ended after {simulation.now:g} simulated seconds"
+            )
+        if problem := simulation.plane.scheduler.problem:
+            raise InputError(problem)
+        self._sample()
+        jobs = list(map(self._result, self._jobs))
+        seconds = max(job.arrival + job.completion_seconds for job in jobs)
+        counts = {wire: wire.counts() for wire in simulation.wires}
+        loads = {
+            str(wire): count.bytes * 8 / seconds / (wire.span.rate or self._workload.file.rate)
+            for wire, count in counts.items()
+            if seconds
+        }
+        drops = sum(count.queue_full for count in counts.values())
+        return Trial(jobs, seconds, self._sampling_period, self._slots_in_use, loads, drops)
+
+    def _start(self, job: Training) -> None:
+        entry = job.entry
+        job.workers = self._simulation.start_job(
+            entry.name,
+            self._workload.hosts[entry.name],
+            job.program,
+            timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter,
+            priority=entry.priority,
+            guarantee=entry.guarantee,
+            quota=entry.quota,
+            window=entry.window,
+        )
+
+    def _control(self) -> None:
+        """One period of the controller's daemon."""
+        plane, switches = self._simulation.plane, self._simulation.switches
+        for training in self._jobs:
+            for worker in training.workers:
+                training.renew(worker)
+        for job in plane.jobs.values():
+            job.counters = {name: switches[name].events(job.job_id) for name in job.shares}
+        plane.tick(self._simulation.now)
+
+    def _sample(self) -> None:
+        plane, switches = self._simulation.plane, self._simulation.switches
+        busy = {name for job in plane.jobs.values() for name in job.shares}
+        self._slots_in_use.append(max((switches[name].slots_in_use() for name in busy), default=0))
+        for job, chunks in self._chunks.items():
+            chunks.append(job.total("chunks_in_switch") + job.total("chunks_on_host"))
+
+    def _result(self, job: Training) -> JobResult:
+        switches = self._simulation.switches.values()
+        job_id = job.workers[0].job.job_id
+        chunk_rate = self._simulation.plane.profile.payload_bytes * 8 / self._sampling_period
+        return JobResult(
+            name=job.entry.name,
+            arrival=job.arrival,
+            completion_seconds=max(worker.finished or 0 for worker in job.workers) - job.arrival,
+            iteration_seconds=job.iteration_times,
+            chunks_in_switch=job.total("chunks_in_switch"),
+            chunks_on_host=job.total("chunks_on_host"),
+            evictions_suffered=sum(s.events(job_id)["evictions_suffered"] for s in switches),
+            rates=[(after - before) * chunk_rate for before, after in pairwise(self._chunks[job])],
+        )
