@@ -1,4 +1,8 @@
+import socket
+import urllib.request
+
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from support.command import Command
 
@@ -17,7 +21,11 @@ with wiresum.init() as comm:
 def busy():
     """The command, beside a testbed on which a job has summed 100 chunks and still runs."""
     with Command() as wiresum:
-        started = wiresum.json("up", "--topology", "leafspine:1,2,2", "--slots", 300)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            wiresum.metrics = f"127.0.0.1:{probe.getsockname()[1]}"
+        options = ["--topology", "leafspine:1,2,2", "--slots", 300, "--metrics", wiresum.metrics]
+        started = wiresum.json("up", *options)
+        wiresum.controller = started["controller"]
         try:
             job = wiresum.start(
                 *("run", "-n", 2, "--hosts", "h1,h3", "--job", JOB, "--priority", 5),
@@ -44,6 +52,11 @@ def test_jobs(busy):
     assert row.split()[:5] == [JOB, "running", "spine1", "2/2", "5"]
 
 
+def test_a_dry_run_asks_the_running_fabric(busy):
+    report = busy.json("tree", "--dry-run", "--hosts", "h2,h4")
+    assert (report["root"], report["shares"], report["server_host"]) == ("spine2", [1], "h2")
+
+
 def test_tree(busy):
     report = busy.json("tree", JOB)
     assert (report["switch"], report["root"]) == ("embedded", "spine1")
@@ -57,7 +70,42 @@ def test_slots(busy):
     assert [pool["slots"] for pool in pools.values()] == [300] * 3
     assert pools["spine1"]["jobs"][0]["counters"]["completed"] == 100
     rows = [line.split() for line in busy.output("slots").splitlines()]
-    assert [row[-1] for row in rows if row[:2] == ["spine1", JOB]] == ["100"]
+    assert ["spine1", JOB, "5", "0", "0", "100%", "0", "0"] in rows
+    assert busy.json("slots", "--detail")["live_slots"] == []
+
+
+def test_events_can_be_followed(busy):
+    (event,) = busy.json("events")["events"]
+    assert (event["kind"], event["job"]) == ("admission", JOB)
+    follower = busy.start("events", "--follow")
+    assert "embedded" in follower.stdout.readline()
+    assert f"admission   {JOB} started with 2 ranks" in follower.stdout.readline()
+    program = "import wiresum; wiresum.init()"
+    fabric = {"WIRESUM_CONTROLLER": busy.controller}
+    busy.output("run", "-n", 1, "--job", "solo", "--", "python", "-c", program, env=fabric)
+    assert follower.stdout.readline().endswith("sums on the hosts: it has one rank\n")
+    assert follower.stdout.readline().endswith("departure   solo ended\n")
+
+
+def test_top_prints_one_reading_when_it_has_no_terminal(busy):
+    assert busy.json("top")["jobs"][0]["name"] == JOB
+    screen = busy.output("top")
+    assert all(word in screen for word in ("Busiest links", "admission", "summed"))
+
+
+def test_metrics(busy):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{busy.metrics}/metrics", timeout=30) as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    samples = {(s.name, *sorted(s.labels.values())): s.value for f in families for s in f.samples}
+    assert samples["wiresum_job_packets_total", "completed", JOB, "spine1"] == 100
+    assert samples["wiresum_job_ranks", "live", JOB] == 2
+    assert samples["wiresum_switch_slots", "leaf1"] == 300
+    assert samples["wiresum_link_bytes_total", "h1", "leaf1"] > 100 * 1514
+
+
+def test_a_metrics_port_in_use_is_refused(busy, wiresum):
+    assert "in use" in wiresum.refusal("up", "--metrics", busy.metrics)
 
 
 def test_an_unknown_job_is_named_as_typed(busy):

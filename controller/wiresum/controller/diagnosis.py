@@ -1,13 +1,25 @@
 """Explains why a job is slower than it might be."""
 
-from wiresum.controller.jobs import Job
+import statistics
+
+from wiresum._algorithm import USEFUL_SLOTS
+from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.plane import ControlPlane
+
+_STRAGGLING_SHARE = 0.1
 
 
 def why_on_hosts(plane: ControlPlane, job: Job) -> str:
     """Empty if the job's sums are made in switches."""
-    if job.layout is None or plane.fewest_slots(job):
+    if job.layout is None:
         return ""
+    if slots := plane.fewest_slots(job):
+        reports = [member.pace.report for member in job.members.values()]
+        if not any(report and report.on_ring for report in reports):
+            return ""
+        if slots < USEFUL_SLOTS:
+            return f"it may use only {slots} slots, too few to beat the ring"
+        return "a rank has chosen the ring"
     if job.terms.size == 1:
         return "it has one rank"
     if job.terms.quota == 0:
@@ -15,3 +27,24 @@ def why_on_hosts(plane: ControlPlane, job: Job) -> str:
     if not any(plane.memory[switch].slots for switch in job.layout.forest.switches):
         return "its switches have no slots"
     return "its switches have no room for it"
+
+
+def straggler(job: Job) -> tuple[int | None, str]:
+    """The rank that the others wait for, if any, and a sentence that says so.
+
+    Ranks leave a collective together, so the one that spends least time in them came last.
+    """
+    shares = {r: m.pace.share for r, m in job.members.items() if m.pace.share is not None}
+    if job.state is not JobState.RUNNING or not 1 < len(shares) == job.terms.size:
+        return None, ""
+    rank = min(shares, key=shares.__getitem__)
+    own = shares.pop(rank)
+    waited = statistics.median(shares.values()) - own
+    if waited < _STRAGGLING_SHARE:
+        return None, ""
+    host = job.members[rank].host
+    assert host is not None
+    return (
+        rank,
+        f"the others spend {waited:.0%} of their time waiting for rank {rank} on {host.name}",
+    )

@@ -8,7 +8,7 @@ from functools import partial
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
-from wiresum.controller.diagnosis import why_on_hosts
+from wiresum.controller.diagnosis import straggler, why_on_hosts
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.jobs import Job, JobState, Layout
@@ -62,10 +62,10 @@ class Reporter:
                 age_seconds=(now if job.ended is None else job.ended) - job.created,
                 ranks=_ranks(job, range(job.terms.size)),
                 why_on_hosts=why_on_hosts(self._plane, job),
-                straggler=None,
-                straggling="",
+                straggler=rank,
+                straggling=sentence,
             )
-            for job in jobs
+            for job, (rank, sentence) in zip(jobs, map(straggler, jobs), strict=True)
         ]
 
     def tree(self, name: str) -> reports.Tree:

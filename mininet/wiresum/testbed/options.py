@@ -57,7 +57,7 @@ class FabricOptions:
             raise InputError("--switch bmv2 needs network interfaces: add --fabric mininet")
         if self.metrics and self.fabric != "local":
             raise InputError(
-                "--metrics needs --fabric local: under Mininet the controller has a network of its own"
+                "--metrics needs --fabric local: under Mininet the controller has its own network"
             )
         for name in ("duplicate", "reorder"):
             if self.switch == "bmv2" and getattr(self, name):
