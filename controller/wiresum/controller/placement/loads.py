@@ -20,6 +20,10 @@ class Demand:
     window: int
     merges: Callable[[str], bool]  # whether a switch has room to sum this job
 
+    @property
+    def stripes(self) -> int:
+        return min(MAX_STRIPES, self.window)
+
 
 @dataclass(frozen=True)
 class Footprint:

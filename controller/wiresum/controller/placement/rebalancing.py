@@ -3,12 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
+from wiresum.controller.placement.exchange import exchange
 from wiresum.controller.placement.loads import Demand, Footprint, Ledger
 from wiresum.controller.placement.search import REAL_GAIN, Search
 from wiresum.controller.placement.striping import STEEPNESS
-from wiresum.controller.placement.trees import Forest
+from wiresum.controller.placement.trees import Forest, Tree
 
-_ROUNDS = 6
+_ROUNDS = 3
 
 _Job = TypeVar("_Job")
 
@@ -31,12 +32,14 @@ class Trial(Generic[_Job]):
         self._demands = {job: demand for job, (demand, _, _) in jobs.items()}
         self._before = {job: (forest, footprint) for job, (_, forest, footprint) in jobs.items()}
         self._now = dict(self._before)
+        self._shortlists: dict[_Job, list[Tree]] = {job: [] for job in jobs}
         self._traffic_before = ledger.traffic.copy()
 
     def moves(self) -> dict[_Job, Forest]:
         for _ in range(_ROUNDS):
             if not sum(map(self._improve, self._demands)):
                 break
+        self._exchange()
         for job in reversed(self._moved()):
             self._spare(job)
         before, after = self._worst_changed()
@@ -51,7 +54,8 @@ class Trial(Generic[_Job]):
     def _improve(self, job: _Job) -> bool:
         ledger, demand, (forest, old) = self._ledger, self._demands[job], self._now[job]
         ledger.remove(old)
-        forest = Search(ledger, demand, self._slots).lightest(forest)
+        forest, trees = Search(ledger, demand, self._slots).lightest(forest)
+        self._shortlists[job] += [tree for tree in trees if tree not in self._shortlists[job]]
         new = ledger.footprint(demand, forest)
         ends = [end for end in old.traffic | new.traffic if old.traffic[end] != new.traffic[end]]
         was, would_be = (
@@ -62,6 +66,22 @@ class Trial(Generic[_Job]):
         if better := would_be < 0.99 * was:
             self._put(job, forest, new)
         return better
+
+    def _exchange(self) -> None:
+        ledger, tried, worst = self._ledger, dict(self._now), self._worst()
+        for _, footprint in tried.values():
+            ledger.remove(footprint)
+        forests = exchange(ledger, [(self._demands[j], self._shortlists[j]) for j in tried])
+        for _, footprint in tried.values():
+            ledger.add(footprint)
+        for job, forest in zip(tried, forests or (), strict=False):
+            self._put(job, forest, ledger.footprint(self._demands[job], forest))
+        if self._worst() >= worst:
+            for job, placed in tried.items():
+                self._put(job, *placed)
+
+    def _worst(self) -> float:
+        return max(self._ledger.load(end) for _, own in self._now.values() for end in own.traffic)
 
     def _spare(self, job: _Job) -> None:
         """Leaves a job where it was, if the others' moves do as well without its own."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
+from itertools import groupby, starmap
 from typing import NamedTuple
 
 from wiresum.controller.network import FAULT_HOPS, End
@@ -18,7 +18,7 @@ REAL_GAIN = 1.05
 # These bound the work for one job, however large the fabric is.
 _ROOTS = 64
 _DETOUR_STEPS = 2_000
-_ROUNDS = 8
+_ROUNDS = 24
 _IDLE_CANDIDATES = 16
 
 
@@ -52,7 +52,7 @@ class Search:
         self._racks = list(dict.fromkeys(host.switch for host in demand.hosts))
         self._pace = ledger.pace(demand.hosts)
         self._floor = ledger.host_load(demand.hosts, joining=True)
-        self._stripes = min(MAX_STRIPES, demand.window)
+        self._stripes = demand.stripes
         self._pool: dict[frozenset[tuple[End, int]], _Candidate] = {}
         self._central, nearest = self._roots()
         self._detour_roots = nearest[: _DETOUR_STEPS // self._detour_cost()]
@@ -62,20 +62,25 @@ class Search:
         best = self._best_tree()
         if best.merit.worst_load <= self._floor or best.merit.sums_on_hosts:
             return Forest((best.tree,))
-        candidates, finest = self._spread()
+        candidates, finest = self._spread([], [])
         if finest.worst * REAL_GAIN > best.merit.worst_load:
             return Forest((best.tree,))
         dealer = self._dealer(candidates)
         coarser = (dealer.deal(1 << bits) for bits in range(1, self._stripes.bit_length() - 1))
         return _forest(candidates, next((d for d in coarser if d.worst <= finest.worst), finest))
 
-    def lightest(self, present: Forest) -> Forest:
-        """The trees that strain the links least, which may leave room for other jobs."""
+    def lightest(self, present: Forest) -> tuple[Forest, list[Tree]]:
+        """The trees that strain the links least, and a shortlist with the runners-up."""
         best = self._best_tree()
         if best.merit.sums_on_hosts:
-            return present
-        self._consider(tree for tree in present.trees if self._demand.merges(next(iter(tree))))
-        return _forest(*self._spread())
+            return present, list(present.trees)
+        kept, dealt = [], []
+        for number, tree in enumerate(present.trees):
+            if (candidate := self._consider(tree)).merit[:2] == best.merit[:2]:
+                kept.append(candidate)
+                dealt.append(int(present.share(number) * self._stripes))
+        candidates, deal = self._spread(kept, dealt)
+        return _forest(candidates, deal), [candidate.tree for candidate in candidates]
 
     def _roots(self) -> tuple[list[str], list[str]]:
         """The most central switches that can sum the job, and all that can, the nearest first."""
@@ -101,30 +106,30 @@ class Search:
             self._grow(self._detour_roots, price, detours=True)
         return self._ranked()[0]
 
-    def _spread(self) -> tuple[list[_Candidate], Deal]:
-        """Deals the stripes, grows trees around the links that this loads, and deals again."""
-        candidates = self._ranked()[:_IDLE_CANDIDATES]
-        deal = self._dealer(candidates).deal(self._stripes)
-        for turn in range(1, _ROUNDS):
-            if deal.worst <= self._floor:
-                break
+    def _spread(self, used: list[_Candidate], dealt: list[int]) -> tuple[list[_Candidate], Deal]:
+        """Deals the stripes. Then each tree in turn gives one up, new trees are grown around the
+        load that remains, and the stripes are dealt again."""
+        stripe = self._pace / self._stripes
+        candidates = used + self._idle(used)[:_IDLE_CANDIDATES]
+        deal, fruitless = self._dealer(candidates).deal(self._stripes, dealt), 0
+        for turn in range(_ROUNDS if self._detour_roots else 1):
             used = [c for c, count in zip(candidates, deal.counts, strict=True) if count]
-            price = self._price(deal.traffic, self._pace / self._stripes)
-            roots = dict.fromkeys(next(iter(candidate.tree)) for candidate in used)
-            known = len(self._pool)
-            self._grow(roots, price, detours=False, turn=turn)
-            self._grow(self._detour_roots, price, detours=True, turn=turn)
-            if len(self._pool) == known:
+            if deal.worst <= self._floor or fruitless > len(used):
                 break
-            wider = self._shortlist(used, price)
-            if (again := self._dealer(wider).deal(self._stripes)).strain < deal.strain:
-                candidates, deal = wider, again
+            lifted = used[turn % len(used)].streams
+            rest = {end: rate - lifted.get(end, 0) * stripe for end, rate in deal.traffic.items()}
+            price = self._price(rest, stripe)
+            roots = self._detour_roots or dict.fromkeys(next(iter(c.tree)) for c in used)
+            self._grow(roots, price, detours=bool(self._detour_roots), turn=turn)
+            idle = sorted(self._idle(used), key=lambda c: sum(starmap(price, c.streams.items())))
+            wider = used + idle[:_IDLE_CANDIDATES]
+            again = self._dealer(wider).deal(self._stripes, [n for n in deal.counts if n])
+            fruitless = 0 if again.strain < 0.99 * deal.strain else fruitless + 1
+            candidates, deal = wider, again
         return candidates, deal
 
-    def _shortlist(self, used: list[_Candidate], price: Price) -> list[_Candidate]:
-        idle = [c for c in self._ranked() if not any(c is other for other in used)]
-        idle.sort(key=lambda c: sum(price(end, count) for end, count in c.streams.items()))
-        return used + idle[:_IDLE_CANDIDATES]
+    def _idle(self, used: list[_Candidate]) -> list[_Candidate]:
+        return [c for c in self._ranked() if not any(c.streams == u.streams for u in used)]
 
     def _dealer(self, candidates: list[_Candidate]) -> Dealer:
         return Dealer(self._ledger, [c.streams for c in candidates], self._pace, self._floor)
@@ -149,18 +154,18 @@ class Search:
         # The first rack shapes the tree most, so each has its turn.
         first = turn % len(self._racks)
         racks = self._racks[first:] + self._racks[:first]
-        self._consider(
-            Growth(self._network, self._demand, root, price, detours=detours).tree(racks)
-            for root in roots
-        )
+        for root in roots:
+            growth = Growth(self._network, self._demand, root, price, detours=detours)
+            self._consider(growth.tree(racks))
 
-    def _consider(self, trees: Iterable[Tree]) -> None:
-        for tree in trees:
-            counts = streams(self._network, tree, self._demand.merges)
-            # Trees that differ only in their root load the same links, so the best one will do.
-            key, merit = frozenset(counts.items()), self._merit(tree, counts)
-            if key not in self._pool or merit < self._pool[key].merit:
-                self._pool[key] = _Candidate(tree, counts, merit)
+    def _consider(self, tree: Tree) -> _Candidate:
+        counts = streams(self._network, tree, self._demand.merges)
+        candidate = _Candidate(tree, counts, self._merit(tree, counts))
+        # Trees that differ only in their root load the same links, so the best one will do.
+        key = frozenset(counts.items())
+        if key not in self._pool or candidate.merit < self._pool[key].merit:
+            self._pool[key] = candidate
+        return candidate
 
     def _merit(self, tree: Tree, counts: Mapping[End, int]) -> _Merit:
         ledger, merges = self._ledger, self._demand.merges
@@ -185,5 +190,4 @@ class Search:
 
 
 def _forest(candidates: list[_Candidate], deal: Deal) -> Forest:
-    used = [number for number, count in enumerate(deal.counts) if count]
-    return Forest.weighted([candidates[n].tree for n in used], [deal.counts[n] for n in used])
+    return Forest.weighted([candidate.tree for candidate in candidates], deal.counts)

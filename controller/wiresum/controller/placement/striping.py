@@ -40,11 +40,13 @@ class Dealer:
         self._floor = floor
         self._steep_others = np.maximum(self._others, floor) ** STEEPNESS
 
-    def deal(self, stripes: int) -> Deal:
-        """Deals greedily, then moves one stripe at a time for as long as that helps."""
+    def deal(self, stripes: int, dealt: Sequence[int] = ()) -> Deal:
+        """Deals greedily what the first candidates have not been `dealt`, then moves one stripe at
+        a time for as long as that helps."""
         step = self._whole / stripes
         counts = np.zeros(len(step), dtype=int)
-        for _ in range(stripes):
+        counts[: len(dealt)] = dealt
+        for _ in range(stripes - sum(dealt)):
             counts[self._strain(counts @ step + step).argmin()] += 1
         for _ in range(stripes):
             own, used = counts @ step, counts.nonzero()[0]

@@ -66,13 +66,14 @@ class Forest:
     @classmethod
     def weighted(cls, trees: Sequence[Tree], counts: Sequence[int]) -> Self:
         """Gives each tree its count of stripes, evenly spaced so that no tree gets a burst."""
+        used = [tree for tree, count in zip(trees, counts, strict=True) if count]
         common = gcd(*counts)
         turns = sorted(
             ((turn + 0.5) * common / count, number)
-            for number, count in enumerate(counts)
+            for number, count in enumerate(filter(None, counts))
             for turn in range(count // common)
         )
-        return cls(tuple(trees), tuple(number for _, number in turns))
+        return cls(tuple(used), tuple(number for _, number in turns))
 
     @property
     def roots(self) -> list[str]:
