@@ -2,11 +2,9 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 
 from wiresum import InputError
-from wiresum._schedule import Collective, Schedule
-from wiresum.controller.topology import Topology
+from wiresum._schedule import Schedule
 from wiresum.planner.budget import Budget
 from wiresum.planner.checker import InvalidPlanError, check_schedule
 from wiresum.planner.graph import Edge, Graph, Node, fabric_graph
@@ -27,7 +25,6 @@ __all__ = [
     "check_schedule",
     "fabric_graph",
     "plan",
-    "plan_for_fabric",
 ]
 
 
@@ -54,32 +51,3 @@ def plan(
     schedule = make_schedule(graph, jobs, timing, method, budget)
     check_schedule(graph, schedule)
     return schedule
-
-
-def plan_for_fabric(
-    topology: Topology,
-    hosts: Sequence[str],
-    collective: Collective,
-    size: int,
-    *,
-    root: str | None = None,
-    rate: int | None = None,
-    chunks: int | None = None,
-    time_limit: float = 0.5,
-) -> Schedule:
-    """A plan whose transfers all go from one of `hosts` to another, on the fabric's own routes.
-
-    `hosts` are distinct and in rank order, and `rate` is for links that have none. The plan's
-    fingerprint is that of `fabric_graph(topology, rate=rate)`. It takes up to twice `time_limit`.
-    """
-    whole = fabric_graph(topology, rate=rate)
-    # Other hosts run none of the job's workers, so they cannot relay.
-    idle = set(whole.hosts) - set(hosts)
-    graph = replace(
-        whole,
-        nodes=tuple(node for node in whole.nodes if node.name not in idle),
-        edges=tuple(edge for edge in whole.edges if not {edge.source, edge.target} & idle),
-    )
-    job = Job(collective, size, tuple(hosts), root)
-    schedule = plan(graph, [job], chunks=chunks, time_limit=time_limit)
-    return replace(schedule, topology=whole.fingerprint)

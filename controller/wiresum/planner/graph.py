@@ -1,6 +1,7 @@
 """The network that a plan is made for: hosts, switches and one-way links."""
 
 import hashlib
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +31,13 @@ class Edge:
     rate: float
     """Bits per second."""
     delay: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 < self.rate < math.inf and 0 <= self.delay < math.inf):
+            raise InputError(
+                f"the link from {self.source} to {self.target} needs a positive rate and a delay "
+                f"from 0 on, not {self.rate:g} bit/s and {self.delay:g} s"
+            )
 
 
 @dataclass(frozen=True)

@@ -102,6 +102,10 @@ def _messages(schedule: Schedule, hosts: set[str]) -> Iterator[tuple[str, Transf
         senders.append(
             [start] if start in hosts else [s for n in transfer.after for s in senders[n]]
         )
+        if len(senders[-1]) > 1 and not transfer.add:
+            raise InputError(
+                "MSCCL's XML cannot hold a sum that a switch completes: plan with --switches copy"
+            )
         if transfer.path[-1] in hosts:
             yield from ((sender, transfer) for sender in senders[-1])
 

@@ -45,14 +45,35 @@ def make_schedule(
     graph: Graph, jobs: Sequence[Job], timing: TimeModel, method: Method, budget: Budget
 ) -> Schedule:
     """The jobs must be complete. Raises DeadlineError if the budget ends before any plan."""
-    return _Planner(graph, jobs, timing, method, budget).run()
+    require_room(graph, deliveries(jobs, timing.chunk_bytes))
+    if not (
+        any(node.mode == "sum" for node in graph.nodes)
+        and any(job.collective == "allreduce" for job in jobs)
+    ):
+        return _Planner(graph, jobs, timing, method, budget).run()
+    # A sum completed in a switch spares the hosts' links, but may crowd that switch's.
+    schedules: list[Schedule] = []
+    for in_switches, fraction in ((True, 0.5), (False, 1.0)):
+        try:
+            planner = _Planner(graph, jobs, timing, method, budget.share(fraction), in_switches)
+            schedules.append(planner.run())
+        except (InputError, DeadlineError):
+            if not in_switches and not schedules:
+                raise
+    return min(schedules, key=lambda plan: sum(job.weight * job.epochs for job in plan.jobs))
 
 
 class _Planner:
     def __init__(
-        self, graph: Graph, jobs: Sequence[Job], timing: TimeModel, method: Method, budget: Budget
+        self,
+        graph: Graph,
+        jobs: Sequence[Job],
+        timing: TimeModel,
+        method: Method,
+        budget: Budget,
+        in_switches: bool = False,
     ) -> None:
-        require_room(graph, deliveries(jobs, timing.chunk_bytes))
+        self.in_switches = in_switches
         self.model = Model(graph, timing, budget)
         self.backward = Model(graph, timing, budget, backward=True)
         self.method = method
@@ -85,8 +106,9 @@ class _Planner:
 
     def _cut(self, number: int, job: Job) -> _Work:
         model, work, index = self.model, _Work(job), self.model.graph.index
+        hubs = self._hubs(job) if self.in_switches and job.collective == "allreduce" else []
         for block in blocks(job):
-            owner = index[block.owner]
+            owner = hubs[block.number % len(hubs)] if hubs else index[block.owner]
             origins = frozenset(index[name] for name in block.origins) - {owner}
             targets = frozenset(index[name] for name in block.targets) - {owner}
             if model.timing.divisible and (origins or len(targets) > 1):
@@ -106,6 +128,17 @@ class _Planner:
         if not work.sums and not work.spreads:
             raise InputError(f"job {job.name}: there is nothing to send")
         return work
+
+    def _hubs(self, job: Job) -> list[int]:
+        """The summing switches with the shortest round trip to the job's farthest hosts."""
+        graph, distance = self.model.graph, self.model.distance
+        hosts = [graph.index[name] for name in job.hosts]
+        trips = {
+            number: distance[hosts, number].max() + distance[number, hosts].max()
+            for number, node in enumerate(graph.nodes)
+            if node.mode == "sum"
+        }
+        return [number for number, trip in trips.items() if trip == min(trips.values())]
 
     def _require_paths(self, job: Job, pairs: list[tuple[int, int]]) -> None:
         for pair in pairs:
@@ -130,7 +163,7 @@ class _Planner:
         if not work.sums:
             return bounds.lower_bound(model, work.spreads)
         # An allreduce contains a broadcast of every chunk from any one host.
-        hosts = sorted({demand.source for demand in work.spreads})
+        hosts = [model.graph.index[name] for name in work.job.hosts]
         remote = max(hosts, key=lambda host: model.distance[host, hosts].max())
         opposite = max(hosts, key=lambda host: model.distance[remote, host])
         bound = max(

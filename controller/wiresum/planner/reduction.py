@@ -40,7 +40,7 @@ def _rigid_groups(model: Model, tree: Tree) -> list[list[int]]:
     groups = defaultdict(list)
     for number, hop in enumerate(tree.hops):
         node = model.links[hop.link].head
-        waits = model.is_host[node] and not model.limits(tree.demand, node)
+        waits = hop.parent < 0 or (model.is_host[node] and not model.limits(tree.demand, node))
         leaders.append(number if waits else leaders[hop.parent])
         groups[leaders[-1]].append(number)
     return list(groups.values())

@@ -19,6 +19,8 @@ class _Stop:
     previous: "_Stop | None" = None
     route: Route | None = None
     cost: float = 0.0
+    stores: bool = True
+    """Whether the chunk may leave later than `epoch`."""
 
     def __lt__(self, other: "_Stop") -> bool:
         return False
@@ -78,7 +80,7 @@ class Router:
         while waiting:
             while fresh:
                 stop = fresh.pop()
-                base, stores = stop.epoch + stop.cost, model.is_host[stop.node]
+                base, stores = stop.epoch + stop.cost, stop.stores
                 for route in model.routes(stop.node):
                     if route.host not in seen and (stores or route.host in waiting):
                         key = base + route.latency + thrift * route.cost
@@ -89,7 +91,7 @@ class Router:
                 continue
             self.work += 2
             start = earliest(route.steps, stop.epoch)
-            if start > stop.epoch and not model.is_host[stop.node]:
+            if start > stop.epoch and not stop.stores:
                 continue
             cost = stop.cost + thrift * route.cost
             actual = start + route.latency + cost
@@ -146,7 +148,7 @@ class Router:
                 _, node, latency, _, _ = model.links[link]
                 arrived = start + offset + latency
                 if model.copies[node]:
-                    holders.append(_Stop(node, arrived, parent))
+                    holders.append(_Stop(node, arrived, parent, stores=False))
             if not model.limits(tree.demand, node):
                 stop.epoch, stop.hop, stop.previous, stop.cost = arrived, parent, None, 0.0
                 holders.append(stop)

@@ -44,7 +44,8 @@ def _legs(model: Model, tree: Tree) -> list[tuple[list[int], int]]:
     leg_of = {-1: -1}
     for number, hop in enumerate(tree.hops):
         link = model.links[hop.link]
-        if model.is_host[link.head if tree.summing else link.tail] or children[hop.parent] > 1:
+        joint = link.head if tree.summing else link.tail
+        if model.is_host[joint] or hop.parent < 0 or children[hop.parent] > 1:
             leg_of[number] = len(legs)
             legs.append(([number], leg_of[hop.parent]))
         else:

@@ -1,4 +1,4 @@
-"""Follows each chunk's data through its transfers, as an executor would."""
+"""Follows each chunk's data through its transfers."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -89,7 +89,8 @@ class _Replay:
                 raise InvalidPlanError(f"transfer {number} does not bring its data to {start}")
             if arrival > transfer.epoch:
                 raise InvalidPlanError(f"it leaves before its data arrives, in epoch {arrival}")
-            if mode is not None and arrival < transfer.epoch:
+            in_a_slot = mode == "sum" and len(self.origins[transfer.chunk]) > 1
+            if mode is not None and arrival < transfer.epoch and not in_a_slot:
                 raise InvalidPlanError(f"the switch {start} cannot store it from epoch {arrival}")
             if mode == "forward" and self.users[number]:
                 raise InvalidPlanError(f"the switch {start} cannot copy")

@@ -29,7 +29,7 @@ def solve_milp(problem: Problem) -> tuple[list[Tree], int]:
 def _solve(problem: Problem, horizon: int, least: int) -> tuple[list[Tree], bool]:
     model = problem.model
     hosts = {node for node in range(model.size) if model.is_host[node]}
-    chunks = [Sends(model, Tree(demand, []), hosts) for demand in problem.demands]
+    chunks = [Sends(model, Tree(demand, []), hosts | {demand.source}) for demand in problem.demands]
     for chunk in chunks:
         for link, first, rest in chunk.useful_links(0):
             chunk.windows[link] = range(first, horizon - rest + 1)

@@ -38,7 +38,8 @@ def solve_rolling(problem: Problem) -> tuple[list[Tree], int]:
 def _keepers(model: Model, tree: Tree) -> frozenset[int]:
     """A round cannot know how long a chunk will wait, so none waits where room is limited."""
     hosts = (node for node in range(model.size) if model.is_host[node])
-    return frozenset(node for node in hosts if not model.limits(tree.demand, node))
+    roomy = (node for node in hosts if not model.limits(tree.demand, node))
+    return frozenset([tree.demand.source, *roomy])
 
 
 def _round(problem: Problem, chunks: list[Sends], epochs: range) -> list[Tree]:

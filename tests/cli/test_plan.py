@@ -1,0 +1,45 @@
+import json
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from wiresum._schedule import read_schedule
+
+STAR = ("--topology", "star:4", "--rate", "8mbit")
+
+
+def test_plan_writes_what_check_accepts(wiresum):
+    files = ("--plot", "plan.svg", "--msccl", "plan.xml")
+    report = wiresum.json("plan", "all-to-all", *STAR, "--size", "4kB", *files)
+    assert (report["predicted_seconds"], report["gap"]) == (pytest.approx(4e-3), 0)
+    assert report["files"] == ["plan.json", "plan.svg", "plan.xml"]
+    assert "<svg" in (wiresum.folder / "plan.svg").read_text()
+    assert "finishes in 4 ms" in wiresum.output("plan", *STAR, "--check", "plan.json")
+    assert "another topology" in wiresum.refusal("plan", *STAR[:3], "9mbit", "--check", "plan.json")
+
+
+def test_solve_follows_its_input_file(wiresum):
+    instance = {"objective_type": 3, "schedule_output_file": "new/folder/out.json"}
+    sections = {"TopologyParams": {"name": "Mesh"}, "GurobiParams": {}, "InstanceParams": instance}
+    (wiresum.folder / "in.json").write_text(json.dumps(sections))
+    text = wiresum.output("solve", "--input_args", "in.json")
+    assert "No effect: InstanceParams.objective_type" in text
+    written = json.loads((wiresum.folder / "new/folder/out.json").read_text())
+    assert (written["3-Epochs_Required"], written["5-Algo_Bandwidth"]) == (8, pytest.approx(200))
+    assert "also uses it" in wiresum.refusal("solve", "-i", "in.json", "--output", "in.json")
+
+
+def test_ctrl_c_writes_the_best_plan_so_far(wiresum):
+    job = ("broadcast", "--topology", "star:16", "--rate", "1gbit", "--chunks", "4")
+    process = wiresum.start("plan", *job, "--solver", "milp", "--time-limit", "100")
+    deadline = time.monotonic() + 60
+    while "highspy" not in Path(f"/proc/{process.pid}/maps").read_text():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=60)
+    assert process.returncode == 130, errors
+    assert "Wrote plan.json" in output
+    assert len(read_schedule(wiresum.folder / "plan.json").transfers) == 15 * 4
