@@ -29,15 +29,9 @@ def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int)
     by_rank = library.moveaxis(result, -3, 0)
     cuts = _cuts(shard.shape, weight, pieces)
     with _settled(comm) as works:
-        for part, _ in cuts:
-            gathered = _empty(shard, (comm.size, *shard[part].shape))
-            works.append(comm.iallgather(shard[part], gathered))
-        # This rank's own rows need nothing from the wire, so they cover the first piece's trip.
-        _multiply(shard, weight, by_rank[comm.rank])
+        works.extend(comm.iallgather(shard[part]) for part, _ in cuts)
         for (part, weights), work in zip(cuts, works, strict=True):
-            for rank, piece in enumerate(comm._wait(work)):
-                if rank != comm.rank:
-                    _multiply(piece, weights, by_rank[rank][part])
+            by_rank[:, *part] = _multiply(library, comm._wait(work), weights)
     return result.reshape(*batch, comm.size * rows, weight.shape[-1])
 
 
@@ -51,19 +45,15 @@ def matmul_reduce_scatter(
         raise InputError(f"{all_rows} rows cannot be scattered evenly among {comm.size} ranks")
     by_rank = library.moveaxis(left.reshape(*batch, comm.size, rows, inner), -3, 0)
     result = _empty(left, (*batch, rows, weight.shape[-1]))
-    totals = []
     cuts = _cuts(result.shape, weight, pieces)
     with _settled(comm) as works:
         for part, weights in cuts:
-            products = _empty(left, (comm.size, *result[part].shape))
-            for block, product in zip(by_rank, products, strict=True):
-                _multiply(block[part], weights, product)
+            products = _multiply(library, by_rank[:, *part], weights)
             # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
-            totals.append(_empty(left, result[part].shape))
-            works.append(comm.ireduce_scatter(products, totals[-1], op, exact=exact))
-        for (part, _), total, work in zip(cuts, totals, works, strict=True):
-            comm._wait(work)
-            result[part] = total
+            total = _empty(left, products.shape[1:])
+            works.append(comm.ireduce_scatter(products, total, op, exact=exact))
+        for (part, _), work in zip(cuts, works, strict=True):
+            result[part] = comm._wait(work)
     return result
 
 
@@ -100,13 +90,12 @@ def _settled(comm: "Communicator") -> Iterator[list[Work[Any]]]:
         raise
 
 
-def _multiply(left: Any, right: Any, out: Any) -> None:
-    if isinstance(left, np.ndarray):
-        np.matmul(left, right, out=out)
-    elif out.is_contiguous():
-        sys.modules["torch"].matmul(left, right, out=out)
-    else:
-        out.copy_(left @ right)
+def _multiply(library: ModuleType, by_rank: Any, weight: Any) -> Any:
+    """One tall product for all the ranks' rows, since BLAS repacks `weight` for each product."""
+    ranks, *batch, rows, inner = by_rank.shape
+    tall = library.moveaxis(by_rank, 0, -3).reshape(*batch, ranks * rows, inner)
+    product = (tall @ weight).reshape(*batch, ranks, rows, weight.shape[-1])
+    return library.moveaxis(product, -3, 0)
 
 
 def _empty(like: Any, shape: tuple[int, ...]) -> Any:

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+
+from support.ranks import Ranks
+from wiresum import InputError, MismatchError
+
+# The batch, each rank's rows, and whether the weights have the batch's axes.
+SHAPES = [
+    ((), 37, False),
+    ((), 1, False),
+    ((), 0, False),
+    ((2,), 20, False),
+    ((2, 3), 9, True),
+    ((11,), 2, True),
+    ((11, 2), 1, False),
+]
+
+
+def operands(size, batch, rows, batched, dtype):
+    """Small whole numbers, so that every result is exact."""
+    generator = np.random.default_rng(rows)
+    lefts = generator.integers(-4, 5, (size, *batch, 24, rows)).astype(dtype).swapaxes(-1, -2)
+    weights = generator.integers(-4, 5, (size, *(batch if batched else ()), 24, 50)).astype(dtype)
+    return lefts, weights
+
+
+def as_library(library, array):
+    return array if library == "numpy" else pytest.importorskip("torch").from_numpy(array)
+
+
+def check(ranks, batch, rows, batched, dtype="f4", library="numpy", **options):
+    def each(call, lefts, weights):
+        arguments = [[as_library(library, x[r]) for x in (lefts, weights)] for r in range(size)]
+        results = ranks.each(lambda comm: getattr(comm, call)(*arguments[comm.rank], **options))
+        assert type(results[0]) is type(arguments[0][0])
+        return np.stack(results)
+
+    size = ranks.size
+    shards, weights = operands(size, batch, rows, batched, dtype)
+    expected = np.stack([np.concatenate(shards, axis=-2) @ weight for weight in weights])
+    np.testing.assert_array_equal(each("allgather_matmul", shards, weights), expected, strict=True)
+
+    lefts, weights = operands(size, batch, size * rows, batched, dtype)
+    total = sum(map(np.matmul, lefts, weights))
+    expected = np.stack(np.split(total, size, axis=-2))
+    scattered = each("matmul_reduce_scatter", lefts, weights)
+    np.testing.assert_array_equal(scattered, expected, strict=True)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_results_are_those_of_the_two_steps(three, shape, library):
+    check(three, *shape, library=library)
+
+
+@pytest.mark.parametrize(("dtype", "pieces"), [("f8", 1), ("i4", 3), ("f2", 50)])
+def test_other_types_and_numbers_of_pieces(three, dtype, pieces):
+    check(three, (2,), 10, True, dtype, pieces=pieces)
+
+
+def test_one_rank(fabric):
+    with Ranks(fabric, 1) as alone:
+        check(alone, (2,), 10, False)
+
+
+@pytest.mark.parametrize("call", ["allgather_matmul", "matmul_reduce_scatter"])
+def test_ranks_that_disagree_on_a_shape_stay_in_step(three, call):
+    def program(comm):
+        getattr(comm, call)(np.ones((3 + 30 * comm.rank, 4)), np.ones((4, 4)))
+
+    assert [type(error) for error in three.errors(program)] == [MismatchError] * 3
+    check(three, (), 5, False)
+
+
+@pytest.mark.parametrize(
+    ("left", "weight", "options", "words"),
+    [
+        (np.ones((3, 4)), np.ones((5, 2)), {}, "cannot multiply shapes"),
+        (np.ones(3), np.ones((3, 2)), {}, "cannot multiply shapes"),
+        (np.ones((2, 3, 4)), np.ones((3, 4, 2)), {}, "cannot multiply shapes"),
+        (np.ones((3, 4)), np.ones((4, 2), "f4"), {}, "types differ"),
+        ([[1.0]], np.ones((1, 1)), {}, "not list and ndarray"),
+        (np.ones((4, 4)), np.ones((4, 2)), {}, "4 rows cannot be scattered"),
+        (np.ones((3, 4)), np.ones((4, 2)), {"pieces": 0}, "at least 1"),
+        (np.ones((3, 4)), np.ones((4, 2)), {"op": "mean"}, "unknown operator"),
+    ],
+)
+def test_bad_operands_are_refused(three, left, weight, options, words):
+    with pytest.raises(InputError, match=words):
+        three.comms[0].matmul_reduce_scatter(left, weight, **options)
+
+
+def test_a_gradient_is_never_dropped_silently(three):
+    weight = pytest.importorskip("torch").ones(2, 2, requires_grad=True)
+    with pytest.raises(InputError, match="no gradients"):
+        three.comms[0].allgather_matmul(weight.detach(), weight)
