@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.measure import Samples
 from wiresum.bench.results import summarise
 from wiresum.bench.settings import Settings
@@ -65,3 +66,13 @@ def test_a_slow_peer_voids_its_ratio_from_a_mebibyte(size, share, is_void):
 
 def test_a_peer_that_bypassed_the_links_voids_its_ratio():
     assert "cross the links" in judge(1024, bytes_received=500).void
+
+
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_a_collective_that_does_nothing_is_found_out(name):
+    tensor, wrong = np.empty(1600, np.float32), 0
+    for rank in range(RANKS):
+        workload = COLLECTIVES[name].workload(rank, RANKS, "float32", "sum")
+        workload.fill(tensor, 0)
+        wrong += workload.count_wrong(tensor, 0)
+    assert wrong >= 1400

@@ -1,0 +1,63 @@
+import importlib.util
+import shutil
+
+import pytest
+
+from support.testbeds import needs_mininet
+
+needs_peers = pytest.mark.skipif(
+    not (shutil.which("mpirun") and all(map(importlib.util.find_spec, ["mpi4py", "torch"]))),
+    reason="needs Open MPI, mpi4py and PyTorch",
+)
+
+
+def test_a_sweep_prints_the_columns_of_nccl_tests_and_draws_a_plot(wiresum):
+    arguments = ["-b", "8", "-e", "80000", "-f", "100", "-n", "2", "-d", "half", "-o", "avg"]
+    output = wiresum.output("bench", *arguments, "--workers", 2, "--plot", "sweep.svg")
+    _, names, _, *lines, _ = map(str.split, output.splitlines())
+    assert " ".join(names[1:9]) == "size count type redop time algbw busbw #wrong"
+    assert [line[1:5] + line[8:9] for line in lines] == [
+        [str(size), str(size // 2), "float16", "avg", "0"] for size in (8, 800, 80000)
+    ]
+    assert "wiresum</text>" in (wiresum.folder / "sweep.svg").read_text()
+    assert not wiresum.files_left()
+
+
+@needs_mininet
+@needs_peers
+def test_every_peer_s_bytes_cross_the_links(wiresum):
+    arguments = ["-b", "64K", "-e", "64K", "-n", "2", "-N", "2", "--topology", "leafspine:2,2,1"]
+    report = wiresum.json("bench", *arguments, "--against", "gloo,mpi,ps")
+    assert (report["switch"], report["fabric"], report["bridged"]) == ("embedded", "mininet", True)
+    (row,) = report["rows"]
+    assert list(row["results"]) == ["wiresum", "gloo", "mpi", "ps"]
+    for result in row["results"].values():
+        assert result["link_traffic"] >= 1
+        assert (result["void"], result["samples"]["wrong"]) == (None, 0)
+    assert row["results"]["mpi"]["samples"]["algorithm"]
+    assert not wiresum.files_left()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("-b 1M -e 1K", "--maxbytes 1024 is below"),
+        ("-b 2", "must hold one float32"),
+        ("-d int32 -o avg", "needs a floating-point"),
+        ("--against nccl", "one of gloo, mpi, ps"),
+        ("--against ps --fabric local", "needs --fabric mininet"),
+        ("--workers 5 --topology star:4", "not 5 on 4"),
+        ("-b 1000T", "more memory than this machine has"),
+        ("--plot missing/sweep.svg", "cannot write"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_starts(wiresum, arguments, cause):
+    assert cause in wiresum.refusal("bench", *arguments.split())
+
+
+def test_another_collective_is_cut_to_fit_the_ranks(wiresum):
+    arguments = ["-b", "4000", "-e", "4000", "-n", "2", "-N", "1", "--workers", 3]
+    report = wiresum.json("bench", "--collective", "alltoall", *arguments)
+    (row,) = report["rows"]
+    assert (report["op"], row["count"]) == ("none", 999)
+    assert row["results"]["wiresum"]["samples"]["wrong"] == 0
