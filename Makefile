@@ -4,7 +4,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test test-slow lint p4 prerequisites native clean
+.PHONY: demo test test-slow seeds fuzz lint p4 prerequisites native clean
 
 demo: .venv/base.stamp
 	@$(BIN)/python hatch_build.py
@@ -15,6 +15,13 @@ test: native .venv-p4sh/installed.stamp
 
 test-slow: native
 	$(BIN)/pytest -m slow
+
+seeds: native
+	$(BIN)/python -m wiresum.testbed.simulator.campaign
+
+fuzz: native
+	$(BIN)/python $(INSTALL) --editable '.[fuzz]'
+	$(BIN)/python tests/fuzz/run.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check

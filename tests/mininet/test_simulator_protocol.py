@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from wiresum._engine import ALL_PEERS
 from wiresum._failures import Cause
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
@@ -94,3 +95,46 @@ def test_heavy_loss_slows_a_large_job_but_never_stalls_it(fabric, window):
             wire.set_faults(Faults(loss=0.05))
         workers = run_job(simulation, program, window=window)
         assert max(worker.finished for worker in workers) < 30  # Virtual seconds.
+
+
+def test_a_multicast_reaches_more_ranks_on_a_host_than_its_queue_holds():
+    received = []
+
+    def program(worker):
+        data = np.full(100, worker.rank == 0, np.uint8)
+        if worker.rank:
+            yield worker.engine.expect(0, KEY, data)
+            received.append(data.all())
+        else:
+            yield worker.engine.send(ALL_PEERS, KEY, data)
+
+    with Simulation(load_topology("star:2"), queue=4) as simulation:
+        simulation.start_job("job", ["h1", *["h2"] * 15], program)
+        assert simulation.run()
+    assert received == [True] * 15
+
+
+def test_only_the_dead_rank_is_blamed_though_queues_cut_every_burst_short():
+    def program(worker):
+        yield worker.allreduce(np.ones(4, np.int32))
+
+    with Simulation(load_topology("star:2"), queue=4) as simulation:
+        *survivors, dead = simulation.start_job("job", ["h1", "h2"] * 8, program, timeout=5)
+        dead.kill(noticed_after=100)
+        assert simulation.run()
+        assert {failure(worker) for worker in survivors} == {(Cause.TIMED_OUT, 1 << 15, 0)}
+        assert max(worker.finished for worker in survivors) <= 5
+
+
+def test_news_of_a_failure_outlasts_a_passing_partition():
+    def program(worker):
+        if worker.rank == 0:
+            worker.engine.abort()
+        yield worker.allreduce(np.ones(4, np.int32))
+
+    with Simulation(load_topology("star:2")) as simulation:
+        simulation.wires[0].set_faults(Faults(loss=1))
+        simulation.after(0.5, lambda: simulation.wires[0].set_faults(Faults()))
+        _, peer = run_job(simulation, program)
+        assert failure(peer)[0] is Cause.ABORTED
+        assert peer.finished < 1

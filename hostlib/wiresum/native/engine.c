@@ -101,7 +101,7 @@ bool ws_is_busy(const ws_engine *engine) {
 
 static bool accept_work(ws_engine *engine, ws_outcome *outcome, ws_time now) {
     engine->now = now;
-    if (engine->failure.cause || engine->liveness.closing_at != WS_NEVER) {
+    if (engine->failure.cause || engine->liveness.closing.at != WS_NEVER) {
         ws_settle(engine, outcome, WS_FAILED);
         return false;
     }

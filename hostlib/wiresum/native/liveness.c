@@ -6,7 +6,6 @@
 #define SUSPECT_SILENCE (WS_SECOND)
 #define CLOSING_SILENCE (3 * WS_SECOND)
 #define FAREWELL_INTERVAL (5 * WS_MILLISECOND)
-#define FAILURE_FAREWELLS 4
 #define LONG_AGO (INT64_MIN / 2)
 
 enum {
@@ -26,8 +25,8 @@ enum {
 bool ws_liveness_init(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
     liveness->peers = calloc(engine->config.size, sizeof *liveness->peers);
-    liveness->probed_at = LONG_AGO;
-    liveness->closing_at = WS_NEVER;
+    liveness->probe_at = LONG_AGO;
+    liveness->closing.at = liveness->failing.at = WS_NEVER;
     for (unsigned rank = 0; liveness->peers && rank < engine->config.size; rank++)
         liveness->peers[rank] = (ws_peer){.heard_at = LONG_AGO, .suspected_at = WS_NEVER};
     return liveness->peers;
@@ -42,7 +41,7 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
     ws_packet packet = {.header = {.kind = kind}, .payload = payload, .length = sizeof payload};
     ws_ranks unacknowledged = {0}, ungranted = {0};
     ws_outflow_awaited(engine, &unacknowledged, &ungranted);
-    bool closing = engine->liveness.closing_at != WS_NEVER;
+    bool closing = engine->liveness.closing.at != WS_NEVER;
     packet.header.sequence = ++engine->liveness.statuses;
     payload[PHASE] = engine->failure.cause ? WS_STOPPED : closing ? WS_CLOSING : WS_RUNNING;
     payload[CAUSE] = engine->failure.cause;
@@ -57,7 +56,6 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
     ws_store_ranks(payload + LATE, &engine->failure.late);
     ws_seal(engine, &packet);
     ws_transmit(engine, &packet, target, 0);
-    if (target == WS_ALL_PEERS) engine->liveness.probed_at = engine->now;
 }
 
 void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
@@ -89,17 +87,23 @@ void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now) {
     engine->liveness.any_peer_left = true;
 }
 
-static ws_time probe_every(ws_engine *engine, ws_time interval) {
-    if (engine->liveness.probed_at + interval <= engine->now)
-        send_status(engine, WS_PROBE, WS_ALL_PEERS);
-    return engine->liveness.probed_at + interval;
+/* One by one: the copies of a multicast, and the answers, come in a burst that a queue may cut. */
+static ws_time probe_every(ws_engine *engine, const ws_ranks *ranks, ws_time interval) {
+    ws_liveness *liveness = &engine->liveness;
+    if (liveness->probe_at <= engine->now) {
+        for (unsigned rank = 0; rank < engine->config.size; rank++)
+            if (ws_ranks_has(ranks, rank)) send_status(engine, WS_PROBE, rank);
+        liveness->probe_at = engine->now + ws_staggered(engine, interval);
+    }
+    /* The last probe may have been for a reason that was less pressing. */
+    liveness->probe_at = ws_earlier(liveness->probe_at, engine->now + 2 * interval);
+    return liveness->probe_at;
 }
 
-/* A closing rank probes while it lingers, so after that it will acknowledge nothing more. */
+/* A closing rank probes while it lingers, so once silent it will acknowledge nothing more. */
 static bool has_finished_closing(const ws_engine *engine, const ws_peer *peer) {
-    ws_time since = ws_later(peer->heard_at, engine->liveness.progress_at);
-    return engine->now >= since + CLOSING_SILENCE ||
-           engine->now >= engine->liveness.progress_at + engine->config.timeout;
+    ws_time silence = ws_earlier(CLOSING_SILENCE, engine->config.timeout * 3 / 4);
+    return engine->now >= ws_later(peer->heard_at, engine->liveness.progress_at) + silence;
 }
 
 /* Fails at once if pending work needs a peer that has said that it will never do its part. */
@@ -127,20 +131,22 @@ static void heed_departures(ws_engine *engine) {
     if (ws_ranks_count(&failure.absent)) ws_fail(engine, &failure);
 }
 
-static ws_time watch_suspects(ws_engine *engine) {
+/* Returns the ranks that are still in doubt. */
+static ws_ranks watch_suspects(ws_engine *engine) {
     ws_ranks awaited = ws_awaited(engine);
     ws_failure failure = {.cause = WS_PEER_DIED, .witness = engine->config.rank};
-    bool doubtful = false;
+    ws_ranks doubtful = {0};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &engine->liveness.peers[rank];
         if (!ws_ranks_has(&awaited, rank)) continue;
-        doubtful |= peer->suspected_at != WS_NEVER || peer->phase == WS_STOPPED;
+        if (peer->suspected_at != WS_NEVER || peer->phase == WS_STOPPED)
+            ws_ranks_add(&doubtful, rank);
         ws_time since =
             ws_later(ws_later(peer->suspected_at, peer->heard_at), engine->liveness.progress_at);
         if (engine->now - SUSPECT_SILENCE >= since) ws_ranks_add(&failure.absent, rank);
     }
     if (ws_ranks_count(&failure.absent)) ws_fail(engine, &failure);
-    return doubtful ? probe_every(engine, SUSPECT_SILENCE / 16) : WS_NEVER;
+    return doubtful;
 }
 
 static void time_out(ws_engine *engine) {
@@ -165,24 +171,46 @@ static void time_out(ws_engine *engine) {
     ws_fail(engine, &failure);
 }
 
+static void add_quiet_peers(const ws_engine *engine, ws_ranks *ranks) {
+    ws_time since = engine->now - engine->config.timeout / 16;
+    for (unsigned rank = 0; rank < engine->config.size; rank++)
+        if (rank != engine->config.rank && engine->liveness.peers[rank].heard_at <= since)
+            ws_ranks_add(ranks, rank);
+}
+
 static ws_time watch_progress(ws_engine *engine) {
     ws_time timeout = engine->config.timeout, progress_at = engine->liveness.progress_at;
-    ws_time next = WS_NEVER;
+    ws_time interval = ws_later(timeout / 128, WS_MILLISECOND);
+    ws_ranks probed = {0};
     if (engine->liveness.any_peer_left) {
         heed_departures(engine);
-        next = watch_suspects(engine);
+        probed = watch_suspects(engine);
     }
     if (engine->now >= progress_at + timeout) time_out(engine);
-    if (engine->now < progress_at + timeout / 2) return ws_earlier(next, progress_at + timeout / 2);
-    next = ws_earlier(next, probe_every(engine, ws_later(timeout / 48, WS_MILLISECOND)));
-    return ws_earlier(next, progress_at + timeout);
+    if (engine->failure.cause) return WS_NEVER;
+    if (ws_ranks_count(&probed))
+        interval = ws_earlier(interval, SUSPECT_SILENCE / 32);
+    else if (engine->now < progress_at + timeout / 2)
+        return progress_at + timeout / 2;
+    if (engine->now >= progress_at + timeout / 2) add_quiet_peers(engine, &probed);
+    return ws_earlier(probe_every(engine, &probed, interval), progress_at + timeout);
+}
+
+static void begin_farewell(ws_engine *engine, ws_farewell *farewell) {
+    *farewell = (ws_farewell){engine->now, engine->liveness.statuses};
+    engine->liveness.probe_at = engine->now;
+}
+
+static ws_time repeat_farewell(ws_engine *engine, const ws_farewell *farewell,
+                               const ws_ranks *ranks) {
+    ws_time back_off = ws_earlier((engine->now - farewell->at) / 4, 100 * WS_MILLISECOND);
+    return probe_every(engine, ranks, FAREWELL_INTERVAL + back_off);
 }
 
 void ws_engine_close(ws_engine *engine, ws_time now) {
+    engine->now = now;
     if (ws_is_busy(engine)) ws_engine_abort(engine, now);
-    if (engine->liveness.closing_at != WS_NEVER) return;
-    engine->liveness.closing_at = now;
-    engine->liveness.statuses_before_closing = engine->liveness.statuses;
+    if (engine->liveness.closing.at == WS_NEVER) begin_farewell(engine, &engine->liveness.closing);
 }
 
 bool ws_engine_is_closed(const ws_engine *engine) { return engine->liveness.closed; }
@@ -193,10 +221,10 @@ static void finish_closing(ws_engine *engine) {
 }
 
 static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
-    ws_time closing_at = engine->liveness.closing_at;
+    ws_time closing_at = engine->liveness.closing.at;
     if (peer->phase != WS_RUNNING) return false;
     /* A status that was long under way says nothing of what the peer has sent us since. */
-    bool is_fresh = peer->answered > engine->liveness.statuses_before_closing;
+    bool is_fresh = peer->answered > engine->liveness.closing.statuses;
     if (is_fresh && peer->finished >= finished(engine) && !peer->awaits_our_ack) return false;
     ws_time silence = peer->suspected_at == WS_NEVER ? CLOSING_SILENCE : SUSPECT_SILENCE;
     return engine->now < ws_later(peer->heard_at, closing_at) + silence;
@@ -205,14 +233,12 @@ static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
 /* Serves repair until each peer has finished all that we took part in. */
 static ws_time linger(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
-    bool needed = false;
+    ws_ranks needy = {0};
     for (unsigned rank = 0; rank < engine->config.size; rank++)
-        needed |= rank != engine->config.rank && may_need_us(engine, &liveness->peers[rank]);
-    if (needed && engine->now < liveness->closing_at + engine->config.timeout) {
-        ws_time waited = engine->now - liveness->closing_at;
-        return probe_every(engine,
-                           FAREWELL_INTERVAL + ws_earlier(waited / 4, 100 * WS_MILLISECOND));
-    }
+        if (rank != engine->config.rank && may_need_us(engine, &liveness->peers[rank]))
+            ws_ranks_add(&needy, rank);
+    if (ws_ranks_count(&needy) && engine->now < liveness->closing.at + engine->config.timeout)
+        return repeat_farewell(engine, &liveness->closing, &needy);
     /* Nobody answers the last word, so it is said twice. */
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
@@ -220,15 +246,24 @@ static ws_time linger(ws_engine *engine) {
     return WS_NEVER;
 }
 
+/* A peer that missed the news would wait for its own timeout, and then blame this rank. */
 static ws_time announce_failure(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
-    if (liveness->farewells < FAILURE_FAREWELLS &&
-        (!liveness->farewells || liveness->probed_at + FAREWELL_INTERVAL <= engine->now)) {
-        liveness->farewells++;
+    if (liveness->failing.at == WS_NEVER) {
+        begin_farewell(engine, &liveness->failing);
         send_status(engine, WS_STATUS, WS_ALL_PEERS);
     }
-    if (liveness->farewells < FAILURE_FAREWELLS) return liveness->probed_at + FAREWELL_INTERVAL;
-    if (liveness->closing_at != WS_NEVER) finish_closing(engine);
+    ws_ranks unaware = {0};
+    for (unsigned rank = 0; rank < engine->config.size; rank++) {
+        const ws_peer *peer = &liveness->peers[rank];
+        if (rank != engine->config.rank && peer->phase == WS_RUNNING &&
+            peer->answered <= liveness->failing.statuses && peer->suspected_at == WS_NEVER &&
+            !ws_ranks_has(&engine->failure.absent, rank))
+            ws_ranks_add(&unaware, rank);
+    }
+    if (ws_ranks_count(&unaware) && engine->now < liveness->failing.at + SUSPECT_SILENCE)
+        return repeat_farewell(engine, &liveness->failing, &unaware);
+    if (liveness->closing.at != WS_NEVER) finish_closing(engine);
     return WS_NEVER;
 }
 
@@ -236,5 +271,5 @@ ws_time ws_liveness_advance(ws_engine *engine) {
     if (engine->liveness.closed) return WS_NEVER;
     ws_time next = ws_is_busy(engine) ? watch_progress(engine) : WS_NEVER;
     if (engine->failure.cause) return announce_failure(engine);
-    return engine->liveness.closing_at == WS_NEVER ? next : linger(engine);
+    return engine->liveness.closing.at == WS_NEVER ? next : linger(engine);
 }

@@ -116,9 +116,9 @@ static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequenc
                     (flow->peer == WS_ALL_PEERS ? WS_MULTICAST : 0));
 }
 
-static void restart_silence(const ws_engine *engine, ws_outflow *flow) {
+static void restart_silence(ws_engine *engine, ws_outflow *flow) {
     ws_time wait = ws_backed_off(ws_silence(&flow->roundtrip), flow->silences);
-    flow->silence_at = flow->in_flight ? engine->now + wait : WS_NEVER;
+    flow->silence_at = flow->in_flight ? engine->now + ws_staggered(engine, wait) : WS_NEVER;
 }
 
 static bool is_all_sent(const ws_message *message) {
@@ -157,10 +157,11 @@ static bool send_next(ws_engine *engine, ws_outflow *flow) {
 
 static void resend(ws_engine *engine, ws_outflow *flow, uint64_t sequence) {
     segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
-    unsigned target = flow->peer;
-    if (ws_ranks_count(&part->lacking) == 1)
-        for (target = 0; !ws_ranks_has(&part->lacking, target);) target++;
-    transmit(engine, flow, sequence, target, WS_URGENT);
+    /* A multicast is tried only once more, since a short queue may always drop the same copies. */
+    bool multicasts = !part->resends && ws_ranks_count(&part->lacking) > 1;
+    if (multicasts) transmit(engine, flow, sequence, WS_ALL_PEERS, WS_URGENT);
+    for (unsigned rank = 0; !multicasts && rank < engine->config.size; rank++)
+        if (ws_ranks_has(&part->lacking, rank)) transmit(engine, flow, sequence, rank, WS_URGENT);
     part->resends++;
     engine->statistics.retransmits++;
     engine->statistics.segments_resent++;
@@ -242,13 +243,25 @@ ws_time ws_outflow_advance(ws_engine *engine) {
     return next;
 }
 
+static void add_unfinished_receivers(const ws_outflow *flow, const ws_message *message,
+                                     ws_ranks *ranks) {
+    if (flow->peer != WS_ALL_PEERS || !is_all_sent(message)) {
+        ws_ranks_join(ranks, &flow->receivers);
+        return;
+    }
+    for (uint64_t sequence = flow->base; sequence < flow->next; sequence++) {
+        const segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
+        if (part->message == message) ws_ranks_join(ranks, &part->lacking);
+    }
+}
+
 void ws_outflow_awaited(const ws_engine *engine, ws_ranks *unacknowledged, ws_ranks *ungranted) {
     EACH_FLOW (engine, flow) {
         for (const ws_message *message = flow->messages; message; message = message->next) {
             if (awaits_grant(engine, message) && !message->unacknowledged)
                 ws_ranks_join(ungranted, &message->ungranted);
             else if (!message->is_grant)
-                ws_ranks_join(unacknowledged, &flow->receivers);
+                add_unfinished_receivers(flow, message, unacknowledged);
         }
     }
 }

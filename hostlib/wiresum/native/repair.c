@@ -5,7 +5,7 @@
 static void restart_silence(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     ws_time wait = ws_backed_off(ws_silence(&stream->roundtrip), stream->silences);
-    stream->silence_at = stream->in_flight ? engine->now + wait : WS_NEVER;
+    stream->silence_at = stream->in_flight ? engine->now + ws_staggered(engine, wait) : WS_NEVER;
 }
 
 void ws_repair_sent(ws_engine *engine) {
@@ -64,8 +64,8 @@ static void ask_for_overdue(ws_engine *engine) {
         ws_chunk *chunk = ws_chunk_at(engine, sequence);
         if (!chunk->collective) continue;
         if (chunk->ask_at <= engine->now) {
-            chunk->ask_at =
-                engine->now + ws_backed_off(ws_patience(&stream->roundtrip), chunk->asks / 4);
+            ws_time wait = ws_backed_off(ws_patience(&stream->roundtrip), chunk->asks / 4);
+            chunk->ask_at = engine->now + ws_staggered(engine, wait);
             ask(engine, sequence);
         }
         stream->ask_at = ws_earlier(stream->ask_at, chunk->ask_at);

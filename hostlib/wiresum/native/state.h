@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     ws_collective *first, *last, *sending;
     uint64_t posted;
+    ws_time timed_at;
     uint64_t base;     /* The first chunk without a result. */
     uint64_t frontier; /* After the last chunk with a result. */
     uint64_t next;     /* The first chunk not yet sent. */
@@ -57,12 +58,18 @@ typedef struct {
     ws_time heard_at, suspected_at;
 } ws_peer;
 
+/* When this rank began to tell its peers, and how many statuses it had sent before. */
+typedef struct {
+    ws_time at;
+    uint64_t statuses;
+} ws_farewell;
+
 typedef struct {
     ws_peer *peers;
     bool any_peer_left; /* Closed, failed or suspected. */
-    ws_time progress_at, probe_at, closing_at;
-    uint64_t statuses, statuses_before_closing;
-    unsigned farewells;
+    ws_time progress_at, probe_at;
+    uint64_t statuses;
+    ws_farewell closing, failing;
     bool closed;
 } ws_liveness;
 

@@ -48,17 +48,30 @@ class Worker:
     def now(self) -> float:
         return self._clock.now
 
+    @property
+    def is_running(self) -> bool:
+        is_paused = self._clock.network.now < self._paused_until
+        return self.started is not None and not (self.is_dead or self.is_closed or is_paused)
+
     def allreduce(
-        self, array: Array, op: str = "sum", *, exact: bool = False, ring: bool = False
+        self,
+        array: Array,
+        op: str = "sum",
+        *,
+        exact: bool = False,
+        ring: bool = False,
+        narrow: bool = False,
     ) -> "Operation":
         """Posts an allreduce in place. Keep the operation: dropping it aborts the engine."""
         tensor = Tensor(array)
         if not array.flags.c_contiguous:
             raise InputError("a simulated worker's array must be contiguous")
         op_code, data = operator_code(op, tensor.type), tensor.flat_bytes()
-        signature = Signature("allreduce", tensor.type.code, op_code, exact, array.size).pack()
+        signature = Signature(
+            "allreduce", tensor.type.code, op_code, exact, array.size, narrow
+        ).pack()
         code = tensor.type.engine_code
-        return self.engine.reduce(signature, data, data, 0, code, op_code, exact, ring)
+        return self.engine.reduce(signature, data, data, 0, code, op_code, exact, ring, narrow)
 
     def pause(self, seconds: float) -> None:
         """Stops the whole process for a while, as SIGSTOP does."""

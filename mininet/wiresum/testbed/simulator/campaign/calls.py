@@ -57,6 +57,7 @@ class Reduction:
     dtype: np.dtype[np.generic]
     op: str
     exact: bool
+    narrow: bool
     ring_voters: tuple[int, ...]
     exponents: tuple[int, ...]  # The scales that its floats take in turn.
     non_finite: tuple[tuple[int, int, float], ...]  # Rank, element and value.
@@ -83,7 +84,7 @@ class Reduction:
 
     @cached_property
     def _expected(self) -> Array:
-        return reference.expected(self._inputs, self.op, self.exact)
+        return reference.expected(self._inputs, self.op, self.exact, self.narrow)
 
     @cached_property
     def _results(self) -> set[bytes]:
@@ -94,7 +95,9 @@ class Reduction:
         if self.dissenter and self.dissenter[0] == worker.rank:
             given = np.ones(self.dissenter[1], self.dtype)
         array, ring = given.copy(), worker.rank in self.ring_voters
-        operation = worker.allreduce(array, self.op, exact=self.exact, ring=ring)
+        operation = worker.allreduce(
+            array, self.op, exact=self.exact, ring=ring, narrow=self.narrow
+        )
         if self.dissenter:
             yield Posted(operation, Outcome.MISMATCH, lambda: array.tobytes() == given.tobytes())
         else:

@@ -2,8 +2,10 @@
 
 from functools import reduce
 
+import ml_dtypes
 import numpy as np
 
+from wiresum._engine import INLINE_BYTES
 from wiresum._tensors import Array
 
 BLOCK_VALUES = 352
@@ -17,13 +19,13 @@ _COMBINE: dict[str, np.ufunc] = {
 }
 
 
-def expected(inputs: Array, op: str, exact: bool) -> Array:
+def expected(inputs: Array, op: str, exact: bool, narrow: bool) -> Array:
     """`inputs` has a row for each rank."""
-    is_narrow_float = inputs.dtype.kind not in "iu" and inputs.itemsize <= 4
+    fits_lane = inputs.dtype.kind not in "iu" and inputs.itemsize <= 4
     is_small = inputs[0].nbytes <= _ALWAYS_EXACT_BYTES
     with np.errstate(all="ignore"):
-        if is_narrow_float and op in ("sum", "avg") and not exact and not is_small:
-            return _fixed_point(inputs, op)
+        if fits_lane and op in ("sum", "avg") and not exact and not is_small:
+            return _fixed_point(inputs, op, narrow and inputs[0].nbytes > INLINE_BYTES)
         return _in_rank_order(inputs, op)
 
 
@@ -43,21 +45,28 @@ def _in_rank_order(inputs: Array, op: str) -> Array:
     return total.astype(inputs.dtype)
 
 
-def _fixed_point(inputs: Array, op: str) -> Array:
+def _as_halves(inputs: Array, op: str) -> Array:
+    half = np.float16 if inputs.dtype == np.float16 else ml_dtypes.bfloat16
+    return _in_rank_order(inputs.astype(half).astype(np.float32), op).astype(half)
+
+
+def _fixed_point(inputs: Array, op: str, narrow: bool) -> Array:
+    length, lane_bits = (2 * BLOCK_VALUES, 16) if narrow else (BLOCK_VALUES, 32)
     ranks, count = inputs.shape
-    padded = np.zeros((ranks, count + -count % BLOCK_VALUES))
+    padded = np.zeros((ranks, count + -count % length))
     padded[:, :count] = inputs
-    blocks = padded.reshape(ranks, -1, BLOCK_VALUES)
+    blocks = padded.reshape(ranks, -1, length)
     largest = np.maximum(blocks.max(axis=0), -blocks.min(axis=0)).max(axis=1, keepdims=True)
     exponent = np.frexp(np.maximum(largest, 2.0**-127))[1]
-    magnitude_bits = 31 - (ranks - 1).bit_length()
+    magnitude_bits = lane_bits - 1 - (ranks - 1).bit_length()
     unit = np.ldexp(1.0, exponent - magnitude_bits)
     blocks *= 1 / unit
-    np.minimum(np.rint(blocks, out=blocks), 2.0**magnitude_bits - 1, out=blocks)
+    limit = 2.0**magnitude_bits - 1
+    np.clip(np.rint(blocks, out=blocks), -limit if narrow else -np.inf, limit, out=blocks)
     # Integers have no negative zero, and adding zero removes it.
     sums = (blocks.sum(axis=0) + 0.0) * (unit / ranks if op == "avg" else unit)
     result: Array = sums.reshape(-1)[:count].astype(np.float32).astype(inputs.dtype)
     for block in np.flatnonzero(~np.isfinite(largest)):
-        values = slice(block * BLOCK_VALUES, (block + 1) * BLOCK_VALUES)
-        result[values] = _in_rank_order(inputs[:, values], op)
+        values = slice(block * length, (block + 1) * length)
+        result[values] = (_as_halves if narrow else _in_rank_order)(inputs[:, values], op)
     return result

@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
@@ -21,16 +22,16 @@ T = TypeVar("T")
 # Each choice with its weight. Small cases are the most frequent, since they are the quickest.
 _FABRICS = {
     "star:2": 8,
-    "star:4": 24,
+    "star:4": 30,
     "star:8": 8,
     "leafspine:1,2,2": 10,
     "leafspine:2,2,2": 30,
-    "leafspine:2,3,2": 16,
-    "leafspine:2,4,8": 2,
-    "star:32": 1,
-    "fattree:4": 1,
+    "leafspine:2,3,2": 8,
+    "leafspine:2,4,8": 0.7,
+    "star:32": 0.7,
+    "fattree:4": 0.5,
 }
-_RANKS = {(2, 4): 80, (5, 8): 16, (9, 32): 4}
+_RANKS = {(2, 4): 80, (5, 8): 16, (9, 32): 2}
 _WINDOWS = {1: 5, 2: 35, 4: 35, 8: 18, 16: 6, 64: 1}
 _SLOTS = {0: 2, 1: 3, 2: 3, 4: 2, 8: 1, 256: 2}
 _TYPES: dict[type, int] = {
@@ -107,8 +108,12 @@ class JobPlan:
 
 
 @cache
-def _topology(fabric: str, jumbo: bool, forwarder: int | None) -> Topology:
+def _topology(fabric: str, jumbo: bool, forwarder: int | None, uplink_rate: int | None) -> Topology:
     topology = load_topology(fabric)
+    if uplink_rate:
+        hosts = tuple(replace(host, rate=4 * uplink_rate) for host in topology.hosts)
+        links = tuple(replace(link, rate=uplink_rate) for link in topology.links)
+        topology = replace(topology, hosts=hosts, links=links)
     switches = list(topology.switches)
     if forwarder is not None:
         switches[forwarder] = replace(switches[forwarder], aggregate=False)
@@ -121,17 +126,19 @@ class Scenario:
         self.weather = self._pick(_WEATHERS)
         self.fabric = self._pick(_FABRICS)
         forwarder = chance.choice((0, -1)) if self._happens(0.08) else None
-        self.topology = _topology(self.fabric, self._happens(0.05), forwarder)
+        self.rate = chance.choice((10**8, 10**9, 10**9, 10**10))
+        # Slow uplinks make the controller stripe a job over several trees.
+        uplink_rate = self.rate if self._happens(0.2) else None
+        self.topology = _topology(self.fabric, self._happens(0.04), forwarder, uplink_rate)
         self.profile = p4.profile_for(self.topology.mtu)
         self.slots = self._pick(_SLOTS)
-        self.rate = chance.choice((1e8, 1e9, 1e9, 1e10))
         self.delay = self._spread(1e-6, 3e-4)
         self.write_time = chance.choice((0, 1e-5, 1e-3))
         self.timeout = 10.0 if self.weather is Weather.FATAL else 60.0
         self.loses = self.weather in (Weather.STORMY, Weather.FATAL) and self._happens(0.9)
         self.queue = chance.choice((4, 16, 128, 512)) if self.loses else 2048
         self.faults = self._faults()
-        count = self._pick({1: 5, 2: 4, 3: 1})
+        count = self._pick({1: 11, 2: 8, 3: 1})
         self.jobs = [self._job(number) for number in range(count)]
 
     def __str__(self) -> str:
@@ -147,7 +154,7 @@ class Scenario:
             lines += [f"  {incident}" for incident in job.incidents]
         return "\n".join(lines)
 
-    def _pick(self, weights: dict[T, int]) -> T:
+    def _pick(self, weights: Mapping[T, float]) -> T:
         return self._random.choices(list(weights), list(weights.values()))[0]
 
     def _happens(self, probability: float) -> bool:
@@ -171,7 +178,7 @@ class Scenario:
             reorder=sometimes(0.5, echoes),
             late=sometimes(0.1, echoes),
             reorder_delay=self._spread(1e-5, 1e-2),
-            late_delay=self._spread(1e-3, 1),
+            late_delay=self._spread(1e-3, 0.8),
         )
 
     def _job(self, number: int) -> JobPlan:
@@ -245,7 +252,8 @@ class Scenario:
         chance = self._random
         dtype = np.dtype(self._pick(_TYPES))
         op = "sum" if long and self._happens(0.7) else self._pick(_OPERATORS)
-        lanes = window * self.profile.blocks * BLOCK_VALUES
+        narrow = dtype.kind not in "iu" and dtype.itemsize <= 4 and self._happens(0.1)
+        lanes = window * self.profile.blocks * BLOCK_VALUES * (1 + narrow)
         if long:
             dtype = np.dtype(np.float32) if dtype.itemsize not in (2, 4) else dtype
             op = op if op in ("sum", "avg") else "sum"
@@ -265,6 +273,7 @@ class Scenario:
             dtype=dtype,
             op=op,
             exact=self._happens(0.07),
+            narrow=narrow,
             ring_voters=(chance.randrange(ranks),) if self._happens(0.2) else (),
             exponents=tuple(chance.randint(lowest, highest) * is_scaled for _ in range(5)),
             non_finite=tuple(

@@ -31,12 +31,13 @@ _CAUSES = (Cause.TIMED_OUT, Cause.PEER_CLOSED, Cause.PEER_DIED)
 ACTIONS = (
     *(f"wire: {name}" for name in _WIRE_FAULTS),
     *(f"incident: {mishap}" for mishap in Mishap),
+    "job: striped",
     *(f"switch: {event}" for event in p4.EVENTS),
     *(f"engine: {name}" for name in _ENGINE_PATHS),
     *(f"outcome: {end.name.lower()}" for end in (Outcome.DONE, Outcome.MISMATCH, *_CAUSES)),
 )
 _HUNG_SECONDS = 300.0
-_DRAIN_SECONDS = 20.0  # Longer than any frame is under way.
+_DRAIN_SECONDS = 5.0  # Longer than any frame is under way.
 # Work that was under way when the job was doomed still counts as progress.
 _GRACE_SECONDS, _GRACE_WITH_LOSS_SECONDS = 1.1, 5.0
 
@@ -121,6 +122,7 @@ class _Trial:
 
     def _program(self, plan: JobPlan, worker: Worker) -> Steps:
         incidents = [incident for incident in plan.incidents if incident.rank == worker.rank]
+        layout = worker.job.layout
         for number, step in enumerate(plan.steps):
             if step.compute[worker.rank]:
                 yield step.compute[worker.rank]
@@ -140,7 +142,8 @@ class _Trial:
             if not all(judged):
                 self._judge_failure(worker, posted_at)
                 return
-        if not self._scenario.loses and worker.rank == 0 and not self._dooms:
+        has_lost = self._scenario.loses or worker.job.layout != layout
+        if worker.rank == 0 and not has_lost and not self._dooms:
             yield from self._check_slots(plan, worker)
 
     def _strike(self, incident: Incident, worker: Worker) -> None:
@@ -218,6 +221,8 @@ class _Trial:
         events: Counter[str] = Counter()
         engines: Counter[str] = Counter()
         for workers in self._workers.values():
+            if layout := workers[0].job.layout:
+                counts["job: striped"] += len(layout.forest.trees) > 1
             for switch in simulation.switches.values():
                 events.update(switch.events(workers[0].job.job_id))
             for worker in workers:

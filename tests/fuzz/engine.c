@@ -1,0 +1,157 @@
+/* A few engines work together over a network that the fuzzer controls. It delays, repeats,
+ * misdelivers, alters and invents datagrams, and can make their CRC and check right again. */
+#include <stdlib.h>
+
+#include "engine.h"
+#include "input.h"
+
+#define MOST_RANKS 4
+#define MOST_WORK 24
+#define KEPT_DATAGRAMS 128
+#define LONGEST (WS_HEADER_BYTES + WS_MAX_PAYLOAD + 8)
+
+static ws_engine *engines[MOST_RANKS];
+static unsigned size;
+static ws_time now;
+static ws_collective collectives[MOST_WORK];
+static ws_message messages[MOST_WORK];
+static void *buffers[2 * MOST_WORK];
+static uint64_t ordinals[MOST_RANKS][MOST_RANKS];
+static const ws_collective *latest[MOST_RANKS];
+static unsigned collective_count, message_count, buffer_count;
+static struct {
+    size_t length;
+    uint8_t bytes[LONGEST];
+} sent[KEPT_DATAGRAMS];
+static unsigned sent_count, delivered_count;
+
+static void keep(void *context, const uint8_t *header, const uint8_t *payload, size_t length) {
+    (void)context;
+    unsigned place = sent_count++ % KEPT_DATAGRAMS;
+    sent[place].length = WS_HEADER_BYTES + length;
+    memcpy(sent[place].bytes, header, WS_HEADER_BYTES);
+    if (length) memcpy(sent[place].bytes + WS_HEADER_BYTES, payload, length);
+}
+
+static void *new_buffer(size_t bytes, unsigned fill) {
+    return buffers[buffer_count++] = memset(malloc(bytes), fill, bytes);
+}
+
+/* The engine gets a copy that ends where the datagram does. */
+static void receive(unsigned rank, const uint8_t *datagram, size_t length) {
+    uint8_t *copy = memcpy(malloc(length), datagram, length);
+    ws_engine_receive(engines[rank], copy, length, now);
+    free(copy);
+    ws_engine_advance(engines[rank], now);
+}
+
+static void deliver(const uint8_t *datagram, size_t length) {
+    uint8_t flags = datagram[1], source = datagram[16], target = datagram[17];
+    for (unsigned rank = 0; rank < size; rank++)
+        if (flags & WS_TO_ALL ? rank != source : rank == target % size)
+            receive(rank, datagram, length);
+}
+
+static void deliver_in_order(unsigned count) {
+    for (; count && delivered_count < sent_count; count--) {
+        uint8_t datagram[LONGEST];
+        unsigned place = delivered_count++ % KEPT_DATAGRAMS;
+        deliver(memcpy(datagram, sent[place].bytes, sent[place].length), sent[place].length);
+    }
+}
+
+static void deliver_altered(bool mends) {
+    uint8_t datagram[LONGEST] = {0};
+    unsigned place = (delivered_count + (int8_t)take_byte()) % KEPT_DATAGRAMS;
+    size_t length = place < sent_count ? sent[place].length : WS_HEADER_BYTES;
+    if (place < sent_count) memcpy(datagram, sent[place].bytes, length);
+    if (take_byte() % 4 == 1) length = take_word() % LONGEST;
+    patch(datagram, length, 192);
+    ws_packet packet = {0};
+    if (mends) ws_parse(&packet, datagram, length);
+    if (packet.payload) {
+        packet.header.check = ws_payload_check(&packet);
+        ws_write_header(datagram, &packet.header);
+    }
+    deliver(datagram, length);
+}
+
+static void reduce(unsigned ranks) {
+    unsigned choices = take_byte();
+    ws_collective shape = {.type = take_byte() % WS_TYPE_COUNT,
+                           .op = choices % 8 < WS_OPERATOR_COUNT ? choices % 8 : WS_SUM,
+                           .exact = choices & 8,
+                           .narrow = choices & 32,
+                           .must_cancel = choices & 64,
+                           .route = choices & 16 ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
+                           .count = take_word() % 3000};
+    shape.kept = shape.count;
+    uint8_t signature[] = {shape.type, shape.op, shape.exact | shape.narrow << 1, shape.count >> 8,
+                           shape.count};
+    memcpy(shape.signature, signature, sizeof signature);
+    for (unsigned rank = 0; rank < size && collective_count < MOST_WORK; rank++) {
+        if (!(ranks >> rank & 1)) continue;
+        shape.input = shape.output =
+            new_buffer(shape.count * ws_type_bytes(shape.type), take_byte());
+        collectives[collective_count] = shape;
+        latest[rank] = &collectives[collective_count];
+        ws_engine_reduce(engines[rank], &collectives[collective_count++], now);
+    }
+}
+
+static void post_message(unsigned rank, bool sends) {
+    unsigned peer = take_byte() % size, length = take_byte(), choices = take_byte();
+    bool matches = !sends && (peer == rank || choices & 4);
+    if (message_count == MOST_WORK) return;
+    length = length < 250 ? length * 37 : length * 600;
+    ws_message *message = &messages[message_count++];
+    *message = (ws_message){.peer = peer == rank ? WS_ALL_PEERS : peer,
+                            .key = {{0, choices % 4}},
+                            .after = choices & 8 && !matches ? latest[rank] : NULL,
+                            .ordinals = matches ? ordinals[rank] : NULL,
+                            .data = new_buffer(length, 1),
+                            .length = length};
+    (sends ? ws_engine_send : ws_engine_expect)(engines[rank], message, now);
+}
+
+static void step(void) {
+    unsigned choice = take_byte(), rank = choice / 16 % size;
+    switch (choice % 16) {
+    case 0: reduce(~0u); break;
+    case 1: reduce(choice / 16); break;
+    case 2: post_message(rank, true); break;
+    case 3: post_message(rank, false); break;
+    case 4: now += WS_MILLISECOND << choice / 16; break;
+    case 5: delivered_count += delivered_count < sent_count; break;
+    case 6: deliver_in_order(1); break;
+    case 7: deliver_in_order(take_byte()); break;
+    case 8: deliver_altered(false); break;
+    case 9: ws_engine_suspect(engines[rank], take_byte() % 8, now); break;
+    case 10: ws_engine_close(engines[rank], now); break;
+    default: deliver_altered(true);
+    }
+    for (rank = 0; rank < size; rank++) ws_engine_advance(engines[rank], now);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length) {
+    input = data, input_end = data + length;
+    now = collective_count = message_count = buffer_count = sent_count = delivered_count = 0;
+    memset(ordinals, 0, sizeof ordinals);
+    memset(latest, 0, sizeof latest);
+    unsigned shape = take_byte();
+    size = 2 + shape % 3;
+    for (unsigned rank = 0; rank < size; rank++)
+        engines[rank] = ws_engine_new(&(ws_config){.rank = rank,
+                                                   .size = size,
+                                                   .job = 1,
+                                                   .epoch = 1,
+                                                   .window = 1 << shape / 4 % 4,
+                                                   .blocks = shape < 224 ? 1 : WS_MAX_BLOCKS,
+                                                   .timeout = 4 * WS_SECOND,
+                                                   .send = keep});
+    for (unsigned steps = 0; input < input_end && steps < 256; steps++) step();
+    for (unsigned rank = 0; rank < size; rank++) ws_engine_free(engines[rank]);
+    while (collective_count) free(collectives[--collective_count].signatures);
+    while (buffer_count) free(buffers[--buffer_count]);
+    return 0;
+}

@@ -1,0 +1,49 @@
+"""A sample of the fault campaign. `make seeds` runs all of it."""
+
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from support.source_copy import copy_sources
+from wiresum.testbed.simulator.campaign import ACTIONS, run_seed
+
+CAMPAIGN = [sys.executable, "-m", "wiresum.testbed.simulator.campaign"]
+SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+
+
+def test_seeds_pass_and_fire_every_action():
+    verdicts = {seed: run_seed(seed) for seed in range(400)}
+    assert {seed: verdict.problems for seed, verdict in verdicts.items() if verdict.problems} == {}
+    totals = sum((verdict.counts for verdict in verdicts.values()), Counter())
+    assert [action for action in ACTIONS if not totals[action]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process():
+    seed = next(seed for seed in range(400) if run_seed(seed).counts["incident: cut uplink"])
+    verdict = run_seed(seed, traces=True)
+    assert verdict.counts == run_seed(seed).counts
+    replay = subprocess.run(
+        [*CAMPAIGN, "--replay", str(seed)], capture_output=True, text=True, check=True
+    )
+    assert replay.stdout.splitlines() == [*verdict.trace, "passed"]
+    assert " is cut" in replay.stdout
+
+
+def test_seeds_pass_under_sanitizers(tmp_path):
+    found = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
+    if not Path(runtime := found.stdout.strip()).is_absolute():
+        pytest.skip("the C compiler has no libasan")
+    environment = copy_sources(tmp_path)
+    for built in tmp_path.glob("mininet/wiresum/testbed/simulator/*.so"):
+        built.unlink()
+    build = [sys.executable, tmp_path / "hatch_build.py", "simulator"]
+    subprocess.run(build, env=environment | {"CC": "cc", "CFLAGS": SANITIZERS}, check=True)
+    # Python itself does not free everything at exit.
+    environment |= {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0"}
+    sweep = subprocess.run(
+        [*CAMPAIGN, "--seeds", "120"], env=environment, capture_output=True, text=True
+    )
+    assert "120 of 120 seeds passed" in sweep.stdout, sweep.stdout + sweep.stderr

@@ -1,0 +1,108 @@
+"""The campaign catches bugs that other aggregation systems have had.
+
+Each is planted alone in a copy of the sources. Those in the P4 need p4c, at 25 s each.
+"""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support.source_copy import copy_sources
+from wiresum.p4.compile import COMPILER
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+AGGREGATION = "p4src/wiresum/p4/source/aggregation.p4"
+# For each bug: the problems that should give it away, its file, and its replacements.
+BUGS = {
+    "one-bit slot version": (
+        ("damaged packets", "wrong result"),
+        AGGREGATION,
+        {
+            "bool is_result = !hdr.payload.isValid();": """
+                bool is_result = !hdr.payload.isValid();
+                if (!is_result && epoch == hdr.wiresum.epoch && hdr.wiresum.sequence < sequence
+                    && (sequence ^ hdr.wiresum.sequence)[31:0] & (meta.lane_mask + 1) == 0) {
+                    hdr.wiresum.sequence = sequence;
+                }"""
+        },
+    ),
+    "late duplicate retakes a slot": (
+        ("leak",),
+        AGGREGATION,
+        {
+            "if (completes) {\n                free_slot(slot);": (
+                "if (completes) { free_slot(slot); write_ticket(0);"
+            )
+        },
+    ),
+    "one bit for each rack": (
+        ("damaged packets", "wrong result"),
+        AGGREGATION,
+        {"record(job, BYPASSED);": "record(job, BYPASSED); hdr.wiresum.ranks = below;"},
+    ),
+    "victim leaves by the preemptor's route": (
+        ("misdelivered packets",),
+        AGGREGATION,
+        {"hdr.wiresum.target = stored.details[55:48];": ""},
+    ),
+    "fixed float scale": (
+        ("wrong result",),
+        "hostlib/wiresum/native/lanes.c",
+        {"return largest >> 23;": "return largest >> 23 < 140 ? 140 : largest >> 23;"},
+    ),
+    "exponent wraps at infinity": (
+        ("wrong result",),
+        "hostlib/wiresum/native/lanes.c",
+        {"return largest >> 23;": "return largest >> 23 == 255 ? 0 : largest >> 23;"},
+    ),
+    "low priority wears high down": (
+        ("wrong eviction",),
+        "p4src/wiresum/p4/source/allocation.p4",
+        {"victim_priority < meta.priority": "victim_priority != meta.priority"},
+    ),
+    "dead job keeps its slots": (
+        ("leak",),
+        "p4src/wiresum/p4/source/inspection.p4",
+        {"free_slot(index);": ""},
+    ),
+}
+COMPILE = """
+from wiresum.p4 import STANDARD
+from wiresum.p4.compile import compile_profile
+STANDARD.json_path.write_text(compile_profile(STANDARD)[0])
+"""
+SEARCH = """
+from wiresum.testbed.simulator.campaign import run_seed
+for seed in range(3000):
+    for problem in run_seed(seed).problems:
+        if problem.startswith({signs!r}):
+            raise SystemExit(f"caught by seed {{seed}}: {{problem}}")
+"""
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_planted_bug_is_caught(bug, tmp_path):
+    signs, file, replacements = BUGS[bug]
+    is_p4 = file.endswith(".p4")
+    if is_p4 and not shutil.which(COMPILER):
+        pytest.skip(f"{COMPILER} is not installed")
+    environment = copy_sources(tmp_path)
+    source = (tmp_path / file).read_text()
+    for right, wrong in replacements.items():
+        assert source.count(right) == 1
+        source = source.replace(right, wrong)
+    (tmp_path / file).write_text(source)
+
+    def python(*arguments):
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, env=environment, stderr=subprocess.PIPE, text=True).stderr
+
+    if is_p4:
+        assert python("-c", COMPILE) == ""
+    python(tmp_path / "hatch_build.py", "programs", "simulator")
+    report = python("-c", SEARCH.format(signs=signs))
+    print(f"{bug}: {report}")
+    assert report.startswith("caught by seed")
