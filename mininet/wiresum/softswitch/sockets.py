@@ -40,7 +40,7 @@ class PortSocket:
             return int(struct.unpack("9I", self._option(socket.SOL_SOCKET, _SO_MEMINFO, 36))[8])
         # Reading a ring's statistics clears them.
         _, dropped = struct.unpack("2I", self._option(_SOL_PACKET, _PACKET_STATISTICS, 8))
-        self._ring_overflows += dropped
+        self._ring_overflows += int(dropped)
         return self._ring_overflows
 
     def close(self) -> None:

@@ -28,7 +28,7 @@ _Set = p4r.SetForwardingPipelineConfigRequest
 _Get = p4r.GetForwardingPipelineConfigRequest
 
 
-class Service:
+class Service(p4r_grpc.P4RuntimeServicer):
     def __init__(self, device_id: int, ports: Ports) -> None:
         self.losses = {"packet_in": 0, "packet_out": 0}
         self._device_id = device_id

@@ -250,7 +250,7 @@ class Scenario:
     def _reduction(self, ranks: int, window: int, long: bool) -> Reduction:
         """A long one has over four windows of chunks."""
         chance = self._random
-        dtype = np.dtype(self._pick(_TYPES))
+        dtype: np.dtype = np.dtype(self._pick(_TYPES))
         op = "sum" if long and self._happens(0.7) else self._pick(_OPERATORS)
         narrow = dtype.kind not in "iu" and dtype.itemsize <= 4 and self._happens(0.1)
         lanes = window * self.profile.blocks * BLOCK_VALUES * (1 + narrow)
