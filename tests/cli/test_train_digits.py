@@ -3,14 +3,9 @@ from pathlib import Path
 import pytest
 
 from support.command import Command
-from wiresum.testbed.doctor import bmv2_check, mininet_checks
+from support.testbeds import needs_bmv2, needs_mininet
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_digits.py"
-
-
-def needs(*checks):
-    missing = [check.name for check in checks if not check.ok]
-    return pytest.mark.skipif(bool(missing), reason=f"needs {', '.join(missing)}")
 
 
 def train(*options):
@@ -45,8 +40,8 @@ def test_switches_do_the_summing(on_local):
 @pytest.mark.parametrize(
     "switch",
     [
-        pytest.param("embedded", marks=needs(*mininet_checks())),
-        pytest.param("bmv2", marks=needs(*mininet_checks(), bmv2_check())),
+        pytest.param("embedded", marks=needs_mininet),
+        pytest.param("bmv2", marks=needs_bmv2),
     ],
 )
 def test_mininet_gives_the_same_weights(on_local, switch):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from support.transcript import Recording, Transcript
-from wiresum import InputError, p4
+from wiresum import p4
 from wiresum.p4 import compile as compiler
 
 each_profile = pytest.mark.parametrize("profile", p4.PROFILES, ids=lambda profile: profile.name)
@@ -41,13 +41,13 @@ def test_recompiling_gives_the_committed_output():
 @needs_p4c
 def test_compiler_errors_name_the_program(tmp_path):
     (tmp_path / "broken.p4").write_text("control {")
-    with pytest.raises(InputError, match=r"(?s)refused broken\.p4.*syntax error"):
+    with pytest.raises(compiler.CompileError, match=r"(?s)refused broken\.p4.*syntax error"):
         compiler.compile_program(tmp_path / "broken.p4")
 
 
 def test_missing_compiler_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(InputError, match="p4c-bm2-ss is not on PATH"):
+    with pytest.raises(compiler.CompileError, match="p4c-bm2-ss is not on PATH"):
         compiler.compile_profile(p4.STANDARD)
 
 

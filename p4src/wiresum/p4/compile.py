@@ -9,12 +9,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from wiresum import InputError
 from wiresum.p4 import PROFILES, STANDARD, Profile
 
 COMPILER = "p4c-bm2-ss"
 SOURCE = Path(__file__).parent / "source"
 DIGEST_PATH = STANDARD.json_path.with_name("source.sha256")
+
+
+class CompileError(Exception):
+    """p4c is missing, or refused the program."""
 
 
 def source_digest() -> str:
@@ -28,7 +31,7 @@ def source_digest() -> str:
 def compile_program(program: Path, *options: str) -> tuple[str, str]:
     """Return a v1model program's BMv2 JSON, free of this machine's paths, and its P4Info."""
     if shutil.which(COMPILER) is None:
-        raise InputError(f"{COMPILER} is not on PATH; `wiresum doctor` says how to get it")
+        raise CompileError(f"{COMPILER} is not on PATH; `wiresum doctor` says how to get it")
     with tempfile.TemporaryDirectory() as folder:
         config, p4info = Path(folder, "out.json"), Path(folder, "out.txtpb")
         command = [COMPILER, *options, "-o", str(config), "--p4runtime-files", str(p4info)]
@@ -40,7 +43,7 @@ def compile_program(program: Path, *options: str) -> tuple[str, str]:
             timeout=900,
         )
         if done.returncode:
-            raise InputError(f"{COMPILER} refused {program.name}:\n{done.stderr}")
+            raise CompileError(f"{COMPILER} refused {program.name}:\n{done.stderr}")
         pipeline = json.loads(config.read_text(), object_hook=_without_source_info)
         pipeline["program"] = program.name
         return json.dumps(pipeline, separators=(",", ":")) + "\n", p4info.read_text()
@@ -60,7 +63,7 @@ def main() -> None:
     for profile in PROFILES:
         try:
             config, p4info = compile_profile(profile)
-        except InputError as error:
+        except CompileError as error:
             sys.exit(str(error))
         profile.json_path.write_text(config)
         profile.p4info_path.write_text(p4info)

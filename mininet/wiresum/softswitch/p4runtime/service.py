@@ -28,7 +28,7 @@ _Set = p4r.SetForwardingPipelineConfigRequest
 _Get = p4r.GetForwardingPipelineConfigRequest
 
 
-class Service(p4r_grpc.P4RuntimeServicer):
+class Service:
     def __init__(self, device_id: int, ports: Ports) -> None:
         self.losses = {"packet_in": 0, "packet_out": 0}
         self._device_id = device_id
@@ -41,7 +41,8 @@ class Service(p4r_grpc.P4RuntimeServicer):
         self._loop.add_reader(ports.cpu_socket, self._pass_packet_ins)
 
     def add_to(self, server: grpc.aio.Server) -> None:
-        p4r_grpc.add_P4RuntimeServicer_to_server(self, server)
+        # The stubs do not allow for streams that write through their context.
+        p4r_grpc.add_P4RuntimeServicer_to_server(self, server)  # type: ignore[arg-type]
 
     def close(self) -> None:
         """End the streams, which would otherwise keep the server from stopping."""

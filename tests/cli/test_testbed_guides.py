@@ -1,0 +1,51 @@
+"""The guides for a BMv2 testbed and for changing the P4, run as they are written."""
+
+import re
+import shutil
+
+import pytest
+
+from support.guides import ROOT, run_guide, run_script
+from support.source_copy import copy_sources
+from support.testbeds import needs_bmv2
+from wiresum.p4.compile import COMPILER
+
+GUIDE = (ROOT / "docs/p4.md").read_text()
+
+
+def changed_source():
+    lines = re.search(r"```diff\n(.*?)```", GUIDE, re.DOTALL)[1].splitlines(keepends=True)
+    before = "".join(line[1:] for line in lines if line[0] != "+")
+    source = (ROOT / "p4src/wiresum/p4/source/aggregation.p4").read_text()
+    assert source.count(before) == 1
+    return source.replace(before, "".join(line[1:] for line in lines))
+
+
+@needs_bmv2
+def test_a_bmv2_testbed():
+    output = run_guide("testbeds.md")
+    assert output.count("1 + ... + 4 = 10") == 4
+    assert re.search(r"spine\d +first .* 100%", output)
+
+
+def test_the_readme():
+    script = re.search(r"(?m)^\.venv/bin/(wiresum run .*)", (ROOT / "README.md").read_text())[1]
+    assert run_script(script).count("1 + ... + 4 = 10") == 4
+
+
+def test_the_p4_guide_fits_the_source():
+    assert "sequence[0:0]" in changed_source()
+    files = {path.name for path in ROOT.glob("p4src/wiresum/p4/source/*.p4")}
+    assert set(re.findall(r"`(\w+\.p4)`", GUIDE)) == files
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which(COMPILER), reason=f"{COMPILER} is not installed")
+def test_the_p4_experiment(tmp_path):
+    environment = {"PYTHONPATH": copy_sources(tmp_path)["PYTHONPATH"]}
+    (tmp_path / "p4src/wiresum/p4/source/aggregation.p4").write_text(changed_source())
+    script = re.search(r"```sh\n(.*?)```", GUIDE, re.DOTALL)[1]
+    compiling = f"python -m wiresum.p4.compile; python {tmp_path}/hatch_build.py programs"
+    output = run_script(script.replace("make p4", compiling), environment)
+    assert output.count("1 + ... + 4 = 10") == 4
+    assert len(re.findall(r"14[23] chunks were summed in switches", output)) == 4
