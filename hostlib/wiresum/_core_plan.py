@@ -40,8 +40,10 @@ def plan(allowances: Sequence[Allowance], engine_cores: int) -> list[Cores]:
     for ranks in machines.values():
         reserved = _reserve(ranks, engine_cores)
         in_cgroup = Counter(allowance.cgroup for allowance in ranks.values())
-        for rank, compute in _deal(ranks, reserved).items():
-            allowance, threads = ranks[rank], len(compute)
+        dealt = _deal(ranks, reserved)
+        sharers = Counter(dealt.values())
+        for rank, compute in dealt.items():
+            allowance, threads = ranks[rank], max(1, len(compute) // sharers[compute])
             if allowance.quota is not None:
                 left = allowance.quota / in_cgroup[allowance.cgroup] - engine_cores / len(ranks)
                 if left <= 0:
