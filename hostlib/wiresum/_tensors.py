@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -14,32 +14,45 @@ Array: TypeAlias = npt.NDArray[Any]
 
 # The first two are in the order of native/types.h.
 OPERATORS = ("sum", "avg", "min", "max", "prod")
+_BFLOAT16 = None  # Stands for the type until someone needs it.
 _REAL_TYPES = (
     *(np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64),
-    *(np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.longdouble),
+    *(np.float16, _BFLOAT16, np.float32, np.float64, np.longdouble),
 )
-_COMPLEX_PARTS = {np.complex64: np.float32, np.complex128: np.float64}
+_COMPLEX_PARTS: dict[Any, Any] = {np.complex64: np.float32, np.complex128: np.float64}
+
+
+@cache
+def _bfloat16() -> np.dtype[Any]:
+    """Importing ml_dtypes takes longer than all the rest of a worker's start."""
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 class ElementType(NamedTuple):
-    dtype: np.dtype[Any]
+    loaded_dtype: np.dtype[Any] | None
     code: int  # Names the type to other ranks.
     engine_code: int  # A complex number is two of these.
     name: str
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return _bfloat16() if self.loaded_dtype is None else self.loaded_dtype
+
 
 TYPES = tuple(
     ElementType(
-        np.dtype(scalar),
+        np.dtype(scalar) if scalar else None,
         code,
         _REAL_TYPES.index(_COMPLEX_PARTS.get(scalar, scalar)),
-        np.dtype(scalar).name,
+        np.dtype(scalar).name if scalar else "bfloat16",
     )
     for code, scalar in enumerate((*_REAL_TYPES, *_COMPLEX_PARTS))
 )
-_BY_DTYPE = {known.dtype: known for known in TYPES}
-_NAMES = {known.name for known in TYPES}
-BYTE = _BY_DTYPE[np.dtype(np.uint8)]
+BY_NAME = {known.name: known for known in TYPES}
+_BY_DTYPE = {known.loaded_dtype: known for known in TYPES}
+BYTE = BY_NAME["uint8"]
 _OTHER_CODE = 255  # For a type that can be moved but not reduced.
 
 
@@ -94,6 +107,8 @@ def _element_type(dtype: np.dtype[Any], name: str | None, any_type: bool) -> Ele
     if name is None and dtype in _BY_DTYPE:
         return _BY_DTYPE[dtype]
     name = name or str(dtype)
+    if name == "bfloat16" and dtype == _bfloat16():
+        return BY_NAME[name]
     if not any_type:
         raise InputError(f"elements of type {name} are not supported; use integers or floats")
     if dtype.hasobject or not dtype.itemsize:
@@ -125,13 +140,13 @@ def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None]:
         raise InputError(f"this {tensor.dtype} tensor is not supported: it is quantized")
     name = str(tensor.dtype).removeprefix("torch.")
     try:
-        if name in _NAMES and name != "bfloat16":
+        if name in BY_NAME and name != "bfloat16":
             return np.asarray(tensor.detach().numpy()), None
         integers = getattr(torch, f"int{8 * tensor.element_size()}")
         bits = np.asarray(tensor.detach().view(integers).numpy())
     except (TypeError, RuntimeError) as error:
         raise InputError(f"this {tensor.dtype} tensor is not supported: {error}") from None
-    return (bits.view(ml_dtypes.bfloat16), None) if name == "bfloat16" else (bits, name)
+    return (bits.view(_bfloat16()), None) if name == "bfloat16" else (bits, name)
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
-from wiresum._tensors import TYPES, Array, Tensor
+from wiresum._tensors import BY_NAME, Array, Tensor
 from wiresum._work import Work
 
 try:
@@ -23,7 +23,7 @@ __all__ = ["IN_PLACE", "Comm", "wrap"]
 IN_PLACE = MPI.IN_PLACE
 
 _OPERATORS = ((MPI.SUM, "sum"), (MPI.PROD, "prod"), (MPI.MIN, "min"), (MPI.MAX, "max"))
-_REDUCIBLE = {known.dtype for known in TYPES if known.dtype.kind != "b"}
+_REDUCIBLE = BY_NAME.keys() - {"bool"}
 _PROGRESS_SECONDS = 0.002
 
 
@@ -122,9 +122,9 @@ def _operator(op: MPI.Op, message: Any) -> str | None:
     """None if only MPI can do this reduction. Every rank decides alike, as MPI's rules ensure."""
     name = next((name for known, name in _OPERATORS if op == known), None)
     dtype = _parse(message)[1] if name else None
-    if dtype is None or dtype not in _REDUCIBLE or (dtype.kind == "c" and name != "sum"):
+    if dtype is None or dtype.name not in _REDUCIBLE or not dtype.isnative:
         return None
-    return name
+    return None if dtype.kind == "c" and name != "sum" else name
 
 
 def _filled(recvbuf: Any, sendbuf: Any) -> Array:

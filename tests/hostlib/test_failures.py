@@ -172,4 +172,4 @@ def test_a_forked_child_neither_uses_nor_breaks_the_communicator(with_process):
 def test_importing_loads_nothing_heavy():
     program = "import sys, wiresum; wiresum.init; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert not {"finsy", "torch", "networkx", "highspy"} & set(modules)
+    assert not {"finsy", "torch", "networkx", "highspy", "ml_dtypes"} & set(modules)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from numpy.typing import DTypeLike
+
 from wiresum.bench.values import Movement, Reduction, Route, Workload, part
 
 Factor = Callable[[int], float]
@@ -13,7 +15,7 @@ Factor = Callable[[int], float]
 
 @dataclass(frozen=True, kw_only=True)
 class Collective:
-    workload: Callable[[int, int, str, str], Workload]
+    workload: Callable[[int, int, DTypeLike, str], Workload]
     """Makes a rank's inputs and checks its results, given rank, size, datatype and operator."""
     bus: Factor
     """Turns algorithm bandwidth into bus bandwidth, as nccl-tests does."""

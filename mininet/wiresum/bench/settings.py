@@ -1,18 +1,20 @@
 """What a user chooses about a benchmark."""
 
 import importlib.util
+import re
 import shutil
 from dataclasses import dataclass
 
+import numpy as np
+
 from wiresum import InputError
-from wiresum._tensors import OPERATORS, TYPES
+from wiresum._tensors import BY_NAME, OPERATORS
 from wiresum.bench.collectives import COLLECTIVES
 
 OURS = "wiresum"
 PEERS = ("gloo", "mpi", "ps")
 
-_DTYPES = {known.dtype.name: known.dtype for known in TYPES if known.dtype.kind not in "bc"}
-_DTYPES.pop("float128", None)
+_DATATYPES = tuple(name for name in BY_NAME if re.fullmatch(r"(u?int|b?float)\d\d?", name))
 _NCCL_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
 _MISSING_TYPES = {"gloo": ("int16", "uint16", "uint32", "uint64"), "mpi": ("float16", "bfloat16")}
 _PACKAGES = {"gloo": ("torch", "torch"), "mpi": ("mpi4py", "mpi")}
@@ -40,8 +42,8 @@ class Settings:
         object.__setattr__(self, "datatype", _NCCL_NAMES.get(self.datatype, self.datatype))
         _require_choice("--collective", self.collective, tuple(COLLECTIVES))
         _require_choice("--op", self.op, OPERATORS)
-        _require_choice("--datatype", self.datatype, tuple(_DTYPES))
-        dtype = _DTYPES[self.datatype]
+        _require_choice("--datatype", self.datatype, _DATATYPES)
+        dtype = self.dtype
         if self.op == "avg" and dtype.kind in "iu":
             raise InputError(f"--op avg needs a floating-point --datatype, not {self.datatype}")
         if self.min_bytes < dtype.itemsize:
@@ -57,8 +59,12 @@ class Settings:
             _require_installed(peer)
 
     @property
+    def dtype(self) -> np.dtype[np.generic]:
+        return BY_NAME[self.datatype].dtype
+
+    @property
     def item_bytes(self) -> int:
-        return _DTYPES[self.datatype].itemsize
+        return self.dtype.itemsize
 
     def counts(self) -> list[int]:
         """The number of elements at each size of the sweep."""

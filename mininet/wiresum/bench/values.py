@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from wiresum._tensors import Array
 
@@ -33,7 +34,7 @@ class Reduction:
         self,
         rank: int,
         size: int,
-        datatype: str,
+        datatype: DTypeLike,
         op: str,
         kept: Callable[[int, int, int], slice] = lambda rank, size, length: slice(0, length),
     ) -> None:
@@ -78,7 +79,7 @@ class Movement:
         self,
         rank: int,
         size: int,
-        datatype: str,
+        datatype: DTypeLike,
         op: str,
         routes: Callable[[int, int, int], list[Route]],
     ) -> None:

@@ -31,7 +31,7 @@ class Worker:
     def __init__(self, library: str, place: Place, settings: Settings) -> None:
         self._settings = settings
         self._workload = COLLECTIVES[settings.collective].workload(
-            place.rank, place.size, settings.datatype, settings.op
+            place.rank, place.size, settings.dtype, settings.op
         )
         module = importlib.import_module(f"wiresum.bench.libraries.{library}")
         self._memory_before = _peak_memory()
@@ -52,7 +52,7 @@ class Worker:
         count *= 1 if COLLECTIVES[self._settings.collective].in_place else 2
         if self._tensors.shape != (calls, count):
             self._tensors = np.empty((0, 0))  # Frees the old ones first.
-            self._tensors = np.empty((calls, count), self._settings.datatype)
+            self._tensors = np.empty((calls, count), self._settings.dtype)
         bind = getattr(self._library, self._settings.collective)
         for call, tensor in enumerate(self._tensors, first_call):
             self._workload.fill(tensor, call)
