@@ -13,6 +13,7 @@ from wiresum.cli.commands.events import events
 from wiresum.cli.commands.jobs import jobs
 from wiresum.cli.commands.plan import plan
 from wiresum.cli.commands.priority import priority
+from wiresum.cli.commands.probe import probe
 from wiresum.cli.commands.run import run
 from wiresum.cli.commands.simulate import simulate
 from wiresum.cli.commands.slots import slots
@@ -72,6 +73,7 @@ for _command in (
     priority,
     bench,
     simulate,
+    probe,
     plan,
     solve,
     controller,

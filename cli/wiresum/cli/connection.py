@@ -1,12 +1,15 @@
 """Finds the fabric that a command is about."""
 
+import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from wiresum import ControllerError, InputError
+from wiresum.cli.options import FabricFlags
 from wiresum.controller.client import Client
-from wiresum.testbed import find_controller
+from wiresum.controller.topology import Topology
+from wiresum.testbed import Testbed, attach, find_controller, start_fabric
 
 
 @contextmanager
@@ -29,3 +32,24 @@ def connect() -> Iterator[tuple[Client, str]]:
         for fault in fabric.faults:
             print(f"wiresum: link {fault.link} is {fault.problem}", file=sys.stderr)
         yield client, "+".join(sorted({switch.kind for switch in fabric.switches}))
+
+
+@contextmanager
+def testbed_for(
+    flags: FabricFlags, workers: int, check: Callable[[Topology], None]
+) -> Iterator[Testbed]:
+    """The one that WIRESUM_CONTROLLER names, else a throwaway one, if `check` accepts it."""
+    with ExitStack() as stack:
+        if address := os.environ.get("WIRESUM_CONTROLLER"):
+            if given := flags.given():
+                raise InputError(
+                    f"--{next(iter(given))} describes a new fabric, but WIRESUM_CONTROLLER names "
+                    "a running one: leave out the option, or unset the variable"
+                )
+            with locating_controller():
+                testbed = stack.enter_context(attach(address))
+        else:
+            options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
+            check(options.resolve())
+            testbed = stack.enter_context(start_fabric(options))
+        yield testbed

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -49,11 +50,21 @@ def show_json(**report: object) -> None:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[[str], None]]:
-    """Gives a function that names the current step. Only a terminal shows it, until the end."""
-    console = Console(stderr=True)
+def progress(log_every: float = float("inf")) -> Iterator[Callable[[str], None]]:
+    """Gives a function that names the current step. A terminal shows it until the end.
+
+    Anything else gets a line once in `log_every` seconds.
+    """
+    console, logged = Console(stderr=True), time.monotonic()
+
+    def log(step: str) -> None:
+        nonlocal logged
+        if time.monotonic() - logged >= log_every:
+            logged = time.monotonic()
+            print(step, file=sys.stderr, flush=True)
+
     if not console.is_terminal:
-        yield lambda step: None
+        yield log
         return
     with console.status("") as status:
         yield lambda step: status.update(Text(step))

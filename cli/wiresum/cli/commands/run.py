@@ -1,12 +1,10 @@
 import os
 import sys
 import sysconfig
-from contextlib import ExitStack
 from typing import Annotated
 
 import typer
 
-from wiresum import InputError
 from wiresum.cli.options import FabricFlags, with_fabric_flags
 
 
@@ -43,7 +41,7 @@ def run(
     """
     from wiresum import testbed
     from wiresum._rpc.limits import parse_priority
-    from wiresum.cli.connection import locating_controller
+    from wiresum.cli.connection import testbed_for
 
     request = testbed.Job(
         command=command,
@@ -53,19 +51,7 @@ def run(
         priority=None if priority is None else parse_priority("--priority", priority),
         env={"PATH": _search_path()},
     )
-    with ExitStack() as stack:
-        if address := os.environ.get("WIRESUM_CONTROLLER"):
-            if given := flags.given():
-                raise InputError(
-                    f"--{next(iter(given))} describes a new fabric, but WIRESUM_CONTROLLER names "
-                    "a running one: leave out the option, or unset the variable"
-                )
-            with locating_controller():
-                fabric = stack.enter_context(testbed.attach(address))
-        else:
-            options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
-            request.check_fits(options.resolve())
-            fabric = stack.enter_context(testbed.start_fabric(options))
+    with testbed_for(flags, workers, request.check_fits) as fabric:
         result = testbed.run_job(
             fabric, request, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
         )

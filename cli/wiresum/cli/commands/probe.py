@@ -1,0 +1,113 @@
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from wiresum import InputError
+from wiresum.cli import planning
+from wiresum.cli.options import FabricFlags, Json, quantity, with_fabric_flags
+
+if TYPE_CHECKING:
+    from wiresum.controller.topology import Topology
+    from wiresum.probe.survey import Settings, Survey
+    from wiresum.testbed import Job
+
+_LOG_SECONDS = 5.0
+
+
+@with_fabric_flags
+def probe(
+    flags: FabricFlags,
+    workers: Annotated[
+        int | None,
+        typer.Option("-n", "--workers", metavar="N", min=2, help="[default: one on each host]"),
+    ] = None,
+    hosts: Annotated[
+        str | None, typer.Option(metavar="h1,h3", help="The hosts to probe. [default: all]")
+    ] = None,
+    duration: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME", parser=planning.seconds, help="Of each transfer. [default: 300ms]"
+        ),
+    ] = None,
+    traffic: Annotated[
+        int | None,
+        typer.Option(
+            metavar="SIZE",
+            parser=quantity("parse_size"),
+            help="The most to send in all. [default: 128MB for each ordered pair]",
+        ),
+    ] = None,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the topology goes.")
+    ] = Path("probed.yaml"),
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the matrices, as .png, .svg or .pdf.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Measure each pair's latency and rate, find shared links, and write a topology for 'plan'.
+
+    Under torchrun, mpirun, srun or 'wiresum run', each process is one worker. Otherwise workers are
+    started on the fabric that WIRESUM_CONTROLLER names, else on a throwaway one.
+
+    \b
+    Example:
+      wiresum probe --topology leafspine:1,2,2 --rate 20mbit --plot matrix.png
+      srun --ntasks-per-node 1 wiresum probe --output cluster.yaml
+    """
+    from wiresum import _launchers
+    from wiresum.cli import probe_report
+    from wiresum.cli.output import progress, show, show_json
+    from wiresum.planner.timeline import require_drawable
+    from wiresum.probe.graph_file import graph_file
+    from wiresum.probe.heatmap import draw_matrices
+    from wiresum.probe.survey import Settings, take_part
+
+    settings = Settings(Settings.duration if duration is None else duration, traffic)
+    rank = os.environ.get(_launchers.detect().rank)
+    if rank and (flags.given() or workers or hosts):
+        raise InputError("a launcher started this worker: leave out -n, --hosts and fabric options")
+    if rank in (None, "", "0"):
+        planning.require_writable([output, plot], [Path(flags.topology or "")])
+        if plot:
+            require_drawable(plot)
+    with progress(log_every=_LOG_SECONDS) as announce:
+        if not rank:
+            survey, switch = _on_testbed(flags, settings, workers, hosts, announce)
+        elif led := take_part(settings, announce):
+            survey, switch = led, None
+        else:
+            return
+    planning.write(output, graph_file(survey, output.suffix).encode())
+    if plot:
+        planning.write(plot, draw_matrices(survey, plot.suffix))
+    files = [str(path) for path in (output, plot) if path]
+    if json:
+        show_json(switch=switch, **vars(survey), files=files)
+    else:
+        show(*probe_report.describe(survey, switch), "", f"Wrote {', '.join(files)}")
+
+
+def _on_testbed(
+    flags: FabricFlags,
+    settings: "Settings",
+    workers: int | None,
+    hosts: str | None,
+    announce: Callable[[str], None],
+) -> tuple["Survey", str | None]:
+    from wiresum.cli.connection import testbed_for
+    from wiresum.testbed.probing import probe_job, run_probe
+
+    names = None if hosts is None else [name.strip() for name in hosts.split(",")]
+    size = workers or len(names or ())
+    announce("Starting the workers")
+
+    def job_on(topology: "Topology") -> "Job":
+        return probe_job(settings, size or len(topology.hosts), names)
+
+    with testbed_for(flags, size, lambda topology: job_on(topology).check_fits(topology)) as fabric:
+        return run_probe(fabric, job_on(fabric.topology), announce), fabric.switch

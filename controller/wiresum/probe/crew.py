@@ -1,0 +1,103 @@
+"""The ranks' part in an experiment. Rank 0 gives the orders, and takes part like the others."""
+
+import json
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from wiresum import Communicator, DeadlineError, Work
+from wiresum.p4 import BLOCK_BYTES
+
+Sample = tuple[float, int]
+"""Seconds since the order came, and the payload bytes that had arrived by then."""
+
+_WORDS, _DATA = 0, 1
+_HEADER_BYTES = 64
+_FRAMING_BYTES = 14 + 20 + 8  # Ethernet, IPv4 and UDP
+_SAMPLE_SECONDS = 0.004
+_PINGS = 9
+
+
+class Crew:
+    def __init__(self, comm: Communicator) -> None:
+        self._comm = comm
+        self._memory = np.empty(0, np.uint8)
+        payload = comm._membership.blocks * BLOCK_BYTES
+        self.payload_share = payload / (payload + _HEADER_BYTES + _FRAMING_BYTES)
+
+    def ask(self, task: str, *arguments: object) -> list[Any]:
+        """Has every rank call that method, and returns their answers."""
+        others = range(1, self._comm.size)
+        orders = [work for rank in others for work in self._tell(rank, [task, *arguments])]
+        answers = [getattr(self, task)(*arguments), *map(self._hear, others)]
+        _finish(orders)
+        return answers
+
+    def obey(self) -> None:
+        task = ""
+        while task != "leave":
+            task, *arguments = self._hear(0)
+            _finish(self._tell(0, getattr(self, task)(*arguments)))
+
+    def name(self) -> str:
+        return self._comm._membership.host
+
+    def ping(self, source: int, target: int) -> list[float]:
+        """The source returns round trips in seconds."""
+        comm, out, back = self._comm, np.zeros(1, np.uint8), np.zeros(1, np.uint8)
+        trips = []
+        for _ in range(1 + _PINGS):
+            if comm.rank == source:
+                echo, start = comm.irecv(back, target, _DATA), time.perf_counter()
+                sent = comm.isend(out, target, _DATA)
+                echo.wait()
+                trips.append(time.perf_counter() - start)
+                sent.wait()
+            elif comm.rank == target:
+                comm.send(comm.recv(back, source, _DATA), source, _DATA)
+        return trips[1:]  # The first also waited for the order to reach the target.
+
+    def transfer(self, flows: Sequence[tuple[int, int, int]]) -> list[Sample]:
+        """Sends so many bytes between each pair. A receiver samples until its first one ends.
+
+        The samples are of the engine's counter, so they stay true when this thread wakes late.
+        """
+        comm, start = self._comm, time.perf_counter()
+        outgoing = [(target, size) for source, target, size in flows if source == comm.rank]
+        incoming = [(source, size) for source, target, size in flows if target == comm.rank]
+        sizes = [max((size for _, size in outgoing), default=0), *(size for _, size in incoming)]
+        if len(self._memory) < sum(sizes):
+            self._memory = np.zeros(2 * sum(sizes), np.uint8)
+        sent, *places, _ = np.split(self._memory, np.cumsum(sizes))
+        receipts = [comm.irecv(places[n], source, _DATA) for n, (source, _) in enumerate(incoming)]
+        sends = [comm.isend(sent[:size], target, _DATA) for target, size in outgoing]
+        samples = []
+        while receipts:
+            counters = comm.stats()
+            payload = counters.bytes_received - _HEADER_BYTES * counters.packets_received
+            samples.append((time.perf_counter() - start, payload))
+            if len(samples) > 1 and any(receipt.done() for receipt in receipts):
+                break
+            with suppress(DeadlineError):
+                receipts[0].wait(_SAMPLE_SECONDS)
+        _finish([*receipts, *sends])
+        return samples
+
+    def leave(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def _tell(self, rank: int, value: object) -> list[Work[Any]]:
+        text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+        return [self._comm.isend(part, rank, _WORDS) for part in (np.array([len(text)]), text)]
+
+    def _hear(self, rank: int) -> Any:
+        (length,) = self._comm.recv(np.array([0]), rank, _WORDS)
+        return json.loads(self._comm.recv(np.empty(length, np.uint8), rank, _WORDS).tobytes())
+
+
+def _finish(works: Sequence[Work[Any]]) -> None:
+    for work in works:
+        work.wait()

@@ -1,0 +1,116 @@
+"""Turns transfers into rates, within a limit on traffic."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from wiresum import InputError
+from wiresum.probe.crew import Crew, Sample
+from wiresum.probe.tree import Pair
+
+_TRAFFIC_PER_PAIR = 128 * 10**6
+_LEAST_TRAFFIC_PER_PAIR = 10**6
+_SMALLEST_TRANSFER, _LARGEST_TRANSFER = 32 * 1024, 256 * 2**20
+_MOST_GROWTH = 16
+_TRIES = 3
+_STEADY = 0.06
+_WINDOWS = 32
+
+
+class TrafficSpentError(Exception):
+    """The next experiment would pass the limit."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The 10th, 50th and 90th percentiles."""
+
+    low: float
+    median: float
+    high: float
+
+    @classmethod
+    def of(cls, values: Sequence[float]) -> Self:
+        return cls(*map(float, np.percentile(values, [10, 50, 90])))
+
+
+def traffic_limit(hosts: int, given: int | None) -> int:
+    if hosts < 2:
+        raise InputError(f"a probe needs two or more workers, not {hosts}")
+    pairs = hosts * (hosts - 1)
+    if given is not None and given < pairs * _LEAST_TRAFFIC_PER_PAIR:
+        raise InputError(
+            f"--traffic is too small for {hosts} workers: "
+            f"give {pairs * _LEAST_TRAFFIC_PER_PAIR // 10**6}MB or more"
+        )
+    return given or pairs * _TRAFFIC_PER_PAIR
+
+
+class Meter:
+    """Rates are bits of payload per second."""
+
+    def __init__(self, crew: Crew, hosts: int, seconds: float, limit: int) -> None:
+        self.sent = 0
+        self._crew = crew
+        self._seconds = seconds
+        self._limit = limit
+        # Half of the traffic is kept for the search for sharing.
+        self._pair_allowance = limit // (2 * hosts * (hosts - 1))
+        self._largest = min(self._pair_allowance // 2, _LARGEST_TRANSFER)
+
+    def latency(self, pair: Pair) -> Spread:
+        """Half a round trip, in seconds."""
+        return Spread.of([trip / 2 for trip in self._crew.ask("ping", *pair)[pair[0]]])
+
+    def alone(self, pair: Pair) -> Spread:
+        """A reading that wavers is taken again. Disturbances slow a flow, so the fastest counts."""
+        limit = self.sent + self._pair_allowance
+        size, readings = _SMALLEST_TRANSFER, []
+        while len(readings) < _TRIES and self.sent + size <= limit:
+            lasted, rates = self._transfer({pair: size})
+            latest = rates[pair[1]]
+            if lasted >= self._seconds * 2 / 3 or size == self._largest:
+                readings.append(latest)
+                if latest.high - latest.low <= _STEADY * latest.median:
+                    return latest
+            size = self._fit(min(self._bytes_at(latest.median), size * _MOST_GROWTH))
+        return max(readings or [latest], key=lambda reading: reading.median)
+
+    def together(self, expected: Mapping[Pair, float]) -> dict[int, float]:
+        """What each receiver gets while all the pairs send. `expected` only sizes the transfers."""
+        sizes = {pair: self._fit(self._bytes_at(rate)) for pair, rate in expected.items()}
+        for _ in range(_TRIES):
+            lasted, rates = self._transfer(sizes)
+            if lasted >= self._seconds / 2 or self._largest in sizes.values():
+                break
+            sizes = {pair: self._fit(size * self._seconds / lasted) for pair, size in sizes.items()}
+        return {target: rate.median for target, rate in rates.items()}
+
+    def _bytes_at(self, rate: float) -> float:
+        return rate / 8 * self._seconds
+
+    def _fit(self, size: float) -> int:
+        return int(min(max(size, _SMALLEST_TRANSFER), self._largest))
+
+    def _transfer(self, sizes: Mapping[Pair, int]) -> tuple[float, dict[int, Spread]]:
+        """How long all the flows lasted, and each receiver's rate in that time."""
+        if self.sent + sum(sizes.values()) > self._limit:
+            raise TrafficSpentError
+        self.sent += sum(sizes.values())
+        answers = self._crew.ask("transfer", [(*pair, size) for pair, size in sizes.items()])
+        series = {target: answers[target] for _, target in sizes}
+        lasted = min(samples[-1][0] for samples in series.values())
+        return lasted, {target: rate_of(samples, lasted) for target, samples in series.items()}
+
+
+def rate_of(samples: Sequence[Sample], until: float) -> Spread:
+    """Over sliding windows, leaving out the start, in which flows find their rates."""
+    times, counts = np.array(samples, float).T
+    starts, length = np.linspace(0.25, 0.75, _WINDOWS) * until, until / 4
+    arrived = np.interp(starts + length, times, counts) - np.interp(starts, times, counts)
+    rates = arrived * 8 / length
+    if not np.median(rates):  # It stalled, or was over at once.
+        rates[:] = max(counts[-1] - counts[0], 1) * 8 / times[-1]
+    return Spread.of(rates.tolist())
