@@ -66,18 +66,17 @@ def outcome(backend, name):
     case.rank, case.file_name = RANK, str(FOLDER / f"{backend}-{name}")
     suite.INIT_METHOD = f"{case.init_method}-again"
     environment = dict(os.environ)
-    meet(case.file_name, timeout=4 * TIMEOUT)
     dist.init_process_group(backend, case.init_method, TIMEOUT, SIZE, RANK)
     case._barrier()
     torch.manual_seed(0)
     try:
         getattr(case, name)()
-        case._barrier()
     except (unittest.SkipTest, SystemExit):
         return "skipped"
     except Exception:
         return traceback.format_exc()
     finally:
+        meet(f"{case.file_name}/end", timeout=4 * TIMEOUT)
         os.environ.clear()
         os.environ.update(environment)
         if dist.is_initialized():

@@ -68,9 +68,12 @@ def every_collective(group, dtype):
     operators = ["SUM", "PRODUCT", "MIN", "MAX"]
     for name in operators + ([] if dtype.is_floating_point else ["BAND", "BOR", "BXOR"]):
         results += [everywhere := own(700, dtype=dtype), at_root := own(700, dtype=dtype)]
-        dist.all_reduce(everywhere, getattr(dist.ReduceOp, name), group)
-        dist.reduce(at_root, 1, getattr(dist.ReduceOp, name), group)
+        results += [mine := own(700, dtype=dtype), both := [everywhere + 1, everywhere[:9] + 2]]
+        dist.all_reduce(everywhere, op := getattr(dist.ReduceOp, name), group)
+        dist.reduce(at_root, 1, op, group)
         at_root *= RANK == 1  # Gloo leaves scraps on the other ranks.
+        dist.reduce_scatter_single(mine, own(SIZE * 700, dtype=dtype), op, group)
+        dist.all_reduce_coalesced(both, op, group)
     data, is_root = own(SIZE, 400, dtype=dtype), RANK == 1
     dist.broadcast(copy := data.clone(), 1, group)
     dist.all_gather(listed := parts(SIZE, 400), data, group)
@@ -90,6 +93,18 @@ def every_collective(group, dtype):
 def collectives_match_gloo(gloo):
     for dtype in (torch.float32, torch.bfloat16, torch.int64):
         assert_close(every_collective(None, dtype), every_collective(gloo, dtype), rtol=0, atol=0)
+
+
+@case
+def each_rank_may_multiply_before_a_sum(gloo):
+    op, total = dist._make_nccl_premul_sum(RANK / 2), 2 * sum(range(SIZE))
+    everywhere, at_root, whole = (torch.full((SIZE, 400), 4.0) for _ in range(3))
+    dist.all_reduce(everywhere, op)
+    dist.reduce(at_root, 1, op)
+    dist.reduce_scatter_single(shard := torch.zeros(1, 400), whole, op)
+    dist.reduce_scatter(part := torch.zeros(400), list(whole), op)
+    found = [tensor.unique().item() for tensor in (everywhere, shard, part, at_root, whole)]
+    assert found == [total, total, total, total if RANK == 1 else 4, 4]
 
 
 @case
@@ -136,6 +151,21 @@ def fsdp2_follows_gloo(gloo):
         fully_shard(module)
     assert_close(losses(model), losses(DistributedDataParallel(network(), process_group=gloo)))
     assert model[0].weight.full_tensor().shape == (200, 30)
+
+
+@case
+def a_sharded_model_is_loaded_from_rank_0_and_saved_in_the_background(gloo):
+    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
+    from torch.distributed.fsdp import fully_shard
+
+    wanted = {name: value + 1 for name, value in network().state_dict().items()}
+    first, second, folder = fully_shard(network()), fully_shard(network()), f"{sys.argv[1]}/saved"
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    set_model_state_dict(first, dict(wanted) if RANK == 0 else {}, options=options)
+    checkpoint.async_save(first.state_dict(), checkpoint_id=folder).result()
+    checkpoint.load(second.state_dict(), checkpoint_id=folder)
+    assert_close({name: value.full_tensor() for name, value in second.state_dict().items()}, wanted)
 
 
 @case

@@ -6,7 +6,10 @@ from functools import cache
 
 from torch.distributed import DistBackendError
 
-from wiresum._errors import Error
+from wiresum._errors import DeadlineError, Error
+
+# Scripts, and PyTorch's own tests, look for Gloo's word for it.
+_ON_DEADLINE = "; give a longer timeout if the job is only slow"
 
 
 @contextmanager
@@ -16,7 +19,8 @@ def as_backend_errors() -> Iterator[None]:
     except DistBackendError:
         raise
     except Error as error:
-        raise _also_backend_error(type(error))(*error.args) from None
+        advice = _ON_DEADLINE if isinstance(error, DeadlineError) else ""
+        raise _also_backend_error(type(error))(f"{error}{advice}") from None
 
 
 @cache

@@ -6,7 +6,6 @@
 import atexit
 import functools
 import os
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
@@ -18,12 +17,13 @@ from wiresum._communicator import Communicator
 from wiresum._errors import InputError
 from wiresum._work import Work
 from wiresum.torch._errors import as_backend_errors
-from wiresum.torch._reductions import bitwise_fold, operator, sum_sparse
+from wiresum.torch._reductions import Reducer
 from wiresum.torch._work import Tensors, TorchWork, Watchers, profiled
 
 P = ParamSpec("P")
 
 _CALLBACK_SECONDS = 10.0
+_CPU = torch.device("cpu")
 
 
 def _collective(title: str) -> Callable[[Callable[P, TorchWork]], Callable[P, TorchWork]]:
@@ -58,36 +58,21 @@ class Group(dist.ProcessGroup):
     ) -> TorchWork:
         return TorchWork(works, outputs, self._watchers, finish)
 
-    @_collective("all_reduce")
     def allreduce(self, tensors: Tensors, opts: Any = None) -> TorchWork:
-        tensor = _only(tensors)
-        if tensor.is_sparse:
-            sum_sparse(self.comm, tensor, opts)
-            return self.work([], [tensor])
-        if fold := bitwise_fold(opts, tensor):
-            stacked = tensor.new_empty((self.comm.size, *tensor.shape))
-            gathering = self.comm.iallgather(tensor, stacked)
-            return self.work([gathering], [tensor], lambda: fold(stacked))
-        return self.work([self.comm.iallreduce(tensor, operator(opts))], [tensor])
+        with as_backend_errors():
+            return self.allreduce_coalesced([_only(tensors)], opts)
 
     @_collective("all_reduce")
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> TorchWork:
-        by_type = defaultdict(list)
-        for tensor in tensors:
-            by_type[tensor.dtype].append(tensor)
-        op = operator(opts)
-        return self.work([self.comm.iallreduce(alike, op) for alike in by_type.values()], tensors)
+        reducer = Reducer(self.comm, opts)
+        reducer.allreduce(tensors)
+        return self.work(reducer.works, tensors, reducer.finish)
 
     @_collective("reduce")
     def reduce(self, tensors: Tensors, opts: Any) -> TorchWork:
-        tensor = _only(tensors)
-        if fold := bitwise_fold(opts, tensor):
-            if opts.rootRank != self.comm.rank:
-                return self.work([self.comm.igather(tensor, None, opts.rootRank)], [tensor])
-            stacked = tensor.new_empty((self.comm.size, *tensor.shape))
-            gathering = self.comm.igather(tensor, stacked, opts.rootRank)
-            return self.work([gathering], [tensor], lambda: fold(stacked))
-        return self.work([self.comm.ireduce(tensor, opts.rootRank, operator(opts))], [tensor])
+        tensor, reducer = _only(tensors), Reducer(self.comm, opts)
+        reducer.reduce(tensor, opts.rootRank)
+        return self.work(reducer.works, [tensor], reducer.finish)
 
     @_collective("broadcast")
     def broadcast(self, tensors: Tensors, opts: Any = None) -> TorchWork:
@@ -125,8 +110,9 @@ class Group(dist.ProcessGroup):
     def reduce_scatter(
         self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None
     ) -> TorchWork:
-        work = self.comm.ireduce_scatter(list(_only(inputs)), _only(outputs), operator(opts))
-        return self.work([work], outputs)
+        reducer = Reducer(self.comm, opts)
+        reducer.reduce_scatter(list(_only(inputs)), _only(outputs))
+        return self.work(reducer.works, outputs, reducer.finish)
 
     def reduce_scatter_single(
         self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
@@ -137,8 +123,10 @@ class Group(dist.ProcessGroup):
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> TorchWork:
-        pairs, op = zip(inputs, outputs, strict=True), operator(opts)
-        return self.work([self.comm.ireduce_scatter(*pair, op) for pair in pairs], outputs)
+        reducer = Reducer(self.comm, opts)
+        for whole, out in zip(inputs, outputs, strict=True):
+            reducer.reduce_scatter(whole, out)
+        return self.work(reducer.works, outputs, reducer.finish)
 
     @_collective("all_to_all")
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> TorchWork:
@@ -213,6 +201,13 @@ class Group(dist.ProcessGroup):
             self._watchers.join(_CALLBACK_SECONDS)
 
     # PyTorch's C++ keeps these in a group's per-device backends, and this group has none.
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return [_CPU]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self if device.type == _CPU.type else super()._get_backend(device)
+
     def getBackendName(self) -> str:  # noqa: N802
         return NAME
 

@@ -1,5 +1,6 @@
 """Makes the process groups that `init_process_group` and `new_group` ask for."""
 
+import inspect
 import os
 import secrets
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ from wiresum._errors import InputError
 from wiresum.torch._errors import as_backend_errors
 from wiresum.torch._group import Group
 
-_OPTIONS = ("job", "controller", "host", "priority", "quota", "window", "algorithm", "engine_cores")
+_PYTORCH_SETS = ("rank", "size", "timeout")
+_OPTIONS = [name for name in inspect.signature(init).parameters if name not in _PYTORCH_SETS]
 
 
 def create_group(place: Any, options: object) -> Group:
