@@ -48,6 +48,7 @@ class Inference:
         self._measure_host_links()
         self._explain_slow_pairs()
         self._explain_rounds()
+        self._try_groups_left_over()
 
     def _measure_host_links(self) -> None:
         """A host may be faster than each of its peers, but hardly than several."""
@@ -76,6 +77,22 @@ class Inference:
                     break
             if false_leads == _FALSE_LEADS:
                 return
+
+    def _try_groups_left_over(self) -> None:
+        """The last of several uplinks is hidden behind the others in most rounds."""
+        groups: dict[tuple[bool, ...], set[int]] = {}
+        for host in sorted(self._everyone):
+            groups.setdefault(tuple(host in side for side in self.trials), set()).add(host)
+        for side in map(frozenset, groups.values()):
+            if not self.tree.has_room_for(side):
+                continue
+            self._announce("Sharing: the remaining hosts")
+            flows = self._across(side)
+            rate = self._best_total(flows)
+            if rate < FULL * self.tree.total(flows) and (
+                self._total(_half_turned(flows)) > _CLEARLY_MORE * rate
+            ):
+                self._measure_link(side, rate)
 
     def _holds_back(self, flows: Sequence[Pair]) -> bool:
         """It must show twice, since a disturbance looks the same."""
@@ -106,25 +123,24 @@ class Inference:
         if senders & receivers:
             return False
         rate = self._total(flows)
-        # A processor that all the workers share is as slow with flows turned round. A link is not.
-        turned = [pair[::-1] if number % 2 else pair for number, pair in enumerate(flows)]
-        if len(flows) > 1 and self._holds_back(turned):
+        if self._holds_back(_half_turned(flows)):
             return False
         others = self._everyone - senders - receivers
         side = senders | {host for host in sorted(others) if self._is_behind(host, flows, rate)}
         if not self.tree.has_room_for(side):
             return False
+        self._measure_link(side, rate)
+        return True
+
+    def _measure_link(self, side: Side, least: float) -> None:
         trials = {half: self._across(half) for half in (side, self._everyone - side)}
         rates = {
-            half: max(self._total(pairs), self._total(pairs), self._best_pair(half))
+            half: max(self._best_total(pairs), self._best_pair(half))
             for half, pairs in trials.items()
         }
-        rates[side] = max(rates[side], rate)
-        if rate >= FULL * self.tree.total(flows) and rates[side] > _CLEARLY_MORE * rate:
-            return False
+        rates[side] = max(rates[side], least)
         self.tree = self.tree.having(rates)
         self.trials |= trials
-        return True
 
     def _is_behind(self, host: int, flows: list[Pair], rate: float) -> bool:
         """Whether `host` is on the senders' side of a link of that rate."""
@@ -151,9 +167,17 @@ class Inference:
     def _best_pair(self, side: Side) -> float:
         return max(self._alone[pair] for pair in self._crossing(side))
 
+    def _best_total(self, flows: Sequence[Pair]) -> float:
+        return max(self._total(flows) for _ in range(2))
+
     def _total(self, flows: Sequence[Pair], tree: Tree | None = None) -> float:
         return self._alone[flows[0]] if len(flows) == 1 else sum(self._run(flows, tree).values())
 
     def _run(self, flows: Sequence[Pair], tree: Tree | None = None) -> Mapping[int, float]:
         shares = (tree or self.tree).shares(flows)
         return self._together({pair: min(shares[pair], self._alone[pair]) for pair in flows})
+
+
+def _half_turned(flows: Sequence[Pair]) -> list[Pair]:
+    """These relieve a link, but not a processor that all the workers share."""
+    return [(b, a) if number % 2 else (a, b) for number, (a, b) in enumerate(flows)]

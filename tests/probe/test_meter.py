@@ -1,0 +1,34 @@
+import pytest
+
+from wiresum.probe.meter import Meter, TrafficSpentError, rate_of
+
+
+class SteadyCrew:
+    """Every flow gets 8 Mbit/s."""
+
+    sent = 0
+
+    def ask(self, task, flows):
+        self.sent += sum(size for _, _, size in flows)
+        return {target: [(0, 0), (size / 1e6, size)] for _, target, size in flows}
+
+
+def test_a_slow_start_and_a_stall_leave_the_median_alone():
+    samples = [(0, 0), (0.2, 10), (0.9, 710), (1.0, 710)]
+    spread = rate_of(samples, 1.0)
+    assert (spread.median, spread.high) == (pytest.approx(8000), pytest.approx(8000))
+    assert spread.low < 7000
+
+
+def test_a_transfer_that_is_over_at_once_has_a_rate():
+    assert rate_of([(0.001, 0), (0.002, 1000), (0.01, 1000)], 0.01).median == pytest.approx(8e5)
+
+
+def test_traffic_stays_within_the_limit():
+    crew = SteadyCrew()
+    meter = Meter(crew, hosts=2, seconds=10, limit=2_000_000)
+    assert [meter.alone(pair).median for pair in ((0, 1), (1, 0))] == pytest.approx([8e6, 8e6])
+    assert crew.sent <= 1_000_000
+    with pytest.raises(TrafficSpentError):
+        [meter.together({(0, 1): 8e6, (1, 0): 8e6}) for _ in range(4)]
+    assert 1_500_000 < crew.sent == meter.sent <= 2_000_000
