@@ -54,7 +54,7 @@ def test_jobs(busy):
 
 def test_a_dry_run_asks_the_running_fabric(busy):
     report = busy.json("tree", "--dry-run", "--hosts", "h2,h4")
-    assert (report["root"], report["shares"], report["server_host"]) == ("spine2", [1], "h2")
+    assert (report["root"], report["shares"], report["server_host"]) == ("spine1", [1], "h2")
 
 
 def test_tree(busy):

@@ -20,25 +20,17 @@ def fabric():
         yield fabric
 
 
-def eventually(read):
-    deadline = time.monotonic() + 60
-    while not (found := read()):
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-    return found
-
-
 def test_a_job_on_the_hosts_says_why(fabric):
     with Ranks(fabric, 2, quota=0), Client(fabric.controller) as client:
         assert client.jobs()[-1].why_on_hosts == "it asked for a quota of 0"
 
 
-def test_a_job_with_few_slots_says_that_it_takes_the_ring(fabric):
+def test_a_job_with_few_slots_says_that_it_takes_the_ring(fabric, eventually):
     with Ranks(fabric, 2, quota=3), Client(fabric.controller) as client:
         assert "only 3 slots" in eventually(lambda: client.jobs()[-1].why_on_hosts)
 
 
-def test_the_rank_that_others_wait_for_is_named(fabric):
+def test_the_rank_that_others_wait_for_is_named(fabric, eventually):
     with Ranks(fabric, 3) as ranks, Client(fabric.controller) as client:
         assert client.jobs()[-1].straggler is None
         for rank in (0, 2):
@@ -49,11 +41,12 @@ def test_the_rank_that_others_wait_for_is_named(fabric):
     assert "rank 1" in job.straggling
 
 
-def test_a_lost_spine_is_a_failure_and_a_move_and_events_outlive_the_controller(fabric):
+def test_a_lost_spine_is_a_failure_and_a_move_which_outlive_the_controller(fabric, eventually):
     with Ranks(fabric, 4) as ranks, Client(fabric.controller) as client:
         root = client.tree(ranks.name).root
+        before = client.events()[-1].number
         fabric.kill_switch(root)
-        (move,) = eventually(lambda: [event for event in client.events() if event.kind == "move"])
+        (move,) = eventually(lambda: [e for e in client.events(after=before) if e.kind == "move"])
         assert move.job == ranks.name
         assert f"moved from {root}" in move.message
         fabric.start_switches([root])

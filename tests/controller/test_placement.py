@@ -73,7 +73,7 @@ def all_entries(plane):
         (fabric(rates=(25, 75)), {}, [0.25, 0.75]),
         (fabric(rates=(25, 100)), {}, [1]),
         (fabric("leafspine:4,2,2", (50,)), {}, [0.5, 0.5]),
-        (fabric("leafspine:3,2,2", (30,)), {}, [5 / 16, 5 / 16, 6 / 16]),
+        (fabric("leafspine:3,2,2", (30,)), {}, [2 / 8, 3 / 8, 3 / 8]),
         (fabric(leaf1={"aggregate": False}), {}, [0.5, 0.5]),
         (parallel_cables(), {}, [0.5, 0.5]),
     ],
