@@ -1,6 +1,5 @@
 """A job and its members, as plain data."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -8,6 +7,7 @@ from wiresum._rpc.limits import AUTO, Priority
 from wiresum.controller.pace import Pace, automatic_priority
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
+from wiresum.controller.pressure import Pressure
 from wiresum.controller.topology import Host
 
 
@@ -65,23 +65,6 @@ class Layout:
     @property
     def root(self) -> str:
         return self.forest.roots[0]
-
-
-@dataclass(frozen=True)
-class Pressure:
-    """How often a job needed a slot on one switch in the last period, and how often in vain."""
-
-    requests: int = 0
-    misses: int = 0
-    totals: tuple[int, int] = (0, 0)
-
-    def after(self, counters: Mapping[str, int]) -> "Pressure":
-        requests = counters["taken"] + counters["evictions_made"] + counters["bypassed"]
-        misses = counters["bypassed"] + counters["evictions_suffered"]
-        old_requests, old_misses = self.totals
-        return Pressure(
-            max(0, requests - old_requests), max(0, misses - old_misses), (requests, misses)
-        )
 
 
 @dataclass(eq=False)

@@ -168,7 +168,7 @@ class ControlPlane:
             if job.state is not JobState.RUNNING:
                 continue
             self._changes.jobs.add(job)
-            measure(job)
+            measure(job, self.memory)
             rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]
             self.scheduler.age(job, rivals, now)
             self._unscheduled.update(job.shares)

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from wiresum._rpc.limits import MAX_PRIORITY
-from wiresum.controller.jobs import Job, Pressure
+from wiresum.controller.jobs import Job
 from wiresum.controller.memory import SwitchMemory
 from wiresum.controller.pace import automatic_priority
 from wiresum.controller.policies import Demand, Policy, Share
+from wiresum.controller.pressure import Pressure
 
 # A turn lasts one period of the control loop, so this keeps its cost to others at a few percent.
 AGING_SECONDS = 30.0
@@ -90,10 +91,10 @@ class Scheduler:
         return shares
 
 
-def measure(job: Job) -> None:
+def measure(job: Job, memory: Mapping[str, SwitchMemory]) -> None:
     """Takes in what the switches have counted and the ranks have reported since the last call."""
     job.pressure = {
-        switch: job.pressure.get(switch, Pressure()).after(counters)
+        switch: job.pressure.get(switch, Pressure()).after(counters, memory[switch].slots)
         for switch, counters in job.counters.items()
     }
     rank_automatically(job)
@@ -116,6 +117,7 @@ def _demand(job: Job, switch: str) -> Demand:
         remaining=job.remaining,
         requests=pressure.requests,
         misses=pressure.misses,
+        need=pressure.need,
     )
 
 

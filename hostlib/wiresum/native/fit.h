@@ -9,7 +9,12 @@
 
 typedef struct {
     unsigned limit, most, calm_rounds;
-    ws_time base_trip;
+    unsigned patience; /* The calm rounds after which the limit grows. */
+    ws_time base_trip; /* The lowest mean of any group of results. */
+    struct {
+        unsigned results;
+        ws_time trips;
+    } group;
     struct {
         uint64_t first; /* Earlier chunks were sent under an earlier limit. */
         unsigned results, missed, most_in_flight;

@@ -18,6 +18,7 @@ class Demand:
     remaining: float | None  # seconds, if the job says so
     requests: int  # how often it needed a slot on this switch in the last period
     misses: int  # how often it found none, or was evicted
+    need: int  # the slots to keep clear for it: this grows while it misses, and then decays
 
 
 @dataclass(frozen=True)

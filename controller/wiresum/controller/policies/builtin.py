@@ -25,11 +25,20 @@ class FirstComeFirstServed(Policy):
 
 
 class Preemptive(Policy):
-    """Anybody may use a free slot, and a full pool yields in priority order."""
+    """Anybody may use a free slot, and a full pool yields in priority order.
+
+    A packet tries only one slot for eviction, so it may miss although it outranks others. Jobs
+    below one that keeps missing are therefore held to the room that it leaves.
+    """
 
     def divide(self, slots: int, jobs: Sequence[Demand]) -> list[Share]:
-        shares = {}
-        for place, job in sorted(enumerate(jobs), key=lambda item: -item[1].priority):
-            shares[place] = Share(job.priority, guarantee=min(job.guarantee, slots))
-            slots -= shares[place].guarantee
+        shares, unpromised, room = {}, slots, slots
+        for priority in sorted({job.priority for job in jobs}, reverse=True):
+            equals = {place: job for place, job in enumerate(jobs) if job.priority == priority}
+            for place, job in equals.items():
+                guarantee = min(job.guarantee, unpromised)
+                unpromised -= guarantee
+                quota = None if room == slots else max(guarantee, room // len(equals))
+                shares[place] = Share(priority, guarantee, quota)
+            room = max(0, room - sum(job.need for job in equals.values()))
         return [shares[place] for place in range(len(jobs))]

@@ -1,0 +1,32 @@
+"""How hard a job presses on one switch's pool, from that switch's counters."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+_TOLERATED_MISSES = 0.03  # of its requests
+_FIRST_NEED = 16
+_GROWTH = 1.5
+_CALM_DECAY = 15 / 16
+_IDLE_DECAY = 1 / 2
+
+
+@dataclass(frozen=True)
+class Pressure:
+    """How often a job needed a slot in the last period, and how often in vain."""
+
+    requests: int = 0
+    misses: int = 0
+    need: int = 0
+    totals: tuple[int, int] = (0, 0)
+
+    def after(self, counters: Mapping[str, int], slots: int) -> "Pressure":
+        totals = (
+            counters["taken"] + counters["evictions_made"] + counters["bypassed"],
+            counters["bypassed"] + counters["evictions_suffered"],
+        )
+        requests, misses = (max(0, new - old) for new, old in zip(totals, self.totals, strict=True))
+        if misses > _TOLERATED_MISSES * requests:
+            need = max(self.need * _GROWTH, _FIRST_NEED)
+        else:
+            need = self.need * (_CALM_DECAY if requests else _IDLE_DECAY)
+        return Pressure(requests, misses, min(int(need), slots), totals)
