@@ -43,7 +43,8 @@ def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
 
 def build_simulator() -> list[Path]:
     """The engine without its socket and thread, and the switch without its ports."""
-    engine = [path for path in HOST.glob("native/*.c") if path.stem not in ("driver", "datagrams")]
+    sockets = ("driver", "datagrams", "splicer")
+    engine = [path for path in HOST.glob("native/*.c") if path.stem not in sockets]
     switch = [SWITCH / f"native/{name}.c" for name in ("datapath", "link", "port_edge", "table")]
     return [build_extension(SIMULATOR / "_network", SIMULATOR / "native", *sorted(engine), *switch)]
 

@@ -1,8 +1,9 @@
-"""Reproduces the figures and the plot in docs/performance.md.
+"""Prints the tables of docs/performance.md, and draws its plot. All of it takes ten minutes.
 
-    sudo python benchmarks/speed.py [EXPERIMENT]...
+    sudo python benchmarks/speed.py [ROW | bits | sweep | slots]...
 
-Each experiment prints the `wiresum bench` commands that it runs, and their figures.
+The tables go to standard output, and each `wiresum bench` command and its figures to standard
+error. Rows 5 and 8 need BMv2.
 """
 
 import json
@@ -10,129 +11,217 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import switch_rate
 
-PLOT = Path(__file__).parents[1] / "docs/performance.svg"
+PLOT = Path(__file__).parents[1] / "docs/images/performance.svg"
 STAR = "--fabric mininet --topology star:8"
 SHAPED = f"{STAR} --rate 100mbit"
 PEERS = "--against gloo,mpi"
 LARGE = "-b 16M -n 1"
-_DEADLINE = 1800
+_NAMES = {"gloo": "Gloo", "mpi": "MPI"}
+_DEADLINE = 900
 
-Rows = list[dict[str, Any]]
+Results = dict[str, Any]
+"""One size's figures, by library."""
 
 
-def bench(arguments: str, algorithm: str | None = None) -> Rows:
-    """Runs `wiresum bench`, prints a line for each size and library, and returns the rows."""
-    setting = [f"WIRESUM_ALGORITHM={algorithm}"] if algorithm else []
-    print(" ", *setting, "wiresum bench", arguments, flush=True)
-    command = ["env", *setting, sys.executable, "-m", "wiresum.cli", "bench", "--json"]
-    output = subprocess.check_output([*command, *shlex.split(arguments)], timeout=_DEADLINE)
-    rows: Rows = json.loads(output)["rows"]
+class Row(NamedTuple):
+    setting: str
+    ours: str
+    baseline: str
+    outcome: str
+    goal: str
+
+
+@cache
+def sweep_of(arguments: str, algorithm: str = "auto") -> dict[int, Results]:
+    _log(f"WIRESUM_ALGORITHM={algorithm} wiresum bench {arguments}")
+    command = ["env", f"WIRESUM_ALGORITHM={algorithm}", sys.executable, "-m", "wiresum.cli"]
+    command += ["bench", "--json", *shlex.split(arguments)]
+    rows = json.loads(subprocess.check_output(command, timeout=_DEADLINE))["rows"]
     for row in rows:
         for library, result in row["results"].items():
-            print(f"    {row['size']:>10} B {library:>8}  {_describe(result)}", flush=True)
-    return rows
+            details = f"spread {result['spread']:.0%} {result['samples']['algorithm'] or ''}"
+            _log(f"{row['size']:>12} B {library:>8} {_timed(result)}, {details}")
+    return {row["size"]: row["results"] for row in rows}
 
 
-def _describe(result: dict[str, Any]) -> str:
-    share, ratio, void = result["share_of_limit"], result["ratio"], result["void"]
-    parts = [
-        f"{result['seconds'] * 1e3:.3f} ms",
-        f"spread {result['spread']:.1%}",
-        share and f"{share:.1%} of its limit",
-        result["link_traffic"] and f"{result['link_traffic']:.2f} tensors on a link",
-        ratio and f"{ratio:.2f} x our time",
-        result["samples"]["algorithm"],
-        void and f"VOID: {void}",
+def bench(arguments: str, algorithm: str = "auto") -> Results:
+    (results,) = sweep_of(arguments, algorithm).values()
+    return results
+
+
+def _log(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _duration(seconds: float) -> str:
+    scale, unit = next(each for each in ((1, "s"), (1e-3, "ms"), (0, "µs")) if seconds >= each[0])
+    return f"{seconds / (scale or 1e-6):.3g} {unit}"
+
+
+def _timed(result: dict[str, Any]) -> str:
+    share = result["share_of_limit"]
+    notes = ", ".join(filter(None, [share and f"{share:.0%}", result["void"] and "void"]))
+    return _duration(result["seconds"]) + (f" ({notes})" if notes else "")
+
+
+def _our_time(results: Results) -> float:
+    return float(results["wiresum"]["seconds"])
+
+
+def _peers(results: Results) -> str:
+    return ", ".join(f"{name} {_timed(results[peer])}" for peer, name in _NAMES.items())
+
+
+def _over_best_peer(ours: Results, peers: Results) -> str:
+    best = min((peers[peer] for peer in _NAMES), key=lambda result: result["seconds"])
+    return f"{best['seconds'] / _our_time(ours):.2f}×" + (" (void)" if best["void"] else "")
+
+
+def _over_each_peer(results: Results) -> str:
+    return ", ".join(f"{results[peer]['ratio']:.2f}× {name}" for peer, name in _NAMES.items())
+
+
+def _against_peers(setting: str, results: Results, goal: str) -> Row:
+    outcome = f"{_over_best_peer(results, results)} the best peer"
+    return Row(setting, _timed(results["wiresum"]), _peers(results), outcome, goal)
+
+
+def _shaped_star() -> Results:
+    return bench(f"{LARGE} {SHAPED} {PEERS}")
+
+
+def star() -> list[Row]:
+    return [_against_peers("`star:8`, 100 Mbit/s", _shaped_star(), "1.6×")]
+
+
+def leafspine() -> list[Row]:
+    results = bench(f"{LARGE} --topology leafspine:2,2,2 --rate 100mbit {PEERS}")
+    return [_against_peers("4 workers, `leafspine:2,2,2`, 100 Mbit/s", results, "1.35×")]
+
+
+def loss() -> list[Row]:
+    clean, lossy = _shaped_star(), bench(f"{LARGE} {SHAPED} --loss 0.001")
+    outcome = f"{_our_time(clean) / _our_time(lossy):.2f}× row 1"
+    return [Row("Row 1 with `--loss 0.001`", _timed(lossy["wiresum"]), "row 1", outcome, "0.85×")]
+
+
+def no_slots() -> list[Row]:
+    peers, ring = _shaped_star(), bench(f"{LARGE} {SHAPED} --slots 0")
+    ours, outcome = _duration(_our_time(ring)), f"{_over_best_peer(ring, peers)} the best peer"
+    return [Row("Row 1 with `--slots 0`", ours, "row 1's peers", outcome, "0.85×")]
+
+
+def bmv2() -> list[Row]:
+    results = bench(f"-b 1M -n 1 {STAR} --switch bmv2 --rate 5mbit {PEERS}")
+    return [_against_peers("BMv2, 1 MiB, 5 Mbit/s", results, "1.5×")]
+
+
+def _unshaped(setting: str, arguments: str, goal: str) -> Row:
+    results = bench(f"{arguments} {STAR} {PEERS}")
+    return Row(setting, _timed(results["wiresum"]), _peers(results), _over_each_peer(results), goal)
+
+
+def latency() -> list[Row]:
+    return [_unshaped("16 bytes, unshaped", "-b 16 -e 16 -n 200 -w 50 -N 9", "3× Gloo")]
+
+
+def unshaped() -> list[Row]:
+    return [
+        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}", "0.5× Gloo")
+        for mtu in (1500, 9000)
     ]
-    return ", ".join(filter(None, parts))
 
 
-def _ours(row: dict[str, Any]) -> Any:
-    return row["results"]["wiresum"]
+def switch_alone() -> list[Row]:
+    udp, veth, reference = map(switch_rate.packets_per_second, switch_rate.TARGETS.values())
+    return [
+        Row(
+            f"The switch alone, on {ports}",
+            f"{rate:,.0f} packets/s",
+            f"BMv2 {reference:,.0f} packets/s",
+            f"{rate / reference:.0f}× BMv2",
+            goal,
+        )
+        for ports, rate, goal in (("UDP ports", udp, "20×"), ("veth", veth, ""))
+    ]
 
 
-def star() -> None:
-    (clean,) = bench(f"{LARGE} {SHAPED} {PEERS}")
-    (lossy,) = bench(f"{LARGE} {SHAPED} --loss 0.001")
-    print(f"  with loss: {_ours(clean)['seconds'] / _ours(lossy)['seconds']:.2f} of the speed")
-    (ring,) = bench(f"{LARGE} {SHAPED} --slots 0")
-    best_peer = min(clean["results"][peer]["seconds"] for peer in ("gloo", "mpi"))
-    print(f"  with no slots: {best_peer / _ours(ring)['seconds']:.2f} x the best peer")
+def large() -> list[Row]:
+    small, big = sweep_of("-b 100MB -e 1GB -f 10 -n 1 --topology leafspine:2,2,2").values()
+    memory = big["wiresum"]["samples"]["extra_memory"] / 1e6
+    return [
+        Row(
+            "1 GB, 4 workers, `leafspine:2,2,2` on `local`",
+            _duration(_our_time(big)),
+            f"100 MB {_duration(_our_time(small))}",
+            f"{_our_time(big) / _our_time(small):.1f}× the time, {memory:.0f} MB beyond the tensor",
+            "at most 11× and 64 MB",
+        )
+    ]
 
 
-def leafspine() -> None:
-    bench(f"{LARGE} --topology leafspine:2,2,2 --rate 100mbit {PEERS}")
+def scaling() -> list[Row]:
+    command = f"{LARGE} --fabric mininet --rate 100mbit --workers"
+    times = {workers: _our_time(bench(f"{command} {workers}")) for workers in (2, 4, 8, 16)}
+    fewer = ", ".join(f"{_duration(times[workers])} at {workers}" for workers in (2, 4, 8))
+    outcome = f"{times[16] / times[2] - 1:+.1%} from 2 workers"
+    return [Row("16 workers, 100 Mbit/s", _duration(times[16]), fewer, outcome, "within 15%")]
 
 
-def few_slots() -> None:
-    for topology in ("star:8", "leafspine:2,2,2"):
-        for algorithm, slots in ("ring", 0), ("switch", 4), ("switch", 16):
-            bench(f"-b 2M -n 1 --topology {topology} --rate 100mbit --slots {slots}", algorithm)
-
-
-def bmv2() -> None:
-    bench(f"-b 1M -n 1 {STAR} --switch bmv2 --rate 5mbit {PEERS}")
-
-
-def latency() -> None:
-    bench(f"-b 16 -e 16 -n 100 -w 20 -N 7 {STAR} {PEERS},ps")
-
-
-def unshaped() -> None:
-    for mtu in (1500, 9000):
-        bench(f"-b 16M -n 3 -N 5 {STAR} --mtu {mtu} {PEERS}")
-
-
-def large() -> None:
-    small, big = map(_ours, bench("-b 100MB -e 1GB -f 10 -n 1 --topology leafspine:2,2,2"))
-    memory = big["samples"]["extra_memory"] / 1e6
-    print(f"  {big['seconds'] / small['seconds']:.1f} x the time, {memory:.1f} MB of memory")
-
-
-def scaling() -> None:
-    rows = [bench(f"{LARGE} --fabric mininet --workers {n} --rate 100mbit") for n in (2, 4, 8, 16)]
-    growth = _ours(rows[-1][0])["seconds"] / _ours(rows[0][0])["seconds"] - 1
-    print(f"  from 2 workers to 16: {growth:+.1%}")
-
-
-def same_bits() -> None:
+def bits() -> str:
     digests = {
-        _ours(row)["samples"]["digest"]
+        bench(f"{LARGE} -N 1 -w 0 {STAR} --mtu {mtu}", algorithm)["wiresum"]["samples"]["digest"]
         for mtu in (1500, 9000)
         for algorithm in ("switch", "ring")
-        for row in bench(f"{LARGE} -N 1 -w 0 {STAR} --mtu {mtu}", algorithm)
     }
     if len(digests) > 1:
         sys.exit(f"the results differ: {digests}")
-    print(f"  all have SHA-256 {digests.pop()}")
+    return "Through the switch and around the ring, at MTU 1500 and 9000, the SHA-256 is the same."
 
 
-def sweep() -> None:
-    bench(f"-b 16K -e 4M -n 1 {SHAPED} {PEERS},ps --plot {shlex.quote(str(PLOT))}")
+def sweep() -> str:
+    sizes = sweep_of(f"-b 64K -e 4M -n 2 {SHAPED} {PEERS},ps --plot {shlex.quote(str(PLOT))}")
+    return _table(
+        ["Size", *(f"{size >> 10:,} KiB" for size in sizes)],
+        [["Over the best peer", *(_over_best_peer(each, each) for each in sizes.values())]],
+    )
 
 
-EXPERIMENTS: dict[str, Callable[[], None]] = {
-    "star": star,
-    "leafspine": leafspine,
-    "few-slots": few_slots,
-    "bmv2": bmv2,
-    "latency": latency,
-    "unshaped": unshaped,
-    "switch": switch_rate.main,
-    "large": large,
-    "scaling": scaling,
-    "same-bits": same_bits,
-    "sweep": sweep,
-}
+def slots() -> str:
+    ways = {"The ring": ("ring", 0), "4 slots": ("switch", 4), "16 slots": ("switch", 16)}
+    lines = []
+    for topology in ("star:8", "leafspine:2,2,2"):
+        command = f"-b 2M -n 1 --topology {topology} --rate 100mbit --slots"
+        times = [_our_time(bench(f"{command} {count}", way)) for way, count in ways.values()]
+        lines.append([f"`{topology}`", *map(_duration, times)])
+    return _table(["Topology", *ways], lines)
+
+
+def _table(heading: list[str], lines: list[list[str]]) -> str:
+    head, *body = (f"| {' | '.join(cells)} |" for cells in (heading, *lines))
+    return "\n".join([head, "|---" * len(heading) + "|", *body])
+
+
+_ROWS = star, leafspine, loss, no_slots, bmv2, latency, unshaped, switch_alone, large, scaling
+ROWS: dict[str, Callable[[], list[Row]]] = {str(n): row for n, row in enumerate(_ROWS, 1)}
+OTHERS: dict[str, Callable[[], str]] = {"bits": bits, "sweep": sweep, "slots": slots}
+
+
+def main(names: list[str]) -> None:
+    if unknown := set(names) - {*ROWS, *OTHERS}:
+        sys.exit(f"no part {min(unknown)!r}; choose from {' '.join([*ROWS, *OTHERS])}")
+    if lines := [[name, *row] for name in names if name in ROWS for row in ROWS[name]()]:
+        print(_table(["", "Setting", "wiresum", "Baseline", "Result", "Goal"], lines), flush=True)
+    for name in names:
+        if name in OTHERS:
+            print(f"\n{OTHERS[name]()}", flush=True)
+
 
 if __name__ == "__main__":
-    if not EXPERIMENTS.keys() >= set(sys.argv[1:]):
-        sys.exit(f"usage: speed.py [{' | '.join(EXPERIMENTS)}]...")
-    for name in sys.argv[1:] or EXPERIMENTS:
-        print(name, flush=True)
-        EXPERIMENTS[name]()
+    main(sys.argv[1:] or [*ROWS, *OTHERS])

@@ -1,7 +1,7 @@
 """Chooses how a sum travels. The choice never changes the result's bits."""
 
 # With fewer slots than this, most pieces miss the pool and pile up on the way to their owners.
-# `benchmarks/speed.py few-slots` measures it.
+# `benchmarks/speed.py slots` measures it.
 USEFUL_SLOTS = 16
 # Below this the ring's extra hops cost more than its even load saves.
 _RING_BYTES_PER_RANK = 4096

@@ -50,7 +50,7 @@ def compile_harness(folder, *arguments):
 
 
 def engine(folder):
-    with_io = {"module.c", "driver.c", "datagrams.c"}
+    with_io = {"module.c", "driver.c", "datagrams.c", "splicer.c"}
     sources = [path for path in ENGINE.glob("*.c") if path.name not in with_io]
     return compile_harness(folder, "-I", ENGINE, HERE / "engine.c", *sources), {}
 

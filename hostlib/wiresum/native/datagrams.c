@@ -9,16 +9,21 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "splicer.h"
 #include "wire.h"
 
 #define SOCKET_BUFFER_BYTES (8 << 20)
 #define READS 32
 #define READ_BYTES 65536
+/* More whole bursts than this would leave the cache before their turn. */
+#define LONG_READS 3
 /* A burst is datagrams of one length, which the kernel takes in one piece and cuts up late. */
 #define BURSTS 64
 #define BURST_BYTES 65000
 #define BURST_DATAGRAMS 64
 #define QUEUE_BYTES (2 * BURST_BYTES)
+/* A shorter burst is cheaper to copy than to splice. */
+#define SPLICED_FROM_BYTES 24000
 #define FULL_SOCKET_WAIT_MS 20
 
 typedef struct {
@@ -26,7 +31,9 @@ typedef struct {
 } control_buffer;
 
 typedef struct {
-    size_t start, length, count;
+    const uint8_t *bytes;
+    size_t length, count;
+    bool is_lent;
 } burst;
 
 struct ws_datagrams {
@@ -35,12 +42,14 @@ struct ws_datagrams {
     unsigned burst_count;
     size_t queued_bytes;
     burst bursts[BURSTS];
-    uint8_t queue[QUEUE_BYTES];
+    uint8_t queue[QUEUE_BYTES + WS_HEADER_BYTES + WS_MAX_PAYLOAD];
+    ws_splicer splicer;
 
+    bool last_read_was_long;
     struct mmsghdr reads[READS];
     struct iovec read_parts[READS];
     control_buffer read_controls[READS];
-    _Alignas(16) uint8_t read_buffers[READS][READ_BYTES];
+    _Alignas(64) uint8_t read_buffers[READS][READ_BYTES];
 };
 
 static bool set_option(int socket, int level, int name, int value) {
@@ -48,8 +57,10 @@ static bool set_option(int socket, int level, int name, int value) {
 }
 
 ws_datagrams *ws_datagrams_new(int socket) {
-    ws_datagrams *datagrams = calloc(1, sizeof *datagrams);
+    ws_datagrams *datagrams = aligned_alloc(_Alignof(ws_datagrams), sizeof *datagrams);
     if (!datagrams) return NULL;
+    memset(datagrams, 0, offsetof(ws_datagrams, read_buffers));
+    ws_splicer_open(&datagrams->splicer, socket);
     datagrams->socket = socket;
     /* Only root may pass the system's limit. */
     if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER_BYTES))
@@ -69,26 +80,38 @@ ws_datagrams *ws_datagrams_new(int socket) {
     return datagrams;
 }
 
-void ws_datagrams_free(ws_datagrams *datagrams) { free(datagrams); }
+void ws_datagrams_free(ws_datagrams *datagrams) {
+    if (datagrams) ws_splicer_close(&datagrams->splicer);
+    free(datagrams);
+}
+
+static void add(ws_datagrams *datagrams, const uint8_t *datagram, size_t length, bool is_lent) {
+    burst *last = datagrams->burst_count ? &datagrams->bursts[datagrams->burst_count - 1] : NULL;
+    if (last && datagrams->can_segment && last->length == length && last->is_lent == is_lent &&
+        last->bytes + last->count * length == datagram && last->count < BURST_DATAGRAMS &&
+        (last->count + 1) * length <= BURST_BYTES)
+        last->count++;
+    else
+        datagrams->bursts[datagrams->burst_count++] = (burst){datagram, length, 1, is_lent};
+    last = &datagrams->bursts[datagrams->burst_count - 1];
+    /* A full burst goes while it is still in the cache. */
+    if (datagrams->burst_count == BURSTS || (last->count + 1) * length > BURST_BYTES ||
+        datagrams->queued_bytes >= QUEUE_BYTES)
+        ws_datagrams_flush(datagrams);
+}
 
 void ws_datagrams_queue(void *context, const uint8_t *header, const uint8_t *payload,
                         size_t length) {
     ws_datagrams *datagrams = context;
-    size_t total = WS_HEADER_BYTES + length;
-    burst *last = datagrams->burst_count ? &datagrams->bursts[datagrams->burst_count - 1] : NULL;
-    bool extends = last && datagrams->can_segment && last->length == total &&
-                   last->count < BURST_DATAGRAMS && (last->count + 1) * total <= BURST_BYTES;
-    if (!extends) {
-        if (datagrams->burst_count == BURSTS || datagrams->queued_bytes + BURST_BYTES > QUEUE_BYTES)
-            ws_datagrams_flush(datagrams);
-        last = &datagrams->bursts[datagrams->burst_count++];
-        *last = (burst){.start = datagrams->queued_bytes, .length = total};
-    }
-    uint8_t *end = datagrams->queue + datagrams->queued_bytes;
-    memcpy(end, header, WS_HEADER_BYTES);
-    if (length) memcpy(end + WS_HEADER_BYTES, payload, length);
-    datagrams->queued_bytes += total;
-    last->count++;
+    uint8_t *copy = datagrams->queue + datagrams->queued_bytes;
+    memcpy(copy, header, WS_HEADER_BYTES);
+    if (length) memcpy(copy + WS_HEADER_BYTES, payload, length);
+    datagrams->queued_bytes += WS_HEADER_BYTES + length;
+    add(datagrams, copy, WS_HEADER_BYTES + length, false);
+}
+
+void ws_datagrams_lend(void *datagrams, const uint8_t *datagram, size_t length) {
+    add(datagrams, datagram, length, true);
 }
 
 static void ask_to_segment(struct msghdr *message, control_buffer *control, uint16_t length) {
@@ -104,19 +127,17 @@ static void ask_to_segment(struct msghdr *message, control_buffer *control, uint
 
 static void send_singly(ws_datagrams *datagrams, const burst *run) {
     for (size_t i = 0; i < run->count; i++)
-        send(datagrams->socket, datagrams->queue + run->start + i * run->length, run->length,
-             MSG_DONTWAIT);
+        send(datagrams->socket, run->bytes + i * run->length, run->length, MSG_DONTWAIT);
 }
 
 /* What the kernel will not take is lost like any other packet, and repaired. */
-void ws_datagrams_flush(ws_datagrams *datagrams) {
+static void send_copies(ws_datagrams *datagrams, const burst *bursts, unsigned count) {
     struct mmsghdr messages[BURSTS];
     struct iovec parts[BURSTS];
     control_buffer controls[BURSTS];
-    unsigned count = datagrams->burst_count;
     for (unsigned i = 0; i < count; i++) {
-        const burst *run = &datagrams->bursts[i];
-        parts[i] = (struct iovec){datagrams->queue + run->start, run->count * run->length};
+        const burst *run = &bursts[i];
+        parts[i] = (struct iovec){(void *)run->bytes, run->count * run->length};
         messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = &parts[i], .msg_iovlen = 1}};
         if (run->count > 1) ask_to_segment(&messages[i].msg_hdr, &controls[i], run->length);
     }
@@ -130,17 +151,31 @@ void ws_datagrams_flush(ws_datagrams *datagrams) {
         } else {
             /* Some interfaces cannot segment, and say so only now. */
             if (errno == EIO || errno == EINVAL) datagrams->can_segment = false;
-            send_singly(datagrams, &datagrams->bursts[done++]);
+            send_singly(datagrams, &bursts[done++]);
         }
     }
+}
+
+void ws_datagrams_flush(ws_datagrams *datagrams) {
+    unsigned done = 0;
+    for (unsigned i = 0; i < datagrams->burst_count; i++) {
+        const burst *run = &datagrams->bursts[i];
+        if (!run->is_lent || run->count * run->length < SPLICED_FROM_BYTES) continue;
+        send_copies(datagrams, datagrams->bursts + done, i - done);
+        done = i + ws_splicer_send(&datagrams->splicer, run->bytes, run->length, run->count);
+    }
+    send_copies(datagrams, datagrams->bursts + done, datagrams->burst_count - done);
     datagrams->burst_count = datagrams->queued_bytes = 0;
 }
 
 int ws_datagrams_read(ws_datagrams *datagrams) {
-    for (int i = 0; i < READS; i++)
+    int wanted = datagrams->last_read_was_long ? LONG_READS : READS;
+    for (int i = 0; i < wanted; i++)
         datagrams->reads[i].msg_hdr.msg_controllen = sizeof(control_buffer);
-    int reads = recvmmsg(datagrams->socket, datagrams->reads, READS, MSG_DONTWAIT, NULL);
-    return reads > 0 ? reads : 0;
+    int reads = recvmmsg(datagrams->socket, datagrams->reads, wanted, MSG_DONTWAIT, NULL);
+    if (reads <= 0) return 0;
+    datagrams->last_read_was_long = datagrams->reads[reads - 1].msg_len > READ_BYTES / 4;
+    return reads;
 }
 
 void ws_datagrams_deliver(ws_datagrams *datagrams, int reads, ws_datagram_handler *handler,

@@ -14,6 +14,8 @@ void ws_datagrams_free(ws_datagrams *datagrams);
 /* Fits ws_config.send. The datagram leaves at the next flush, or before. */
 void ws_datagrams_queue(void *datagrams, const uint8_t *header, const uint8_t *payload,
                         size_t length);
+/* Fits ws_config.lend. */
+void ws_datagrams_lend(void *datagrams, const uint8_t *datagram, size_t length);
 void ws_datagrams_flush(ws_datagrams *datagrams);
 
 /* Reads what is waiting, without blocking, and says how many reads that was. Reading shares no

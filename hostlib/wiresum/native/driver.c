@@ -124,6 +124,7 @@ ws_driver *ws_driver_start(ws_config config, int socket) {
     pthread_mutex_init(&driver->lock, NULL);
 
     config.send = ws_datagrams_queue;
+    config.lend = ws_datagrams_lend;
     config.context = driver->datagrams = ws_datagrams_new(socket);
     driver->engine = ws_engine_new(&config);
     if (!error)

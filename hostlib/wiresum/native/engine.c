@@ -32,9 +32,7 @@ static void fail_pending_work(ws_engine *engine) {
 void ws_engine_free(ws_engine *engine) {
     fail_pending_work(engine);
     ws_gather_free(engine);
-    free(engine->stream.chunks);
-    free(engine->stream.payloads);
-    free(engine->stream.exponents);
+    ws_stream_free(engine);
     free(engine->liveness.peers);
     free(engine);
 }
@@ -56,17 +54,32 @@ void ws_seal(const ws_engine *engine, ws_packet *packet) {
     packet->header.check = ws_payload_check(packet);
 }
 
-void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags) {
-    uint8_t bytes[WS_HEADER_BYTES];
+static void address(ws_engine *engine, uint8_t *bytes, const ws_packet *sealed, unsigned target,
+                    uint8_t flags) {
     ws_header header = sealed->header;
     header.source = engine->config.rank;
     header.target = target == WS_ALL_PEERS ? engine->config.rank : target;
     header.flags |= flags | (target == WS_ALL_PEERS ? WS_TO_ALL : 0);
-    if (engine->config.size == 1) return;
     ws_write_header(bytes, &header);
     engine->statistics.packets_sent++;
-    engine->statistics.bytes_sent += sizeof bytes + sealed->length;
-    engine->config.send(engine->config.context, bytes, sealed->payload, sealed->length);
+    engine->statistics.bytes_sent += WS_HEADER_BYTES + sealed->length;
+}
+
+void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags) {
+    uint8_t header[WS_HEADER_BYTES];
+    if (engine->config.size == 1) return;
+    address(engine, header, sealed, target, flags);
+    engine->config.send(engine->config.context, header, sealed->payload, sealed->length);
+}
+
+void ws_transmit_kept(ws_engine *engine, const ws_packet *sealed, unsigned target) {
+    if (!engine->config.lend) {
+        ws_transmit(engine, sealed, target, 0);
+        return;
+    }
+    uint8_t *datagram = (uint8_t *)sealed->payload - WS_HEADER_BYTES;
+    address(engine, datagram, sealed, target, 0);
+    engine->config.lend(engine->config.context, datagram, WS_HEADER_BYTES + sealed->length);
 }
 
 void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned target) {

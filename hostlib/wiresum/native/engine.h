@@ -22,6 +22,8 @@ typedef struct {
     ws_time timeout;
     /* Sends a datagram made of the two parts, which it must copy. It may lose it. */
     void (*send)(void *context, const uint8_t *header, const uint8_t *payload, size_t length);
+    /* If set, sends a datagram that it need not copy: the bytes stay until no rank needs them. */
+    void (*lend)(void *context, const uint8_t *datagram, size_t length);
     void *context;
 } ws_config;
 

@@ -46,6 +46,11 @@ static ws_gathering *find(const ws_engine *engine, uint64_t sequence) {
     return gathering->sequence == sequence ? gathering : NULL;
 }
 
+static void forget(const ws_engine *engine, uint64_t sequence) {
+    ws_gathering *gathering = find(engine, sequence);
+    if (gathering) release(engine, gathering);
+}
+
 /* That a chunk exists proves that no rank still needs the one two windows before it. */
 static ws_gathering *claim(const ws_engine *engine, uint64_t sequence) {
     ws_gathering *gathering = &engine->gatherings[ws_place(engine, sequence)];
@@ -148,16 +153,16 @@ void ws_gather_add(ws_engine *engine, const ws_packet *packet) {
 }
 
 void ws_gather_finish(ws_engine *engine, const ws_packet *result) {
-    uint64_t sequence = result->header.sequence;
+    uint64_t sequence = result->header.sequence, earlier = sequence - engine->config.window;
     ws_packet kept = {0};
     /* `result` may lie in the gathering, so it is copied before that is released. */
-    bool keeps =
-        ws_owner(engine, sequence) == engine->config.rank && copy_packet(engine, &kept, result);
-    ws_gathering *gathering = find(engine, sequence);
-    if (gathering) release(engine, gathering);
+    bool owns = ws_owner(engine, sequence) == engine->config.rank;
+    bool keeps = owns && copy_packet(engine, &kept, result);
+    /* Most chunks have no gathering here, and looking for one would miss the cache. */
+    if (owns || ws_chunk_at(engine, sequence)->contribution.header.kind == WS_PIECE)
+        forget(engine, sequence);
     if (keeps) claim(engine, sequence)->result = kept;
-    gathering = find(engine, sequence - engine->config.window);
-    if (gathering) release(engine, gathering);
+    if (ws_owner(engine, earlier) == engine->config.rank) forget(engine, earlier);
 }
 
 void ws_gather_answer(ws_engine *engine, uint64_t sequence, unsigned asker) {

@@ -14,6 +14,11 @@ static const uint8_t *input_at(const ws_collective *collective, uint64_t element
     return (const uint8_t *)collective->input + element * ws_type_bytes(collective->type);
 }
 
+static uint8_t *output_at(const ws_collective *collective, uint64_t element) {
+    return (uint8_t *)collective->output +
+           (element - collective->first_kept) * ws_type_bytes(collective->type);
+}
+
 static float *residual_at(const ws_collective *collective, uint64_t element) {
     return collective->residual ? collective->residual + element : NULL;
 }
@@ -124,8 +129,8 @@ void ws_payload_keep(const ws_collective *collective, const void *values, uint64
     uint64_t from = first > collective->first_kept ? first : collective->first_kept;
     uint64_t to = ws_smaller(first + count, collective->first_kept + collective->kept);
     if (from < to)
-        memcpy((uint8_t *)collective->output + (from - collective->first_kept) * bytes,
-               (const uint8_t *)values + (from - first) * bytes, (to - from) * bytes);
+        memcpy(output_at(collective, from), (const uint8_t *)values + (from - first) * bytes,
+               (to - from) * bytes);
 }
 
 void ws_payload_deliver(const ws_engine *engine, const ws_chunk *chunk, const uint8_t *payload) {
@@ -138,11 +143,14 @@ void ws_payload_deliver(const ws_engine *engine, const ws_chunk *chunk, const ui
     }
     ws_format format = format_of(engine, collective);
     for (unsigned block = 0; block < engine->config.blocks; block++, payload += WS_BLOCK_BYTES) {
-        _Alignas(32) uint8_t values[WS_NARROW_VALUES * sizeof(float)];
+        _Alignas(64) uint8_t scratch[WS_NARROW_VALUES * sizeof(float)];
         size_t count = available(collective, first, block_values(collective));
+        bool is_all_kept = count && first >= collective->first_kept &&
+                           first + count <= collective->first_kept + collective->kept;
+        uint8_t *values = is_all_kept ? output_at(collective, first) : scratch;
         (collective->narrow ? ws_narrow_decode : ws_block_decode)(&format, values, payload, count,
                                                                   chunk->exponents[block]);
-        ws_payload_keep(collective, values, first, count);
+        if (!is_all_kept) ws_payload_keep(collective, values, first, count);
         first += count;
     }
 }

@@ -31,7 +31,7 @@ typedef struct {
     uint64_t next;     /* The first chunk not yet sent. */
     unsigned in_flight, in_repair;
     ws_chunk *chunks;                    /* Two windows. */
-    uint8_t *payloads;                   /* Two windows. */
+    uint8_t *datagrams;                  /* Two windows, end to end as they are sent. */
     uint8_t (*exponents)[WS_MAX_BLOCKS]; /* For each lane's next chunk. */
     ws_route route;
     ws_congestion congestion;
@@ -127,6 +127,8 @@ void *ws_allocate(ws_engine *engine, size_t bytes); /* On NULL the engine will f
 ws_time ws_staggered(ws_engine *engine, ws_time wait);
 void ws_seal(const ws_engine *engine, ws_packet *packet);
 void ws_transmit(ws_engine *engine, const ws_packet *sealed, unsigned target, uint8_t flags);
+/* For a payload in the stream's datagrams, which has room for its header before it. */
+void ws_transmit_kept(ws_engine *engine, const ws_packet *sealed, unsigned target);
 void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned target);
 void ws_settle(ws_engine *engine, ws_outcome *outcome, ws_outcome value);
 void ws_fail(ws_engine *engine, const ws_failure *failure);
@@ -135,6 +137,7 @@ bool ws_is_busy(const ws_engine *engine);
 
 /* stream.c: sends chunks in order and takes their results. */
 bool ws_stream_init(ws_engine *engine);
+void ws_stream_free(ws_engine *engine);
 void ws_stream_post(ws_engine *engine, ws_collective *collective);
 bool ws_stream_send(ws_engine *engine); /* True if it stopped only to let others run. */
 void ws_stream_result(ws_engine *engine, const ws_packet *result);

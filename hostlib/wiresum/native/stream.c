@@ -1,20 +1,38 @@
 /* Sends the chunks of each collective in sequence order, and takes their results. */
+#include <sys/mman.h>
+
 #include "state.h"
 
 #define LEAST_IN_FLIGHT 8
 #define INITIAL_IN_FLIGHT 48
 
+static size_t datagram_bytes(const ws_engine *engine) {
+    return WS_HEADER_BYTES + engine->payload_bytes;
+}
+
 bool ws_stream_init(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     unsigned window = engine->config.window;
     stream->chunks = calloc(2 * window, sizeof *stream->chunks);
-    stream->payloads = malloc(2 * window * engine->payload_bytes);
+    /* The kernel may send from these pages after they are freed, so the heap must not reuse them.
+     */
+    void *pages = mmap(NULL, 2 * window * datagram_bytes(engine), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    stream->datagrams = pages == MAP_FAILED ? NULL : pages;
     stream->exponents = calloc(window, sizeof *stream->exponents);
     stream->ask_at = stream->silence_at = WS_NEVER;
     ws_congestion_init(&stream->congestion, LEAST_IN_FLIGHT,
                        INITIAL_IN_FLIGHT / engine->config.blocks, window);
     ws_fit_init(&stream->fit, window);
-    return stream->chunks && stream->payloads && stream->exponents;
+    return stream->chunks && stream->datagrams && stream->exponents;
+}
+
+void ws_stream_free(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    if (stream->datagrams)
+        munmap(stream->datagrams, 2 * engine->config.window * datagram_bytes(engine));
+    free(stream->chunks);
+    free(stream->exponents);
 }
 
 /* Counts as it goes, so that a rank that is still waiting is seen to wait. */
@@ -37,7 +55,8 @@ void ws_stream_post(ws_engine *engine, ws_collective *collective) {
 static void send_chunk(ws_engine *engine, ws_collective *collective) {
     ws_stream *stream = &engine->stream;
     uint64_t sequence = stream->next++;
-    uint8_t *payload = stream->payloads + ws_place(engine, sequence) * engine->payload_bytes;
+    uint8_t *payload =
+        stream->datagrams + ws_place(engine, sequence) * datagram_bytes(engine) + WS_HEADER_BYTES;
     ws_chunk *chunk = ws_chunk_at(engine, sequence);
     *chunk = (ws_chunk){
         .contribution = {.header = {.sequence = sequence}, .payload = payload},
@@ -65,7 +84,7 @@ static void send_chunk(ws_engine *engine, ws_collective *collective) {
     if (kind == WS_PIECE || (kind == WS_VALUES && owner == engine->config.rank))
         ws_gather_add(engine, &chunk->contribution);
     else
-        ws_transmit(engine, &chunk->contribution, owner, 0);
+        ws_transmit_kept(engine, &chunk->contribution, owner);
 }
 
 static bool may_send(ws_engine *engine) {

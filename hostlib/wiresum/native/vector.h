@@ -3,10 +3,14 @@
 
 #include <stdint.h>
 
-/* Compiles a function twice and picks at load time, so that one wheel suits every processor. */
+/* Compiles a function several times and picks at load time, so that one wheel suits every processor. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_THREAD__)
+#if __GNUC__ >= 12
+#define WS_VECTORISED __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
 #define WS_VECTORISED __attribute__((target_clones("avx2", "default")))
+#endif
 #else
 #define WS_VECTORISED
 #endif

@@ -1,31 +1,21 @@
 """Draws a sweep. It needs the `plot` extra."""
 
-import importlib.util
-import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wiresum import InputError
+from wiresum._plots import drawing
 from wiresum.bench.run import Report
 
-_FORMATS = (".svg", ".png", ".pdf")
-
-
-def check_can_plot(path: Path) -> None:
-    """Refuses now what would fail only after a long benchmark."""
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"--plot needs a file name that ends in {', '.join(_FORMATS)}: {path}")
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"--plot cannot write {path}")
-    if not importlib.util.find_spec("matplotlib"):
-        raise InputError("--plot needs matplotlib: pip install 'wiresum[plot]'")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def plot(report: Report, title: str, path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
+    with drawing(path, title, (10, 4)) as figure:
+        _draw(report, figure)
 
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    figure.suptitle(title, fontsize="medium")
+
+def _draw(report: Report, figure: "Figure") -> None:
     bandwidth, latency = figure.subplots(1, 2)
     sizes = [row.size for row in report.rows]
     for library in report.rows[0].results:
@@ -45,8 +35,6 @@ def plot(report: Report, title: str, path: Path) -> None:
         axes.xaxis.set_major_formatter(lambda size, _: _binary_size(size))
         axes.grid(alpha=0.3)
     bandwidth.legend()
-    with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path)
 
 
 def _binary_size(size: float) -> str:

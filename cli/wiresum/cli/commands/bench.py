@@ -67,6 +67,7 @@ def bench(
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
     """
+    from wiresum._plots import check_can_plot
     from wiresum.bench import plot as plotting
     from wiresum.bench.run import run_benchmark
     from wiresum.bench.settings import OURS, Settings
@@ -90,7 +91,7 @@ def bench(
     defaults = {"fabric": "mininet"} if against else {}
     options = flags.options(**defaults | ({"topology": f"star:{workers}"} if workers else {}))
     if plot:
-        plotting.check_can_plot(plot)
+        check_can_plot(plot)
     with output.progress() as announce:
         report = run_benchmark(options, settings, announce)
     if json:

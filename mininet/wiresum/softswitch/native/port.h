@@ -11,7 +11,8 @@
 #define INBOX_MESSAGE_BYTES (EDGE_HEADER_BYTES + 65536)
 
 #define OUTBOX_FRAMES 128
-#define OUTBOX_BYTES (128 * 1024)
+/* About one offloaded burst, so that a multicast's copies stay in the cache until they are sent. */
+#define OUTBOX_BYTES (66 * 1024)
 
 /* Where datagrams are received. All of a switch's ports share one. */
 typedef struct {
@@ -26,7 +27,7 @@ typedef struct {
 
 typedef struct {
     Outgoing frames[OUTBOX_FRAMES];
-    size_t count, used;
+    size_t count, used, last_used;
     bool blocked; /* the socket's buffer is full */
     uint8_t bytes[OUTBOX_BYTES + DATAPATH_MAX_FRAME];
 } Outbox;

@@ -30,7 +30,8 @@ typedef struct {
 
 uint8_t *port_reserve(Port *port) {
     Outbox *outbox = port->outbox;
-    bool full = outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES || outbox->used > OUTBOX_BYTES;
+    bool full = outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES ||
+                outbox->used + outbox->last_used > OUTBOX_BYTES;
     if (full && !outbox->blocked)
         port_flush(port);
     return outbox->blocked ? NULL : outbox->bytes + outbox->used;
@@ -45,7 +46,8 @@ void port_commit(Port *port, size_t length, unsigned copies) {
         port->egress_losses.not_udp += copies;
         return;
     }
-    outbox->used += (length + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    outbox->last_used = (length + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    outbox->used += outbox->last_used;
     while (copies--)
         outbox->frames[outbox->count++] = frame;
 }
@@ -189,6 +191,6 @@ void port_flush(Port *port) {
             retire_message(&batch, next++);
         }
     }
-    outbox->count = outbox->used = 0;
+    outbox->count = outbox->used = outbox->last_used = 0;
     outbox->blocked = false;
 }

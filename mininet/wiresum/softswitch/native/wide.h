@@ -11,7 +11,11 @@
 
 /* Compiled once for each instruction set. The loader picks one for the processor. */
 #if defined(__x86_64__) && defined(__GLIBC__) && __has_attribute(target_clones)
+#if __GNUC__ >= 12
+#define VECTORIZED static __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
+#else
 #define VECTORIZED static __attribute__((target_clones("avx2", "default")))
+#endif
 #else
 #define VECTORIZED static
 #endif
