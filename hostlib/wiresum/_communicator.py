@@ -16,6 +16,7 @@ import numpy as np
 from wiresum import _cores, _fused, _movements, _settings
 from wiresum._algorithm import prefers_ring
 from wiresum._collectives import Collectives
+from wiresum._congestion import CONTROLS, RULES
 from wiresum._core_plan import Cores
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
@@ -45,6 +46,7 @@ def init(
     remaining: float | None = None,
     window: int | None = None,
     algorithm: str | None = None,
+    congestion: str | None = None,
     engine_cores: int | None = None,
     timeout: float = 300.0,
 ) -> "Communicator":
@@ -55,6 +57,7 @@ def init(
     """
     timeout = _settings.seconds("timeout", timeout)
     algorithm = _settings.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", _settings.ALGORITHMS)
+    congestion = _settings.choice("congestion", congestion, "WIRESUM_CONGESTION", CONTROLS)
     rank, size = _settings.rank_and_size(rank, size)
     engine_cores = _cores.setting(engine_cores)
     settings = Settings(
@@ -69,6 +72,7 @@ def init(
         quota=_settings.integer("quota", quota),
         window=_settings.integer("window", window),
         algorithm=algorithm,
+        congestion=congestion,
         timeout=timeout,
     )
     comm = Communicator(settings)
@@ -116,6 +120,7 @@ class Communicator(Collectives):
                     window=membership.window,
                     blocks=membership.blocks,
                     timeout=settings.timeout,
+                    congestion=RULES[settings.congestion],
                 )
         except OSError as error:
             self._leave()
@@ -212,6 +217,11 @@ class Communicator(Collectives):
         """Says how much longer the job expects to run, for `priority="auto"`. It counts down."""
         seconds = _settings.remaining(seconds)
         self._ends = None if seconds is None else time.monotonic() + seconds
+
+    def mark_step(self) -> None:
+        """Says that a training step has ended, for a job whose pauses do not show it."""
+        self._check_open()
+        self._engine.mark_step()
 
     def stats(self) -> Stats:
         self._check_process()

@@ -30,6 +30,7 @@ class Engine:
         window: int,
         blocks: int,
         timeout: float,
+        congestion: tuple[int, float, float, bool] = ...,
     ) -> Engine: ...
     def reduce(
         self,
@@ -58,6 +59,7 @@ class Engine:
         """Expects the next message with `tag` from `peer`, which may be ALL_PEERS."""
 
     def suspect(self, rank: int, /) -> None: ...
+    def mark_step(self) -> None: ...
     def abort(self) -> None: ...
     def close(self) -> bool:
         """Aborts pending work, serves repair while peers need it, and ends the thread."""

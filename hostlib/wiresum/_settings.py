@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     quota: int | None
     window: int | None
     algorithm: str
+    congestion: str
     timeout: float
 
 

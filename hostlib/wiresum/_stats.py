@@ -26,6 +26,7 @@ class Stats(Mapping[str, int]):
     segments_resent: int
     segment_timeouts: int
     collective_nanoseconds: int
+    step_bytes: int
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from wiresum import p4
 from wiresum.controller.entries import GATE_TABLE, Entry, Group, Row
 from wiresum.controller.jobs import Job, Layout
+from wiresum.controller.marking import queue_entries
 from wiresum.controller.network import Network
 from wiresum.controller.placement.trees import Node
 from wiresum.controller.topology import Topology
 
-MARK_ABOVE_PACKETS = 64
 STALE_AFTER_MICROSECONDS = 100_000
 _NEVER_STALE = (1 << 48) - 1
 _NO_QUOTA = (1 << 32) - 1
@@ -30,11 +30,9 @@ def settings(topology: Topology, slots: int, *, evicts: bool) -> Row:
 def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
     """The entries that no job changes: trunks, queues, routes and ARP."""
     topology = network.topology
-    trunks = [port for port, _ in network.cables[switch]]
-    for port in trunks:
+    for port, _ in network.cables[switch]:
         yield Row.of("trunks", {"port": port}, "trust")
-    for port in (*trunks, *(host.port for host in network.hosts_on[switch])):
-        yield Row.of("queues", {"port": port}, "mark_above", packets=MARK_ABOVE_PACKETS)
+    yield from queue_entries(network, switch)
     for host in topology.hosts:
         match = {"destination": (int(host.ip), 32)}
         if host.switch == switch:

@@ -1,70 +1,71 @@
+/* What the controls have in common, and MLCC, which steers a base algorithm by the job's steps. */
 #include "congestion.h"
 
 #include <math.h>
 
-/* The queueing delay to aim for. It keeps a link busy while a process waits for a core, and it is
- * the only sign of a queue in the host's own interface, which no switch can mark. */
-#define QUEUE_TARGET (8 * WS_MILLISECOND)
-#define SLOW_SAMPLES_THAT_END_START 8
+#define STEPS_THAT_A_MARK_LASTS 32
 
-static void start_round(ws_congestion *control) {
-    control->window = fmin(fmax(control->window, control->least), control->most);
-    control->round = (typeof(control->round)){.length = control->window, .shortest_trip = WS_NEVER};
+static const ws_algorithm *algorithm(const ws_congestion *control) {
+    return control->governor->rule.base == WS_RENO ? &ws_reno_algorithm : &ws_dctcp_algorithm;
 }
 
-void ws_congestion_init(ws_congestion *control, unsigned least, unsigned initial, unsigned most) {
-    *control = (ws_congestion){
-        .window = initial, .least = least, .most = most, .base_trip = WS_NEVER, .starting = true};
-    start_round(control);
+/* Without marks, no switch's queue limits the job, and there is nobody to take turns with. */
+static bool follows_steps(const ws_governor *governor) {
+    const ws_rhythm *rhythm = &governor->rhythm;
+    return governor->rule.at_end && governor->marked_at &&
+           rhythm->delivered - governor->marked_at < STEPS_THAT_A_MARK_LASTS * rhythm->step_packets;
+}
+
+static double gain(const ws_governor *governor) {
+    if (!follows_steps(governor)) return 1;
+    ws_rule rule = governor->rule;
+    return rule.at_start + (rule.at_end - rule.at_start) * ws_rhythm_progress(&governor->rhythm);
+}
+
+void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
+                        unsigned initial, unsigned most) {
+    *control = (ws_congestion){.governor = governor,
+                               .window = fmin(fmax(initial, least), most),
+                               .least = least,
+                               .most = most,
+                               .starting = true};
+    ws_congestion_path_changed(control);
 }
 
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight) {
     if (in_flight + 1 <= control->window) return true;
-    control->round.filled = true;
+    control->filled = true;
     return false;
 }
 
-static void end_round(ws_congestion *control) {
-    typeof(control->round) round = control->round;
-    bool timed = round.shortest_trip != WS_NEVER;
-    ws_time queued = timed ? round.shortest_trip - control->base_trip : 0;
-    double window = control->window;
-    control->marked_share += ((double)round.marked / round.delivered - control->marked_share) / 8;
-    control->calm_rounds = round.marked || round.lost ? 0 : control->calm_rounds + 1;
-
-    if (queued > QUEUE_TARGET) {
-        /* So small a window builds no queue: the path itself has grown longer. */
-        if (window <= control->least) control->base_trip = round.shortest_trip;
-        window *= (double)(control->base_trip + QUEUE_TARGET) / round.shortest_trip;
-    } else if (round.filled) {
-        window += control->calm_rounds > 2 && queued < QUEUE_TARGET / 2 ? 1 + window / 8 : 1;
+void ws_congestion_sent(ws_congestion *control, ws_time now) {
+    ws_governor *governor = control->governor;
+    ws_rhythm_sent(&governor->rhythm, now);
+    control->in_flight++;
+    if (follows_steps(governor) && control->step_start != governor->rhythm.step_start) {
+        control->step_start = governor->rhythm.step_start;
+        if (governor->rule.yields && algorithm(control)->yield) algorithm(control)->yield(control);
     }
-    if (round.marked) window *= 1 - control->marked_share / 2;
-    /* A full queue drops many packets and a faulty link a few, so the cut follows their number. */
-    window -= 2 * round.lost;
-    control->window = fmax(window, control->window / 2);
-    start_round(control);
 }
 
-void ws_congestion_delivered(ws_congestion *control, ws_time trip, bool marked) {
+void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time trip, bool marked) {
+    ws_rhythm_delivered(&control->governor->rhythm, now);
+    if (marked) control->governor->marked_at = control->governor->rhythm.delivered;
+    control->in_flight--;
     if (trip) {
         control->base_trip = ws_earlier(control->base_trip, trip);
-        control->round.shortest_trip = ws_earlier(control->round.shortest_trip, trip);
-        bool slow = trip - control->base_trip > QUEUE_TARGET / 2;
-        control->slow_samples = slow ? control->slow_samples + 1 : 0;
+        control->last_trip = trip;
     }
-    if (marked || control->slow_samples >= SLOW_SAMPLES_THAT_END_START) control->starting = false;
-    if (control->starting && control->round.filled)
-        control->window = fmin(control->window + 1, control->most);
-    control->round.marked += marked;
-    if (++control->round.delivered >= control->round.length) end_round(control);
+    algorithm(control)->delivered(control, trip, marked, gain(control->governor));
+    control->window = fmin(fmax(control->window, WS_SMALLEST_WINDOW), control->most);
 }
 
 void ws_congestion_lost(ws_congestion *control) {
     control->starting = false;
-    control->round.lost++;
+    algorithm(control)->lost(control);
 }
 
 void ws_congestion_path_changed(ws_congestion *control) {
-    control->base_trip = control->round.shortest_trip = WS_NEVER;
+    control->base_trip = WS_NEVER;
+    control->last_trip = 0;
 }

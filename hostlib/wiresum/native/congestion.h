@@ -1,27 +1,75 @@
-/* Decides how many packets a flow may have in flight. */
+/* Decides how many packets a flow may have in flight. docs/congestion.md gives the rules. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "clock.h"
+#include "rhythm.h"
+
+typedef enum { WS_DCTCP, WS_RENO, WS_BASE_COUNT } ws_base;
+
+/* MLCC scales its base's increase, from `at_start` of a step to `at_end`. Zeros turn that off. */
+typedef struct {
+    ws_base base;
+    double at_start, at_end;
+    int yields; /* A step starts with a window that builds no queue. */
+} ws_rule;
+
+/* What all the flows of one rank share. */
+typedef struct {
+    ws_rule rule;
+    ws_rhythm rhythm;
+    uint64_t marked_at; /* The packets delivered up to the last mark. */
+} ws_governor;
 
 typedef struct {
-    double window, least, most;
-    double marked_share; /* DCTCP's alpha. */
-    ws_time base_trip;   /* The round trip with empty queues. */
-    bool starting;
-    unsigned slow_samples, calm_rounds;
+    double marked_share; /* Its alpha. */
+    ws_time busy_queue;  /* The queueing delay at which marks last came. */
+    unsigned slow_samples, calm_rounds, stuck_rounds;
+    double yielded; /* The window given up at the start of a step, until it is regained. */
     struct {
+        bool opens_step;
         unsigned length, delivered, marked, lost;
         ws_time shortest_trip;
-        bool filled;
     } round;
+} ws_dctcp;
+
+typedef struct {
+    unsigned recovering; /* Packets still out that were sent before the last cut. */
+} ws_reno;
+
+typedef struct {
+    ws_governor *governor;
+    double window, least, most;
+    unsigned in_flight;
+    bool starting;                /* In slow start. */
+    bool filled;                  /* The window has held a packet back, so it may grow. */
+    ws_time base_trip, last_trip; /* The base is the round trip with empty queues. */
+    uint64_t step_start;
+    union {
+        ws_dctcp dctcp;
+        ws_reno reno;
+    };
 } ws_congestion;
 
-void ws_congestion_init(ws_congestion *control, unsigned least, unsigned initial, unsigned most);
+/* Under DCTCP, only marks take the window below `least`. */
+void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
+                        unsigned initial, unsigned most);
 /* Whether one more packet may be sent. */
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight);
+void ws_congestion_sent(ws_congestion *control, ws_time now);
 /* `trip` is 0 where the packet's round trip is unknown. */
-void ws_congestion_delivered(ws_congestion *control, ws_time trip, bool marked);
+void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time trip, bool marked);
 void ws_congestion_lost(ws_congestion *control);
 void ws_congestion_path_changed(ws_congestion *control);
+
+#define WS_SMALLEST_WINDOW 2
+
+/* A base algorithm. `gain` scales its increase. */
+typedef struct {
+    void (*delivered)(ws_congestion *control, ws_time trip, bool marked, double gain);
+    void (*lost)(ws_congestion *control);
+    void (*yield)(ws_congestion *control); /* At the start of a step. May be NULL. */
+} ws_algorithm;
+
+extern const ws_algorithm ws_dctcp_algorithm, ws_reno_algorithm;

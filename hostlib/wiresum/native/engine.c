@@ -5,13 +5,15 @@ static bool is_valid(const ws_config *config) {
     unsigned window = config->window;
     return config->rank < config->size && config->size <= WS_MAX_RANKS && config->timeout > 0 &&
            config->blocks >= 1 && config->blocks <= WS_MAX_BLOCKS && window >= 1 &&
-           window <= WS_MAX_WINDOW && !(window & (window - 1));
+           window <= WS_MAX_WINDOW && !(window & (window - 1)) &&
+           config->congestion.base < WS_BASE_COUNT;
 }
 
 ws_engine *ws_engine_new(const ws_config *config) {
     ws_engine *engine = is_valid(config) ? calloc(1, sizeof *engine) : NULL;
     if (!engine) return NULL;
     engine->config = *config;
+    engine->governor.rule = config->congestion;
     engine->random = (uint64_t)config->epoch << 8 | config->rank;
     engine->payload_bytes = config->blocks * WS_BLOCK_BYTES;
     for (unsigned rank = 0; rank < config->size; rank++) ws_ranks_add(&engine->everyone, rank);
@@ -184,10 +186,13 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
         next = ws_earlier(next, ws_inflow_advance(engine));
         next = ws_earlier(next, ws_outflow_advance(engine));
     }
+    engine->statistics.step_bytes = engine->governor.rhythm.step_packets * engine->payload_bytes;
     if (engine->out_of_memory)
         ws_fail(engine, &(ws_failure){.cause = WS_OUT_OF_MEMORY, .witness = engine->config.rank});
     return ws_earlier(next, ws_liveness_advance(engine));
 }
+
+void ws_engine_mark_step(ws_engine *engine) { ws_rhythm_mark(&engine->governor.rhythm); }
 
 void ws_engine_abort(ws_engine *engine, ws_time now) {
     engine->now = now;

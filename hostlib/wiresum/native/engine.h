@@ -4,6 +4,7 @@
 #pragma once
 
 #include "clock.h"
+#include "congestion.h"
 #include "types.h"
 #include "wire.h"
 
@@ -20,6 +21,7 @@ typedef struct {
     unsigned window; /* A power of two. */
     unsigned blocks;
     ws_time timeout;
+    ws_rule congestion;
     /* Sends a datagram made of the two parts, which it must copy. It may lose it. */
     void (*send)(void *context, const uint8_t *header, const uint8_t *payload, size_t length);
     /* If set, sends a datagram that it need not copy: the bytes stay until no rank needs them. */
@@ -107,10 +109,11 @@ typedef struct {
 #define WS_EACH_STATISTIC(F)                                                                       \
     F(bytes_sent)                                                                                  \
     F(bytes_received)                                                                              \
-    F(packets_sent) F(packets_received) F(packets_damaged) F(packets_foreign) F(chunks_in_switch)  \
+    F(packets_sent)                                                                                \
+    F(packets_received) F(packets_damaged) F(packets_foreign) F(chunks_in_switch)                  \
         F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits) F(repair_requests)    \
             F(repair_timeouts) F(repairs_from_cache) F(repairs_collected) F(segments_resent)       \
-                F(segment_timeouts) F(collective_nanoseconds)
+                F(segment_timeouts) F(collective_nanoseconds) F(step_bytes)
 
 typedef struct {
 #define WS_DECLARE(name) uint64_t name;
@@ -129,6 +132,8 @@ void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now);
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now);
 ws_time ws_engine_advance(ws_engine *engine, ws_time now);
 
+/* Says that the next data to be sent begins a training step. */
+void ws_engine_mark_step(ws_engine *engine);
 /* Says that a rank is probably dead, so that its silence is believed before the timeout. */
 void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now);
 /* Fails all pending work, and tells the peers. */

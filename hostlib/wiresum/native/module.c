@@ -199,6 +199,11 @@ static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *engine_mark_step(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    WITH_ENGINE(self, ws_engine_mark_step(engine));
+    Py_RETURN_NONE;
+}
+
 static PyObject *engine_abort(Engine *self, PyObject *Py_UNUSED(nothing)) {
     WITH_ENGINE(self, ws_engine_abort(engine, now));
     Py_RETURN_NONE;
@@ -230,14 +235,16 @@ static PyObject *engine_statistics(Engine *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"socket", "rank",   "size",    "job", "epoch",
-                            "window", "blocks", "timeout", NULL};
+    static char *names[] = {"socket", "rank",   "size",    "job",        "epoch",
+                            "window", "blocks", "timeout", "congestion", NULL};
     ws_config config = {0};
     int socket;
     double timeout;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId", names, &socket, &config.rank,
-                                     &config.size, &config.job, &config.epoch, &config.window,
-                                     &config.blocks, &timeout))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId|(Iddp)", names, &socket,
+                                     &config.rank, &config.size, &config.job, &config.epoch,
+                                     &config.window, &config.blocks, &timeout,
+                                     &config.congestion.base, &config.congestion.at_start,
+                                     &config.congestion.at_end, &config.congestion.yields))
         return NULL;
     config.timeout = ceil(fmin(timeout, 1e9) * WS_SECOND);
     Engine *self = (Engine *)type->tp_alloc(type, 0);
@@ -267,6 +274,7 @@ static PyTypeObject engine_type = {
                                   METHOD("expect", engine_expect, METH_VARARGS),
                                   METHOD("match", engine_match, METH_VARARGS),
                                   METHOD("suspect", engine_suspect, METH_VARARGS),
+                                  METHOD("mark_step", engine_mark_step, METH_NOARGS),
                                   METHOD("abort", engine_abort, METH_NOARGS),
                                   METHOD("close", engine_close, METH_NOARGS),
                                   METHOD("failure", engine_failure, METH_NOARGS),

@@ -49,7 +49,7 @@ static ws_outflow *flow_to(ws_engine *engine, unsigned peer) {
     else
         ws_ranks_add(&flow->receivers, peer);
     flow->resend_at = flow->silence_at = WS_NEVER;
-    ws_congestion_init(&flow->congestion, LEAST_IN_FLIGHT,
+    ws_congestion_init(&flow->congestion, &engine->governor, LEAST_IN_FLIGHT,
                        INITIAL_IN_FLIGHT / engine->config.blocks, WS_FLOW_SPAN);
     return flow;
 }
@@ -93,8 +93,8 @@ static void finish(ws_engine *engine, ws_outflow *flow, ws_message *message, ws_
         ws_settle(engine, &message->outcome, outcome);
 }
 
-static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequence,
-                     unsigned target, uint8_t flags) {
+static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequence, unsigned target,
+                     uint8_t flags) {
     const segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
     const ws_message *message = part->message;
     size_t bytes = ws_smaller(message->length - part->offset, engine->payload_bytes);
@@ -144,6 +144,7 @@ static bool send_next(ws_engine *engine, ws_outflow *flow) {
         .sent_at = engine->now,
         .resend_at = WS_NEVER,
     };
+    ws_congestion_sent(&flow->congestion, engine->now);
     /* A receiver waits for several segments, which so small a window would never give it. */
     bool stalls = (flow->in_flight + 1) * engine->config.blocks < WS_BLOCKS_PER_ACK &&
                   !ws_congestion_allows(&flow->congestion, flow->in_flight + 1);
@@ -197,7 +198,7 @@ static void delivered(ws_engine *engine, ws_outflow *flow, segment *part) {
     ws_message *message = part->message;
     ws_time trip = part->resends ? 0 : ws_later(engine->now - part->sent_at, 1);
     if (trip) ws_roundtrip_sample(&flow->roundtrip, trip);
-    ws_congestion_delivered(&flow->congestion, trip, part->marked);
+    ws_congestion_delivered(&flow->congestion, engine->now, trip, part->marked);
     part->message = NULL;
     flow->in_flight--;
     flow->silences = 0;

@@ -87,6 +87,7 @@ struct ws_engine {
     ws_failure failure;
     ws_statistics statistics;
 
+    ws_governor governor;
     ws_stream stream;
     ws_gathering *gatherings;               /* Two windows. */
     ws_outflow *outflows[WS_ALL_PEERS + 1]; /* Made on first use. */

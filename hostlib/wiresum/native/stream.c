@@ -21,7 +21,7 @@ bool ws_stream_init(ws_engine *engine) {
     stream->datagrams = pages == MAP_FAILED ? NULL : pages;
     stream->exponents = calloc(window, sizeof *stream->exponents);
     stream->ask_at = stream->silence_at = WS_NEVER;
-    ws_congestion_init(&stream->congestion, LEAST_IN_FLIGHT,
+    ws_congestion_init(&stream->congestion, &engine->governor, LEAST_IN_FLIGHT,
                        INITIAL_IN_FLIGHT / engine->config.blocks, window);
     ws_fit_init(&stream->fit, window);
     return stream->chunks && stream->datagrams && stream->exponents;
@@ -73,6 +73,7 @@ static void send_chunk(ws_engine *engine, ws_collective *collective) {
         chunk->index = collective->chunks_sent++;
         memcpy(chunk->exponents, ws_lane_exponents(engine, sequence), WS_MAX_BLOCKS);
         ws_payload_fill(engine, chunk, payload);
+        ws_congestion_sent(&stream->congestion, engine->now);
     }
     ws_seal(engine, &chunk->contribution);
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
@@ -154,7 +155,7 @@ static bool take_data(ws_engine *engine, const ws_chunk *chunk, const ws_packet 
         ws_roundtrip_sample(&stream->roundtrip, trip);
     else
         ws_congestion_lost(&stream->congestion);
-    ws_congestion_delivered(&stream->congestion, trip, flags & WS_CONGESTED);
+    ws_congestion_delivered(&stream->congestion, engine->now, trip, flags & WS_CONGESTED);
     if (trip && chunk->contribution.header.kind == WS_CONTRIBUTION)
         ws_fit_take(&stream->fit, (ws_fit_sample){.sequence = result->header.sequence,
                                                   .next_sequence = stream->next,

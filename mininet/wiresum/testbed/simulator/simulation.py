@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from wiresum import InputError
+from wiresum._congestion import DEFAULT_CONTROL, RULES
 from wiresum._rpc.limits import Priority
 from wiresum.controller.admission import named_host
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
@@ -125,10 +126,13 @@ class Simulation:
         guarantee: int = 0,
         quota: int | None = None,
         window: int | None = None,
+        congestion: str = DEFAULT_CONTROL,
     ) -> list[Worker]:
         """Joins one rank on each of `hosts`. Each closes and leaves when its program returns."""
         if not hosts or not nanoseconds(timeout):
             raise InputError("a job needs a host and a timeout above zero")
+        if congestion not in RULES:
+            raise InputError(f"congestion must be one of {', '.join(RULES)}, not {congestion!r}")
         for host in hosts:
             named_host(self.plane.topology, host)
         terms = Terms(
@@ -138,7 +142,7 @@ class Simulation:
         for rank, host in enumerate(hosts):
             udp_port = next(self._udp_ports[host])
             job = self.plane.join(name, rank, terms, host=host, udp_port=udp_port, now=self.now)
-            workers.append(Worker(job, rank, program, self._clock, self._depart))
+            workers.append(Worker(job, rank, program, self._clock, self._depart, congestion))
             self._jobs[job] = workers, timeout
         self._present += len(workers)
         self._clock.note(f"{name} joins on {' '.join(hosts)}")

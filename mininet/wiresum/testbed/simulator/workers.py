@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 from wiresum import InputError
+from wiresum._congestion import RULES
 from wiresum._signature import Signature
 from wiresum._tensors import Array, Tensor, operator_code
 from wiresum.controller.jobs import Job, RankState
@@ -30,6 +31,7 @@ class Worker:
         program: Program,
         clock: Clock,
         depart: Callable[["Worker", RankState], None],
+        congestion: str,
     ) -> None:
         self.job = job
         self.rank = rank
@@ -41,6 +43,7 @@ class Worker:
         self._program = program
         self._clock = clock
         self._depart = depart
+        self._rule = RULES[congestion]
         self._awaited: list[Operation] | None = None
         self._paused_until = 0
 
@@ -96,7 +99,9 @@ class Worker:
         assert job.layout is not None
         self._socket = network.open(host, job.members[self.rank].udp_port)
         identity = (self.rank, self.size, job.job_id, job.epoch)
-        self.engine = Engine(self._socket, *identity, job.layout.window, blocks, timeout)
+        self.engine = Engine(
+            self._socket, *identity, job.layout.window, blocks, timeout, self._rule
+        )
         if self.is_dead or self._paused_until:
             network.pause(self._socket, NEVER if self.is_dead else self._paused_until)
         self.started = self.now

@@ -1,0 +1,19 @@
+"""The congestion controls, by name. docs/congestion.md compares them."""
+
+from typing import NamedTuple
+
+_DCTCP, _RENO = range(2)  # As ws_base.
+
+
+class Rule(NamedTuple):
+    """A base algorithm, and how MLCC steers it. native/congestion.h explains the fields."""
+
+    base: int
+    at_start: float = 0.0
+    at_end: float = 0.0
+    yields: bool = False
+
+
+RULES = {"mlcc": Rule(_DCTCP, 0.25, 2.0, True), "dctcp": Rule(_DCTCP), "reno": Rule(_RENO)}
+CONTROLS = tuple(RULES)
+DEFAULT_CONTROL = CONTROLS[0]

@@ -1,0 +1,86 @@
+/* DCTCP, with a bound on queueing delay and a cut that tells random loss from a full queue. */
+#include <math.h>
+
+#include "congestion.h"
+
+/* The queueing delay to aim for. It keeps a link busy while a process waits for a core, and it is
+ * the only sign of a queue in the host's own interface, which no switch can mark. */
+#define QUEUE_TARGET (8 * WS_MILLISECOND)
+#define SLOW_SAMPLES_THAT_END_START 8
+#define STUCK_ROUNDS_THAT_MOVE_BASE 8
+
+static bool is_link_free(const ws_dctcp *state, ws_time queued) {
+    return queued < (state->busy_queue ? state->busy_queue : QUEUE_TARGET) / 2;
+}
+
+static double grown(const ws_congestion *control, ws_time queued, double gain) {
+    const ws_dctcp *state = &control->dctcp;
+    double window = control->window;
+    if (window < state->yielded && state->calm_rounds && is_link_free(state, queued))
+        return fmin(2 * window, state->yielded);
+    bool is_idle = state->calm_rounds > 2 && queued < QUEUE_TARGET / 2;
+    return window + gain * (is_idle ? 1 + window / 8 : 1);
+}
+
+static void end_round(ws_congestion *control, double gain) {
+    ws_dctcp *state = &control->dctcp;
+    typeof(state->round) round = state->round;
+    bool timed = round.shortest_trip != WS_NEVER;
+    ws_time queued = timed ? ws_later(round.shortest_trip - control->base_trip, 0) : 0;
+    double window = control->window;
+    state->marked_share += ((double)round.marked / round.delivered - state->marked_share) / 8;
+    state->calm_rounds = round.marked || round.lost ? 0 : state->calm_rounds + 1;
+    if (round.marked && queued) state->busy_queue = ws_earlier(queued, QUEUE_TARGET);
+
+    /* So small a window builds no queue: if the delay stays, the path itself has grown longer. */
+    bool is_stuck = queued > QUEUE_TARGET && window <= control->least;
+    state->stuck_rounds = is_stuck ? state->stuck_rounds + 1 : 0;
+    if (state->stuck_rounds >= STUCK_ROUNDS_THAT_MOVE_BASE)
+        control->base_trip = round.shortest_trip;
+    else if (queued > QUEUE_TARGET)
+        window *= (double)(control->base_trip + QUEUE_TARGET) / round.shortest_trip;
+    else if (control->filled)
+        window = grown(control, queued, gain);
+    if (window >= state->yielded) state->yielded = 0;
+    /* A full queue drops many packets and a faulty link a few, so the cut follows their number. */
+    window -= 2 * round.lost;
+    window = fmax(window, fmin(control->window, control->least));
+    if (round.marked) window *= 1 - state->marked_share / 2;
+    control->window = fmax(window, control->window / 2);
+    if (round.opens_step && !is_link_free(state, queued)) control->window = WS_SMALLEST_WINDOW;
+    control->filled = false;
+    state->round = (typeof(round)){0};
+}
+
+static void delivered(ws_congestion *control, ws_time trip, bool marked, double gain) {
+    ws_dctcp *state = &control->dctcp;
+    if (!state->round.delivered) {
+        state->round.length = control->window;
+        state->round.shortest_trip = WS_NEVER;
+    }
+    if (trip) {
+        state->round.shortest_trip = ws_earlier(state->round.shortest_trip, trip);
+        bool slow = trip - control->base_trip > QUEUE_TARGET / 2;
+        state->slow_samples = slow ? state->slow_samples + 1 : 0;
+    }
+    if (marked || state->slow_samples >= SLOW_SAMPLES_THAT_END_START) control->starting = false;
+    if (control->starting && control->filled) control->window++;
+    state->round.marked += marked;
+    if (++state->round.delivered >= fmin(state->round.length, floor(control->window)))
+        end_round(control, gain);
+}
+
+static void lost(ws_congestion *control) { control->dctcp.round.lost++; }
+
+/* The last step's window would take half the link from a job that is finishing. One that fills the
+ * path but no queue costs a job alone nothing, and its first round shows if the link is taken. */
+static void yield(ws_congestion *control) {
+    if (!control->last_trip) return;
+    double fills_path = control->window * control->base_trip / control->last_trip;
+    control->dctcp.yielded = fmax(control->dctcp.yielded, control->window);
+    control->dctcp.round = (typeof(control->dctcp.round)){.opens_step = true};
+    control->window = fmin(fmax(ceil(fills_path), WS_SMALLEST_WINDOW), control->window);
+    control->starting = false;
+}
+
+const ws_algorithm ws_dctcp_algorithm = {.delivered = delivered, .lost = lost, .yield = yield};
