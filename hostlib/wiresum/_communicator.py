@@ -21,6 +21,8 @@ from wiresum._core_plan import Cores
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
 from wiresum._membership import join
+from wiresum._offers import Fitter
+from wiresum._planning import PlanBook, read_file
 from wiresum._posting import Poster
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import MAX_NAME_LENGTH, Priority
@@ -47,6 +49,8 @@ def init(
     window: int | None = None,
     algorithm: str | None = None,
     congestion: str | None = None,
+    links: str | os.PathLike[str] | None = None,
+    plan: str | os.PathLike[str] | None = None,
     engine_cores: int | None = None,
     timeout: float = 300.0,
 ) -> "Communicator":
@@ -74,7 +78,11 @@ def init(
         algorithm=algorithm,
         congestion=congestion,
         timeout=timeout,
+        links=read_file("links", links),
+        plan=read_file("plan", plan),
     )
+    if settings.plan and algorithm not in ("auto", "plan"):
+        raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
     comm = Communicator(settings)
     if engine_cores is not None:
         try:
@@ -131,6 +139,12 @@ class Communicator(Collectives):
         membership.report_with(self._report)
         membership.watch(self._suspect)
         atexit.register(self._close_now)
+        if PlanBook.is_needed(settings, membership):
+            try:
+                self._poster.offers = Fitter(rank, size, PlanBook(settings, membership).find).offer
+            except BaseException:
+                self._close_now()
+                raise
 
     @property
     def rank(self) -> int:
@@ -187,6 +201,7 @@ class Communicator(Collectives):
             rank=members.index(self._rank),
             size=len(members),
             host=self._membership.host,
+            plan=None,
             timeout=timeout,
         )
         return Communicator(settings)

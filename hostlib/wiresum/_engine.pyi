@@ -45,6 +45,7 @@ class Engine:
         narrow: bool = False,
         residual: npt.NDArray[Any] | None = None,
         must_cancel: bool = False,
+        offer: int = 0,
         /,
     ) -> Operation: ...
     def send(
@@ -57,6 +58,16 @@ class Engine:
         self, peer: int, tag: int, ordinals: npt.NDArray[Any], data: npt.NDArray[Any], /
     ) -> Operation:
         """Expects the next message with `tag` from `peer`, which may be ALL_PEERS."""
+
+    def follow(
+        self,
+        table: npt.NDArray[Any],
+        steps: int,
+        buffers: list[npt.NDArray[Any]],
+        after: Operation,
+        /,
+    ) -> Operation:
+        """Runs a plan's steps, if every rank made the same `offer` in the reduction `after`."""
 
     def suspect(self, rank: int, /) -> None: ...
     def mark_step(self) -> None: ...

@@ -45,6 +45,8 @@ class Membership:
         self.blocks = first.admission.blocks
         self.host = first.admission.host
         self.slots = first.slots
+        self.unequal_links = first.admission.unequal_links
+        self.connections = 0  # Grows when the controller is back, and may have forgotten things.
         self._channel = channel
         self._stub = ControllerStub(channel)
         self._lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
@@ -73,6 +75,10 @@ class Membership:
         """Has each renewal carry what `reporter` returns. It is not called after `leave`."""
         self._reporter = reporter
 
+    def ask_for_plans(self, request: pb.PlanRequest, timeout: float) -> "grpc.Future[pb.PlanList]":
+        request.lease.CopyFrom(self._lease)
+        return self._stub.GetPlans.future(request, timeout=min(timeout, threading.TIMEOUT_MAX / 2))
+
     def leave(self) -> None:
         """Gives up the rank, if the controller can be told quickly. The socket stays open."""
         if os.getpid() != self._process or self._left.is_set():
@@ -90,6 +96,8 @@ class Membership:
         try:
             while self._follow(updates) and not self._left.wait(_RETRY_SECONDS):
                 updates = self._stub.Resume(self._lease, wait_for_ready=True)
+                updates.initial_metadata()
+                self.connections += 1
         except ValueError:
             # gRPC's answer to a call on the channel that `leave` has just closed.
             if not self._left.is_set():

@@ -11,10 +11,9 @@ from wiresum._errors import InputError
 from wiresum._ledger import Ledger
 from wiresum._overlap import overlap
 from wiresum._parts import LISTS, Group, Parts, as_one
-from wiresum._posting import COLLECTIVE_CHANNEL
 from wiresum._reductions import NOTHING, ONLY_OPENING
 from wiresum._signature import NO_DETAIL, Signature, digest
-from wiresum._steps import Call, Collective, Copy, Message, Reduction, Transfer
+from wiresum._steps import COLLECTIVE_CHANNEL, Call, Collective, Copy, Message, Reduction, Transfer
 from wiresum._tensors import BYTE, OPERATORS, TYPES, Array, ElementType, Tensor
 
 T = TypeVar("T")

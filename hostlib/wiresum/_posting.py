@@ -11,11 +11,10 @@ from wiresum._engine import ALL_PEERS, Engine, Operation
 from wiresum._errors import MismatchError
 from wiresum._failures import failure_error
 from wiresum._signature import disagreement, mismatch_error
-from wiresum._steps import Call, Collective, Message
+from wiresum._steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
 from wiresum._tensors import Array, View
 
-# A message's key is a channel and a number in it. Each tag is a channel, and so is this.
-COLLECTIVE_CHANNEL = 1 << 63
+_NO_OFFER = Offer()
 _DONE, _MISMATCH = 1, 2  # Of ws_outcome, in native/engine.h.
 
 
@@ -58,6 +57,7 @@ class Poster:
         self._engine = engine
         self._rank = rank
         self._votes_ring = votes_ring
+        self.offers: Callable[[Collective], Offer | None] | None = None
         self._collectives = 0
         self._sent: Counter[tuple[int, int]] = Counter()
         self._taken: dict[int, Array] = defaultdict(lambda: np.zeros(size, np.uint64))
@@ -77,6 +77,7 @@ class Poster:
         engine = self._engine
         signature, reduction, sends, receives, _, explain_imbalance = steps
         source, target, type_code, op_code, first_kept, residual = reduction
+        offer = (self.offers and self.offers(steps)) or _NO_OFFER
         opening = engine.reduce(
             signature.pack(),
             source,
@@ -85,10 +86,11 @@ class Poster:
             type_code,
             op_code,
             signature.exact,
-            self._votes_ring(source.size),
+            offer.ring or self._votes_ring(source.size),
             signature.narrow,
             residual,
             explain_imbalance is not None,
+            offer.name,
         )
         self._collectives = number = self._collectives + 1
         operations = [opening]
@@ -96,6 +98,8 @@ class Poster:
             operations.append(engine.expect(peer, (COLLECTIVE_CHANNEL, number), data, opening))
         for peer, data in sends:
             operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+        if offer.plan:
+            operations.append(engine.follow(*offer.plan, opening))
         return Posting(operations, lambda: self._judge(steps, number, operations), writes)
 
     def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:

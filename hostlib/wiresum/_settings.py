@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from wiresum import _launchers
 from wiresum._errors import InputError
+from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import Priority, parse_priority
 
-ALGORITHMS = ("auto", "switch", "ring")
+ALGORITHMS = ("auto", "switch", "ring", "plan")
 
 
 class Settings(NamedTuple):
-    """The arguments of `init`. A subgroup inherits all but the first three."""
+    """The arguments of `init`. A subgroup inherits all but the first three and `plan`."""
 
     job: str
     rank: int
@@ -29,6 +30,8 @@ class Settings(NamedTuple):
     algorithm: str
     congestion: str
     timeout: float
+    links: pb.GivenFile | None
+    plan: pb.GivenFile | None
 
 
 def whole(name: str, given: object) -> int:

@@ -27,6 +27,7 @@ class Stats(Mapping[str, int]):
     segment_timeouts: int
     collective_nanoseconds: int
     step_bytes: int
+    collectives_planned: int
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

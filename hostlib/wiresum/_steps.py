@@ -8,6 +8,10 @@ from wiresum._tensors import Array, View
 
 T = TypeVar("T")
 
+# A message's key is a channel and a number in it. Each tag is a channel, and so is this. Those
+# above it are for the transfers of plans.
+COLLECTIVE_CHANNEL = 1 << 63
+
 
 class Reduction(NamedTuple):
     """Arrays here and below are flat bytes. The codes are those of native/types.h."""
@@ -44,6 +48,14 @@ class Collective(NamedTuple):
     copies: Sequence[Copy] = ()
     # If set, the reduction's result must be all zeros, and this says what any other one means.
     explain_imbalance: Callable[[], str] | None = None
+
+
+class Offer(NamedTuple):
+    """Another way to run a collective: round the ring, or by a plan if all ranks name the same."""
+
+    name: int = 0
+    plan: tuple[Array, int, list[Array]] | None = None  # The arguments of `Engine.follow`.
+    ring: bool = False
 
 
 class Message(NamedTuple):

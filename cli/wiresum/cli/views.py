@@ -47,12 +47,23 @@ def draw_jobs(jobs: Sequence[reports.JobStatus]) -> Group:
     def row(job: reports.JobStatus) -> list[str]:
         live = f"{sum(rank.state == 'live' for rank in job.ranks)}/{job.size}"
         figures = map(format_count, (job.priority, job.window, job.slots))
-        return [job.name, job.state, job.root or "-", live, *figures, f"{job.age_seconds:.0f} s"]
+        words = [job.name, job.state, job.algorithm or "-", job.root or "-"]
+        return [*words, live, *figures, f"{job.age_seconds:.0f} s"]
 
     notes = [f"{j.name} sums on the hosts: {j.why_on_hosts}." for j in jobs if j.why_on_hosts]
     notes += [f"{job.name}: {job.straggling}." for job in jobs if job.straggling]
+    notes += [f"{job.name}: {_explain(choice)}." for job in jobs for choice in job.choices]
     figures = ["live", "priority", "window", "slots", "age"]
-    return Group(table(["job", "state", "root"], figures, map(row, jobs)), *notes)
+    return Group(table(["job", "state", "algorithm", "root"], figures, map(row, jobs)), *notes)
+
+
+def _explain(choice: reports.Choice) -> str:
+    root = "" if choice.root is None else f" with root {choice.root}"
+    fastest_first = sorted(choice.predicted_seconds.items(), key=lambda item: item[1])
+    facts = [f"{name} {seconds:.3g} s" for name, seconds in fastest_first]
+    facts += [f"no plan: {choice.problem}"] if choice.problem else []
+    call = f"{choice.collective} of {format_bytes(choice.size)}{root}"
+    return f"{call} by {choice.algorithm} ({', '.join(facts)})"
 
 
 def draw_event(event: reports.Event) -> Text:

@@ -1,12 +1,39 @@
-"""Explains why a job is slower than it might be."""
+"""Explains how a job runs, and why it is slower than it might be."""
 
 import statistics
 
-from wiresum._algorithm import USEFUL_SLOTS
+from wiresum._algorithm import USEFUL_SLOTS, choose
+from wiresum._offers import ROOTED
+from wiresum.controller import reports
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.plane import ControlPlane
 
 _STRAGGLING_SHARE = 0.1
+
+
+def choices(plane: ControlPlane, job: Job) -> tuple[reports.Choice, ...]:
+    slots = plane.fewest_slots(job) if job.forecasts else 0
+    return tuple(
+        reports.Choice(
+            collective,
+            root if collective in ROOTED else None,
+            size,
+            choose(forecast.seconds, slots, forecast.forces_plan),
+            dict(forecast.seconds),
+            forecast.problem,
+        )
+        for (collective, root, size), forecast in sorted(job.forecasts.items())
+    )
+
+
+def algorithm(plane: ControlPlane, job: Job) -> str:
+    """One word for the job. Empty until it has been placed."""
+    if job.layout is None:
+        return ""
+    chosen = {choice.algorithm for choice in choices(plane, job)}
+    if "plan" in chosen:
+        return "plan"
+    return "ring" if "ring" in chosen or why_on_hosts(plane, job) else "switch"
 
 
 def why_on_hosts(plane: ControlPlane, job: Job) -> str:

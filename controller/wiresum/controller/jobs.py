@@ -1,5 +1,6 @@
 """A job and its members, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -67,6 +68,15 @@ class Layout:
         return self.forest.roots[0]
 
 
+@dataclass(frozen=True)
+class Forecast:
+    """What the ranks were told about one collective, root and size."""
+
+    seconds: Mapping[str, float]  # by algorithm
+    forces_plan: bool
+    problem: str  # why there is no plan
+
+
 @dataclass(eq=False)
 class Job:
     name: str
@@ -86,6 +96,7 @@ class Job:
     automatic: int = automatic_priority(None, None)
     lifted: int = 0  # by aging
     starving_since: float | None = None
+    forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
 
     @property
     def priority(self) -> int:

@@ -8,7 +8,7 @@ from functools import partial
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
-from wiresum.controller.diagnosis import straggler, why_on_hosts
+from wiresum.controller.diagnosis import algorithm, choices, straggler, why_on_hosts
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.jobs import Job, JobState, Layout
@@ -64,6 +64,8 @@ class Reporter:
                 why_on_hosts=why_on_hosts(self._plane, job),
                 straggler=rank,
                 straggling=sentence,
+                algorithm=algorithm(self._plane, job),
+                choices=choices(self._plane, job),
             )
             for job, (rank, sentence) in zip(jobs, map(straggler, jobs), strict=True)
         ]

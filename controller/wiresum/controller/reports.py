@@ -50,6 +50,18 @@ class RankStatus:
 
 
 @dataclass(frozen=True)
+class Choice:
+    """How a job runs one collective at about one size."""
+
+    collective: str
+    root: int | None
+    size: int
+    algorithm: str  # "switch", "ring" or "plan"
+    predicted_seconds: dict[str, float]  # by algorithm
+    problem: str  # why there is no plan
+
+
+@dataclass(frozen=True)
 class JobStatus:
     """One job. The fields from `job_id` to `root` are None until all its ranks have joined."""
 
@@ -68,6 +80,8 @@ class JobStatus:
     why_on_hosts: str  # empty where switches make its sums
     straggler: int | None  # the rank that the others wait for
     straggling: str  # by how much
+    algorithm: str  # "plan" if any collective follows one, else "switch" or "ring"
+    choices: tuple[Choice, ...]  # those made by predicted time
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from wiresum.controller.observer import Observer
 from wiresum.controller.pace import Report
 from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.plans import Plans, has_unequal_links
 from wiresum.controller.reports import Event
 from wiresum.controller.state import StateFile
 
@@ -44,6 +45,7 @@ class Runtime:
         self._plane = plane
         # Before any driver exists, or it would wipe the running jobs from its switch.
         self._persistence = Persistence(plane, state)
+        self._plans = Plans(plane)
         self.drivers: dict[str, Driver] = {}
         self._observer = Observer(plane, self.drivers, self._persistence.events)
         self._prober = Prober(plane, self.drivers, self._publish)
@@ -90,6 +92,9 @@ class Runtime:
         job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
         self._publish()
         return job
+
+    async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
+        return await self._plans.answer(self.renew(request.lease), request)
 
     async def set_priority(self, request: pb.PriorityRequest) -> None:
         priority = request.priority if request.HasField("priority") else AUTO
@@ -193,6 +198,7 @@ class Runtime:
             host=host.name,
             peer_ip=peer_ip,
             peer_port=peer_port,
+            unequal_links=has_unequal_links(self._plane.topology, job.layout),
         )
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, slots=slots)

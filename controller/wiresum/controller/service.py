@@ -21,7 +21,7 @@ from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
 
 # What the workers' token opens. Every other method needs the operator's.
-WORKER_METHODS = frozenset({"Join", "Resume", "Renew", "Leave", "GetFabric"})
+WORKER_METHODS = frozenset({"Join", "Resume", "Renew", "Leave", "GetPlans", "GetFabric"})
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -49,6 +49,10 @@ class Service(ControllerServicer):
         async with self._serving(context):
             await self._runtime.leave(request)
             return pb.Empty()
+
+    async def GetPlans(self, request: pb.PlanRequest, context: _Context) -> pb.PlanList:
+        async with self._serving(context):
+            return await self._runtime.plans(request)
 
     async def SetPriority(self, request: pb.PriorityRequest, context: _Context) -> pb.Empty:
         async with self._serving(context):

@@ -115,13 +115,20 @@ def load_graph(source: str, *, rate: int | None = None, mode: SwitchMode | None 
 
     `rate` is for links that have none, and `mode` replaces that of the switches.
     """
-    document = read_document(Path(source)) if os.path.lexists(source) else None
-    if document is None or _is_fabric(document):
-        topology = resolve(document) if document else load_topology(source)
+    described = read_document(Path(source)) if os.path.lexists(source) else source
+    return graph_of(described, rate=rate, mode=mode)
+
+
+def graph_of(
+    source: Document | str, *, rate: int | None = None, mode: SwitchMode | None = None
+) -> Graph:
+    """As `load_graph`, for a file that has been read or for a generator."""
+    if isinstance(source, str) or _is_fabric(source):
+        topology = load_topology(source) if isinstance(source, str) else resolve(source)
         graph = fabric_graph(topology, rate=rate)
         plain = {switch.name for switch in topology.switches if not switch.aggregate}
     else:
-        graph, plain = _read_graph(document, rate), set()
+        graph, plain = _read_graph(source, rate), set()
     if mode is None:
         return graph
     nodes = (replace(n, mode=mode) if n.mode and n.name not in plain else n for n in graph.nodes)

@@ -198,6 +198,7 @@ class Admission(_message.Message):
     HOST_FIELD_NUMBER: _builtins.int
     PEER_IP_FIELD_NUMBER: _builtins.int
     PEER_PORT_FIELD_NUMBER: _builtins.int
+    UNEQUAL_LINKS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.int
     epoch: _builtins.int
     window: _builtins.int
@@ -207,6 +208,8 @@ class Admission(_message.Message):
     peer_ip: _builtins.str
     """Where the rank sends its datagrams."""
     peer_port: _builtins.int
+    unequal_links: _builtins.bool
+    """Whether a plan might beat the usual algorithm."""
     def __init__(
         self,
         *,
@@ -217,10 +220,11 @@ class Admission(_message.Message):
         host: _builtins.str = ...,
         peer_ip: _builtins.str = ...,
         peer_port: _builtins.int = ...,
+        unequal_links: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "unequal_links", b"unequal_links", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,6 +272,201 @@ class MemberUpdate(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MemberUpdate: _TypeAlias = MemberUpdate  # noqa: Y015
+
+@_typing.final
+class PlanRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    COLLECTIVE_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    FORCED_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    SCHEDULE_FIELD_NUMBER: _builtins.int
+    collective: _builtins.str
+    """Empty: check the files, and give the schedule's plans."""
+    root: _builtins.int
+    size: _builtins.int
+    forced: _builtins.bool
+    """Whether the rank will take the plan even if it is slower."""
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    @_builtins.property
+    def links(self) -> Global___GivenFile: ...
+    @_builtins.property
+    def schedule(self) -> Global___GivenFile: ...
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        collective: _builtins.str = ...,
+        root: _builtins.int = ...,
+        size: _builtins.int = ...,
+        forced: _builtins.bool = ...,
+        links: Global___GivenFile | None = ...,
+        schedule: Global___GivenFile | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "links", b"links", "schedule", b"schedule"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "forced", b"forced", "lease", b"lease", "links", b"links", "root", b"root", "schedule", b"schedule", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanRequest: _TypeAlias = PlanRequest  # noqa: Y015
+
+@_typing.final
+class GivenFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DEFLATED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    deflated: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        deflated: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deflated", b"deflated", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GivenFile: _TypeAlias = GivenFile  # noqa: Y015
+
+@_typing.final
+class PlanList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PLANS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def plans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Plan]: ...
+    def __init__(
+        self,
+        *,
+        plans: _abc.Iterable[Global___Plan] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["plans", b"plans"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PlanList: _TypeAlias = PlanList  # noqa: Y015
+
+@_typing.final
+class Plan(_message.Message):
+    """One rank's part of a plan, and the predicted seconds of each algorithm that can run."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class SecondsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COLLECTIVE_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    HOPS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    collective: _builtins.str
+    root: _builtins.int
+    size: _builtins.int
+    digest: _builtins.bytes
+    """Of the whole plan, so the same for every rank."""
+    problem: _builtins.str
+    """Why there is no plan."""
+    @_builtins.property
+    def seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    @_builtins.property
+    def hops(self) -> _containers.RepeatedCompositeFieldContainer[Global___Hop]: ...
+    def __init__(
+        self,
+        *,
+        collective: _builtins.str = ...,
+        root: _builtins.int = ...,
+        size: _builtins.int = ...,
+        seconds: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        digest: _builtins.bytes = ...,
+        hops: _abc.Iterable[Global___Hop] | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["collective", b"collective", "digest", b"digest", "hops", b"hops", "problem", b"problem", "root", b"root", "seconds", b"seconds", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Plan: _TypeAlias = Plan  # noqa: Y015
+
+@_typing.final
+class Hop(_message.Message):
+    """One end of a transfer. Mirrors wiresum._schedule.Transfer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
+    SENDS_FIELD_NUMBER: _builtins.int
+    BLOCK_FIELD_NUMBER: _builtins.int
+    START_FIELD_NUMBER: _builtins.int
+    STOP_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    ADD_FIELD_NUMBER: _builtins.int
+    KEPT_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    peer: _builtins.int
+    sends: _builtins.bool
+    block: _builtins.int
+    start: _builtins.float
+    """As fractions of the block."""
+    stop: _builtins.float
+    add: _builtins.bool
+    kept: _builtins.bool
+    """Whether it is this rank's result of a sum, or a term of that."""
+    @_builtins.property
+    def after(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        peer: _builtins.int = ...,
+        sends: _builtins.bool = ...,
+        block: _builtins.int = ...,
+        start: _builtins.float = ...,
+        stop: _builtins.float = ...,
+        after: _abc.Iterable[_builtins.int] | None = ...,
+        add: _builtins.bool = ...,
+        kept: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["add", b"add", "after", b"after", "block", b"block", "kept", b"kept", "number", b"number", "peer", b"peer", "sends", b"sends", "start", b"start", "stop", b"stop"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Hop: _TypeAlias = Hop  # noqa: Y015
 
 @_typing.final
 class Fabric(_message.Message):
@@ -461,6 +660,8 @@ class JobStatus(_message.Message):
     WHY_ON_HOSTS_FIELD_NUMBER: _builtins.int
     STRAGGLER_FIELD_NUMBER: _builtins.int
     STRAGGLING_FIELD_NUMBER: _builtins.int
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    CHOICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     state: _builtins.str
     size: _builtins.int
@@ -475,8 +676,11 @@ class JobStatus(_message.Message):
     why_on_hosts: _builtins.str
     straggler: _builtins.int
     straggling: _builtins.str
+    algorithm: _builtins.str
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]: ...
+    @_builtins.property
+    def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]: ...
     def __init__(
         self,
         *,
@@ -495,10 +699,12 @@ class JobStatus(_message.Message):
         why_on_hosts: _builtins.str = ...,
         straggler: _builtins.int | None = ...,
         straggling: _builtins.str = ...,
+        algorithm: _builtins.str = ...,
+        choices: _abc.Iterable[Global___Choice] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "epoch", b"epoch", "job_id", b"job_id", "quota", b"quota", "root", b"root", "slots", b"slots", "straggler", b"straggler", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "age_seconds", b"age_seconds", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "size", b"size", "slots", b"slots", "state", b"state", "straggler", b"straggler", "straggling", b"straggling", "why_on_hosts", b"why_on_hosts", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "age_seconds", b"age_seconds", "algorithm", b"algorithm", "choices", b"choices", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "size", b"size", "slots", b"slots", "state", b"state", "straggler", b"straggler", "straggling", b"straggling", "why_on_hosts", b"why_on_hosts", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epoch: _TypeAlias = _typing.Literal["epoch"]  # noqa: Y015
     _WhichOneofArgType__epoch: _TypeAlias = _typing.Literal["_epoch", b"_epoch"]  # noqa: Y015
@@ -530,6 +736,63 @@ class JobStatus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__window) -> _WhichOneofReturnType__window | None: ...
 
 Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
+
+@_typing.final
+class Choice(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PredictedSecondsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    COLLECTIVE_FIELD_NUMBER: _builtins.int
+    ROOT_FIELD_NUMBER: _builtins.int
+    SIZE_FIELD_NUMBER: _builtins.int
+    ALGORITHM_FIELD_NUMBER: _builtins.int
+    PREDICTED_SECONDS_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    collective: _builtins.str
+    root: _builtins.int
+    size: _builtins.int
+    algorithm: _builtins.str
+    problem: _builtins.str
+    @_builtins.property
+    def predicted_seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    def __init__(
+        self,
+        *,
+        collective: _builtins.str = ...,
+        root: _builtins.int | None = ...,
+        size: _builtins.int = ...,
+        algorithm: _builtins.str = ...,
+        predicted_seconds: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "root", b"root"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_root", b"_root", "algorithm", b"algorithm", "collective", b"collective", "predicted_seconds", b"predicted_seconds", "problem", b"problem", "root", b"root", "size", b"size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__root: _TypeAlias = _typing.Literal["root"]  # noqa: Y015
+    _WhichOneofArgType__root: _TypeAlias = _typing.Literal["_root", b"_root"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__root) -> _WhichOneofReturnType__root | None: ...
+
+Global___Choice: _TypeAlias = Choice  # noqa: Y015
 
 @_typing.final
 class RankStatus(_message.Message):

@@ -54,6 +54,11 @@ class ControllerStub:
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Lease.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
                 _registered_method=True)
+        self.GetPlans = channel.unary_unary(
+                '/wiresum.v1.Controller/GetPlans',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.PlanRequest.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.PlanList.FromString,
+                _registered_method=True)
         self.SetPriority = channel.unary_unary(
                 '/wiresum.v1.Controller/SetPriority',
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.PriorityRequest.SerializeToString,
@@ -132,6 +137,13 @@ class ControllerServicer:
 
     def Leave(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPlans(self, request, context):
+        """Answers once the plan is made, or from the cache.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -219,6 +231,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Leave,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Lease.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
+            ),
+            'GetPlans': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPlans,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.PlanRequest.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.PlanList.SerializeToString,
             ),
             'SetPriority': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPriority,
@@ -379,6 +396,33 @@ class Controller:
             '/wiresum.v1.Controller/Leave',
             wiresum_dot___rpc_dot_controller__pb2.Lease.SerializeToString,
             wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPlans(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/GetPlans',
+            wiresum_dot___rpc_dot_controller__pb2.PlanRequest.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.PlanList.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,8 @@ class ControllerStub:
     """Takes the place of a Join stream that broke while the worker lived."""
     Renew: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
     Leave: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
+    GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
+    """Answers once the plan is made, or from the cache."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]
     GetFabric: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]
     ListJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]
@@ -62,6 +64,8 @@ class ControllerAsyncStub(ControllerStub):
     """Takes the place of a Join stream that broke while the worker lived."""
     Renew: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
     Leave: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
+    GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
+    """Answers once the plan is made, or from the cache."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]  # type: ignore[assignment]
     GetFabric: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]  # type: ignore[assignment]
     ListJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]  # type: ignore[assignment]
@@ -106,6 +110,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.Lease,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Empty, _abc.Awaitable[_controller_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def GetPlans(
+        self,
+        request: _controller_pb2.PlanRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.PlanList, _abc.Awaitable[_controller_pb2.PlanList]]:
+        """Answers once the plan is made, or from the cache."""
 
     @_abc_1.abstractmethod
     def SetPriority(

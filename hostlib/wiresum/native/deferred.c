@@ -28,7 +28,7 @@ void ws_deferred_post(ws_engine *engine, ws_message *message) {
         post(engine, message);
 }
 
-static ws_outcome verdict_on(const ws_collective *collective) {
+ws_outcome ws_deferred_verdict(const ws_collective *collective) {
     if (collective->outcome != WS_DONE || !collective->must_cancel) return collective->outcome;
     const uint8_t *result = collective->output;
     for (size_t i = 0; i < collective->kept * ws_type_bytes(collective->type); i++)
@@ -39,9 +39,9 @@ static ws_outcome verdict_on(const ws_collective *collective) {
 /* Collectives end in order, so only the first message need be looked at. */
 static void open_gates(ws_engine *engine) {
     for (ws_outcome verdict; engine->gated.first;) {
-        if ((verdict = verdict_on(engine->gated.first->after)) == WS_PENDING) return;
+        if ((verdict = ws_deferred_verdict(engine->gated.first->after)) == WS_PENDING) return;
         ws_message *message = take(&engine->gated, NULL);
-        if (verdict == WS_DONE)
+        if (verdict == WS_DONE && !message->after->planned)
             post(engine, message);
         else
             ws_settle(engine, &message->outcome, verdict);

@@ -29,6 +29,7 @@ static void fail_pending_work(ws_engine *engine) {
     ws_deferred_clear(engine);
     ws_outflow_clear(engine);
     ws_inflow_clear(engine);
+    ws_plans_clear(engine);
 }
 
 void ws_engine_free(ws_engine *engine) {
@@ -109,7 +110,7 @@ ws_ranks ws_awaited(const ws_engine *engine) {
 }
 
 bool ws_is_busy(const ws_engine *engine) {
-    if (engine->stream.first || engine->gated.first) return true;
+    if (engine->stream.first || engine->gated.first || engine->plans) return true;
     ws_ranks senders = ws_inflow_awaited(engine);
     return ws_ranks_count(&senders) || ws_outflow_is_busy(engine);
 }
@@ -135,6 +136,10 @@ void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now) {
 void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now) {
     message->is_receive = true;
     if (accept_work(engine, &message->outcome, now)) ws_deferred_post(engine, message);
+}
+
+void ws_engine_follow(ws_engine *engine, ws_plan *plan, ws_time now) {
+    if (accept_work(engine, &plan->outcome, now)) ws_plans_post(engine, plan);
 }
 
 static bool is_ours(const ws_engine *engine, const ws_packet *packet) {
@@ -183,6 +188,7 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
         if (ws_stream_send(engine)) next = now;
         next = ws_earlier(next, ws_repair_advance(engine));
         ws_deferred_advance(engine);
+        next = ws_earlier(next, ws_plans_advance(engine));
         next = ws_earlier(next, ws_inflow_advance(engine));
         next = ws_earlier(next, ws_outflow_advance(engine));
     }

@@ -55,6 +55,11 @@ typedef struct ws_collective {
     const void *input;
     void *output; /* Receives `kept` elements of the result, from element `first_kept`. */
     uint64_t first_kept, kept;
+    /* Names the plan that this rank would follow instead, or is 0. All must offer the same one. */
+    uint64_t offer;
+    /* With an offer for a sum, one for each block. If the offer carries, the collective only agrees
+     * on these, and leaves the tensor to the plan. */
+    uint8_t *exponents;
 
     ws_outcome outcome;
     uint64_t number; /* Counts from 0. */
@@ -62,7 +67,7 @@ typedef struct ws_collective {
     uint8_t *signatures;
 
     struct ws_collective *next;
-    bool in_lanes, opened, agreed;
+    bool in_lanes, opened, agreed, planned;
     uint64_t chunk_values, chunks, chunks_sent, chunks_done;
 } ws_collective;
 
@@ -73,7 +78,8 @@ typedef struct ws_message {
     ws_key key;    /* Never used twice from one rank to another. */
     void *data;
     uint64_t length;
-    /* If set, the message waits for this collective, and shares its fate unless that is WS_DONE. */
+    /* If set, the message waits for this collective, and shares its fate unless that is WS_DONE.
+     * It is left out if a plan does the collective's work. */
     const ws_collective *after;
     /* If set, a receive's key is a tag, and it takes the next message with that tag from `peer`, or
      * with WS_ALL_PEERS from anyone. This counts those taken from each rank, and must be the same
@@ -85,10 +91,45 @@ typedef struct ws_message {
 
     struct ws_message *next;
     ws_ranks ungranted;
+    uint64_t turn; /* If set, a send overtakes those with a later one. */
     bool is_receive, is_grant, started;
     uint64_t offset, bytes_done;
     unsigned unacknowledged;
 } ws_message;
+
+typedef enum { WS_SEND, WS_RECEIVE, WS_ENCODE, WS_ADD, WS_DECODE, WS_STEP_KINDS } ws_step_kind;
+
+typedef struct ws_step {
+    ws_step_kind kind;
+    /* Its data is what any step works on. The second word of its key is left to the engine. */
+    ws_message message;
+    const uint8_t *addend;
+    uint64_t first; /* The first element to encode or decode. */
+    const uint64_t *followers;
+    size_t follower_count, waits_for;
+
+    struct ws_step *next;
+} ws_step;
+
+/* One rank's part of a plan. It runs if the ranks agree on it in `after`, and else just ends. */
+typedef struct ws_plan {
+    const ws_collective *after;
+    ws_step *steps; /* Of sends that are ready, the first goes first. */
+    size_t step_count;
+    /* For a sum, as they were in the collective. */
+    ws_type type;
+    ws_operator op;
+    const void *input;
+    void *output;
+    uint64_t first_kept;
+
+    ws_outcome outcome;
+
+    struct ws_plan *next;
+    bool started;
+    ws_step *ready, *last_ready, *travelling;
+    uint64_t steps_done, completions;
+} ws_plan;
 
 typedef enum {
     WS_HEALTHY,
@@ -106,14 +147,14 @@ typedef struct {
     ws_ranks late;    /* Answering, but not yet in the call. */
 } ws_failure;
 
+/* clang-format off */
 #define WS_EACH_STATISTIC(F)                                                                       \
-    F(bytes_sent)                                                                                  \
-    F(bytes_received)                                                                              \
-    F(packets_sent)                                                                                \
-    F(packets_received) F(packets_damaged) F(packets_foreign) F(chunks_in_switch)                  \
-        F(chunks_on_host) F(chunks_repaired) F(chunks_marked) F(retransmits) F(repair_requests)    \
-            F(repair_timeouts) F(repairs_from_cache) F(repairs_collected) F(segments_resent)       \
-                F(segment_timeouts) F(collective_nanoseconds) F(step_bytes)
+    F(bytes_sent) F(bytes_received) F(packets_sent) F(packets_received) F(packets_damaged)         \
+    F(packets_foreign) F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked)   \
+    F(retransmits) F(repair_requests) F(repair_timeouts) F(repairs_from_cache)                     \
+    F(repairs_collected) F(segments_resent) F(segment_timeouts) F(collective_nanoseconds)          \
+    F(step_bytes) F(collectives_planned)
+/* clang-format on */
 
 typedef struct {
 #define WS_DECLARE(name) uint64_t name;
@@ -128,6 +169,9 @@ void ws_engine_free(ws_engine *engine);
 void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now);
 void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now);
 void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now);
+void ws_engine_follow(ws_engine *engine, ws_plan *plan, ws_time now);
+/* Fills in a collective's exponents before it is posted. False at a NaN or an infinity. */
+bool ws_plan_exponents(const ws_collective *collective);
 
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now);
 ws_time ws_engine_advance(ws_engine *engine, ws_time now);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "driver.h"
+#include "lanes.h"
 
 /* How often a blocked call looks for Ctrl-C. */
 #define SIGNAL_INTERVAL (50 * WS_MILLISECOND)
@@ -22,6 +23,9 @@ typedef struct {
     Py_buffer input, output, residual, ordinals;
     ws_collective collective;
     ws_message message;
+    ws_plan plan; /* In a collective, only its description of the sum. */
+    Py_buffer *buffers;
+    Py_ssize_t buffer_count;
     ws_outcome *outcome; /* NULL until it is posted. */
 } Operation;
 
@@ -70,6 +74,10 @@ static void operation_free(Operation *self) {
         !ws_driver_wait(self->engine->driver, self->outcome, 0))
         WITH_ENGINE(self->engine, if (*self->outcome == WS_PENDING) ws_engine_abort(engine, now));
     free(self->collective.signatures);
+    free(self->collective.exponents);
+    free(self->plan.steps);
+    while (self->buffer_count) PyBuffer_Release(&self->buffers[--self->buffer_count]);
+    free(self->buffers);
     PyBuffer_Release(&self->input);
     PyBuffer_Release(&self->output);
     PyBuffer_Release(&self->residual);
@@ -103,18 +111,36 @@ static PyObject *refuse(Operation *operation) {
     return NULL;
 }
 
+/* Integers cannot carry a NaN or an infinity, so a rank that has one offers no plan. */
+static void offer_plan(Operation *operation, uint64_t offer, bool sums) {
+    ws_collective *collective = &operation->collective;
+    if (!sums) {
+        collective->offer = offer;
+        return;
+    }
+    operation->plan = (ws_plan){.type = collective->type,
+                                .op = collective->op,
+                                .input = collective->input,
+                                .output = collective->output,
+                                .first_kept = collective->first_kept};
+    collective->exponents = malloc(collective->count / WS_BLOCK_VALUES + 1);
+    PyThreadState *thread = PyEval_SaveThread();
+    if (collective->exponents && ws_plan_exponents(collective)) collective->offer = offer;
+    PyEval_RestoreThread(thread);
+}
+
 static PyObject *engine_reduce(Engine *self, PyObject *arguments) {
     Operation *operation = new_operation(self);
     if (!operation) return NULL;
     const char *signature;
     Py_ssize_t signature_bytes;
-    unsigned long long first_kept;
+    unsigned long long first_kept, offer = 0;
     unsigned type, op;
     int exact, ring, narrow = false, must_cancel = false;
     PyObject *residual = Py_None;
-    if (!PyArg_ParseTuple(arguments, "y#y*w*KIIpp|pOp", &signature, &signature_bytes,
+    if (!PyArg_ParseTuple(arguments, "y#y*w*KIIpp|pOpK", &signature, &signature_bytes,
                           &operation->input, &operation->output, &first_kept, &type, &op, &exact,
-                          &ring, &narrow, &residual, &must_cancel) ||
+                          &ring, &narrow, &residual, &must_cancel, &offer) ||
         signature_bytes != WS_SIGNATURE_BYTES || type >= WS_TYPE_COUNT || op >= WS_OPERATOR_COUNT)
         return refuse(operation);
     size_t count = operation->input.len / ws_type_bytes(type);
@@ -137,6 +163,7 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments) {
         .kept = operation->output.len / ws_type_bytes(type),
     };
     memcpy(operation->collective.signature, signature, WS_SIGNATURE_BYTES);
+    if (offer) offer_plan(operation, offer, operation->input.len > WS_INLINE_BYTES && !must_cancel);
     operation->outcome = &operation->collective.outcome;
     WITH_ENGINE(self, ws_engine_reduce(engine, &operation->collective, now));
     return (PyObject *)operation;
@@ -189,6 +216,94 @@ static PyObject *engine_match(Engine *self, PyObject *arguments) {
                                       .ordinals = ordinals->buf};
     operation->outcome = &operation->message.outcome;
     WITH_ENGINE(self, ws_engine_expect(engine, &operation->message, now));
+    return (PyObject *)operation;
+}
+
+/* A row of the table that wiresum._plan_steps makes. The followers of all rows come after them. */
+typedef struct {
+    uint64_t kind, peer, channel, buffer, offset, length, operand, waits_for, follower_count;
+} step_row;
+
+static bool is_within(uint64_t offset, uint64_t length, uint64_t total) {
+    return offset <= total && length <= total - offset;
+}
+
+static bool read_step(const Operation *self, const step_row *row, ws_step *step) {
+    const Operation *after = (const Operation *)self->after;
+    if (row->kind >= WS_STEP_KINDS || row->buffer >= (uint64_t)self->buffer_count) return false;
+    const Py_buffer *buffer = &self->buffers[row->buffer];
+    if (!is_within(row->offset, row->length, buffer->len) ||
+        (buffer->readonly && row->kind != WS_SEND))
+        return false;
+    *step = (ws_step){.kind = row->kind,
+                      .message = {.peer = row->peer,
+                                  .key = {{row->channel}},
+                                  .data = (uint8_t *)buffer->buf + row->offset,
+                                  .length = row->length,
+                                  .is_receive = row->kind == WS_RECEIVE},
+                      .first = row->operand,
+                      .waits_for = row->waits_for,
+                      .follower_count = row->follower_count};
+    size_t width = ws_type_bytes(self->plan.type);
+    switch (row->kind) {
+    case WS_ADD:
+        step->addend = (uint8_t *)buffer->buf + row->operand;
+        return is_within(row->operand, row->length, buffer->len);
+    case WS_ENCODE:
+        return self->plan.input &&
+               is_within(row->operand, row->length / 4, after->input.len / width);
+    case WS_DECODE:
+        return self->plan.input &&
+               is_within(row->operand, row->length / 4, after->input.len / width) &&
+               is_within(row->operand - self->plan.first_kept, row->length / 4,
+                         after->output.len / width);
+    default: return row->peer < self->engine->size && row->peer != self->engine->rank;
+    }
+}
+
+static bool read_steps(Operation *self, size_t count) {
+    if (count > self->input.len / sizeof(step_row)) return false;
+    const step_row *rows = self->input.buf;
+    const uint64_t *follower = (const uint64_t *)(rows + count);
+    const uint64_t *end = (const uint64_t *)self->input.buf + self->input.len / sizeof *end;
+    if (!(self->plan.steps = calloc(count + 1, sizeof(ws_step)))) return PyErr_NoMemory();
+    self->plan.step_count = count;
+    for (size_t i = 0; i < count; i++) {
+        ws_step *step = &self->plan.steps[i];
+        if (!read_step(self, &rows[i], step) || step->follower_count > (size_t)(end - follower))
+            return false;
+        for (step->followers = follower; follower < step->followers + step->follower_count;)
+            if (*follower++ >= count) return false;
+    }
+    return true;
+}
+
+static bool hold_buffers(Operation *self, PyObject *list) {
+    if (!(self->buffers = calloc(PyList_GET_SIZE(list) + 1, sizeof(Py_buffer))))
+        return PyErr_NoMemory();
+    for (; self->buffer_count < PyList_GET_SIZE(list); self->buffer_count++)
+        if (PyObject_GetBuffer(PyList_GET_ITEM(list, self->buffer_count),
+                               &self->buffers[self->buffer_count], PyBUF_SIMPLE))
+            return false;
+    return true;
+}
+
+static PyObject *engine_follow(Engine *self, PyObject *arguments) {
+    Operation *operation = new_operation(self), *after;
+    if (!operation) return NULL;
+    PyObject *buffers;
+    Py_ssize_t count;
+    if (!PyArg_ParseTuple(arguments, "y*nO!O!", &operation->input, &count, &PyList_Type, &buffers,
+                          &operation_type, &after) ||
+        after->engine != self || after->outcome != &after->collective.outcome)
+        return refuse(operation);
+    operation->after = Py_NewRef(after);
+    operation->plan = after->plan;
+    operation->plan.after = &after->collective;
+    if (!hold_buffers(operation, buffers) || !read_steps(operation, count))
+        return refuse(operation);
+    operation->outcome = &operation->plan.outcome;
+    WITH_ENGINE(self, ws_engine_follow(engine, &operation->plan, now));
     return (PyObject *)operation;
 }
 
@@ -273,6 +388,7 @@ static PyTypeObject engine_type = {
                                   METHOD("send", engine_send, METH_VARARGS),
                                   METHOD("expect", engine_expect, METH_VARARGS),
                                   METHOD("match", engine_match, METH_VARARGS),
+                                  METHOD("follow", engine_follow, METH_VARARGS),
                                   METHOD("suspect", engine_suspect, METH_VARARGS),
                                   METHOD("mark_step", engine_mark_step, METH_NOARGS),
                                   METHOD("abort", engine_abort, METH_NOARGS),

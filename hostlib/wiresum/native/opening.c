@@ -1,12 +1,13 @@
-/* A collective's first chunk. Each rank sends its signature, its vote for a route and a body; the
- * owner answers with a verdict. The body is the whole tensor where that fits, and otherwise the
- * exponents of the first window of chunks. */
+/* A collective's first chunk. Each rank sends its signature, its vote for a route, its offer of a
+ * plan and a body; the owner answers with a verdict. The body is the whole tensor where that fits,
+ * and otherwise the exponents of the first window of chunks. */
 #include "fold.h"
 #include "state.h"
 
 #define BODY (WS_BLOCK_BYTES - WS_INLINE_BYTES)
 #define ROUTE WS_SIGNATURE_BYTES
 #define DISAGREED (ROUTE + 1)
+#define OFFER (BODY - 8)
 
 /* A verdict of disagreement has a table of the different signatures, and each rank's row in it. */
 #define TABLE_ROWS 64
@@ -32,6 +33,7 @@ void ws_opening_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload)
     memset(payload, 0, chunk->contribution.length);
     memcpy(payload, collective->signature, WS_SIGNATURE_BYTES);
     payload[ROUTE] = collective->route;
+    ws_store_u64(payload + OFFER, collective->offer);
     if (!collective->chunks && collective->count)
         memcpy(payload + BODY, collective->input, body_bytes(engine, collective));
     for (uint64_t index = 0; index < leading_chunks(engine, collective); index++)
@@ -64,6 +66,7 @@ size_t ws_opening_judge(const ws_engine *engine, const ws_collective *collective
     size_t length = opening_bytes(engine, collective);
     const void *bodies[WS_MAX_RANKS];
     memset(verdict, 0, length);
+    ws_store_u64(verdict + OFFER, collective->offer);
     for (unsigned rank = 0; rank < size; rank++) {
         const uint8_t *opening = openings[rank].payload;
         if (openings[rank].length != length ||
@@ -71,6 +74,7 @@ size_t ws_opening_judge(const ws_engine *engine, const ws_collective *collective
             return describe_disagreement(size, openings, verdict);
         bodies[rank] = opening + BODY;
         if (opening[ROUTE] > verdict[ROUTE]) verdict[ROUTE] = opening[ROUTE];
+        if (ws_load_u64(opening + OFFER) != collective->offer) ws_store_u64(verdict + OFFER, 0);
     }
     if (collective->chunks)
         ws_fold(verdict + BODY, bodies, size, 0, body_bytes(engine, collective), WS_UINT8, WS_MAX);
@@ -105,5 +109,7 @@ bool ws_opening_accept(ws_engine *engine, ws_collective *collective, const ws_pa
     for (uint64_t index = 0; index < leading_chunks(engine, collective); index++)
         memcpy(ws_lane_exponents(engine, verdict->header.sequence + 1 + index),
                body + index * blocks, blocks);
+    if (collective->offer && ws_load_u64(verdict->payload + OFFER) == collective->offer)
+        ws_plan_agreed(engine, collective);
     return true;
 }

@@ -93,6 +93,8 @@ struct ws_engine {
     ws_outflow *outflows[WS_ALL_PEERS + 1]; /* Made on first use. */
     ws_inbox *inboxes[WS_MAX_RANKS];        /* Made on first use. */
     ws_queue gated, unmatched;
+    ws_plan *plans;
+    ws_time plans_timed_at;
     bool uses_messages;
     size_t early_bytes;
     ws_liveness liveness;
@@ -201,6 +203,13 @@ void ws_deferred_post(ws_engine *engine, ws_message *message);
 void ws_deferred_advance(ws_engine *engine);
 ws_ranks ws_deferred_awaited(const ws_engine *engine);
 void ws_deferred_clear(ws_engine *engine);
+ws_outcome ws_deferred_verdict(const ws_collective *collective);
+
+/* plan.c: runs steps by their dependencies. */
+void ws_plan_agreed(ws_engine *engine, ws_collective *collective);
+void ws_plans_post(ws_engine *engine, ws_plan *plan);
+ws_time ws_plans_advance(ws_engine *engine);
+void ws_plans_clear(ws_engine *engine);
 
 /* liveness.c: deadlines, blame and closing. */
 bool ws_liveness_init(ws_engine *engine);

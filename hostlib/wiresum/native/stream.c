@@ -14,8 +14,7 @@ bool ws_stream_init(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     unsigned window = engine->config.window;
     stream->chunks = calloc(2 * window, sizeof *stream->chunks);
-    /* The kernel may send from these pages after they are freed, so the heap must not reuse them.
-     */
+    /* The kernel may still send from these pages once freed, so the heap must not reuse them. */
     void *pages = mmap(NULL, 2 * window * datagram_bytes(engine), PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     stream->datagrams = pages == MAP_FAILED ? NULL : pages;

@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-/* Compiles a function several times and picks at load time, so that one wheel suits every processor. */
+/* Compiles a function for several processors and picks at load time, so one wheel suits all. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_THREAD__)
 #if __GNUC__ >= 12

@@ -11,7 +11,7 @@ def jobs(
     ] = False,
     json: Json = False,
 ) -> None:
-    """List the jobs on the fabric, their stragglers, and why any sums on the hosts.
+    """List the jobs on the fabric, their algorithms and stragglers.
 
     \b
     Example:

@@ -1,6 +1,7 @@
 import os
 import sys
 import sysconfig
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -29,6 +30,13 @@ def run(
         str | None,
         typer.Option(metavar="P", help="A number, of which the larger takes the slots, or auto."),
     ] = None,
+    links: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Plan for these links, as 'probe' measured them."),
+    ] = None,
+    plan: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Follow this schedule from 'plan'.")
+    ] = None,
 ) -> None:
     """Run N workers, with torchrun's variables set.
 
@@ -49,7 +57,7 @@ def run(
         hosts=None if hosts is None else [name.strip() for name in hosts.split(",")],
         name=job,
         priority=None if priority is None else parse_priority("--priority", priority),
-        env={"PATH": _search_path()},
+        env={"PATH": _search_path(), **_file_variables(links=links, plan=plan)},
     )
     with testbed_for(flags, workers, request.check_fits) as fabric:
         result = testbed.run_job(
@@ -61,6 +69,18 @@ def run(
             file=sys.stderr,
         )
         raise typer.Exit(result.status)
+
+
+def _file_variables(**files: Path | None) -> dict[str, str]:
+    """A file that cannot be read fails here, before any fabric is started."""
+    from wiresum._planning import read_file
+
+    variables = {}
+    for name, path in files.items():
+        if path is not None:
+            read_file(name, path)
+            variables[f"WIRESUM_{name.upper()}"] = str(path.absolute())
+    return variables
 
 
 def _search_path() -> str:

@@ -1,0 +1,171 @@
+"""Answers the controller's question about one job. It runs as a process, which can be ended."""
+
+import hashlib
+import itertools
+import pickle
+import signal
+import sys
+import zlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from wiresum import Error, InputError
+from wiresum._offers import ROOTED, SUMS
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.limits import MAX_FILE_BYTES, PLANNING_SECONDS
+from wiresum._schedule import Schedule, dump_schedule, parse_schedule
+from wiresum.controller.plans import Advice, File, Question
+from wiresum.controller.topology import Host, Link
+from wiresum.controller.topology.document import parse_document
+from wiresum.planner import Graph, Job, Node, check_schedule, fabric_graph, plan
+from wiresum.planner.files import graph_of
+from wiresum.planner.forecast import Forecaster
+from wiresum.planner.hops import hops_by_rank
+from wiresum.planner.jobs import parse_collective
+
+_SEARCH_SECONDS = 3.0
+_UNRATED_LINK = 10**10
+# Ethernet, IP, UDP and our own header.
+_PACKET_OVERHEAD = 14 + 20 + 8 + 64
+
+
+def advise(question: Question) -> list[Advice]:
+    """Raises InputError if the job's files are at fault."""
+    graph = _graph(question)
+    if question.schedule:
+        return _given_plans(question, question.schedule, graph)
+    if not question.collective:
+        return []
+    graph, hosts = _for_ranks(graph, question.hosts)
+    forecaster = Forecaster(graph, hosts)
+    common = _forecast(question, forecaster, question.collective, question.size, question.root)
+    root = hosts[question.root] if question.collective in ROOTED else None
+    job = Job(parse_collective(question.collective), question.size, hosts, root)
+    try:
+        schedule = plan(graph, [job], time_limit=_SEARCH_SECONDS)
+    except Error as error:
+        common.problem = str(error)
+        return [Advice(common, [b""] * len(hosts))]
+    return [_with_plan(question, forecaster, common, schedule, 0)]
+
+
+def _graph(question: Question) -> Graph:
+    if not question.links:
+        cables: list[Host | Link] = [*question.topology.hosts, *question.topology.links]
+        fastest = max(_UNRATED_LINK, *(cable.rate or 0 for cable in cables))
+        return fabric_graph(question.topology, rate=fastest)
+    name = question.links.name
+    graph = graph_of(parse_document(_inflate(question.links), name), mode="forward")
+    if missing := [host for host in question.hosts if host not in graph.hosts]:
+        raise InputError(f"{name} describes another topology: it has no host {missing[0]}")
+    return graph
+
+
+def _inflate(file: File) -> bytes:
+    try:
+        return zlib.decompressobj().decompress(file.deflated, MAX_FILE_BYTES)
+    except zlib.error:
+        raise InputError(f"{file.name} was damaged on its way to the controller") from None
+
+
+def _given_plans(question: Question, file: File, graph: Graph) -> list[Advice]:
+    schedule = parse_schedule(_inflate(file), file.name)
+    if schedule.topology != graph.fingerprint:
+        ours = question.links.name if question.links else "the controller's"
+        raise InputError(
+            f"{file.name} was made for another topology than {ours}: a node, link, rate or delay "
+            "differs. Plan again, or give the job the file that it was planned for as its links"
+        )
+    jobs = [(n, job) for n, job in enumerate(schedule.jobs) if job.collective != "demands"]
+    if not jobs:
+        raise InputError(f"{file.name} plans no collective, so no call can follow it")
+    if not (fitting := [(n, job) for n, job in jobs if job.hosts == question.hosts]):
+        raise InputError(
+            f"{file.name} is for ranks on {','.join(jobs[0][1].hosts)} in that order, "
+            f"but the job's are on {','.join(question.hosts)}"
+        )
+    forecaster, answer = Forecaster(graph, question.hosts), []
+    # Letting every switch sum leaves it to `hops_by_rank` to explain why that cannot run.
+    able = tuple(replace(node, mode=node.mode and "sum") for node in graph.nodes)
+    try:
+        check_schedule(Graph(able, graph.edges), schedule)
+        for number, job in fitting:
+            root = (
+                job.hosts.index(job.root)
+                if job.collective in ROOTED and job.root in job.hosts
+                else 0
+            )
+            common = _forecast(question, forecaster, job.collective, job.size, root)
+            answer.append(_with_plan(question, forecaster, common, schedule, number))
+    except Error as error:
+        raise InputError(f"{file.name} cannot be run: {error}") from None
+    return answer
+
+
+def _for_ranks(graph: Graph, hosts: Sequence[str]) -> tuple[Graph, tuple[str, ...]]:
+    """The graph with a host for each rank and no other. Ranks on one host share its rates."""
+    copies: dict[str, list[str]] = defaultdict(list)
+    names = []
+    for host in hosts:
+        names.append(f"{host}#{len(copies[host])}" if copies[host] else host)
+        copies[host].append(names[-1])
+    switches = [node for node in graph.nodes if node.mode]
+    copies.update((node.name, [node.name]) for node in switches)
+    edges = []
+    for edge in graph.edges:
+        pairs = list(itertools.product(copies[edge.source], copies[edge.target]))
+        edges += [replace(edge, source=a, target=b, rate=edge.rate / len(pairs)) for a, b in pairs]
+    host_of, route = dict(zip(names, hosts, strict=True)), graph.next_hop
+
+    def next_hop(switch: str, name: str) -> str:
+        assert route is not None
+        step = route(switch, host_of[name])
+        return name if step == host_of[name] else step
+
+    nodes = (*map(Node, names), *switches)
+    return Graph(nodes, tuple(edges), route and next_hop), tuple(names)
+
+
+def _forecast(
+    question: Question, forecaster: Forecaster, collective: str, size: int, root: int
+) -> pb.Plan:
+    tree: Mapping[tuple[str, str], float] | None = None
+    if question.tree is not None:
+        # A file may name its switches differently.
+        tree = {} if question.links else dict(question.tree)
+    seconds = forecaster.seconds(collective, round(size * _inflation(question)), root, tree)
+    opened = {name: forecaster.round_trip + time for name, time in seconds.items()}
+    return pb.Plan(collective=collective, root=root, size=size, seconds=opened)
+
+
+def _with_plan(
+    question: Question, forecaster: Forecaster, common: pb.Plan, schedule: Schedule, job: int
+) -> Advice:
+    # The ranks of a sum agree on its exponents after the opening.
+    openings = 2 if common.collective in SUMS else 1
+    planned = schedule.jobs[job].epochs * schedule.model.epoch
+    common.seconds["plan"] = openings * forecaster.round_trip + planned * _inflation(question)
+    common.digest = hashlib.sha256(f"{job} {dump_schedule(schedule)}".encode()).digest()
+    parts = [pb.Plan(hops=hops).SerializeToString() for hops in hops_by_rank(schedule, job)]
+    return Advice(common, parts)
+
+
+def _inflation(question: Question) -> float:
+    """A fabric's rates count whole frames, and measured ones the payload."""
+    return 1.0 if question.links else 1 + _PACKET_OVERHEAD / question.payload_bytes
+
+
+def main() -> None:
+    # The controller keeps the deadline too, unless it has been killed.
+    signal.alarm(round(PLANNING_SECONDS) + 1)
+    result: list[Advice] | Error
+    try:
+        result = advise(pickle.load(sys.stdin.buffer))
+    except InputError as error:
+        result = InputError(str(error))
+    pickle.dump(result, sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main()

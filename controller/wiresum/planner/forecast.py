@@ -1,0 +1,94 @@
+"""Predicts how long a collective takes without a plan: by the switches, or round the ring."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import networkx
+
+from wiresum.planner.graph import Edge, Graph
+
+_Load = dict[Edge, float]
+"""The part of the collective's size that each link carries."""
+
+
+class Forecaster:
+    """A time is that of the busiest link, plus the delays that the first bytes meet."""
+
+    def __init__(self, graph: Graph, hosts: Sequence[str]) -> None:
+        self._hosts = hosts
+        self._routes = _routes(graph, hosts)
+        self.round_trip = 2 * max(map(_delay, self._routes.values()), default=0.0)
+
+    def seconds(
+        self, collective: str, size: int, root: int, tree: Mapping[tuple[str, str], float] | None
+    ) -> dict[str, float]:
+        """`tree` has the tensors that an aggregation tree puts on links, where that is not one.
+
+        Without it the owners sum. A graph in which only relays join some hosts gives no times.
+        """
+        hosts, share = self._hosts, 1 / len(self._hosts)
+        pairs = list(itertools.permutations(hosts, 2))
+        if len(self._routes) < len(pairs):
+            return {}
+        spread = self._multicasts(hosts, share)
+        if collective in ("allreduce", "reduce_scatter"):
+            ring = list(itertools.pairwise([*hosts, hosts[0]]))
+            lap = sum(_delay(self._routes[pair]) for pair in ring)
+            if tree is None:
+                summing = [self._unicasts(pairs, share), spread]
+            else:
+                summing = [{edge: tree.get((edge.source, edge.target), 1.0) for edge in spread}]
+            return {
+                "switch": _busiest(summing, size) + self.round_trip,
+                "ring": _busiest([self._unicasts(ring, 1 - share), spread], size) + lap,
+            }
+        load = {
+            "allgather": spread,
+            "alltoall": self._unicasts(pairs, share),
+            "broadcast": self._multicasts([hosts[root]], 1.0),
+            "gather": self._unicasts((pair for pair in pairs if pair[1] == hosts[root]), share),
+            "scatter": self._unicasts((pair for pair in pairs if pair[0] == hosts[root]), share),
+        }[collective]
+        return {"switch": _busiest([load], size) + self.round_trip / 2}
+
+    def _unicasts(self, pairs: Iterable[tuple[str, str]], share: float) -> _Load:
+        load: _Load = defaultdict(float)
+        for pair in pairs:
+            for edge in self._routes[pair]:
+                load[edge] += share
+        return load
+
+    def _multicasts(self, sources: Iterable[str], share: float) -> _Load:
+        load: _Load = defaultdict(float)
+        for source in sources:
+            routes = (self._routes[source, host] for host in self._hosts if host != source)
+            for edge in set(itertools.chain(*routes)):
+                load[edge] += share
+        return load
+
+
+def _busiest(loads: Sequence[_Load], size: int) -> float:
+    edges = {edge for load in loads for edge in load}
+    return max(8 * size * sum(load.get(edge, 0.0) for load in loads) / edge.rate for edge in edges)
+
+
+def _delay(route: Iterable[Edge]) -> float:
+    return sum(edge.delay for edge in route)
+
+
+def _routes(graph: Graph, hosts: Sequence[str]) -> dict[tuple[str, str], list[Edge]]:
+    """Through switches alone: the fabric's own routes, or else the shortest."""
+    edges = {(edge.source, edge.target): edge for edge in graph.edges}
+    routes = {}
+    for source in hosts:
+        usable = networkx.DiGraph([e for e in edges if e[0] == source or e[0] not in graph.hosts])
+        paths = networkx.shortest_path(usable, source) if source in usable else {}
+        for target in hosts:
+            if target != source and (path := paths.get(target)):
+                if graph.next_hop:
+                    path = path[:2]
+                    while path[-1] != target:
+                        path.append(graph.next_hop(path[-1], target))
+                routes[source, target] = [edges[ends] for ends in itertools.pairwise(path)]
+    return routes
