@@ -56,7 +56,9 @@ def main() -> None:
     values = max(int(rate * CALL_SECONDS / 32), 50_000)
 
     def run(fabric: Testbed, name: str, hosts: tuple[str, str]) -> dict[str, Any]:
-        priority, calls = (0, int(DEADLINE_SECONDS / CALL_SECONDS)) if hosts != URGENT else (9, CALLS)
+        priority, calls = (
+            (0, int(DEADLINE_SECONDS / CALL_SECONDS)) if hosts != URGENT else (9, CALLS)
+        )
         command = [sys.executable, __file__, "work", str(values), str(calls), str(stop_file)]
         job = Job(command=command, size=2, hosts=hosts, name=name, priority=priority)
         output = io.BytesIO()

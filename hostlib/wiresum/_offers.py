@@ -100,7 +100,8 @@ class Fitter:
         self, plan: pb.Plan, length: int, buffers: list[Array], make: Callable[[], Steps]
     ) -> Offer:
         name = int.from_bytes(digest((plan.digest, length), 8)) or 1
-        steps = self._steps[name] = self._steps.pop(name, None) or make()
+        steps = self._steps.pop(name) if name in self._steps else make()
+        self._steps[name] = steps
         if len(self._steps) > _STEPS_KEPT:
             self._steps.popitem(last=False)
         scratch = np.empty(steps.scratch_bytes, np.uint8)

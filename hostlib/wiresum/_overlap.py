@@ -18,7 +18,7 @@ def overlap(some: Sequence[Array], others: Sequence[Array]) -> bool:
     return any(
         _share(one, others[index])
         for one, (low, high) in zip(some, map(_bounds, some), strict=True)
-        for index in np.flatnonzero((lows < high) & (low < highs))
+        for index in np.flatnonzero((lows < high) & (low < highs)).tolist()
     )
 
 

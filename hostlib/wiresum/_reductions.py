@@ -32,7 +32,7 @@ def allreduce(
     loss = None if residual is None else _residual(residual, view, signature)
 
     def steps() -> Collective:
-        data, kept_loss = view.flat_bytes(), loss and loss.flat_bytes()
+        data, kept_loss = view.flat_bytes(), None if loss is None else loss.flat_bytes()
         code = view.type.engine_code
         return Collective(signature, Reduction(data, data, code, signature.op_code, 0, kept_loss))
 

@@ -27,7 +27,8 @@ def _bfloat16() -> np.dtype[Any]:
     """Importing ml_dtypes takes longer than all the rest of a worker's start."""
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 class ElementType(NamedTuple):

@@ -94,6 +94,7 @@ class Backlog:
         if not self._entries:
             return None
         reads, writes = _arrays(call)
+        work: Work[Any]
         for work, earlier in reversed(self._entries):
             if not work._is_finished:
                 earlier_reads, earlier_writes = _arrays(earlier)

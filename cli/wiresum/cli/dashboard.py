@@ -63,7 +63,7 @@ def draw(reading: Reading, switch: str) -> Group:
         table(["link"], ["Mbit/s"], rates),
         heading("\nSlots"),
         views.draw_pools(pool for pool in reading.pools if pool.jobs or not pool.ready),
-        *(["", views.draw_usage(usages)] if usages else []),
+        *(("", views.draw_usage(usages)) if usages else ()),
     )
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -29,6 +29,17 @@ def quantity(parser: str) -> Callable[[str], int]:
     return parse
 
 
+def names(option: str, given: str, choices: Sequence[str] = ()) -> list[str]:
+    """The items of a list with commas, each once and, if there are `choices`, among those."""
+    items = [item.strip() for item in given.split(",")]
+    for item in items:
+        if choices and item not in choices:
+            raise InputError(f"{option} takes {', '.join(choices)}, not {item!r}")
+        if items.count(item) > 1:
+            raise InputError(f"{option} names {item!r} twice")
+    return items
+
+
 def _probability(verb: str) -> Any:
     return typer.Option(metavar="P", help=f"The chance that a link {verb} a packet, each way.")
 
@@ -53,6 +64,10 @@ Policy = Annotated[
         help="How jobs share the slots: preemptive, fcfs, static or a plug-in. "
         "[default: preemptive]",
     ),
+]
+Congestion = Annotated[
+    str | None,
+    typer.Option(metavar="NAME,...", help="Compare congestion controls: reno, dctcp and mlcc."),
 ]
 Rate = Annotated[
     int | None,

@@ -106,3 +106,9 @@ def format_bytes(count: float) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def format_seconds(value: float) -> str:
+    units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
+    unit, size = next((entry for entry in units if entry[1] <= value), ("ns", 1e-9))
+    return f"{value / size:.5g} {unit}"

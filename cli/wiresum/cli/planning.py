@@ -34,7 +34,7 @@ Solver = Annotated[
 ]
 Cold = Annotated[bool, typer.Option("--cold", help="Run the solver without the search's plan.")]
 Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Draw the timeline, as .png, .svg or .pdf.")
+    Path | None, typer.Option(metavar="FILE", help="Draw the timeline as SVG, PNG or PDF.")
 ]
 Msccl = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write MSCCL's XML (never yet run on MSCCL).")
@@ -105,7 +105,7 @@ def export(graph: "Graph", schedule: "Schedule", plot: Path | None, msccl: Path 
     from wiresum.planner.timeline import draw_timeline
 
     if plot:
-        write(plot, draw_timeline(graph, schedule, plot.suffix))
+        draw_timeline(graph, schedule, plot)
     if msccl:
         write(msccl, to_msccl(schedule).encode())
 
@@ -139,18 +139,21 @@ def report(
             f"{len(job.hosts):,}",
             output.format_bytes(job.size),
             f"{job.weight:g}",
-            _time(job.epochs * epoch),
-            _time(job.lower_bound_epochs * epoch) if job.lower_bound_epochs else "-",
+            output.format_seconds(job.epochs * epoch),
+            output.format_seconds(job.lower_bound_epochs * epoch)
+            if job.lower_bound_epochs
+            else "-",
         )
         for job in schedule.jobs
     ]
-    summary = f"finishes in {_time(schedule.predicted_seconds)}"
+    summary = f"finishes in {output.format_seconds(schedule.predicted_seconds)}"
     if schedule.lower_bound_epochs:
-        summary += f"; lower bound {_time(schedule.lower_bound_seconds)}, gap {schedule.gap:.1%}"
+        bound = output.format_seconds(schedule.lower_bound_seconds)
+        summary += f"; lower bound {bound}, gap {schedule.gap:.1%}"
     found = f", found by {schedule.solver}" if schedule.solver else ""
     output.show(
         output.heading("Valid plan:", summary),
-        f"{output.plural(schedule.epochs, 'epoch')} of {_time(epoch)}, "
+        f"{output.plural(schedule.epochs, 'epoch')} of {output.format_seconds(epoch)}, "
         f"{output.plural(len(schedule.transfers), 'transfer')} in chunks of "
         f"{output.format_bytes(schedule.model.chunk_bytes)}{found}",
         "",
@@ -160,9 +163,3 @@ def report(
         output.show("", f"No effect: {', '.join(ignored)}")
     if written:
         output.show("", f"Wrote {', '.join(written)}")
-
-
-def _time(value: float) -> str:
-    units = (("s", 1.0), ("ms", 1e-3), ("us", 1e-6))
-    unit, size = next((entry for entry in units if entry[1] <= value), ("ns", 1e-9))
-    return f"{value / size:.5g} {unit}"

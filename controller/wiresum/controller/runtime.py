@@ -13,7 +13,7 @@ import finsy
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import host_and_port
-from wiresum._rpc.limits import AUTO
+from wiresum._rpc.limits import AUTO, Priority
 from wiresum.controller.admission import ConflictError
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
@@ -97,7 +97,7 @@ class Runtime:
         return await self._plans.answer(self.renew(request.lease), request)
 
     async def set_priority(self, request: pb.PriorityRequest) -> None:
-        priority = request.priority if request.HasField("priority") else AUTO
+        priority: Priority = request.priority if request.HasField("priority") else AUTO
         self._plane.set_priority(request.job, priority)
         self._publish()
         with contextlib.suppress(TimeoutError):

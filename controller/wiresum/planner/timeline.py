@@ -1,18 +1,18 @@
 """Draws when each link carries what."""
 
-import importlib.util
-import io
 import itertools
 from collections import defaultdict
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from wiresum import InputError
+from wiresum._plots import drawing
 from wiresum._schedule import Schedule
 from wiresum.planner.checker import LinkTimes
 from wiresum.planner.graph import Graph
 
-_FORMATS = (".png", ".svg", ".pdf")
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_LINKS = 48
 _MOST_LEGEND_ENTRIES = 20
 _UNITS = (("s", 1.0), ("ms", 1e-3), ("\N{MICRO SIGN}s", 1e-6), ("ns", 1e-9))
@@ -25,20 +25,20 @@ class _Bar(NamedTuple):
     add: bool
 
 
-def require_drawable(path: Path) -> None:
-    if path.suffix.lower() not in _FORMATS:
-        raise InputError(f"cannot draw {path}: its name must end in {', '.join(_FORMATS)}")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise InputError("a plot needs matplotlib: pip install 'wiresum[plot]'")
+_Bars = dict[tuple[str, str], list[_Bar]]
 
 
-def draw_timeline(graph: Graph, schedule: Schedule, suffix: str) -> bytes:
+def draw_timeline(graph: Graph, schedule: Schedule, path: Path) -> None:
     """One row for each of the busiest links, coloured by job or by where a chunk comes from."""
+    bars = _bars(graph, schedule)
+    with drawing(path, "", (11, 2.2 + 0.2 * min(len(bars), _MOST_LINKS))) as figure:
+        _draw(figure, schedule, bars)
+
+
+def _draw(figure: "Figure", schedule: Schedule, bars: _Bars) -> None:
     from matplotlib import colormaps
-    from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 
-    bars = _bars(graph, schedule)
     busy = sorted(bars, key=lambda link: -sum(bar.length for bar in bars[link]))[:_MOST_LINKS]
     labels = dict.fromkeys(_label(schedule, number) for number in range(len(schedule.chunks)))
     palette = colormaps["tab10" if len(labels) <= 10 else "tab20"]
@@ -46,7 +46,6 @@ def draw_timeline(graph: Graph, schedule: Schedule, suffix: str) -> bytes:
     unit, seconds = next((u for u in _UNITS if u[1] <= schedule.predicted_seconds), _UNITS[-1])
     scale = schedule.model.epoch / seconds
 
-    figure = Figure(figsize=(11, 2.2 + 0.2 * len(busy)), layout="constrained")
     axes = figure.subplots()
     for row, link in enumerate(busy):
         axes.broken_barh(
@@ -74,9 +73,6 @@ def draw_timeline(graph: Graph, schedule: Schedule, suffix: str) -> bytes:
     if any(transfer.add for transfer in schedule.transfers):
         keys.append(Patch(color="grey", alpha=0.45, label="pale: partial sum"))
     figure.legend(handles=[*handles, *keys], loc="outside lower center", ncols=6, frameon=False)
-    image = io.BytesIO()
-    figure.savefig(image, format=suffix.lower().lstrip("."), dpi=130)
-    return image.getvalue()
 
 
 def _label(schedule: Schedule, number: int) -> str:
@@ -86,7 +82,7 @@ def _label(schedule: Schedule, number: int) -> str:
     return f"from {chunk.origins[0]}" if len(chunk.origins) == 1 else f"block {chunk.block}"
 
 
-def _bars(graph: Graph, schedule: Schedule) -> dict[tuple[str, str], list[_Bar]]:
+def _bars(graph: Graph, schedule: Schedule) -> _Bars:
     """Sends that start in one epoch are drawn one after another."""
     times = LinkTimes(graph, schedule.model)
     bars = defaultdict(list)

@@ -67,7 +67,8 @@ class Meter:
     def alone(self, pair: Pair) -> Spread:
         """A reading that wavers is taken again. Disturbances slow a flow, so the fastest counts."""
         limit = self.sent + self._pair_allowance
-        size, readings = _SMALLEST_TRANSFER, []
+        size = _SMALLEST_TRANSFER
+        readings: list[Spread] = []
         while len(readings) < _TRIES and self.sent + size <= limit:
             lasted, rates = self._transfer({pair: size})
             latest = rates[pair[1]]

@@ -37,7 +37,8 @@ class Tree:
 
     def shares(self, pairs: Iterable[Pair]) -> dict[Pair, float]:
         """Each pair's max-min fair rate when all send at once."""
-        waiting, spare, shares = set(pairs), dict(self.rates), {}
+        waiting, spare = set(pairs), dict(self.rates)
+        shares: dict[Pair, float] = {}
         while waiting:
             users = {side: {pair for pair in waiting if crosses(pair, side)} for side in spare}
             fair = {side: spare[side] / len(users[side]) for side in spare if users[side]}

@@ -20,7 +20,8 @@ def as_backend_errors() -> Iterator[None]:
         raise
     except Error as error:
         advice = _ON_DEADLINE if isinstance(error, DeadlineError) else ""
-        raise _also_backend_error(type(error))(f"{error}{advice}") from None
+        kind: type = type(error)
+        raise _also_backend_error(kind)(f"{error}{advice}") from None
 
 
 @cache

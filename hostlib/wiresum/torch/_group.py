@@ -1,7 +1,7 @@
 """A process group that hands each of PyTorch's collectives to a communicator."""
 
 # PyTorch's stubs overload every collective; its own callers use only the forms here.
-# mypy: disable-error-code="override"
+# mypy: disable-error-code="override, assignment"
 
 import atexit
 import functools
@@ -42,7 +42,7 @@ def _collective(title: str) -> Callable[[Callable[P, TorchWork]], Callable[P, To
 
 class Group(dist.ProcessGroup):
     def __init__(self, comm: Communicator, name: str) -> None:
-        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg, arg-type]
+        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
         self.comm = comm
         self._name = name
         self._description = ""

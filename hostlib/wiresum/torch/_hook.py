@@ -2,6 +2,7 @@
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import GradBucket
 from torch.futures import Future
 
 from wiresum.torch._errors import as_backend_errors
@@ -17,7 +18,7 @@ class ErrorFeedback:
         self._of_parameter: dict[int, torch.Tensor] = {}
         self._overflowed = False
 
-    def _residual(self, bucket: dist.GradBucket) -> torch.Tensor:
+    def _residual(self, bucket: GradBucket) -> torch.Tensor:
         parameters = bucket.parameters()
         layout = list(map(id, parameters))
         known_layout, residual = self._of_bucket.get(bucket.index(), (None, None))
@@ -46,7 +47,7 @@ class ErrorFeedback:
         return gradients
 
 
-def lanes16_hook(state: ErrorFeedback, bucket: dist.GradBucket) -> Future[torch.Tensor]:
+def lanes16_hook(state: ErrorFeedback, bucket: GradBucket) -> Future[torch.Tensor]:
     """For `model.register_comm_hook(ErrorFeedback(), lanes16_hook)`."""
     if bucket.index() == 0:
         state._begin_step()

@@ -43,7 +43,7 @@ class Reducer:
         if self._name not in _OPERATORS | _BITWISE:
             raise InputError(f"the wiresum backend has no ReduceOp.{self._name}")
         self._op = _OPERATORS.get(self._name)
-        self._factor = getattr(op, "factor", None) if self._name == "PREMUL_SUM" else 1
+        self._factor: Any = getattr(op, "factor", None) if self._name == "PREMUL_SUM" else 1
         if self._factor is None:
             raise InputError("ReduceOp.PREMUL_SUM needs its factor")
         self._gathered: list[tuple[torch.Tensor, torch.Tensor]] = []

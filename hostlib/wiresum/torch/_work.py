@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch.futures import Future
 
 from wiresum._autoload import NAME
-from wiresum._work import Work
+from wiresum._work import Receipt, Work
 from wiresum.torch._errors import as_backend_errors
 
 Tensors = Sequence[torch.Tensor]
@@ -20,7 +20,7 @@ Tensors = Sequence[torch.Tensor]
 
 def profiled(title: str) -> AbstractContextManager[object]:
     """Spans end with their block: one that outlives the profiler crashes the process."""
-    if torch.autograd._profiler_enabled():
+    if torch._C._autograd._profiler_enabled():
         return torch.profiler.record_function(f"{NAME}:{title}")
     return nullcontext()
 
@@ -111,8 +111,10 @@ class TorchWork(dist.Work):
 
     def source_rank(self) -> int:
         self.wait()
-        source: int = self._works[0].source
-        return source
+        receive = self._works[0]
+        if not isinstance(receive, Receipt):
+            raise RuntimeError("only a receive has a source rank")
+        return receive.source
 
     _source_rank = source_rank
 

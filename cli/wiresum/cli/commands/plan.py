@@ -88,11 +88,11 @@ def plan(
       wiresum plan --topology sites.yaml --jobs jobs.yaml
     """
     from wiresum import planner
+    from wiresum._plots import check_can_plot
     from wiresum._schedule import dump_schedule, read_schedule
     from wiresum.cli.output import progress
     from wiresum.planner.files import load_graph, load_jobs
     from wiresum.planner.jobs import parse_collective
-    from wiresum.planner.timeline import require_drawable
 
     if [collective, jobs, check].count(None) != 2:
         raise InputError("give one of a collective such as allgather, --jobs FILE and --check FILE")
@@ -101,7 +101,7 @@ def plan(
     files = [None if check else output, plot, msccl]
     planning.require_writable(files, [Path(topology), jobs, check])
     if plot:
-        require_drawable(plot)
+        check_can_plot(plot)
     graph = load_graph(topology, rate=rate, mode=switches)
     wanted = load_jobs(jobs) if jobs else []
     if collective is not None:

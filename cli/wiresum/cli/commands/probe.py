@@ -45,7 +45,7 @@ def probe(
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where the topology goes.")
     ] = Path("probed.yaml"),
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the matrices, as .png, .svg or .pdf.")
+        Path | None, typer.Option(metavar="FILE", help="Draw the matrices as SVG, PNG or PDF.")
     ] = None,
     json: Json = False,
 ) -> None:
@@ -60,9 +60,9 @@ def probe(
       srun --ntasks-per-node 1 wiresum probe --output cluster.yaml
     """
     from wiresum import _launchers
+    from wiresum._plots import check_can_plot
     from wiresum.cli import probe_report
     from wiresum.cli.output import progress, show, show_json
-    from wiresum.planner.timeline import require_drawable
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices
     from wiresum.probe.survey import Settings, take_part
@@ -74,7 +74,7 @@ def probe(
     if rank in (None, "", "0"):
         planning.require_writable([output, plot], [Path(flags.topology or "")])
         if plot:
-            require_drawable(plot)
+            check_can_plot(plot)
     with progress(log_every=_LOG_SECONDS) as announce:
         if not rank:
             survey, switch = _on_testbed(flags, settings, workers, hosts, announce)
@@ -84,7 +84,7 @@ def probe(
             return
     planning.write(output, graph_file(survey, output.suffix).encode())
     if plot:
-        planning.write(plot, draw_matrices(survey, plot.suffix))
+        draw_matrices(survey, plot)
     files = [str(path) for path in (output, plot) if path]
     if json:
         show_json(switch=switch, **vars(survey), files=files)

@@ -3,18 +3,19 @@ from typing import Annotated
 
 import typer
 
-from wiresum import InputError
-from wiresum.cli.options import Json, Memory, Slots
+from wiresum.cli.options import Congestion, Json, Memory, Slots, names
 
 
 def simulate(
     workload: Annotated[Path, typer.Argument(metavar="FILE", help="The workload, YAML or JSON.")],
     policy: Annotated[
-        list[str] | None,
+        str | None,
         typer.Option(
-            metavar="NAME,...", help="The policies to compare. [default: static,fcfs,preemptive]"
+            metavar="NAME,...",
+            help="The policies to compare. [default: all three, or preemptive with --congestion]",
         ),
     ] = None,
+    congestion: Congestion = None,
     memory: Memory = None,
     slots: Slots = None,
     seed: Annotated[int, typer.Option(metavar="S", min=0, max=2**62, help="The first seed.")] = 0,
@@ -22,11 +23,11 @@ def simulate(
         int, typer.Option(metavar="N", min=1, max=10**6, help="How many seeds to average over.")
     ] = 1,
     plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Also draw an SVG, PNG or PDF.")
+        Path | None, typer.Option(metavar="FILE", help="Draw the comparison as SVG, PNG or PDF.")
     ] = None,
     json: Json = False,
 ) -> None:
-    """Simulate a workload under several scheduling policies.
+    """Simulate a workload under several scheduling policies or congestion controls.
 
     The real engine, P4 program and controller logic run in virtual time. --memory or --slots
     replaces the file's value, or its list of values.
@@ -34,24 +35,31 @@ def simulate(
     \b
     Example:
       wiresum simulate examples/workloads/urgent.yaml --seeds 5 --plot urgent.svg
+      wiresum simulate examples/workloads/turns.yaml --congestion reno,mlcc --plot turns.svg
     """
-    from wiresum.bench.plot import check_can_plot
+    from wiresum._congestion import CONTROLS, DEFAULT_CONTROL
+    from wiresum._plots import check_can_plot
     from wiresum.cli import output, simulation_report
-    from wiresum.controller.policies import BUILT_IN
+    from wiresum.controller.policies import BUILT_IN, DEFAULT_POLICY
     from wiresum.testbed.simulator.workload import Setting, compare, load_workload
     from wiresum.testbed.simulator.workload.plot import plot as draw
 
     if plot:
         check_can_plot(plot)
     loaded = load_workload(workload)
-    limits = [(size, None) for size in loaded.file.memory] or [(None, k) for k in loaded.file.slots]
+    limits: list[tuple[int | None, int | None]] = [(size, None) for size in loaded.file.memory]
+    limits += [(None, count) for count in loaded.file.slots]
     if memory is not None or slots is not None or not limits:
         limits = [(memory, slots)]
-    names = [name.strip() for given in policy or BUILT_IN for name in given.split(",")]
-    if len(set(names)) < len(names):
-        raise InputError("--policy names a policy twice")
-    settings = [Setting(name, *limit) for limit in limits for name in names]
-    with output.progress() as on_step:
+    controls = names("--congestion", congestion or DEFAULT_CONTROL, CONTROLS)
+    policies = names("--policy", policy or (DEFAULT_POLICY if congestion else ",".join(BUILT_IN)))
+    settings = [
+        Setting(name, *limit, control)
+        for limit in limits
+        for name in policies
+        for control in controls
+    ]
+    with output.progress(log_every=10) as on_step:
         summaries = compare(loaded, settings, range(seed, seed + seeds), on_step)
     title = f"{workload.name} on {loaded.file.topology}, {output.plural(seeds, 'seed')}"
     if json:

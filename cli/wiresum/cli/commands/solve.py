@@ -38,9 +38,9 @@ def solve(
     Example:
       wiresum solve --input_args ndv2.json --output schedule.json
     """
+    from wiresum._plots import check_can_plot
     from wiresum.cli.output import progress
     from wiresum.planner import Method, teccl
-    from wiresum.planner.timeline import require_drawable
 
     settings = teccl.read_settings(input_args)
     ignored = settings.ignored
@@ -51,7 +51,7 @@ def solve(
     files = [None if check else output, plot, msccl]
     planning.require_writable(files, [input_args, check])
     if plot:
-        require_drawable(plot)
+        check_can_plot(plot)
     with planning.finishing_early() as stop:
         if check:
             schedule, ignored = teccl.check_output(settings, check), ()

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from wiresum import Error
@@ -49,7 +49,7 @@ class LinkTimes:
         return times
 
     def check_capacity(self, transfers: Iterable[Transfer]) -> None:
-        loads: dict[tuple[str, str], dict[int, float]] = defaultdict(Counter)
+        loads: dict[tuple[str, str], dict[int, float]] = defaultdict(lambda: defaultdict(float))
         for transfer in transfers:
             times = self.epochs(transfer.path, transfer.epoch)
             for ends, epoch in zip(itertools.pairwise(transfer.path), times, strict=False):

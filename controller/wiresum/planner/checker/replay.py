@@ -127,7 +127,7 @@ class _Replay:
         return total
 
     def check_buffers(self) -> None:
-        changes = defaultdict(list)
+        changes: dict[tuple[str, int], list[tuple[int, float]]] = defaultdict(list)
         for number, users in self.users.items():
             transfer = self.schedule.transfers[number]
             chunk, node = self.schedule.chunks[transfer.chunk], self.nodes[transfer.path[-1]]

@@ -39,7 +39,7 @@ class _Flows:
         self.model = model = problem.model
         self.groups: dict[tuple[int, int, int], list[Demand]] = defaultdict(list)
         """By source, target and job."""
-        targets = defaultdict(list)
+        targets: dict[int, list[int]] = defaultdict(list)
         for demand in problem.demands:
             self.groups[demand.source, min(demand.targets), demand.job].append(demand)
             targets[demand.source] += demand.targets

@@ -141,7 +141,8 @@ def _pass_on(program: Program, chunk: Sends, node: int, leaving: dict[int, list[
 
 
 def _keep(program: Program, chunk: Sends, node: int, leaving: dict[int, list[int]]) -> None:
-    arriving, before = chunk.arriving[node], []
+    arriving = chunk.arriving[node]
+    before: list[int] = []
     for epoch in sorted(arriving.keys() | leaving.keys()):
         held = chunk.held[node, epoch] = program.variable(1)
         program.row([held], before + arriving.get(epoch, []), equal=True)

@@ -1,6 +1,6 @@
 """TE-CCL's built-in topologies, node for node, with their quirks. Nodes are named by number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from wiresum.planner.graph import Edge, Graph, Node, SwitchMode
@@ -37,7 +37,7 @@ class _Wiring:
             self.one_way(b, a, speed, delay)
 
     def chassis(
-        self, links: dict[int, tuple[tuple[int, int], ...]], first: int, delay: float
+        self, links: Mapping[int, tuple[tuple[int, int], ...]], first: int, delay: float
     ) -> None:
         for speed, pairs in links.items():
             self.two_way(((first + a, first + b) for a, b in pairs), speed, delay)

@@ -50,8 +50,9 @@ class Adapter(Library):
         return self._finished(call, tensor, op)
 
     def reduce(self, tensor: Array, op: str) -> Call:
-        buffers = (tensor, None) if self._place.rank else (MPI.IN_PLACE, tensor)
-        return self._finished(partial(self._comm.Reduce, *buffers, _OPERATORS[op]), tensor, op)
+        source, target = (tensor, None) if self._place.rank else (MPI.IN_PLACE, tensor)
+        call = partial(self._comm.Reduce, source, target, _OPERATORS[op])
+        return self._finished(call, tensor, op)
 
     def reduce_scatter(self, tensor: Array, op: str) -> Call:
         own = self._place.own(tensor)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
+import numpy as np
+
 from wiresum.controller.plane import ControlPlane
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
@@ -21,12 +23,15 @@ class Summary:
     setting: Setting
     mean_completion_seconds: float
     completion_seconds_by_seed: list[float]
+    mean_iteration_seconds: float
+    p99_iteration_seconds: float
     share_in_switch: float | None  # of all data chunks
     mean_slots: float  # in use on the fullest switch
     peak_slots: int
     evictions: float
     busiest_link: str
     busiest_link_load: float
+    marks: float  # chunks whose result was marked
     drops: float
     jobs: list[JobSummary]
     first_trial: Trial
@@ -51,7 +56,7 @@ def compare(
     for number, setting in enumerate(settings):
         trials = []
         for count, seed in enumerate(seeds, number * len(seeds) + 1):
-            on_step(f"run {count} of {len(settings) * len(seeds)}: {setting.policy}")
+            on_step(f"run {count} of {len(settings) * len(seeds)}")
             trials.append(run_trial(workload, setting, seed))
         summaries.append(_summarise(setting, trials))
     return summaries
@@ -61,17 +66,21 @@ def _summarise(setting: Setting, trials: Sequence[Trial]) -> Summary:
     results = [job for trial in trials for job in trial.jobs]
     by_seed = [fmean(job.completion_seconds for job in trial.jobs) for trial in trials]
     loads = {link: fmean(t.link_loads[link] for t in trials) for link in trials[0].link_loads}
+    iterations = [seconds for job in results for seconds in job.iteration_seconds]
     busiest = max(loads, key=lambda link: loads[link], default="")
     return Summary(
         setting=setting,
         mean_completion_seconds=fmean(by_seed),
         completion_seconds_by_seed=by_seed,
+        mean_iteration_seconds=fmean(iterations),
+        p99_iteration_seconds=float(np.percentile(iterations, 99)),
         share_in_switch=_share_in_switch(results),
         mean_slots=fmean(fmean(trial.slots_in_use) for trial in trials),
         peak_slots=max(max(trial.slots_in_use) for trial in trials),
         evictions=sum(job.evictions_suffered for job in results) / len(trials),
         busiest_link=busiest,
         busiest_link_load=loads.get(busiest, 0),
+        marks=sum(job.chunks_marked for job in results) / len(trials),
         drops=fmean(trial.drops for trial in trials),
         jobs=[
             JobSummary(

@@ -1,7 +1,7 @@
 """Loads a workload, and puts its jobs on hosts."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wiresum import InputError
@@ -32,6 +32,9 @@ def resolve(document: Document, folder: Path) -> Workload:
         topology = load_topology(beside if beside.is_file() else file.topology)
     except (InputError, OSError) as error:
         raise document.error(("topology",), str(error)) from None
+    if file.trunk_rate:
+        links = (replace(link, rate=link.rate or file.trunk_rate) for link in topology.links)
+        topology = replace(topology, links=tuple(links))
     if sum(job.size * sum(job.tensors) for job in file.jobs) > _MOST_TENSOR_BYTES:
         limit = f"{_MOST_TENSOR_BYTES >> 30} GiB"
         raise document.error(("jobs",), f"the workers' tensors exceed {limit}: scale them down")

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from wiresum._plots import drawing
+from wiresum.testbed.rate_plot import Rates, draw_rates
 from wiresum.testbed.simulator.workload.comparison import Summary
 
 if TYPE_CHECKING:
@@ -17,19 +19,23 @@ _PANELS: dict[str, Callable[[Summary], float]] = {
 
 
 def plot(summaries: Sequence[Summary], title: str, path: Path) -> None:
-    """Curves against memory where that varies, and bars where it does not."""
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(12, 4), layout="constrained")
-    figure.suptitle(title, fontsize="medium", parse_math=False)
+    """Each job's rate where the control varies, else curves against memory, else bars."""
+    if len({summary.setting.congestion for summary in summaries}) > 1:
+        draw_rates(list(map(_rates, summaries)), title, path)
+        return
     is_sweep = len({_limit(summary) for summary in summaries}) > 1
-    for axes, (label, value) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
-        (_draw_curves if is_sweep else _draw_bars)(axes, summaries, value)
-        axes.set(ylabel=label, ylim=(0, None))
-        axes.grid(alpha=0.3, axis="y")
-    with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path)
+    with drawing(path, title, (12, 4)) as figure:
+        panels = figure.subplots(1, len(_PANELS))
+        for axes, (label, value) in zip(panels, _PANELS.items(), strict=True):
+            (_draw_curves if is_sweep else _draw_bars)(axes, summaries, value)
+            axes.set(ylabel=label, ylim=(0, None))
+            axes.grid(alpha=0.3, axis="y")
+
+
+def _rates(summary: Summary) -> Rates:
+    trial = summary.first_trial
+    label = f"{summary.setting.congestion}, {summary.setting.policy}"
+    return Rates(label, trial.sampling_period, {job.name: job.rates for job in trial.jobs})
 
 
 def _limit(summary: Summary) -> float:

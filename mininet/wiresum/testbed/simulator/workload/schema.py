@@ -6,7 +6,6 @@ from typing import Annotated, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from wiresum._rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
-from wiresum._settings import ALGORITHMS
 from wiresum.controller.plane import TICK_SECONDS
 from wiresum.controller.topology import parse_size, parse_time
 from wiresum.controller.topology.schema import Entry, Name, Rate, integer, scalar
@@ -14,6 +13,7 @@ from wiresum.controller.topology.schema import Entry, Name, Rate, integer, scala
 FORMAT_VERSION = 1
 _LONGEST_SECONDS = 86_400
 _SHORTEST_PERIOD = 1e-5
+_ALGORITHMS = ("auto", "switch", "ring")
 
 
 def _time(least: float) -> PlainValidator:
@@ -46,6 +46,11 @@ Time = Annotated[float, _time(0)]
 Count = Annotated[int, integer(0, 2**32 - 1)]
 
 
+class Stall(Entry):
+    iteration: Count
+    time: Time
+
+
 class JobEntry(Entry):
     name: Name
     workers: Annotated[int, integer(1, MAX_RANKS)] | None = None
@@ -56,13 +61,14 @@ class JobEntry(Entry):
     tensors: Annotated[list[Annotated[int, scalar(_tensor)]], _NotEmpty, _OneOrMore]
     compute: Time = 0.0
     compute_jitter: Time = 0.0
+    stall: Stall | None = None
     overlap: bool = False
     priority: Annotated[Priority, scalar(lambda text: parse_priority("it", text))] = 0
     tells_remaining: bool = True
     guarantee: Count = 0
     quota: Count | None = None
     window: Count | None = None
-    algorithm: Annotated[str, scalar(_one_of(ALGORITHMS))] = ALGORITHMS[0]
+    algorithm: Annotated[str, scalar(_one_of(_ALGORITHMS))] = _ALGORITHMS[0]
 
     @property
     def size(self) -> int:
@@ -89,6 +95,7 @@ class JobEntry(Entry):
 class WorkloadFile(Entry):
     version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
     topology: Annotated[str, scalar(str)]
+    trunk_rate: Rate | None = None
     rate: Rate = 10**9
     delay: Time = 5e-6
     jitter: Time = 0.0

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from wiresum import DeadlineError, InputError
+from wiresum._congestion import DEFAULT_CONTROL
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.training import Training
 
-_SAMPLES = 200  # In a run that is as fast as it can be.
+_SAMPLES = 1000  # In a run that is as fast as it can be.
 _TIMEOUT_SECONDS = 60.0
 
 
@@ -21,6 +22,7 @@ class Setting:
     policy: str = DEFAULT_POLICY
     memory: int | None = None
     slots: int | None = None
+    congestion: str = DEFAULT_CONTROL
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class JobResult:
     iteration_seconds: list[float]
     chunks_in_switch: int
     chunks_on_host: int
+    chunks_marked: int
     evictions_suffered: int
     rates: list[float]  # bits a second of finished sums, in each sampling period
 
@@ -57,12 +60,15 @@ def run_trial(workload: Workload, setting: Setting, seed: int) -> Trial:
         delay=file.delay,
         queue=file.queue,
     ) as simulation:
-        return _Run(workload, simulation, seed).finish()
+        return _Run(workload, simulation, setting.congestion, seed).finish()
 
 
 class _Run:
-    def __init__(self, workload: Workload, simulation: Simulation, seed: int) -> None:
+    def __init__(
+        self, workload: Workload, simulation: Simulation, congestion: str, seed: int
+    ) -> None:
         self._workload = workload
+        self._congestion = congestion
         self._simulation = simulation
         file = workload.file
         self._jobs = [Training(entry, simulation.plane, file.rate, seed) for entry in file.jobs]
@@ -101,15 +107,17 @@ class _Run:
 
     def _start(self, job: Training) -> None:
         entry = job.entry
+        stall = entry.stall.time if entry.stall else 0
         job.workers = self._simulation.start_job(
             entry.name,
             self._workload.hosts[entry.name],
             job.program,
-            timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter,
+            timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter + stall,
             priority=entry.priority,
             guarantee=entry.guarantee,
             quota=entry.quota,
             window=entry.window,
+            congestion=self._congestion,
         )
 
     def _control(self) -> None:
@@ -140,6 +148,7 @@ class _Run:
             iteration_seconds=job.iteration_times,
             chunks_in_switch=job.total("chunks_in_switch"),
             chunks_on_host=job.total("chunks_on_host"),
+            chunks_marked=job.total("chunks_marked"),
             evictions_suffered=sum(s.events(job_id)["evictions_suffered"] for s in switches),
             rates=[(after - before) * chunk_rate for before, after in pairwise(self._chunks[job])],
         )
