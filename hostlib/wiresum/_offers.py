@@ -16,8 +16,8 @@ from wiresum._tensors import OPERATORS, TYPES, Array
 SUMS = ("allreduce", "reduce_scatter")
 ROOTED = ("broadcast", "gather", "scatter")
 _MOVEMENTS = ("allgather", "alltoall", *ROOTED)
-_IN_LANES = ("int32", "uint32", "float16", "bfloat16", "float32")
-_LANE_WIDTHS = {each.code: each.dtype.itemsize for each in TYPES if each.name in _IN_LANES}
+_IN_LANES = {"int32": 4, "uint32": 4, "float16": 2, "bfloat16": 2, "float32": 4}
+_LANE_WIDTHS = {each.code: _IN_LANES[each.name] for each in TYPES if each.name in _IN_LANES}
 _ADDITIONS = (OPERATORS.index("sum"), OPERATORS.index("avg"))
 _STEPS_KEPT = 64
 

@@ -169,10 +169,10 @@ def test_a_job_may_have_256_ranks():
         ({"slots": 0}, {}, 1024, 0),
         ({"slots": 9}, {"window": 4, "quota": 5}, 4, 5),
         ({"slots": 9}, {"quota": 0}, 1024, 0),
-        ({"memory": 10_000}, {}, 32, 5),
+        ({"memory": 10_000}, {}, 16, 6),
         ({"memory": 1_500}, {}, 1024, 0),
         ({"memory": 10**12}, {}, 1024, p4.STANDARD.slots),
-        ({"slots": 9, "switches": {"s1": {"memory": 10_000}}}, {}, 32, 5),
+        ({"slots": 9, "switches": {"s1": {"memory": 10_000}}}, {}, 16, 6),
     ],
 )
 def test_window_and_slots(options, terms, window, slots):

@@ -120,7 +120,7 @@ def test_only_a_rank_itself_can_renew_or_leave(controller, present, name):
 def test_an_oversized_request_is_refused(controller, present):
     present(OPERATOR)
     with open_channel(controller) as channel, pytest.raises(grpc.RpcError, match="larger than max"):
-        ControllerStub(channel).GetTree(pb.JobName(job="x" * 70_000))
+        ControllerStub(channel).GetTree(pb.JobName(job="x" * 1_100_000))
 
 
 @pytest.mark.parametrize(

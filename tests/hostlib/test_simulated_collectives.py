@@ -2,6 +2,7 @@
 
 import os
 import random
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +13,14 @@ from support.simulated_ranks import finish, simulate
 from wiresum.testbed.simulator import Faults
 
 SEEDS = int(os.environ.get("WIRESUM_TEST_SEEDS", "6"))
+SITES = Path(__file__).parents[2] / "examples/topologies/two-sites.yaml"
 
 
-def run_with_faults(size, seed, kills):
-    """Returns each rank's error, if any, after checking every result that any rank was given."""
+def run_with_faults(size, seed, kills, planned=None):
+    """Returns each rank's error, if any, after checking every result that any rank was given.
+
+    With a list as `planned` the ranks follow plans, and each adds to it how many.
+    """
     chance = random.Random(seed)
     cases = [random_case(size, (seed, size, number)) for number in range(8)]
 
@@ -48,12 +53,15 @@ def run_with_faults(size, seed, kills):
                 pass
             except wiresum.Error as error:
                 return error
+        if planned is not None:
+            planned.append(comm.engine.statistics()["collectives_planned"])
         return None
 
     return simulate(
         program,
         size,
-        topology=chance.choice(["star:8", "leafspine:2,2,4"]),
+        topology=chance.choice(["star:8", "leafspine:2,2,4"]) if planned is None else SITES,
+        planners=() if planned is None else range(size),
         mtu=chance.choice([1500, 9000]),
         ring=chance.random() < 0.25,
         window=chance.choice([4, 64]),
@@ -69,8 +77,17 @@ def test_faults_change_no_result(size, seed):
     assert run_with_faults(size, seed, kills=False) == [None] * size
 
 
+@pytest.mark.parametrize("size", [3, 6])
+def test_faults_change_no_result_of_a_plan(size):
+    planned = []
+    for seed in range(SEEDS):
+        assert run_with_faults(size, seed, kills=False, planned=planned) == [None] * size
+    assert sum(planned) >= size * SEEDS / 2
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
-def test_a_death_gives_every_other_rank_an_error_and_no_wrong_result(seed):
-    errors = [error for error in run_with_faults(4, seed, kills=True) if error]
+@pytest.mark.parametrize("planned", [None, []], ids=["usual", "planned"])
+def test_a_death_gives_every_other_rank_an_error_and_no_wrong_result(seed, planned):
+    errors = [error for error in run_with_faults(4, seed, True, planned) if error]
     assert len(errors) == 3
     assert all(isinstance(error, wiresum.PeerError) for error in errors)

@@ -1,8 +1,14 @@
 """The library's own calls on the simulator's engines."""
 
+from functools import cache, partial
+
 from wiresum._collectives import Collectives
+from wiresum._offers import Fitter
 from wiresum._posting import Poster
+from wiresum._rpc import controller_pb2 as pb
 from wiresum._work import Work
+from wiresum.controller.plans import Question
+from wiresum.planner.advice import advise
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Simulation
 
@@ -10,10 +16,13 @@ from wiresum.testbed.simulator import Simulation
 class SimulatedRank(Collectives):
     """Has the non-blocking calls. A program waits by `results = yield from finish(works)`."""
 
-    def __init__(self, worker, ring):
+    def __init__(self, worker, ring, find_plan=None):
         self.rank = self._rank = worker.rank
         self.size = self._size = worker.size
         self._poster = Poster(worker.engine, worker.rank, worker.size, lambda _: ring)
+        self.engine = worker.engine
+        if find_plan:
+            self._poster.offers = Fitter(worker.rank, worker.size, find_plan).offer
 
     def _start(self, call, kind=Work):
         return kind(call.value, self._poster.post(call), lambda: None)
@@ -27,16 +36,29 @@ def finish(works):
     return [work.wait() for work in works]
 
 
+@cache
+def _advice(layout, hosts, collective, root):
+    return advise(Question(layout, 1408, hosts, None, collective, root, 1 << 16))
+
+
+def _find_plan(layout, hosts, rank, need):
+    ((common, hops),) = _advice(layout, hosts, need.collective, need.root)
+    assert not common.problem
+    return "plan", pb.Plan.FromString(common.SerializeToString() + hops[rank])
+
+
 def simulate(program, size, *, topology=None, mtu=None, ring=False, disturb=None, **options):
-    """Runs `program(comm)` on each rank, and returns what each returned."""
+    """Runs `program(comm)` on each rank, and returns what each returned. `planners` offer plans."""
     layout = FabricOptions(topology=topology or f"star:{max(size, 2)}", mtu=mtu).resolve()
     results, window = {}, options.pop("window", None)
+    hosts = tuple(layout.hosts[rank % len(layout.hosts)].name for rank in range(size))
+    planners = options.pop("planners", ())
 
     def run(worker):
-        results[worker.rank] = yield from program(SimulatedRank(worker, ring))
+        find = partial(_find_plan, layout, hosts, worker.rank) if worker.rank in planners else None
+        results[worker.rank] = yield from program(SimulatedRank(worker, ring, find))
 
     with Simulation(layout, **options) as simulation:
-        hosts = [layout.hosts[rank % len(layout.hosts)].name for rank in range(size)]
         workers = simulation.start_job("test", hosts, run, window=window)
         if disturb:
             disturb(simulation, workers)

@@ -29,6 +29,16 @@ def quantity(parser: str) -> Callable[[str], int]:
     return parse
 
 
+def seconds(text: str) -> float:
+    """A time with its unit. A bare number is seconds."""
+    from wiresum.controller.topology import parse_time
+
+    try:
+        return parse_time(f"{text}s" if text[-1:].isdigit() else text)
+    except InputError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
 def names(option: str, given: str, choices: Sequence[str] = ()) -> list[str]:
     """The items of a list with commas, each once and, if there are `choices`, among those."""
     items = [item.strip() for item in given.split(",")]

@@ -18,16 +18,6 @@ if TYPE_CHECKING:
     from wiresum.planner import Graph
 
 
-def seconds(text: str) -> float:
-    """A time with its unit. A bare number is seconds."""
-    from wiresum.controller.topology import parse_time
-
-    try:
-        return parse_time(f"{text}s" if text[-1:].isdigit() else text)
-    except InputError as error:
-        raise typer.BadParameter(str(error)) from None
-
-
 Solver = Annotated[
     Literal["search", "milp", "lp", "rolling"],
     typer.Option(help="The fast search, or a solver on HiGHS that starts from its plan."),

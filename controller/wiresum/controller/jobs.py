@@ -101,8 +101,16 @@ class Job:
     @property
     def priority(self) -> int:
         """The priority in effect."""
-        chosen = self.terms.priority if self.override is None else self.override
+        chosen = self._chosen_priority
         return max(self.automatic if chosen == AUTO else chosen, self.lifted)
+
+    @property
+    def is_automatic(self) -> bool:
+        return self._chosen_priority == AUTO
+
+    @property
+    def _chosen_priority(self) -> Priority:
+        return self.terms.priority if self.override is None else self.override
 
     @property
     def ratio(self) -> float | None:

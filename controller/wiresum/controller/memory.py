@@ -9,7 +9,7 @@ DEFAULT_MEMORY = 10_000_000
 # A shortage of tickets shrinks a window no further: a smaller one would cost more than it saves.
 _LEAST_WINDOW = 16
 # Tickets come out of the same bytes as slots, and a long window is no use without slots.
-_JOBS_WORTH_OF_TICKETS = 8
+_JOBS_WORTH_OF_TICKETS = 16
 
 
 class SwitchMemory:

@@ -28,6 +28,7 @@ class Observer:
             self._chronicle.adopt(job, why_on_hosts(plane, job))
 
     def notice_jobs(self, jobs: Iterable[Job]) -> None:
+        self.notice_switches()  # A failure comes before the moves that it causes.
         for job in sorted(jobs, key=lambda job: job.created):
             self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
             if job.layout is not None and job.state is JobState.RUNNING:

@@ -112,6 +112,7 @@ def _demand(job: Job, switch: str) -> Demand:
         size=job.terms.size,
         window=job.layout.window,
         priority=job.priority,
+        automatic=job.is_automatic,
         guarantee=job.terms.guarantee,
         ratio=job.ratio,
         remaining=job.remaining,

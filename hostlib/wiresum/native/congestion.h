@@ -8,7 +8,7 @@
 
 typedef enum { WS_DCTCP, WS_RENO, WS_BASE_COUNT } ws_base;
 
-/* MLCC scales its base's increase, from `at_start` of a step to `at_end`. Zeros turn that off. */
+/* MLCC scales its base's aggressiveness, from `at_start` of a step to `at_end`. Zeros turn that off. */
 typedef struct {
     ws_base base;
     double at_start, at_end;
@@ -25,10 +25,10 @@ typedef struct {
 typedef struct {
     double marked_share; /* Its alpha. */
     ws_time busy_queue;  /* The queueing delay at which marks last came. */
-    unsigned slow_samples, calm_rounds, stuck_rounds;
+    unsigned slow_samples, calm_rounds, free_rounds, stuck_rounds;
+    bool is_waiting; /* Since it yielded, it has found the link taken. */
     double yielded; /* The window given up at the start of a step, until it is regained. */
     struct {
-        bool opens_step;
         unsigned length, delivered, marked, lost;
         ws_time shortest_trip;
     } round;
@@ -65,7 +65,7 @@ void ws_congestion_path_changed(ws_congestion *control);
 
 #define WS_SMALLEST_WINDOW 2
 
-/* A base algorithm. `gain` scales its increase. */
+/* A base algorithm. `gain` multiplies its increase, and divides its answer to marks. */
 typedef struct {
     void (*delivered)(ws_congestion *control, ws_time trip, bool marked, double gain);
     void (*lost)(ws_congestion *control);

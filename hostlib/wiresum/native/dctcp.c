@@ -8,15 +8,19 @@
 #define QUEUE_TARGET (8 * WS_MILLISECOND)
 #define SLOW_SAMPLES_THAT_END_START 8
 #define STUCK_ROUNDS_THAT_MOVE_BASE 8
+#define FREE_ROUNDS_THAT_END_A_WAIT 3
+#define CALM_ROUNDS_THAT_END_A_WAIT 12
 
-static bool is_link_free(const ws_dctcp *state, ws_time queued) {
-    return queued < (state->busy_queue ? state->busy_queue : QUEUE_TARGET) / 2;
+/* Delay shows soonest that the other job has finished, but jitter can hide that. */
+static bool may_regain(const ws_dctcp *state) {
+    return !state->is_waiting || state->free_rounds >= FREE_ROUNDS_THAT_END_A_WAIT ||
+           state->calm_rounds >= CALM_ROUNDS_THAT_END_A_WAIT;
 }
 
 static double grown(const ws_congestion *control, ws_time queued, double gain) {
     const ws_dctcp *state = &control->dctcp;
     double window = control->window;
-    if (window < state->yielded && state->calm_rounds && is_link_free(state, queued))
+    if (window < state->yielded && state->calm_rounds && may_regain(state))
         return fmin(2 * window, state->yielded);
     bool is_idle = state->calm_rounds > 2 && queued < QUEUE_TARGET / 2;
     return window + gain * (is_idle ? 1 + window / 8 : 1);
@@ -31,6 +35,9 @@ static void end_round(ws_congestion *control, double gain) {
     state->marked_share += ((double)round.marked / round.delivered - state->marked_share) / 8;
     state->calm_rounds = round.marked || round.lost ? 0 : state->calm_rounds + 1;
     if (round.marked && queued) state->busy_queue = ws_earlier(queued, QUEUE_TARGET);
+    bool is_free = state->calm_rounds && queued < state->busy_queue / 2;
+    state->free_rounds = is_free ? state->free_rounds + 1 : 0;
+    state->is_waiting |= !state->calm_rounds;
 
     /* So small a window builds no queue: if the delay stays, the path itself has grown longer. */
     bool is_stuck = queued > QUEUE_TARGET && window <= control->least;
@@ -45,9 +52,8 @@ static void end_round(ws_congestion *control, double gain) {
     /* A full queue drops many packets and a faulty link a few, so the cut follows their number. */
     window -= 2 * round.lost;
     window = fmax(window, fmin(control->window, control->least));
-    if (round.marked) window *= 1 - state->marked_share / 2;
+    if (round.marked) window *= 1 - state->marked_share / 2 / gain;
     control->window = fmax(window, control->window / 2);
-    if (round.opens_step && !is_link_free(state, queued)) control->window = WS_SMALLEST_WINDOW;
     control->filled = false;
     state->round = (typeof(round)){0};
 }
@@ -73,13 +79,15 @@ static void delivered(ws_congestion *control, ws_time trip, bool marked, double 
 static void lost(ws_congestion *control) { control->dctcp.round.lost++; }
 
 /* The last step's window would take half the link from a job that is finishing. One that fills the
- * path but no queue costs a job alone nothing, and its first round shows if the link is taken. */
+ * path but no queue costs a job alone little, since it doubles until a mark comes. */
 static void yield(ws_congestion *control) {
+    ws_dctcp *state = &control->dctcp;
     if (!control->last_trip) return;
     double fills_path = control->window * control->base_trip / control->last_trip;
-    control->dctcp.yielded = fmax(control->dctcp.yielded, control->window);
-    control->dctcp.round = (typeof(control->dctcp.round)){.opens_step = true};
-    control->window = fmin(fmax(ceil(fills_path), WS_SMALLEST_WINDOW), control->window);
+    state->yielded = fmax(state->yielded, control->window);
+    state->is_waiting = false;
+    state->round = (typeof(state->round)){0};
+    control->window = fmin(fmax(ceil(fills_path), control->least), state->yielded);
     control->starting = false;
 }
 

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #define LEAST_LIMIT 8
-#define ALLOWED_TRIPS 2.0
+#define ALLOWED_TRIPS 1.4
 #define LEAST_PATIENCE 4
 #define MOST_PATIENCE 64
 
@@ -14,7 +14,7 @@ void ws_fit_init(ws_fit *fit, unsigned most) {
 static double grown(double limit) { return limit + 1 + limit / 8; }
 
 /* Summing on a host costs less than an idle link, so the limit gives up only chunks that would
- * wait in a queue. It allows a round trip of jitter, and another for a detour to the owner. */
+ * wait in a queue. The margin over one round trip is for jitter. */
 static double shrunk(const ws_fit *fit) {
     double results = fit->round.results, in_flight = fit->round.most_in_flight;
     double missed_share = fit->round.missed / results;

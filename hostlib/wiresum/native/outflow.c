@@ -63,6 +63,7 @@ void ws_outflow_post(ws_engine *engine, ws_message *message) {
     if (message->length > ws_eager_bytes(engine)) message->ungranted = flow->receivers;
     ws_message **end = &flow->messages;
     while (*end && !(message->turn && message->turn < (*end)->turn)) end = &(*end)->next;
+    message->next = *end;
     *end = message;
 }
 

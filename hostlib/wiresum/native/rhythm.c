@@ -9,7 +9,7 @@
 #define PAUSE_CONTRAST 1.25 /* Between steps, against within them. */
 #define LEAST_PAUSE WS_MILLISECOND
 #define LEAST_QUIET_SHARE (1.0 / 16) /* With less, there is no room for another job's turn. */
-#define LEAST_STEP_PACKETS 64        /* A shorter step is over before its window can matter. */
+#define LEAST_STEP_PACKETS 512       /* A step of a few windows never makes up for a slow start. */
 #define MARKED_PAUSE WS_NEVER
 
 typedef struct {

@@ -3,8 +3,8 @@ from typing import Annotated, Any
 
 import typer
 
-from wiresum import Error
-from wiresum.cli.options import FabricFlags, Json, quantity, with_fabric_flags
+from wiresum import Error, InputError
+from wiresum.cli.options import Congestion, FabricFlags, Json, quantity, seconds, with_fabric_flags
 
 _SMALLEST, _LARGEST = 16, 1 << 20
 
@@ -56,6 +56,19 @@ def bench(
             "[default: with BMv2, and on links above 200mbit]"
         ),
     ] = None,
+    congestion: Congestion = None,
+    jobs: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=2, max=64, help="With --congestion. [default: 2]"),
+    ] = None,
+    compute: Annotated[
+        float | None,
+        typer.Option(
+            metavar="TIME",
+            parser=seconds,
+            help="With --congestion, each iteration's. [default: just room for the others' turns]",
+        ),
+    ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the sweep as SVG, PNG or PDF.")
     ] = None,
@@ -63,16 +76,32 @@ def bench(
 ) -> None:
     """Time a collective over a sweep of sizes, as nccl-tests does, and check every result.
 
+    With --congestion, time the -n iterations of jobs that share an uplink, at the one size -b.
+
     \b
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
+      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
     """
     from wiresum._plots import check_can_plot
     from wiresum.bench import plot as plotting
     from wiresum.bench.run import run_benchmark
     from wiresum.bench.settings import OURS, Settings
-    from wiresum.cli import bench_report, output
+    from wiresum.bench.turns import Contest
+    from wiresum.cli import bench_report, output, turns
 
+    if plot:
+        check_can_plot(plot)
+    if congestion:
+        is_plain_sum = (collective, op, datatype) == ("allreduce", "sum", "float32")
+        if against or workers or maxbytes or not is_plain_sum:
+            raise InputError("--congestion takes only --jobs, --compute, -b, -n and fabric options")
+        size = max(minbytes or _LARGEST, 4)
+        contest = Contest(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
+        turns.compare_controls(flags, contest, congestion, plot, json)
+        return
+    if jobs or compute is not None:
+        raise InputError("--jobs and --compute need --congestion")
     smallest = _SMALLEST if minbytes is None else minbytes
     settings = Settings(
         collective=collective,
@@ -90,8 +119,6 @@ def bench(
     )
     defaults = {"fabric": "mininet"} if against else {}
     options = flags.options(**defaults | ({"topology": f"star:{workers}"} if workers else {}))
-    if plot:
-        check_can_plot(plot)
     with output.progress() as announce:
         report = run_benchmark(options, settings, announce)
     if json:

@@ -5,7 +5,7 @@ import typer
 
 from wiresum import InputError
 from wiresum.cli import planning
-from wiresum.cli.options import Json, quantity
+from wiresum.cli.options import Json, quantity, seconds
 
 
 def plan(
@@ -57,7 +57,7 @@ def plan(
     ] = None,
     epoch: Annotated[
         float | None,
-        typer.Option(metavar="TIME", parser=planning.seconds, help="An epoch's length."),
+        typer.Option(metavar="TIME", parser=seconds, help="An epoch's length."),
     ] = None,
     horizon: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most epochs that a plan may take.")
@@ -67,7 +67,7 @@ def plan(
     time_limit: Annotated[
         float | None,
         typer.Option(
-            metavar="TIME", parser=planning.seconds, help="Then take the best plan. [default: 60s]"
+            metavar="TIME", parser=seconds, help="Then take the best plan. [default: 60s]"
         ),
     ] = None,
     output: Annotated[

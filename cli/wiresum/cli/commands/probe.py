@@ -7,7 +7,7 @@ import typer
 
 from wiresum import InputError
 from wiresum.cli import planning
-from wiresum.cli.options import FabricFlags, Json, quantity, with_fabric_flags
+from wiresum.cli.options import FabricFlags, Json, quantity, seconds, with_fabric_flags
 
 if TYPE_CHECKING:
     from wiresum.controller.topology import Topology
@@ -29,9 +29,7 @@ def probe(
     ] = None,
     duration: Annotated[
         float | None,
-        typer.Option(
-            metavar="TIME", parser=planning.seconds, help="Of each transfer. [default: 300ms]"
-        ),
+        typer.Option(metavar="TIME", parser=seconds, help="Of each transfer. [default: 300ms]"),
     ] = None,
     traffic: Annotated[
         int | None,

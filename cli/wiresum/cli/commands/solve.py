@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wiresum.cli import planning
-from wiresum.cli.options import Json
+from wiresum.cli.options import Json, seconds
 
 
 def solve(
@@ -22,7 +22,7 @@ def solve(
     cold: planning.Cold = False,
     time_limit: Annotated[
         float | None,
-        typer.Option(metavar="TIME", parser=planning.seconds, help="[default: as in the input]"),
+        typer.Option(metavar="TIME", parser=seconds, help="[default: as in the input]"),
     ] = None,
     plot: planning.Plot = None,
     msccl: planning.Msccl = None,

@@ -13,6 +13,7 @@ class Demand:
     size: int
     window: int
     priority: int  # as given or as measured, and with aging
+    automatic: bool  # whether it is measured
     guarantee: int  # what the job asked for
     ratio: float | None  # of communication to computation, once it is measured
     remaining: float | None  # seconds, if the job says so

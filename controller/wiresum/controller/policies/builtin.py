@@ -28,7 +28,8 @@ class Preemptive(Policy):
     """Anybody may use a free slot, and a full pool yields in priority order.
 
     A packet tries only one slot for eviction, so it may miss although it outranks others. Jobs
-    below one that keeps missing are therefore held to the room that it leaves.
+    below one that keeps missing are therefore held to the room that it leaves. That idles
+    some slots, which only a priority that somebody chose is worth.
     """
 
     def divide(self, slots: int, jobs: Sequence[Demand]) -> list[Share]:
@@ -40,5 +41,5 @@ class Preemptive(Policy):
                 unpromised -= guarantee
                 quota = None if room == slots else max(guarantee, room // len(equals))
                 shares[place] = Share(priority, guarantee, quota)
-            room = max(0, room - sum(job.need for job in equals.values()))
+            room = max(0, room - sum(job.need for job in equals.values() if not job.automatic))
         return [shares[place] for place in range(len(jobs))]

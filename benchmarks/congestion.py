@@ -1,0 +1,141 @@
+"""Reproduces the simulated figures and plot of docs/congestion.md, and the one with TCP.
+
+python benchmarks/congestion.py [six | controls | cluster]...
+sudo python benchmarks/congestion.py tcp
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from workloads import EXAMPLES, FRAME_BYTES, IMAGES, PAYLOAD_BYTES, workload
+
+from wiresum._congestion import CONTROLS, RULES
+from wiresum.testbed.rate_plot import Rates, draw_rates
+from wiresum.testbed.simulator.workload import Setting, Trial, run_trial
+
+SIX = yaml.safe_load((EXAMPLES / "turns.yaml").read_text())
+PLOTTED_SECONDS = 4.0
+# Within this of its time alone, a job counts as having found its turn.
+SETTLED = 1.05
+
+
+def run(content: dict[str, Any], control: str, slots: int | None = None, **each: Any) -> Trial:
+    jobs = [job | each for job in content["jobs"]]
+    return run_trial(workload(**content | {"jobs": jobs}), Setting("fcfs", None, slots, control), 0)
+
+
+def times(trial: Trial) -> Any:
+    return np.array([job.iteration_seconds for job in trial.jobs])
+
+
+def alone(content: dict[str, Any], control: str, iterations: int = 10) -> float:
+    return times(
+        run(content | {"jobs": content["jobs"][:1]}, control, iterations=iterations)
+    ).mean()
+
+
+def settled_from(seconds: Any, best: float) -> str:
+    slow = np.flatnonzero(seconds.max(axis=0) > SETTLED * best)
+    last = slow[-1] + 1 if slow.size else 0
+    return "never" if last >= seconds.shape[1] - 1 else str(last + 1)
+
+
+def six() -> None:
+    best, trials = alone(SIX, "dctcp"), {name: run(SIX, name) for name in reversed(CONTROLS)}
+    print(f"Alone: {best * 1e3:.1f} ms. Always colliding: {best * 11 / 6 * 1e3:.1f} ms")
+    print("| Control | Mean | 99th percentile | Over `reno` | Settled from | Marks | Drops |")
+    rates = []
+    for name, trial in trials.items():
+        seconds = times(trial)
+        print(
+            f"| `{name}` | {seconds.mean() * 1e3:.1f} ms | {np.percentile(seconds, 99) * 1e3:.0f} ms"
+            f" | {times(trials['reno']).mean() / seconds.mean():.2f}× | {settled_from(seconds, best)}"
+            f" | {sum(job.chunks_marked for job in trial.jobs):,} | {trial.drops:,} |"
+        )
+    for name in ("reno", "mlcc"):
+        trial = run(SIX, name, iterations=20)
+        shown = round(PLOTTED_SECONDS / trial.sampling_period)
+        by_job = {job.name: job.rates[:shown] for job in trial.jobs}
+        rates.append(Rates(name, trial.sampling_period, by_job))
+    draw_rates(rates, "Simulated: six jobs on one uplink", IMAGES / "turns.png")
+
+
+def controls() -> None:
+    best, rising = alone(SIX, "dctcp"), RULES["mlcc"]
+    RULES["falling"] = rising._replace(at_start=rising.at_end, at_end=rising.at_start)
+    for name in ("mlcc", "falling"):
+        seconds = times(run(SIX, name, iterations=40))
+        late = seconds[:, 20:].mean() * 1e3
+        print(f"{name}: {late:.0f} ms after 20 iterations, settled: {settled_from(seconds, best)}")
+    for trunk in ("1gbit", "500mbit"):
+        ms = {name: alone(SIX | {"trunk_rate": trunk}, name, 30) * 1e3 for name in CONTROLS}
+        print(f"alone behind {trunk}:", ", ".join(f"{n} {t:.1f} ms" for n, t in ms.items()))
+    first, *rest = SIX["jobs"]
+    stalling = SIX | {"jobs": [first | {"stall": {"iteration": 20, "time": "50ms"}}, *rest]}
+    seconds = times(run(stalling, "mlcc", iterations=45))
+    print(
+        f"a stall in iteration 20: the others' worst {seconds[1:, 19:].max() * 1e3:.0f} ms,", end=""
+    )
+    print(f" settled again from {settled_from(seconds, best)}", flush=True)
+    kinds = (("2MB", "50ms", 60), ("4MB", "130ms", 25), ("8MB", "170ms", 17))
+    unequal = [
+        job | {"tensors": size, "compute": compute, "iterations": iterations}
+        for job, (size, compute, iterations) in zip(SIX["jobs"], kinds, strict=False)
+    ]
+    for name in CONTROLS:
+        jobs = run(SIX | {"jobs": unequal}, name).jobs
+        print(f"unequal, {name}:", *(f"{np.mean(j.iteration_seconds) * 1e3:.1f} ms" for j in jobs))
+
+
+def cluster() -> None:
+    """36 jobs of three kinds. Each has four workers in each of two racks, as do five others."""
+    kinds = (("1MB", 0.035), ("1.5MB", 0.06), ("2MB", 0.075))
+    jobs = []
+    for number in range(36):
+        pair, place = divmod(number, 6)
+        hosts = [
+            f"h{48 * pair + 24 * rack + 4 * place + n + 1}" for rack in (0, 1) for n in range(4)
+        ]
+        size, compute = kinds[(pair + place // 2) % 3]
+        timing = {"compute": f"{compute}s", "compute_jitter": "100us"}
+        iterations = round(1.5 / compute)
+        jobs.append(
+            {"name": f"job{number}", "hosts": hosts, "tensors": size, "iterations": iterations}
+            | timing
+        )
+    content = {
+        "topology": "leafspine:1,12,24",
+        "trunk_rate": "1gbit",
+        "delay": "25us",
+        "jobs": jobs,
+    }
+    for label, slots in (("with aggregation", None), ("without", 0)):
+        rates = {}
+        for name in ("reno", "mlcc"):
+            trial = run(content, name, slots)
+            rates[name] = sum(1 / np.mean(job.iteration_seconds) for job in trial.jobs)
+        gain = rates["mlcc"] / rates["reno"]
+        figures = ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items())
+        print(f"{label}: iterations a second: {figures}, {gain:.2f}×", flush=True)
+
+
+def tcp() -> None:
+    """A job and one TCP flow cross the same uplink."""
+    print(f"A fair share is 50 Mbit/s of frames, {50 * PAYLOAD_BYTES / FRAME_BYTES:.1f} of payload")
+    worker = (sys.executable, Path(__file__).with_name("beside_tcp.py"))
+    fabric = ("--fabric", "mininet", "--topology", "leafspine:1,2,2", "--rate", "100mbit")
+    for name in CONTROLS:
+        command = (sys.executable, "-m", "wiresum.cli", "run", "-n", "4", *fabric, "--", *worker)
+        subprocess.run([*command, name], check=True, timeout=300)
+
+
+if __name__ == "__main__":
+    experiments = {each.__name__: each for each in (six, controls, cluster, tcp)}
+    if not experiments.keys() >= set(sys.argv[1:]):
+        sys.exit(__doc__)
+    for chosen in sys.argv[1:] or ("six", "controls", "cluster"):
+        experiments[chosen]()

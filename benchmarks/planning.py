@@ -1,0 +1,61 @@
+"""Probes two sites, plans for what it found, and times the plans beside Gloo.
+
+    sudo python benchmarks/planning.py [COLLECTIVE ...]
+
+The ranks are in site order, which is Gloo's best: its ring then crosses the uplink once each way.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from wiresum.controller.topology import load_topology
+
+SITES = Path(__file__).parents[1] / "examples/topologies/two-sites.yaml"
+FABRIC = ("--topology", SITES, "--fabric", "mininet")
+SIZE = "4MiB"
+_DEADLINE = 900
+
+
+def wiresum(*arguments: object, **variables: object) -> Any:
+    command = [sys.executable, "-m", "wiresum.cli", *map(str, arguments), "--json"]
+    env = os.environ | {f"WIRESUM_{name.upper()}": str(value) for name, value in variables.items()}
+    return json.loads(subprocess.check_output(command, env=env, timeout=_DEADLINE))
+
+
+def probe(links: Path) -> None:
+    report, topology = wiresum("probe", *FABRIC, "--output", links), load_topology(SITES)
+    errors = []
+    for pair in report["pairs"]:
+        a, b = (topology.host_by_name[pair[end]] for end in ("source", "target"))
+        rate = min(a.rate, b.rate) if a.switch == b.switch else topology.links[0].rate
+        errors.append(pair["rate"]["median"] / rate - 1)
+    print(f"probe: {len(errors)} pairs, off by {min(errors):+.1%} to {max(errors):+.1%}")
+    for link in report["shared"]:
+        print(f"  shared: {link}", flush=True)
+
+
+def run(collective: str, links: Path, plan: Path) -> None:
+    planned = wiresum("plan", collective, "--topology", links, "--size", SIZE, "--output", plan)
+    bench = ("bench", *FABRIC, "--collective", collective, "-b", SIZE, "-n", 1)
+    (row,) = wiresum(*bench, "--against", "gloo", links=links, plan=plan)["rows"]
+    (usual,) = wiresum(*bench, algorithm="switch")["rows"]
+    ours, gloo = (row["results"][library]["seconds"] for library in ("wiresum", "gloo"))
+    predicted = planned["predicted_seconds"]
+    print(
+        f"| `{collective}` | {predicted:.2f} s | {ours:.2f} s ({ours / predicted - 1:+.0%}) | "
+        f"{gloo:.2f} s | {gloo / ours:.2f}× | {usual['results']['wiresum']['seconds']:.2f} s |",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        probe(Path(folder, "links.yaml"))
+        print("| Collective | Predicted | By the plan | Gloo | Over Gloo | With no plan |")
+        for name in sys.argv[1:] or ("allgather", "alltoall", "allreduce"):
+            run(name, Path(folder, "links.yaml"), Path(folder, "plan.json"))

@@ -1,0 +1,130 @@
+"""Times training jobs that start together and share links, under each congestion control."""
+
+import io
+import json
+import sys
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wiresum import Error, InputError
+from wiresum.testbed import Fabric, FabricOptions, Job, run_job, start_fabric
+from wiresum.testbed.rate_plot import Rates
+
+SETTLING_ITERATIONS = 9
+_SAMPLES = 1500
+_POLL_SECONDS = 0.02
+_START_SECONDS = 120.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contest:
+    jobs: int = 2
+    size: int
+    iterations: int
+    compute: float | None = None
+    """By default, as long as fills the link: a job's time to communicate alone, for each other."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """The times leave out the first `SETTLING_ITERATIONS`."""
+
+    congestion: str
+    mean_seconds: float
+    p99_seconds: float
+    alone_seconds: float
+    compute_seconds: float
+    marks: int
+    retransmits: int
+    iteration_seconds: list[list[float]]
+    rates: Rates
+
+
+def run_contest(
+    options: FabricOptions,
+    contest: Contest,
+    controls: Sequence[str],
+    announce: Callable[[str], None] = lambda step: None,
+) -> list[Outcome]:
+    """The hosts are dealt out in turn, so that every job spans the racks."""
+    names = [host.name for host in options.resolve().hosts]
+    if len(names) < 2 * contest.jobs:
+        raise InputError(f"{contest.jobs} jobs need {2 * contest.jobs} hosts, not {len(names)}")
+    if contest.iterations <= SETTLING_ITERATIONS:
+        raise InputError(f"--iters must exceed {SETTLING_ITERATIONS}, which are left to settle")
+    teams = [names[job :: contest.jobs] for job in range(contest.jobs)]
+    announce("Starting the fabric")
+    with start_fabric(options) as fabric:
+        announce("Timing one job alone")
+        (alone,) = _run_together(fabric, teams[:1], contest.size, 5, 0, controls[0])
+        call = float(np.median(np.diff(alone["ends"])))
+        compute = call * (contest.jobs - 1) if contest.compute is None else contest.compute
+        outcomes = []
+        for control in controls:
+            announce(f"Running {control}")
+            jobs = _run_together(fabric, teams, contest.size, contest.iterations, compute, control)
+            outcomes.append(_summarise(control, jobs, call, compute))
+    return outcomes
+
+
+def _run_together(
+    fabric: Fabric, teams: list[list[str]], size: int, iterations: int, compute: float, control: str
+) -> list[Any]:
+    """Each job's report from its rank 0."""
+    meeting = fabric.directory / f"turns-{control}-{len(teams)}"
+    meeting.mkdir()
+    command = [sys.executable, "-P", "-m", "wiresum.bench.turns_worker", str(meeting)]
+    command += map(str, (size, iterations, compute, control))
+
+    def run(hosts: list[str]) -> Any:
+        output, errors = io.BytesIO(), io.BytesIO()
+        job = Job(command=command, size=len(hosts), hosts=hosts)
+        if run_job(fabric, job, stdout=output, stderr=errors).status:
+            words = errors.getvalue().decode(errors="replace").splitlines() or ["no message"]
+            raise Error(f"a worker failed: {words[-1]}")
+        return json.loads(output.getvalue().partition(b"] ")[2])
+
+    with ThreadPoolExecutor(len(teams)) as threads:
+        try:
+            runs = [threads.submit(run, hosts) for hosts in teams]
+            _start_when_ready(meeting, len(teams), lambda: any(run.done() for run in runs))
+            return [run.result() for run in runs]
+        except BaseException:
+            (meeting / "stop").touch()
+            raise
+
+
+def _start_when_ready(meeting: Path, jobs: int, has_failed: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while len(list(meeting.iterdir())) < jobs and time.monotonic() < deadline and not has_failed():
+        time.sleep(_POLL_SECONDS)
+    (meeting / "draft").write_text(str(time.monotonic() + 10 * _POLL_SECONDS))
+    (meeting / "draft").rename(meeting / "start")
+
+
+def _summarise(control: str, jobs: list[Any], call: float, compute: float) -> Outcome:
+    seconds = np.diff([job["ends"] for job in jobs], prepend=0)
+    settled = seconds[:, SETTLING_ITERATIONS:]
+    period = max(job["ends"][-1] for job in jobs) / _SAMPLES
+    edges = np.arange(_SAMPLES + 1) * period
+    rates = {
+        f"job {number}": list(np.diff(np.interp(edges, *np.array(job["received"]).T)) * 8 / period)
+        for number, job in enumerate(jobs, 1)
+    }
+    return Outcome(
+        congestion=control,
+        mean_seconds=float(settled.mean()),
+        p99_seconds=float(np.percentile(settled, 99)),
+        alone_seconds=call + compute,
+        compute_seconds=compute,
+        marks=sum(job["marks"] for job in jobs),
+        retransmits=sum(job["retransmits"] for job in jobs),
+        iteration_seconds=seconds.tolist(),
+        rates=Rates(control, period, rates),
+    )
