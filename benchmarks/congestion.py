@@ -51,9 +51,10 @@ def six() -> None:
     rates = []
     for name, trial in trials.items():
         seconds = times(trial)
+        gain, p99 = times(trials["reno"]).mean() / seconds.mean(), np.percentile(seconds, 99)
         print(
-            f"| `{name}` | {seconds.mean() * 1e3:.1f} ms | {np.percentile(seconds, 99) * 1e3:.0f} ms"
-            f" | {times(trials['reno']).mean() / seconds.mean():.2f}× | {settled_from(seconds, best)}"
+            f"| `{name}` | {seconds.mean() * 1e3:.1f} ms | {p99 * 1e3:.0f} ms"
+            f" | {gain:.2f}× | {settled_from(seconds, best)}"
             f" | {sum(job.chunks_marked for job in trial.jobs):,} | {trial.drops:,} |"
         )
     for name in ("reno", "mlcc"):

@@ -61,3 +61,16 @@ def test_another_collective_is_cut_to_fit_the_ranks(wiresum):
     (row,) = report["rows"]
     assert (report["op"], row["count"]) == ("none", 999)
     assert row["results"]["wiresum"]["samples"]["wrong"] == 0
+
+
+def test_congestion_controls_are_compared_with_real_packets(wiresum):
+    arguments = ("--congestion", "reno,mlcc", "-b", "100K", "-n", 11, "--plot", "turns.svg")
+    report = wiresum.json("bench", *arguments)
+    assert [result["congestion"] for result in report["results"]] == ["reno", "mlcc"]
+    for result in report["results"]:
+        assert [len(job) for job in result["iteration_seconds"]] == [11, 11]
+        assert result["compute_seconds"] < result["mean_seconds"] <= result["p99_seconds"]
+    assert "job 2" in (wiresum.folder / "turns.svg").read_text()
+    assert "need 6 hosts" in wiresum.refusal(
+        "bench", *arguments, "--jobs", 3, "--topology", "star:4"
+    )

@@ -1,4 +1,4 @@
-"""The guides for a BMv2 testbed and for changing the P4, run as they are written."""
+"""The guides for testbeds, plans and changing the P4, run as they are written."""
 
 import re
 import shutil
@@ -31,6 +31,14 @@ def test_a_bmv2_testbed():
 def test_the_readme():
     script = re.search(r"(?m)^\.venv/bin/(wiresum run .*)", (ROOT / "README.md").read_text())[1]
     assert run_script(script).count("1 + ... + 4 = 10") == 4
+
+
+def test_probe_plan_and_run():
+    assert run_guide("plans.md").count("1 + ... + 4 = 10") == 4
+
+
+def test_the_placement_guide():
+    assert "<svg" in run_guide("placement.md")
 
 
 def test_the_p4_guide_fits_the_source():

@@ -2,6 +2,14 @@ import time
 
 import pytest
 
+from wiresum.controller.client import Client
+
+
+@pytest.fixture
+def client(fabric):
+    with Client(fabric.controller, timeout=60) as connected:
+        yield connected
+
 
 @pytest.fixture(scope="session")
 def eventually():

@@ -6,7 +6,6 @@ import pytest
 
 from support.raw_worker import RawWorker
 from wiresum import InputError, p4
-from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 from wiresum.testbed.fabric import check_machine
 
@@ -23,12 +22,6 @@ def fabric(request):
         pytest.skip(str(error))
     with start_fabric(options, separate_switches=True) as running:
         yield running
-
-
-@pytest.fixture
-def client(fabric):
-    with Client(fabric.controller, timeout=60) as connected:
-        yield connected
 
 
 @pytest.fixture

@@ -10,7 +10,6 @@ import pytest
 
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum._membership import join
-from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 
 DEFAULTS = {"job": "job", "host": None, "priority": 0, "quota": None, "window": None, "timeout": 60}
@@ -20,12 +19,6 @@ DEFAULTS = {"job": "job", "host": None, "priority": 0, "quota": None, "window": 
 def fabric():
     with start_fabric(FabricOptions(topology="star:4", memory=1_000_000)) as running:
         yield running
-
-
-@pytest.fixture
-def client(fabric):
-    with Client(fabric.controller, timeout=60) as connected:
-        yield connected
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.planes import admit, all_entries, finish
 from wiresum import InputError
-from wiresum.controller.jobs import RankState, Terms
 from wiresum.controller.placement.placer import REST_SECONDS
 from wiresum.controller.placement.preview import preview
 from wiresum.controller.placement.trees import Forest
@@ -42,26 +42,9 @@ def parallel_cables():
     return replace(topology, links=(*topology.links, *twins))
 
 
-def admit(plane, hosts, **terms):
-    name = f"job{len(plane.jobs)}{hosts[0]}"
-    for rank, host in enumerate(hosts):
-        job = plane.join(name, rank, Terms(len(hosts), **terms), host=host, udp_port=9, now=0)
-    plane.start(job, 0)
-    return job
-
-
-def finish(plane, job):
-    for rank in job.members:
-        plane.depart(job.epoch, rank, RankState.LEFT, 0)
-
-
 def shares(job):
     forest = job.layout.forest
     return sorted(map(forest.share, range(len(forest.trees))))
-
-
-def all_entries(plane):
-    return {switch: plane.entries(switch) for switch in plane.memory}
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pytest
 
+from support.planes import all_entries, finish
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.entries import Change, Group, Row, plan_changes
 from wiresum.controller.identifiers import Epochs
@@ -36,15 +37,6 @@ def admit(plane, hosts, name="job", **terms):
         job = join(plane, rank, len(hosts), name, host, **terms)
     plane.start(job, 0)
     return job
-
-
-def finish(plane, job):
-    for rank in range(job.terms.size):
-        plane.depart(job.epoch, rank, RankState.LEFT, 0)
-
-
-def all_entries(plane):
-    return {switch: plane.entries(switch) for switch in plane.memory}
 
 
 def rows(plane, switch, table):

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from support.planes import admit, all_entries, finish
 from wiresum import InputError
 from wiresum.controller.entries import Row
-from wiresum.controller.jobs import JobState, RankState, Terms
+from wiresum.controller.jobs import JobState, RankState
 from wiresum.controller.link_health import Direction
 from wiresum.controller.network import ends_of
 from wiresum.controller.persistence import Persistence
@@ -25,27 +26,11 @@ UPLINK = TOPOLOGY.links[0]
 AWKWARD_NAME = "b'); DROP TABLE jobs; --"
 
 
-def admit(plane, name, hosts, **terms):
-    for rank, host in enumerate(hosts):
-        job = plane.join(name, rank, Terms(len(hosts), **terms), host=host, udp_port=9, now=0)
-    plane.start(job, 0)
-    return job
-
-
-def finish(plane, job):
-    for rank in job.members:
-        plane.depart(job.epoch, rank, RankState.LEFT, 0)
-
-
-def all_entries(plane):
-    return {switch: plane.entries(switch) for switch in plane.memory}
-
-
 def fill(plane):
     """What the sample holds."""
-    admit(plane, "a", ["h1", "h3"], priority=3)
-    finish(plane, admit(plane, "ended", ["h1", "h2"]))
-    job = admit(plane, AWKWARD_NAME, ["h1", "h1", "h4"], quota=5, window=64)
+    admit(plane, ["h1", "h3"], "a", priority=3)
+    finish(plane, admit(plane, ["h1", "h2"], "ended"))
+    job = admit(plane, ["h1", "h1", "h4"], AWKWARD_NAME, quota=5, window=64)
     plane.depart(job.epoch, 1, RankState.LEFT, 0)
     plane.set_faults({UPLINK: "dead"})
     return plane
@@ -78,14 +63,14 @@ def test_a_successor_wants_the_same_entries_and_reuses_no_epoch(state):
         assert all_entries(plane) == all_entries(original)
         assert [job.name for job in plane.jobs.values()] == ["a", AWKWARD_NAME]
         assert plane.faults == {UPLINK: "dead"}
-        new = admit(plane, "new", ["h1", "h2"])
+        new = admit(plane, ["h1", "h2"], "new")
         assert new.epoch > max(original.jobs)
         assert len({job.job_id for job in plane.jobs.values()}) == 3
         for job in list(plane.jobs.values()):
             finish(plane, job)
     with controller(state) as plane:
         assert plane.jobs == {}
-        assert admit(plane, "newer", ["h1"]).epoch > new.epoch
+        assert admit(plane, ["h1"], "newer").epoch > new.epoch
 
 
 def test_leases_begin_anew_and_a_job_that_ended_meanwhile_goes_and_frees_its_name(state):
@@ -94,7 +79,7 @@ def test_leases_begin_anew_and_a_job_that_ended_meanwhile_goes_and_frees_its_nam
         start = int(time.monotonic())
         plane.tick(start)
         assert (ended.lost, running.lost) == ([], [])
-        assert admit(plane, "a", ["h2", "h4"]) is not ended
+        assert admit(plane, ["h2", "h4"], "a") is not ended
         for now in range(start, start + int(LEASE_SECONDS) + 3):
             plane.renew(running.epoch, 0, now)
             plane.tick(now)
@@ -170,7 +155,7 @@ def test_a_failed_write_is_reported_and_made_up_for(tmp_path):
 def test_trees_and_routes_leave_a_faulty_link_and_return(spec, depth):
     plane = ControlPlane(load_topology(spec), wall_clock=1e9)
     empty = all_entries(plane)
-    job = admit(plane, "job", ["h1", "h2", plane.topology.hosts[-1].name])
+    job = admit(plane, ["h1", "h2", plane.topology.hosts[-1].name], "job")
     before = all_entries(plane)
     node = list(job.layout.forest.nodes)[depth]
     (link,) = [k for k in plane.topology.links if (node.switch, node.up_port) in ends_of(k)]
@@ -187,7 +172,7 @@ def test_trees_and_routes_leave_a_faulty_link_and_return(spec, depth):
 
 def test_a_faulty_link_without_an_alternative_stays_in_use():
     plane = ControlPlane(load_topology("leafspine:1,2,2"), wall_clock=1e9)
-    job = admit(plane, "job", ["h1", "h3"])
+    job = admit(plane, ["h1", "h3"], "job")
     before, link = all_entries(plane), plane.topology.links[0]
     plane.set_faults({link: "dead"})
     assert (plane.faults_of(job), all_entries(plane)) == ([link], before)

@@ -38,7 +38,7 @@ def tree(
     """Draw the trees of switches that sum a job's tensors, or that would.
 
     \b
-    Examples:
+    Example:
       wiresum tree resnet --format svg > resnet.svg
       wiresum tree --dry-run -n 8 --topology fattree:4
     """

@@ -1,0 +1,44 @@
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "examples/workloads"
+VERSION_1 = Path(__file__).with_name("workload-v1.yaml")
+
+
+def test_an_urgent_job_is_fastest_where_it_may_evict(wiresum):
+    results = wiresum.json("simulate", EXAMPLES / "urgent.yaml", "--plot", "bars.svg")["results"]
+    urgent = {result["setting"]["policy"]: result["jobs"][-1] for result in results}
+    assert min(urgent, key=lambda name: urgent[name]["completion_seconds"]) == "preemptive"
+    assert [result["evictions"] > 0 for result in results] == [False, False, True]
+    assert "mean completion time" in (wiresum.folder / "bars.svg").read_text()
+
+
+def test_a_file_of_version_1_runs_and_repeats_exactly(wiresum):
+    arguments = ("simulate", VERSION_1, "--congestion", "reno,mlcc", "--plot", "rates.svg")
+    text = wiresum.output(*arguments)
+    assert text.startswith("Simulated:")
+    assert "99th percentile" in text
+    assert text == wiresum.output(*arguments)
+    assert "Mbit/s" in (wiresum.folder / "rates.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("version: 1", "version: 2", "version"),
+        ("h1, h3", "h1, h9", "no host 'h9'"),
+        ("name: second", "name: first", "two jobs are named"),
+        ("compute: 2ms", "compute: 2", "compute"),
+        ("queue:", "qeue:", "qeue"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(wiresum, old, new, cause):
+    (wiresum.folder / "w.yaml").write_text(VERSION_1.read_text().replace(old, new))
+    line = wiresum.refusal("simulate", "w.yaml")
+    assert "w.yaml:" in line
+    assert cause in line
+
+
+def test_an_unknown_control_is_refused(wiresum):
+    assert "not 'cubic'" in wiresum.refusal("simulate", VERSION_1, "--congestion", "reno,cubic")

@@ -1,0 +1,136 @@
+"""Policies, priorities and aging, on the controller's logic alone."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.planes import admit, finish
+from wiresum import InputError, p4
+from wiresum.controller.pace import Report, automatic_priority
+from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.policies import BUILT_IN, Share, load_policy
+from wiresum.controller.scheduler import AGING_SECONDS
+from wiresum.controller.topology import load_topology
+
+GUIDE = Path(__file__).parents[2] / "docs/scheduling.md"
+
+
+def star(**options):
+    return ControlPlane(load_topology("star:8"), wall_clock=0, **options)
+
+
+def shares(plane, *jobs):
+    plane.take_changes()
+    return [job.shares["s1"] for job in jobs]
+
+
+def tick(plane, now, **counted):
+    """One period, in which each named job's counters grew by so much."""
+    for job in plane.jobs.values():
+        totals = job.counters.setdefault("s1", dict.fromkeys(p4.EVENTS, 0))
+        for event, count in counted.get(job.name, {}).items():
+            totals[event] += count
+        for rank in job.members:
+            plane.renew(job.epoch, rank, now)
+    plane.tick(now)
+    plane.take_changes()
+
+
+def test_static_splits_the_pool_among_the_jobs_that_are_there():
+    plane = star(slots=10, policy="static")
+    jobs = [admit(plane, [f"h{n}", "h8"], priority=n) for n in (1, 2, 3)]
+    assert shares(plane, *jobs) == [Share(quota=4), Share(quota=3), Share(quota=3)]
+    finish(plane, jobs[0])
+    assert shares(plane, *jobs[1:]) == [Share(quota=5)] * 2
+
+
+def test_fcfs_ignores_priorities_but_keeps_a_cap():
+    plane = star(slots=10, policy="fcfs")
+    jobs = admit(plane, ["h1", "h2"], priority=9), admit(plane, ["h3", "h4"], quota=3)
+    assert shares(plane, *jobs) == [Share(), Share(quota=3)]
+
+
+def test_guarantees_are_met_in_priority_order():
+    plane = star(slots=10)
+    low, high = (admit(plane, [f"h{n}", "h8"], priority=n, guarantee=7) for n in (1, 2))
+    assert shares(plane, low, high) == [Share(1, 3), Share(2, 7)]
+    plane.set_priority(low.name, 5)
+    assert shares(plane, low, high) == [Share(5, 7), Share(2, 3)]
+
+
+@pytest.mark.parametrize(("priority", "quota"), [(90, 24), ("auto", None)])
+def test_room_is_kept_clear_only_for_a_chosen_priority_and_only_while_needed(priority, quota):
+    plane = star(slots=40)
+    low, _ = admit(plane, ["h1", "h2"]), admit(plane, ["h3", "h4"], "top", priority=priority)
+    tick(plane, 1, top={"taken": 50, "bypassed": 50})
+    assert low.shares["s1"].quota == quota
+    for now in range(2, 8):
+        tick(plane, now)
+    assert low.shares["s1"].quota is None
+
+
+def test_a_starving_job_is_lifted_for_one_turn():
+    plane = star(slots=8)
+    low, _ = admit(plane, ["h1", "h2"], "low"), admit(plane, ["h3", "h4"], priority=5)
+    now = 0
+    while low.priority == 0:
+        now += TICK_SECONDS
+        assert now <= AGING_SECONDS + 2 * TICK_SECONDS
+        tick(plane, now, low={"bypassed": 100})
+    assert now >= AGING_SECONDS
+    assert low.shares["s1"].priority == 6
+    tick(plane, now + TICK_SECONDS, low={"taken": 100})
+    assert low.shares["s1"].priority == 0
+
+
+def test_automatic_priority_favours_communication_and_a_near_end():
+    assert automatic_priority(4, 100) > automatic_priority(1, 100) > automatic_priority(1, 1000)
+    plane = star()
+    jobs = [admit(plane, [f"h{n}", "h8"], priority="auto") for n in (1, 2)]
+    for job, communicating in zip(jobs, (1, 8), strict=True):
+        for rank in job.members:
+            plane.renew(job.epoch, rank, 1, Report(10, communicating))
+    tick(plane, 1)
+    light, heavy = shares(plane, *jobs)
+    assert heavy.priority > light.priority
+
+
+def test_a_job_without_room_moves_in_when_another_leaves():
+    plane = star(memory=3100)
+    first, second, waiting = (admit(plane, [f"h{n}", "h8"]) for n in (1, 2, 3))
+    plane.take_changes()
+    assert [job.merges_on("s1") for job in (first, second, waiting)] == [True, True, False]
+    finish(plane, first)
+    plane.take_changes()
+    assert waiting.merges_on("s1")
+
+
+def test_the_guides_policy_is_found_through_its_entry_point(tmp_path, monkeypatch):
+    guide = GUIDE.read_text()
+    (tmp_path / "smallest.py").write_text(re.findall(r"(?s)```python\n(.*?)```", guide)[-1])
+    group, name, target = re.search(r'points."(.*)"\]\n(\S+) = "(.*)"', guide).groups()
+    (info := tmp_path / "smallest-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: smallest\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\n{name} = {target}\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    plane = star(policy=name)
+    large, small = shares(plane, admit(plane, ["h1", "h2", "h3"]), admit(plane, ["h4", "h5"]))
+    assert small.priority > large.priority
+    assert type(load_policy(target)) is type(plane.scheduler.policy)
+
+
+def test_a_faulty_policy_is_reported_and_jobs_still_run(monkeypatch):
+    monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: [])
+    plane = star(policy="static")
+    assert shares(plane, admit(plane, ["h1", "h2"])) == [Share()]
+    assert "0 shares for 1 jobs" in plane.scheduler.problem
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("lottery", "static, fcfs, preemptive"), ("no:Such", "cannot load"), ("io:StringIO", "not a")],
+)
+def test_a_bad_policy_is_named(name, cause):
+    with pytest.raises(InputError, match=cause):
+        load_policy(name)

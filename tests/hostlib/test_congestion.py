@@ -1,0 +1,102 @@
+"""The congestion controls, in the simulator's virtual time."""
+
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import wiresum
+from support.ranks import Ranks
+from wiresum._congestion import CONTROLS
+from wiresum.controller.topology import load_topology
+from wiresum.testbed.simulator import Faults, Simulation
+
+CHUNK, RATE = 1408, 10**8
+STEP_CHUNKS = 600
+CALL_SECONDS = STEP_CHUNKS * 1514 * 8 / RATE
+FABRIC = load_topology("leafspine:1,2,2")
+FABRIC = replace(FABRIC, links=tuple(replace(link, rate=RATE) for link in FABRIC.links))
+
+
+def train(control, steps, jobs=1, jitter=0.0, messages=False):
+    """Runs `steps`, each a list of pauses and chunks. Gives their times and a rank's counters."""
+    ends = []
+
+    def program(worker):
+        for number, step in enumerate(steps):
+            for pause, chunks in step:
+                yield pause
+                if not chunks:
+                    worker.engine.mark_step()
+                    continue
+                data = np.ones(chunks * CHUNK // 4, np.int32)
+                if messages:
+                    post = worker.engine.expect if worker.rank else worker.engine.send
+                    yield post(1 - worker.rank, (1, number), data.view(np.uint8))
+                else:
+                    yield worker.allreduce(data)
+                    assert (data == 2).all()
+            if (worker.job.name, worker.rank) == ("0", 0):
+                ends.append(worker.now)
+
+    with Simulation(FABRIC, rate=2 * RATE, delay=25e-6) as simulation:
+        for wire in simulation.wires if jitter else ():
+            wire.set_faults(Faults(reorder=1, reorder_delay=jitter))
+        teams = [
+            simulation.start_job(str(n), [f"h{n + 1}", f"h{n + 3}"], program, congestion=control)
+            for n in range(jobs)
+        ]
+        assert simulation.run()
+        return np.diff(ends, prepend=0), teams[0][0].engine.statistics()
+
+
+@pytest.mark.parametrize("control", CONTROLS)
+@pytest.mark.parametrize("messages", [False, True], ids=["sums", "messages"])
+def test_each_control_fills_a_slow_uplink_without_overflowing_it(control, messages):
+    times, counters = train(control, [[(0, STEP_CHUNKS)]] * 3, messages=messages)
+    assert times[-1] < 1.05 * CALL_SECONDS
+    assert counters["retransmits"] == 0
+
+
+@pytest.mark.parametrize("messages", [False, True], ids=["sums", "messages"])
+def test_two_jobs_take_turns_under_mlcc(messages):
+    steps = [[(CALL_SECONDS, STEP_CHUNKS)]] * 20
+    times, _ = train("mlcc", steps, jobs=2, messages=messages)
+    assert times[0] > 2.7 * CALL_SECONDS
+    assert times[-5:].mean() < 2.1 * CALL_SECONDS
+
+
+@pytest.mark.parametrize("jitter", [0, 200e-6])
+def test_a_job_alone_loses_nothing_to_mlcc(jitter):
+    steps = [[(CALL_SECONDS, STEP_CHUNKS)]] * 10
+    ours, base = (train(name, steps, jitter=jitter)[0].sum() for name in ("mlcc", "dctcp"))
+    assert ours < 1.02 * base
+
+
+def test_a_step_of_many_buckets_is_learned_and_followed_when_it_changes():
+    def steps(chunks):
+        return [[(0.03, chunks), (0.004, chunks), (0.008, chunks)]] * 5
+
+    assert train("mlcc", steps(200))[1]["step_bytes"] == 600 * CHUNK
+    assert train("mlcc", steps(200) + steps(300))[1]["step_bytes"] == 900 * CHUNK
+
+
+def test_a_program_may_mark_steps_that_no_pause_shows():
+    assert train("mlcc", [[(0, 300), (0, 300)]] * 5)[1]["step_bytes"] == 0
+    assert train("mlcc", [[(0, 0), (0, 300), (0, 300)]] * 5)[1]["step_bytes"] == 600 * CHUNK
+
+
+def test_without_a_rhythm_mlcc_is_dctcp():
+    chance = random.Random(1)
+    steps = [[(chance.uniform(0.01, 0.05), 100 * 3 ** (n % 3) + 40 * n * n)] for n in range(8)]
+    assert (train("mlcc", steps, jobs=2)[0] == train("dctcp", steps, jobs=2)[0]).all()
+
+
+def test_the_variable_chooses_and_a_wrong_name_is_refused(fabric, monkeypatch):
+    monkeypatch.setenv("WIRESUM_CONGESTION", "cubic")
+    with pytest.raises(wiresum.InputError, match="cubic"):
+        wiresum.init(rank=0, size=1, controller=fabric.controller, job="any")
+    with Ranks(fabric, 2, congestion="reno") as ranks:
+        ranks.each(lambda comm: comm.mark_step())
+        assert (ranks.allreduce([np.ones(9000, np.int32)] * 2) == 2).all()
