@@ -174,10 +174,10 @@ def test_window_and_slots(options, terms, window, slots):
 
 
 def test_windows_shrink_as_tickets_run_out_and_then_jobs_only_pass_through():
-    plane = make_plane("star:2", memory=24_576)
-    jobs = [admit(plane, ["h1", "h2"], f"job{n}") for n in range(10)]
-    assert [job.layout.window for job in jobs] == [32] * 7 + [16] * 3
-    assert [plane.fewest_slots(job) for job in jobs] == [8] * 9 + [0]
+    plane = make_plane("star:2", memory=49_152)
+    jobs = [admit(plane, ["h1", "h2"], f"job{n}") for n in range(18)]
+    assert [job.layout.window for job in jobs] == [32] * 15 + [16] * 3
+    assert [plane.fewest_slots(job) for job in jobs] == [16] * 17 + [0]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """Congestion marks. The copies of one packet, for ranks that share a host, form the queue."""
 
 import contextlib
+from collections import Counter
+
+import pytest
 
 from support.bench import UP, Bench, Job
 from support.p4client import TIMEOUT, Client
@@ -62,3 +65,16 @@ def test_bmv2_marks_when_ingress_outruns_egress():
                 break
         assert set(marked) == {(1, MARKED)}
         assert bench.events(JOB) == {"marked": len(marked)}
+
+
+@pytest.mark.parametrize("kind", ["embedded", pytest.param("bmv2", marks=needs_bmv2)])
+def test_a_port_with_a_rate_marks_what_would_wait_too_long(kind):
+    """A packet takes 0.3 s at this rate, so the first burst's fifth waits over a second."""
+    rate = {"nanoseconds_per_byte": 3 * 10**8 // len(JOB.packet(NOTICE)), "nanoseconds": 10**9}
+    with start_switch(kind) as switch:
+        bench = Bench(switch, STANDARD)
+        switch.insert("queues", {"port": 1}, "mark_by_rate", {"packets": 2 * COPIES, **rate})
+        bench.install(JOB)
+        left = Counter(copy.congested for port, copy in bench.send(NOTICE) if port == 1)
+        assert left[0] + left[1] == COPIES
+        assert 4 <= left[0] <= 6

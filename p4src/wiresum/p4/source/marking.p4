@@ -1,23 +1,52 @@
 // Marks a job's packets that leave a long queue behind. Marks survive merging and multicast.
 control Marking(inout headers_t hdr, in standard_metadata_t std) {
+    // When each port will have sent all that it was given. One thread serves a port's egress.
+    @name(".drained_at") register<nanoseconds_t>(PORTS) drained_at;
+
     bit<19> threshold = 0;
+    nanoseconds_t byte_time = 0;
+    nanoseconds_t longest_wait = 0;
 
     @name(".mark_above")
     action mark_above(bit<19> packets) {
         threshold = packets;
     }
 
+    // For a port whose queue lies beyond the switch, as BMv2's does in the kernel's shaper.
+    @name(".mark_by_rate")
+    action mark_by_rate(bit<19> packets, bit<32> nanoseconds_per_byte, bit<32> nanoseconds) {
+        threshold = packets;
+        byte_time = (nanoseconds_t) nanoseconds_per_byte;
+        longest_wait = (nanoseconds_t) nanoseconds;
+    }
+
     // A port without an entry never marks.
     @name(".queues")
     table queues {
         key = { std.egress_port: exact @name("port"); }
-        actions = { mark_above; @defaultonly NoAction; }
+        actions = { mark_above; mark_by_rate; @defaultonly NoAction; }
         const default_action = NoAction;
         size = PORTS;
     }
 
     apply {
-        if (hdr.wiresum.isValid() && queues.apply().hit && std.deq_qdepth > threshold) {
+        if (!queues.apply().hit) {
+            return;
+        }
+        bool is_long = std.deq_qdepth > threshold;
+        if (byte_time != 0) {
+            nanoseconds_t now = (nanoseconds_t) std.egress_global_timestamp * 1000;
+            nanoseconds_t drained;
+            drained_at.read(drained, (bit<32>) std.egress_port);
+            nanoseconds_t wait = drained |-| now;
+            is_long = is_long || wait > longest_wait;
+            // The real queue drops what it cannot hold, so a flood is not remembered for ever.
+            if (wait < longest_wait << 4) {
+                wait = wait + (nanoseconds_t) std.packet_length * byte_time;
+            }
+            drained_at.write((bit<32>) std.egress_port, now + wait);
+        }
+        if (is_long && hdr.wiresum.isValid()) {
             hdr.wiresum.congested = 1;
             record(hdr.wiresum.job, MARKED);
         }

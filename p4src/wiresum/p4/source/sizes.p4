@@ -19,6 +19,7 @@ typedef bit<WORD_BITS> word_t;
 typedef bit<9> port_t;
 typedef bit<48> mac_t;
 typedef bit<48> microseconds_t;
+typedef bit<64> nanoseconds_t;
 typedef bit<16> job_t;
 typedef bit<32> epoch_t;
 typedef bit<64> sequence_t;
