@@ -32,8 +32,10 @@ p4: .venv/base.stamp
 	$(BIN)/python -m wiresum.p4.compile
 	$(BIN)/python hatch_build.py
 
+# The tests start hundreds of processes, which must not each compile the source.
 native: .venv/dev.stamp
 	$(BIN)/python hatch_build.py
+	$(BIN)/python -m compileall -q p4src hostlib controller mininet cli
 
 prerequisites:
 	@PYTHON="$(PYTHON)" CC="$(CC)" sh scripts/prerequisites.sh

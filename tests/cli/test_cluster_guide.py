@@ -101,7 +101,7 @@ def test_the_guide_leads_to_a_job_that_the_switch_sums(machines):
     assert output.count("1 + ... + 3 = 6") == 3
     assert [int(n) > 0 for n in re.findall(r"(\d+) chunks were summed", output)] == [True] * 3
     (look,) = commands(6)
-    assert re.search(r"job-10.8.0.11-29500 +finished +tor", machines.run(*look))
+    assert re.search(r"job-10.8.0.11-29500 +finished +switch +tor", machines.run(*look))
 
     kept = output.encode() + b"".join(path.read_bytes() for path in head.glob("controller.db*"))
     assert not [path for path in head.glob("*.token") if path.read_bytes().strip() in kept]

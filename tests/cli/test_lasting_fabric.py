@@ -49,7 +49,7 @@ def test_jobs(busy):
     assert (job["name"], job["state"], job["priority"]) == (JOB, "running", 5)
     title, _, row = busy.output("jobs").splitlines()
     assert "embedded" in title
-    assert row.split()[:5] == [JOB, "running", "spine1", "2/2", "5"]
+    assert row.split()[:6] == [JOB, "running", "switch", "spine1", "2/2", "5"]
 
 
 def test_a_dry_run_asks_the_running_fabric(busy):

@@ -25,7 +25,8 @@ def changed_source():
 def test_a_bmv2_testbed():
     output = run_guide("testbeds.md")
     assert output.count("1 + ... + 4 = 10") == 4
-    assert re.search(r"spine\d +first .* 100%", output)
+    assert output.count("285 chunks were summed in switches") == 4
+    assert "first on BMv2" in output
 
 
 def test_the_readme():

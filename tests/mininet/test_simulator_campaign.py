@@ -41,6 +41,8 @@ def test_seeds_pass_under_sanitizers(tmp_path):
         built.unlink()
     build = [sys.executable, tmp_path / "hatch_build.py", "simulator"]
     subprocess.run(build, env=environment | {"CC": "cc", "CFLAGS": SANITIZERS}, check=True)
+    # HiGHS throws exceptions, which ASan can follow only if the C++ library is loaded with it.
+    runtime += " libstdc++.so.6"
     # Python itself does not free everything at exit.
     environment |= {"LD_PRELOAD": runtime, "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0"}
     sweep = subprocess.run(
