@@ -57,8 +57,9 @@ def six() -> None:
             f" | {gain:.2f}× | {settled_from(seconds, best)}"
             f" | {sum(job.chunks_marked for job in trial.jobs):,} | {trial.drops:,} |"
         )
+    brief = SIX | {"jobs": [job | {"iterations": 20} for job in SIX["jobs"]]}
     for name in ("reno", "mlcc"):
-        trial = run(SIX, name, iterations=20)
+        trial = run_trial(workload(**brief), Setting(congestion=name), 0, samples=2000)
         shown = round(PLOTTED_SECONDS / trial.sampling_period)
         by_job = {job.name: job.rates[:shown] for job in trial.jobs}
         rates.append(Rates(name, trial.sampling_period, by_job))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 # With fewer slots than this, most pieces miss the pool and pile up on the way to their owners.
 # `benchmarks/speed.py slots` measures it.
-USEFUL_SLOTS = 16
+USEFUL_SLOTS = 4
 # Below this the ring's extra hops cost more than its even load saves.
 _RING_BYTES_PER_RANK = 4096
 # Predictions are good to about a tenth, so a smaller gain is no reason to change.

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from wiresum.controller.entries import Row
 from wiresum.controller.network import Network
 
-_MOST_PACKETS, _LEAST_PACKETS = 64, 4
+# One acknowledgement releases eight segments, and such bursts must not count as a queue.
+_MOST_PACKETS, _LEAST_PACKETS = 64, 16
 # Half the delay at which workers slow down unasked, so that on a slow trunk marks still come first.
 # A host's port is left at the most, since it must absorb the bursts of other hosts.
 _TRUNK_SECONDS = 0.004

@@ -75,7 +75,7 @@ class Meter:
             if lasted >= self._seconds * 2 / 3 or size == self._largest:
                 readings.append(latest)
                 if latest.high - latest.low <= _STEADY * latest.median:
-                    return latest
+                    break
             size = self._fit(min(self._bytes_at(latest.median), size * _MOST_GROWTH))
         return max(readings or [latest], key=lambda reading: reading.median)
 

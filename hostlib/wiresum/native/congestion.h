@@ -20,6 +20,9 @@ typedef struct {
     ws_rule rule;
     ws_rhythm rhythm;
     uint64_t marked_at; /* The packets delivered up to the last mark. */
+    /* Delay alone takes no window below this. On a slow link, acknowledgements that wait behind
+     * the other direction's data would otherwise starve a flow. */
+    unsigned unhurried_window;
 } ws_governor;
 
 typedef struct {

@@ -39,13 +39,15 @@ static void end_round(ws_congestion *control, double gain) {
     state->free_rounds = is_free ? state->free_rounds + 1 : 0;
     state->is_waiting |= !state->calm_rounds;
 
-    /* So small a window builds no queue: if the delay stays, the path itself has grown longer. */
-    bool is_stuck = queued > QUEUE_TARGET && window <= control->least;
+    /* If the delay outlasts so small a window, the path itself has grown longer. */
+    double lowest = fmax(control->least, control->governor->unhurried_window);
+    bool is_slow = queued > QUEUE_TARGET && window >= lowest;
+    bool is_stuck = is_slow && window < lowest + 1;
     state->stuck_rounds = is_stuck ? state->stuck_rounds + 1 : 0;
     if (state->stuck_rounds >= STUCK_ROUNDS_THAT_MOVE_BASE)
         control->base_trip = round.shortest_trip;
-    else if (queued > QUEUE_TARGET)
-        window *= (double)(control->base_trip + QUEUE_TARGET) / round.shortest_trip;
+    else if (is_slow)
+        window = fmax(lowest, window * (control->base_trip + QUEUE_TARGET) / round.shortest_trip);
     else if (control->filled)
         window = grown(control, queued, gain);
     if (window >= state->yielded) state->yielded = 0;

@@ -10,6 +10,8 @@ from wiresum.controller.plane import ControlPlane
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
 
+_SAMPLES, _PLOTTED = 50, 1000  # The first seed's rates are plotted.
+
 
 @dataclass(frozen=True)
 class JobSummary:
@@ -57,7 +59,7 @@ def compare(
         trials = []
         for count, seed in enumerate(seeds, number * len(seeds) + 1):
             on_step(f"run {count} of {len(settings) * len(seeds)}")
-            trials.append(run_trial(workload, setting, seed))
+            trials.append(run_trial(workload, setting, seed, _SAMPLES if trials else _PLOTTED))
         summaries.append(_summarise(setting, trials))
     return summaries
 

@@ -11,7 +11,6 @@ from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.training import Training
 
-_SAMPLES = 1000  # In a run that is as fast as it can be.
 _TIMEOUT_SECONDS = 60.0
 
 
@@ -48,7 +47,8 @@ class Trial:
     drops: int
 
 
-def run_trial(workload: Workload, setting: Setting, seed: int) -> Trial:
+def run_trial(workload: Workload, setting: Setting, seed: int, samples: int = 100) -> Trial:
+    """`samples` of slots and rates are taken, in a run that is as fast as it can be."""
     file = workload.file
     with Simulation(
         workload.topology,
@@ -60,12 +60,12 @@ def run_trial(workload: Workload, setting: Setting, seed: int) -> Trial:
         delay=file.delay,
         queue=file.queue,
     ) as simulation:
-        return _Run(workload, simulation, setting.congestion, seed).finish()
+        return _Run(workload, simulation, setting.congestion, seed, samples).finish()
 
 
 class _Run:
     def __init__(
-        self, workload: Workload, simulation: Simulation, congestion: str, seed: int
+        self, workload: Workload, simulation: Simulation, congestion: str, seed: int, samples: int
     ) -> None:
         self._workload = workload
         self._congestion = congestion
@@ -75,7 +75,7 @@ class _Run:
         self._slots_in_use: list[int] = []
         self._chunks: dict[Training, list[int]] = {job: [0] for job in self._jobs}
         shortest = max(j.arrival + j.entry.iterations * j.ideal_iteration for j in self._jobs)
-        self._sampling_period = max(shortest / _SAMPLES, file.delay, 1e-6)
+        self._sampling_period = max(shortest / samples, file.delay, 1e-6)
         if file.jitter:
             for wire in simulation.wires:
                 if wire.span.source in workload.topology.host_by_name:
