@@ -11,7 +11,7 @@ demo: .venv/base.stamp
 	@$(BIN)/wiresum demo
 
 test: native .venv-p4sh/installed.stamp
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: native
 	$(BIN)/pytest -m slow

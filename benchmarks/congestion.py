@@ -104,7 +104,7 @@ def cluster() -> None:
         ]
         size, compute = kinds[(pair + place // 2) % 3]
         timing = {"compute": f"{compute}s", "compute_jitter": "100us"}
-        iterations = round(1.5 / compute)
+        iterations = round(1.0 / compute)
         jobs.append(
             {"name": f"job{number}", "hosts": hosts, "tensors": size, "iterations": iterations}
             | timing

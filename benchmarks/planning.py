@@ -17,7 +17,7 @@ from wiresum.controller.topology import load_topology
 
 SITES = Path(__file__).parents[1] / "examples/topologies/two-sites.yaml"
 FABRIC = ("--topology", SITES, "--fabric", "mininet")
-SIZE = "4MiB"
+SIZES = {"allgather": "4MiB", "alltoall": "1MiB", "allreduce": "2MiB"}
 _DEADLINE = 900
 
 
@@ -40,14 +40,15 @@ def probe(links: Path) -> None:
 
 
 def run(collective: str, links: Path, plan: Path) -> None:
-    planned = wiresum("plan", collective, "--topology", links, "--size", SIZE, "--output", plan)
-    bench = ("bench", *FABRIC, "--collective", collective, "-b", SIZE, "-n", 1)
+    size = SIZES.get(collective, "2MiB")
+    planned = wiresum("plan", collective, "--topology", links, "--size", size, "--output", plan)
+    bench = ("bench", *FABRIC, "--collective", collective, "-b", size, "-n", 1)
     (row,) = wiresum(*bench, "--against", "gloo", links=links, plan=plan)["rows"]
     (usual,) = wiresum(*bench, algorithm="switch")["rows"]
     ours, gloo = (row["results"][library]["seconds"] for library in ("wiresum", "gloo"))
     predicted = planned["predicted_seconds"]
     print(
-        f"| `{collective}` | {predicted:.2f} s | {ours:.2f} s ({ours / predicted - 1:+.0%}) | "
+        f"| `{collective}`, {size} | {predicted:.2f} s | {ours:.2f} s ({ours / predicted - 1:+.0%}) | "
         f"{gloo:.2f} s | {gloo / ours:.2f}× | {usual['results']['wiresum']['seconds']:.2f} s |",
         flush=True,
     )
@@ -57,5 +58,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         probe(Path(folder, "links.yaml"))
         print("| Collective | Predicted | By the plan | Gloo | Over Gloo | With no plan |")
-        for name in sys.argv[1:] or ("allgather", "alltoall", "allreduce"):
+        for name in sys.argv[1:] or SIZES:
             run(name, Path(folder, "links.yaml"), Path(folder, "plan.json"))
