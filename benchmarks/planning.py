@@ -48,7 +48,8 @@ def run(collective: str, links: Path, plan: Path) -> None:
     ours, gloo = (row["results"][library]["seconds"] for library in ("wiresum", "gloo"))
     predicted = planned["predicted_seconds"]
     print(
-        f"| `{collective}`, {size} | {predicted:.2f} s | {ours:.2f} s ({ours / predicted - 1:+.0%}) | "
+        f"| `{collective}`, {size} | {predicted:.2f} s | "
+        f"{ours:.2f} s ({ours / predicted - 1:+.0%}) | "
         f"{gloo:.2f} s | {gloo / ours:.2f}× | {usual['results']['wiresum']['seconds']:.2f} s |",
         flush=True,
     )

@@ -1,5 +1,6 @@
 """Collectives that follow plans: the controller's own, and those in files."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import ml_dtypes
@@ -11,7 +12,9 @@ from support.command import Command
 from support.ranks import Ranks
 from support.simulated_ranks import finish, simulate
 from support.sums import random_inputs
+from wiresum._schedule import read_schedule
 from wiresum.controller.client import Client
+from wiresum.planner.hops import hops_by_rank
 from wiresum.testbed import FabricOptions, start_fabric
 
 SITES = Path(__file__).parents[2] / "examples/topologies/two-sites.yaml"
@@ -95,3 +98,19 @@ def test_a_plan_that_only_some_ranks_have_is_not_followed():
 
     assert simulate(program, 3, planners=[0, 2]) == [({3}, 0)] * 3
     assert simulate(program, 3, planners=[0, 1, 2]) == [({3}, 1)] * 3
+
+
+def test_a_rank_behind_a_slow_relay_does_not_time_out():
+    def program(comm):
+        (data,) = yield from finish([comm.ibroadcast(np.full(500_000, comm.rank, np.int32), 0)])
+        return data.any(), comm.engine.statistics()["collectives_planned"]
+
+    options = {"topology": SITES, "planners": range(8), "timeout": 0.1}
+    assert simulate(program, 8, **options) == [(False, 1)] * 8
+
+
+def test_a_plan_that_copies_a_chunk_to_one_rank_twice_is_refused(plan_file):
+    schedule = read_schedule(plan_file)
+    twice = replace(schedule, transfers=(*schedule.transfers, schedule.transfers[0]))
+    with pytest.raises(wiresum.InputError, match="twice"):
+        hops_by_rank(twice, 0)

@@ -7,6 +7,7 @@ from wiresum._engine import ALL_PEERS
 from wiresum._failures import Cause
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
+from wiresum.testbed.simulator.campaign import run_seed
 from wiresum.testbed.simulator.campaign.calls import Outcome
 
 KEY = (0, 0)
@@ -138,3 +139,10 @@ def test_news_of_a_failure_outlasts_a_passing_partition():
         _, peer = run_job(simulation, program)
         assert failure(peer)[0] is Cause.ABORTED
         assert peer.finished < 1
+
+
+@pytest.mark.parametrize("seed", [12648, 13301, 14259])
+def test_a_rank_that_dies_while_it_lingers_to_serve_repair_is_named(seed):
+    verdict = run_seed(seed)
+    assert verdict.counts["incident: dead rank"]
+    assert verdict.problems == []

@@ -52,14 +52,14 @@ def simulate(program, size, *, topology=None, mtu=None, ring=False, disturb=None
     layout = FabricOptions(topology=topology or f"star:{max(size, 2)}", mtu=mtu).resolve()
     results, window = {}, options.pop("window", None)
     hosts = tuple(layout.hosts[rank % len(layout.hosts)].name for rank in range(size))
-    planners = options.pop("planners", ())
+    planners, timeout = options.pop("planners", ()), options.pop("timeout", 60)
 
     def run(worker):
         find = partial(_find_plan, layout, hosts, worker.rank) if worker.rank in planners else None
         results[worker.rank] = yield from program(SimulatedRank(worker, ring, find))
 
     with Simulation(layout, **options) as simulation:
-        workers = simulation.start_job("test", hosts, run, window=window)
+        workers = simulation.start_job("test", hosts, run, window=window, timeout=timeout)
         if disturb:
             disturb(simulation, workers)
         assert simulation.run(until=3600)

@@ -1,5 +1,6 @@
 """Splits a checked schedule into each rank's hops, which are all that a worker needs of it."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -17,8 +18,9 @@ def hops_by_rank(schedule: Schedule, job: int) -> list[list[pb.Hop]]:
         if schedule.chunks[transfer.chunk].job == job
     }
     for transfer in transfers.values():
-        _require_runnable(transfer, ranks)
+        _require_runnable(schedule, transfer, ranks)
     kept, edges = _results(schedule, transfers), _common_edges(transfers.values())
+    _require_single_copies(transfers.values(), edges)
     hops: list[list[pb.Hop]] = [[] for _ in ranks]
     for number, transfer in transfers.items():
         chunk = schedule.chunks[transfer.chunk]
@@ -32,7 +34,7 @@ def hops_by_rank(schedule: Schedule, job: int) -> list[list[pb.Hop]]:
     return hops
 
 
-def _require_runnable(transfer: Transfer, ranks: dict[str, int]) -> None:
+def _require_runnable(schedule: Schedule, transfer: Transfer, ranks: dict[str, int]) -> None:
     for end in (transfer.path[0], transfer.path[-1]):
         if end not in ranks:
             raise InputError(
@@ -41,6 +43,20 @@ def _require_runnable(transfer: Transfer, ranks: dict[str, int]) -> None:
             )
     if transfer.path[0] == transfer.path[-1]:
         raise InputError(f"it has {transfer.path[0]} send a chunk to itself")
+    if len(schedule.chunks[transfer.chunk].origins) > 1 and tuple(transfer.span) != (0, 1):
+        raise InputError(f"it sends only a part of chunk {transfer.chunk}, which is a sum")
+
+
+def _require_single_copies(transfers: Iterable[Transfer], edges: dict[float, float]) -> None:
+    """A second copy would overwrite the first while that is being passed on."""
+    copies = sorted(
+        ((transfer.chunk, transfer.path[-1]), edges[transfer.span[0]], edges[transfer.span[1]])
+        for transfer in transfers
+        if not transfer.add
+    )
+    for (one, _, stop), (other, start, _) in itertools.pairwise(copies):
+        if one == other and start < stop:
+            raise InputError(f"it copies chunk {one[0]} to {one[1]} twice")
 
 
 def _results(schedule: Schedule, transfers: dict[int, Transfer]) -> set[int]:

@@ -19,13 +19,14 @@ enum {
     ABSENT = 52,
     LATE = 84,
     ANSWERS = 116,
-    STATUS_BYTES = 124,
+    PLAN_STALLED_FOR = 124,
+    STATUS_BYTES = 132,
 };
 
 bool ws_liveness_init(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
     liveness->peers = calloc(engine->config.size, sizeof *liveness->peers);
-    liveness->probe_at = LONG_AGO;
+    liveness->probe_at = liveness->plan_moved_at = LONG_AGO;
     liveness->closing.at = liveness->failing.at = WS_NEVER;
     for (unsigned rank = 0; liveness->peers && rank < engine->config.size; rank++)
         liveness->peers[rank] = (ws_peer){.heard_at = LONG_AGO, .suspected_at = WS_NEVER};
@@ -51,6 +52,8 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
         ws_store_u64(payload + ANSWERS, engine->liveness.peers[target].status);
     ws_store_u64(payload + POSTED, engine->stream.posted);
     ws_store_u64(payload + FINISHED, finished(engine));
+    ws_store_u64(payload + PLAN_STALLED_FOR,
+                 engine->plans ? engine->now - engine->liveness.progress_at : WS_NEVER);
     ws_store_ranks(payload + UNACKNOWLEDGED, &unacknowledged);
     ws_store_ranks(payload + ABSENT, &engine->failure.absent);
     ws_store_ranks(payload + LATE, &engine->failure.late);
@@ -76,6 +79,10 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     peer->awaits_our_ack = ws_ranks_has(&unacknowledged, engine->config.rank);
     peer->failure = (ws_failure){payload[CAUSE], payload[WITNESS], ws_load_ranks(payload + ABSENT),
                                  ws_load_ranks(payload + LATE)};
+    uint64_t stalled_for = ws_load_u64(payload + PLAN_STALLED_FOR);
+    if (stalled_for < (uint64_t)engine->config.timeout)
+        engine->liveness.plan_moved_at =
+            ws_later(engine->liveness.plan_moved_at, engine->now - (ws_time)stalled_for);
     engine->liveness.any_peer_left |= peer->phase != WS_RUNNING;
     if (status->header.kind == WS_PROBE) send_status(engine, WS_STATUS, status->header.source);
 }
@@ -151,12 +158,14 @@ static ws_ranks watch_suspects(ws_engine *engine) {
 
 static void time_out(ws_engine *engine) {
     const ws_collective *collective = engine->stream.first;
-    ws_ranks awaited = ws_awaited(engine), idle = {0};
+    ws_ranks awaited = ws_awaited(engine), idle = {0}, left = {0};
     ws_failure failure = {.cause = WS_TIMED_OUT, .witness = engine->config.rank};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &engine->liveness.peers[rank];
+        bool is_silent = peer->heard_at < engine->now - engine->config.timeout / 4;
+        if (peer->phase == WS_CLOSING && is_silent) ws_ranks_add(&left, rank);
         if (rank == engine->config.rank || peer->phase == WS_CLOSING) continue;
-        if (peer->heard_at < engine->now - engine->config.timeout / 4) {
+        if (is_silent) {
             ws_ranks_add(&failure.absent, rank);
             continue;
         }
@@ -168,6 +177,9 @@ static void time_out(ws_engine *engine) {
     if (!ws_ranks_count(&failure.absent) && ws_ranks_count(&failure.late) &&
         !ws_ranks_common(&failure.late, &idle))
         ws_ranks_join(&failure.late, &idle);
+    /* A closing rank should have stayed to serve repair, so it may have died meanwhile. */
+    if (collective && !ws_ranks_count(&failure.absent) && !ws_ranks_count(&failure.late))
+        failure.absent = left;
     ws_fail(engine, &failure);
 }
 
@@ -180,6 +192,8 @@ static void add_quiet_peers(const ws_engine *engine, ws_ranks *ranks) {
 
 static ws_time watch_progress(ws_engine *engine) {
     ws_time timeout = engine->config.timeout, progress_at = engine->liveness.progress_at;
+    /* A rank behind a relay gets nothing until that has a whole chunk. */
+    if (engine->plans) progress_at = ws_later(progress_at, engine->liveness.plan_moved_at);
     ws_time interval = ws_later(timeout / 128, WS_MILLISECOND);
     ws_ranks probed = {0};
     if (engine->liveness.any_peer_left) {

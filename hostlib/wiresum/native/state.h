@@ -68,6 +68,7 @@ typedef struct {
     ws_peer *peers;
     bool any_peer_left; /* Closed, failed or suspected. */
     ws_time progress_at, probe_at;
+    ws_time plan_moved_at; /* When a peer's part of a plan last did. */
     uint64_t statuses;
     ws_farewell closing, failing;
     bool closed;

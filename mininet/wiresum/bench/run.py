@@ -96,6 +96,10 @@ def _check_fits(options: FabricOptions, settings: Settings, topology: Topology, 
         raise InputError("--against needs --fabric mininet: on `local`, TCP bypasses the links")
     needed = settings.counts()[-1] * settings.item_bytes * ranks * (1 + len(settings.against))
     needed *= 1 if COLLECTIVES[settings.collective].in_place else 2
+    require_memory(needed)
+
+
+def require_memory(needed: int) -> None:
     if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
         raise InputError(f"the tensors need {needed:,} bytes, more memory than this machine has")
 

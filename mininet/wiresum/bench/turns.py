@@ -5,7 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from wiresum import Error, InputError
+from wiresum.bench.run import require_memory
 from wiresum.testbed import Fabric, FabricOptions, Job, run_job, start_fabric
 from wiresum.testbed.rate_plot import Rates
 
 SETTLING_ITERATIONS = 9
 _SAMPLES = 1500
+_TENSORS_OF_A_WORKER = 4
 _POLL_SECONDS = 0.02
 _START_SECONDS = 120.0
 
@@ -56,8 +58,11 @@ def run_contest(
     names = [host.name for host in options.resolve().hosts]
     if len(names) < 2 * contest.jobs:
         raise InputError(f"{contest.jobs} jobs need {2 * contest.jobs} hosts, not {len(names)}")
+    if contest.size < 4:
+        raise InputError("--minbytes must hold one value: 4 or more")
     if contest.iterations <= SETTLING_ITERATIONS:
         raise InputError(f"--iters must exceed {SETTLING_ITERATIONS}, which are left to settle")
+    require_memory(_TENSORS_OF_A_WORKER * contest.size * len(names))
     teams = [names[job :: contest.jobs] for job in range(contest.jobs)]
     announce("Starting the fabric")
     with start_fabric(options) as fabric:
@@ -94,6 +99,8 @@ def _run_together(
         try:
             runs = [threads.submit(run, hosts) for hosts in teams]
             _start_when_ready(meeting, len(teams), lambda: any(run.done() for run in runs))
+            for run in as_completed(runs):
+                run.result()
             return [run.result() for run in runs]
         except BaseException:
             (meeting / "stop").touch()

@@ -12,19 +12,27 @@ import numpy as np
 import wiresum
 
 _SAMPLING_SECONDS = 0.01
+_STOPPING_SECONDS = 0.2
 _START_SECONDS = 180.0
 
 
 def _await_start(meeting: Path) -> float:
     deadline = time.monotonic() + _START_SECONDS
     while not (meeting / "start").exists():
-        if time.monotonic() > deadline or (meeting / "stop").exists():
+        if time.monotonic() > deadline:
             sys.exit("the other jobs never started")
         time.sleep(_SAMPLING_SECONDS)
     return float((meeting / "start").read_text())
 
 
+def _exit_when_told(meeting: Path) -> None:
+    while not (meeting / "stop").exists():
+        time.sleep(_STOPPING_SECONDS)
+    os._exit(1)
+
+
 def main(meeting: Path, size: int, iterations: int, compute: float, control: str) -> None:
+    threading.Thread(target=_exit_when_told, args=[meeting], daemon=True).start()
     pattern = np.arange(size // 4, dtype=np.int32)
     ends: list[float] = []
     received: list[tuple[float, int]] = []
@@ -50,8 +58,6 @@ def main(meeting: Path, size: int, iterations: int, compute: float, control: str
             ends.append(due - start)
             if not np.array_equal(tensor, (pattern + iteration) * comm.size):
                 sys.exit(f"a wrong sum in iteration {iteration}")
-            if (meeting / "stop").exists():
-                sys.exit("stopped")
         finished.set()
         stats = comm.stats()
         retransmits = int(comm.allreduce(np.array([stats.retransmits]))[0])

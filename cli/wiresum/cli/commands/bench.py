@@ -93,10 +93,11 @@ def bench(
     if plot:
         check_can_plot(plot)
     if congestion:
-        is_plain_sum = (collective, op, datatype) == ("allreduce", "sum", "float32")
-        if against or workers or maxbytes or not is_plain_sum:
+        sweep = (collective, op, datatype, stepfactor, warmup, cycles, bridge)
+        is_unchanged = sweep == ("allreduce", "sum", "float32", 2, 1, 3, None)
+        if against or workers or maxbytes or not is_unchanged:
             raise InputError("--congestion takes only --jobs, --compute, -b, -n and fabric options")
-        size = max(minbytes or _LARGEST, 4)
+        size = _LARGEST if minbytes is None else minbytes
         contest = Contest(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
         turns.compare_controls(flags, contest, congestion, plot, json)
         return
