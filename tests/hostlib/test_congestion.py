@@ -100,3 +100,17 @@ def test_the_variable_chooses_and_a_wrong_name_is_refused(fabric, monkeypatch):
     with Ranks(fabric, 2, congestion="reno") as ranks:
         ranks.each(lambda comm: comm.mark_step())
         assert (ranks.allreduce([np.ones(9000, np.int32)] * 2) == 2).all()
+
+
+def test_messages_in_opposite_directions_both_fill_their_links():
+    size = 4 << 20
+
+    def program(worker):
+        yield 0.001 * worker.rank
+        peer, ours, theirs = 1 - worker.rank, np.zeros(size, np.uint8), np.empty(size, np.uint8)
+        yield [worker.engine.expect(peer, (1, 1), theirs), worker.engine.send(peer, (1, 1), ours)]
+
+    with Simulation(load_topology("star:2"), rate=RATE, delay=1e-4) as simulation:
+        workers = simulation.start_job("both", ["h1", "h2"], program)
+        assert simulation.run()
+        assert max(worker.finished for worker in workers) < 1.1 * size / CHUNK * 1514 * 8 / RATE

@@ -23,10 +23,11 @@ static double gain(const ws_governor *governor) {
 }
 
 void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
-                        unsigned initial, unsigned most) {
+                        unsigned unhurried, unsigned initial, unsigned most) {
     *control = (ws_congestion){.governor = governor,
                                .window = fmin(fmax(initial, least), most),
                                .least = least,
+                               .unhurried = fmax(least, unhurried),
                                .most = most,
                                .starting = true};
     ws_congestion_path_changed(control);

@@ -8,7 +8,8 @@
 
 typedef enum { WS_DCTCP, WS_RENO, WS_BASE_COUNT } ws_base;
 
-/* MLCC scales its base's aggressiveness, from `at_start` of a step to `at_end`. Zeros turn that off. */
+/* MLCC scales its base's aggressiveness, from `at_start` of a step to `at_end`. Zeros turn that
+ * off. */
 typedef struct {
     ws_base base;
     double at_start, at_end;
@@ -20,9 +21,6 @@ typedef struct {
     ws_rule rule;
     ws_rhythm rhythm;
     uint64_t marked_at; /* The packets delivered up to the last mark. */
-    /* Delay alone takes no window below this. On a slow link, acknowledgements that wait behind
-     * the other direction's data would otherwise starve a flow. */
-    unsigned unhurried_window;
 } ws_governor;
 
 typedef struct {
@@ -30,7 +28,7 @@ typedef struct {
     ws_time busy_queue;  /* The queueing delay at which marks last came. */
     unsigned slow_samples, calm_rounds, free_rounds, stuck_rounds;
     bool is_waiting; /* Since it yielded, it has found the link taken. */
-    double yielded; /* The window given up at the start of a step, until it is regained. */
+    double yielded;  /* The window given up at the start of a step, until it is regained. */
     struct {
         unsigned length, delivered, marked, lost;
         ws_time shortest_trip;
@@ -44,6 +42,7 @@ typedef struct {
 typedef struct {
     ws_governor *governor;
     double window, least, most;
+    double unhurried; /* Delay alone takes the window no lower. */
     unsigned in_flight;
     bool starting;                /* In slow start. */
     bool filled;                  /* The window has held a packet back, so it may grow. */
@@ -57,7 +56,7 @@ typedef struct {
 
 /* Under DCTCP, only marks take the window below `least`. */
 void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
-                        unsigned initial, unsigned most);
+                        unsigned unhurried, unsigned initial, unsigned most);
 /* Whether one more packet may be sent. */
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight);
 void ws_congestion_sent(ws_congestion *control, ws_time now);

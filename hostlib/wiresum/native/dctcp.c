@@ -8,6 +8,8 @@
 #define QUEUE_TARGET (8 * WS_MILLISECOND)
 #define SLOW_SAMPLES_THAT_END_START 8
 #define STUCK_ROUNDS_THAT_MOVE_BASE 8
+#define SMALL_WINDOW 64
+#define RARELY_MARKED 0.01
 #define FREE_ROUNDS_THAT_END_A_WAIT 3
 #define CALM_ROUNDS_THAT_END_A_WAIT 12
 
@@ -22,7 +24,8 @@ static double grown(const ws_congestion *control, ws_time queued, double gain) {
     double window = control->window;
     if (window < state->yielded && state->calm_rounds && may_regain(state))
         return fmin(2 * window, state->yielded);
-    bool is_idle = state->calm_rounds > 2 && queued < QUEUE_TARGET / 2;
+    bool is_unhurried = window < control->unhurried && state->marked_share < RARELY_MARKED;
+    bool is_idle = state->calm_rounds > 2 && (queued < QUEUE_TARGET / 2 || is_unhurried);
     return window + gain * (is_idle ? 1 + window / 8 : 1);
 }
 
@@ -40,16 +43,16 @@ static void end_round(ws_congestion *control, double gain) {
     state->is_waiting |= !state->calm_rounds;
 
     /* If the delay outlasts so small a window, the path itself has grown longer. */
-    double lowest = fmax(control->least, control->governor->unhurried_window);
+    double lowest = control->unhurried;
     bool is_slow = queued > QUEUE_TARGET && window >= lowest;
-    bool is_stuck = is_slow && window < lowest + 1;
+    bool is_stuck = is_slow && window < fmin(lowest + 1, SMALL_WINDOW);
     state->stuck_rounds = is_stuck ? state->stuck_rounds + 1 : 0;
     if (state->stuck_rounds >= STUCK_ROUNDS_THAT_MOVE_BASE)
         control->base_trip = round.shortest_trip;
     else if (is_slow)
         window = fmax(lowest, window * (control->base_trip + QUEUE_TARGET) / round.shortest_trip);
     else if (control->filled)
-        window = grown(control, queued, gain);
+        window = fmin(grown(control, queued, gain), queued > QUEUE_TARGET ? lowest : INFINITY);
     if (window >= state->yielded) state->yielded = 0;
     /* A full queue drops many packets and a faulty link a few, so the cut follows their number. */
     window -= 2 * round.lost;
@@ -68,11 +71,13 @@ static void delivered(ws_congestion *control, ws_time trip, bool marked, double 
     }
     if (trip) {
         state->round.shortest_trip = ws_earlier(state->round.shortest_trip, trip);
-        bool slow = trip - control->base_trip > QUEUE_TARGET / 2;
+        bool slow =
+            trip - control->base_trip > QUEUE_TARGET / 2 && control->window >= control->unhurried;
         state->slow_samples = slow ? state->slow_samples + 1 : 0;
     }
     if (marked || state->slow_samples >= SLOW_SAMPLES_THAT_END_START) control->starting = false;
-    if (control->starting && control->filled) control->window++;
+    bool waits_for_samples = state->slow_samples && control->window >= control->unhurried;
+    if (control->starting && control->filled && !waits_for_samples) control->window++;
     state->round.marked += marked;
     if (++state->round.delivered >= fmin(state->round.length, floor(control->window)))
         end_round(control, gain);

@@ -1,9 +1,6 @@
 /* The engine's entry points, and the way out for its packets. */
 #include "state.h"
 
-#define UNHURRIED_BLOCKS 32
-#define UNHURRIED_BLOCKS_TO_ALL 1024 /* Flows to every peer must fit the interface's queue. */
-
 static bool is_valid(const ws_config *config) {
     unsigned window = config->window;
     return config->rank < config->size && config->size <= WS_MAX_RANKS && config->timeout > 0 &&
@@ -17,8 +14,6 @@ ws_engine *ws_engine_new(const ws_config *config) {
     if (!engine) return NULL;
     engine->config = *config;
     engine->governor.rule = config->congestion;
-    engine->governor.unhurried_window =
-        ws_smaller(UNHURRIED_BLOCKS, UNHURRIED_BLOCKS_TO_ALL / config->size) / config->blocks;
     engine->random = (uint64_t)config->epoch << 8 | config->rank;
     engine->payload_bytes = config->blocks * WS_BLOCK_BYTES;
     for (unsigned rank = 0; rank < config->size; rank++) ws_ranks_add(&engine->everyone, rank);

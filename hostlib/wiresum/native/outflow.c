@@ -5,6 +5,10 @@
 #define EAGER_BLOCKS 96
 #define LEAST_IN_FLIGHT 4
 #define INITIAL_IN_FLIGHT 24
+/* Acknowledgements wait behind the other direction's data, so delay cuts both flows, and the one
+ * that ends up smaller idles its link. Flows therefore share this much, which fits an interface's
+ * queue, before they heed delay. */
+#define UNHURRIED_IN_ALL 768
 
 typedef struct {
     ws_message *message; /* NULL once every receiver has acknowledged it. */
@@ -49,7 +53,9 @@ static ws_outflow *flow_to(ws_engine *engine, unsigned peer) {
     else
         ws_ranks_add(&flow->receivers, peer);
     flow->resend_at = flow->silence_at = WS_NEVER;
+    unsigned unhurried = UNHURRIED_IN_ALL / engine->config.size / engine->config.blocks;
     ws_congestion_init(&flow->congestion, &engine->governor, LEAST_IN_FLIGHT,
+                       ws_smaller(unhurried, WS_FLOW_SPAN),
                        INITIAL_IN_FLIGHT / engine->config.blocks, WS_FLOW_SPAN);
     return flow;
 }

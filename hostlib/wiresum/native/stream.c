@@ -4,6 +4,7 @@
 #include "state.h"
 
 #define LEAST_IN_FLIGHT 8
+#define UNHURRIED_IN_FLIGHT 32
 #define INITIAL_IN_FLIGHT 48
 
 static size_t datagram_bytes(const ws_engine *engine) {
@@ -21,6 +22,7 @@ bool ws_stream_init(ws_engine *engine) {
     stream->exponents = calloc(window, sizeof *stream->exponents);
     stream->ask_at = stream->silence_at = WS_NEVER;
     ws_congestion_init(&stream->congestion, &engine->governor, LEAST_IN_FLIGHT,
+                       UNHURRIED_IN_FLIGHT / engine->config.blocks,
                        INITIAL_IN_FLIGHT / engine->config.blocks, window);
     ws_fit_init(&stream->fit, window);
     return stream->chunks && stream->datagrams && stream->exponents;
