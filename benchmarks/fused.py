@@ -17,7 +17,7 @@ import numpy as np
 
 import wiresum
 
-ROWS, ON_THE_WIRE = 1024, 1024  # Each rank's shard is this matrix of float32: 4 MiB.
+ROWS, ON_THE_WIRE = 1024, 256  # Each rank's shard is this matrix of float32: 1 MiB.
 ROUNDS = 3
 _DEADLINE = 600
 
@@ -64,7 +64,7 @@ def matmul_reduce_scatter(comm: wiresum.Communicator, batch: int, width: int) ->
 
 
 def measure(comm: wiresum.Communicator, operator: Callable[..., list[Step]], batch: int) -> str:
-    width = 1024
+    width = 8192
     wire = seconds(comm, operator(comm, batch, width)[0])
     for _ in range(2):
         width = round(width * wire / seconds(comm, operator(comm, batch, width)[1]))
@@ -89,6 +89,6 @@ if __name__ == "__main__":
         worker()
     else:
         ranks = sys.argv[1] if sys.argv[1:] else "2"
-        options = ["-n", ranks, "--topology", f"star:{ranks}", "--rate", "100mbit"]
+        options = ["-n", ranks, "--topology", f"star:{ranks}", "--rate", "20mbit"]
         command = [sys.executable, "-m", "wiresum.cli", "run", *options, "--", sys.executable]
         sys.exit(subprocess.call([*command, __file__], timeout=_DEADLINE))
