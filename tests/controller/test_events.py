@@ -52,10 +52,9 @@ def test_a_lost_spine_is_a_failure_and_a_move_which_outlive_the_controller(fabri
         fabric.start_switches([root])
         fabric.wait_ready()
         told = client.events()
-        assert [event.kind for event in told if event.switch == root][-2:] == [
-            "failure",
-            "recovery",
-        ]
+        kinds = [event.kind for event in told if event.switch == root and event.number > before]
+        assert [kind for kind in kinds if kind != "move"] == ["failure", "recovery"]
+        assert kinds[0] == "failure"
         fabric.kill_controller()
         fabric.start_controller()
         fabric.wait_ready()
