@@ -39,6 +39,7 @@ def alone(content: dict[str, Any], control: str, iterations: int = 10) -> float:
 
 
 def settled_from(seconds: Any, best: float) -> str:
+    """The iteration after the last upset."""
     slow = np.flatnonzero(seconds.max(axis=0) > SETTLED * best)
     last = slow[-1] + 1 if slow.size else 0
     return "never" if last >= seconds.shape[1] - 1 else str(last + 1)
@@ -47,7 +48,7 @@ def settled_from(seconds: Any, best: float) -> str:
 def six() -> None:
     best, trials = alone(SIX, "dctcp"), {name: run(SIX, name) for name in reversed(CONTROLS)}
     print(f"Alone: {best * 1e3:.1f} ms. Always colliding: {best * 11 / 6 * 1e3:.1f} ms")
-    print("| Control | Mean | 99th percentile | Over `reno` | Settled from | Marks | Drops |")
+    print("| Control | Mean | 99th percentile | Over `reno` | No upset from | Marks | Drops |")
     rates = []
     for name, trial in trials.items():
         seconds = times(trial)
