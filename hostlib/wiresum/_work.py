@@ -94,10 +94,10 @@ class Backlog:
         if not self._entries:
             return None
         reads, writes = _arrays(call)
-        work: Work[Any]
-        for work, earlier in reversed(self._entries):
+        for entry in reversed(self._entries):
+            work: Work[Any] = entry[0]
             if not work._is_finished:
-                earlier_reads, earlier_writes = _arrays(earlier)
+                earlier_reads, earlier_writes = _arrays(entry[1])
                 if overlap(earlier_writes, reads + writes) or overlap(earlier_reads, writes):
                     return work
         return None

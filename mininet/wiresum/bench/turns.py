@@ -99,8 +99,8 @@ def _run_together(
         try:
             runs = [threads.submit(run, hosts) for hosts in teams]
             _start_when_ready(meeting, len(teams), lambda: any(run.done() for run in runs))
-            for run in as_completed(runs):
-                run.result()
+            for ended in as_completed(runs):
+                ended.result()
             return [run.result() for run in runs]
         except BaseException:
             (meeting / "stop").touch()

@@ -56,7 +56,7 @@ def compare(
         )
     summaries = []
     for number, setting in enumerate(settings):
-        trials = []
+        trials: list[Trial] = []
         for count, seed in enumerate(seeds, number * len(seeds) + 1):
             on_step(f"run {count} of {len(settings) * len(seeds)}")
             trials.append(run_trial(workload, setting, seed, _SAMPLES if trials else _PLOTTED))
