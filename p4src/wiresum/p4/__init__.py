@@ -12,7 +12,10 @@ TICKETS = 65536
 BLOCK_BYTES = 1408
 TICKET_BYTES = 48
 _SLOT_HEADER_BYTES = 70  # With the slot's place on the free list.
-_IP_OVERHEAD_BYTES = 20 + 8 + 64
+ETHERNET_BYTES = 14
+HEADER_BYTES = 64  # Our own, within UDP.
+_IP_OVERHEAD_BYTES = 20 + 8 + HEADER_BYTES
+FRAME_OVERHEAD_BYTES = ETHERNET_BYTES + _IP_OVERHEAD_BYTES
 
 # The counter `job_events` has this event of a job at index `job * len(EVENTS) + position`.
 EVENTS = (
@@ -67,6 +70,10 @@ class Profile:
     @property
     def slot_bytes(self) -> int:
         return self.payload_bytes + _SLOT_HEADER_BYTES
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.payload_bytes + FRAME_OVERHEAD_BYTES
 
     @property
     def least_mtu(self) -> int:

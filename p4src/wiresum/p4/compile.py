@@ -14,6 +14,7 @@ from wiresum.p4 import PROFILES, STANDARD, Profile
 COMPILER = "p4c-bm2-ss"
 SOURCE = Path(__file__).parent / "source"
 DIGEST_PATH = STANDARD.json_path.with_name("source.sha256")
+_COMPILER_SECONDS = 900
 
 
 class CompileError(Exception):
@@ -35,13 +36,16 @@ def compile_program(program: Path, *options: str) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as folder:
         config, p4info = Path(folder, "out.json"), Path(folder, "out.txtpb")
         command = [COMPILER, *options, "-o", str(config), "--p4runtime-files", str(p4info)]
-        done = subprocess.run(
-            [*command, program.name],
-            cwd=program.parent,
-            capture_output=True,
-            text=True,
-            timeout=900,
-        )
+        try:
+            done = subprocess.run(
+                [*command, program.name],
+                cwd=program.parent,
+                capture_output=True,
+                text=True,
+                timeout=_COMPILER_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise CompileError(f"{COMPILER} took more than {_COMPILER_SECONDS} s") from None
         if done.returncode:
             raise CompileError(f"{COMPILER} refused {program.name}:\n{done.stderr}")
         pipeline = json.loads(config.read_text(), object_hook=_without_source_info)
@@ -60,11 +64,15 @@ def _without_source_info(node: dict[str, Any]) -> dict[str, Any]:
 
 
 def main() -> None:
+    """Writes nothing unless every profile compiles."""
+    outputs = {}
     for profile in PROFILES:
+        print(f"Compiling the {profile.name} profile", file=sys.stderr, flush=True)
         try:
-            config, p4info = compile_profile(profile)
+            outputs[profile] = compile_profile(profile)
         except CompileError as error:
             sys.exit(str(error))
+    for profile, (config, p4info) in outputs.items():
         profile.json_path.write_text(config)
         profile.p4info_path.write_text(p4info)
     DIGEST_PATH.write_text(source_digest() + "\n")

@@ -9,9 +9,11 @@
 #define EACH_WORD_OF(F, B) F(B, 0) F(B, 1) F(B, 2) F(B, 3) F(B, 4) F(B, 5) F(B, 6) F(B, 7)
 #if BLOCKS == 1
 #define EACH_WORD(F) EACH_WORD_OF(F, 0)
-#else
+#elif BLOCKS == 6
 #define EACH_WORD(F) EACH_WORD_OF(F, 0) EACH_WORD_OF(F, 1) EACH_WORD_OF(F, 2) \
                      EACH_WORD_OF(F, 3) EACH_WORD_OF(F, 4) EACH_WORD_OF(F, 5)
+#else
+#error "EACH_WORD is spelled out only for 1 and 6 blocks"
 #endif
 #define EACH_EXPONENT(F) F(0) F(1) F(2) F(3) F(4) F(5)
 
