@@ -1,12 +1,13 @@
 """Reproduces the simulated figures and plot of docs/congestion.md, and the one with TCP.
 
-python benchmarks/congestion.py [six | controls | cluster]...
+python benchmarks/congestion.py [six | controls | unequal | cluster]...
 sudo python benchmarks/congestion.py tcp
 """
 
 import subprocess
 import sys
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,15 @@ SIX = yaml.safe_load((EXAMPLES / "turns.yaml").read_text())
 PLOTTED_SECONDS = 4.0
 # Within this of its time alone, a job counts as having found its turn.
 SETTLED = 1.05
+# Each job's megabytes, and its milliseconds of computation.
+MIXES = (
+    ((2, 50), (4, 130), (8, 170)),
+    ((2, 30), (3, 70), (5, 95)),
+    ((1, 80), (2, 70), (3, 65), (4, 55)),
+    ((1, 35), (1, 35), (1.5, 60), (1.5, 60), (2, 75), (2, 75)),
+    ((2, 23), (3, 41)),
+    ((1, 20), (8, 110)),
+)
 
 
 def run(content: dict[str, Any], control: str, slots: int | None = None, **each: Any) -> Trial:
@@ -43,6 +53,21 @@ def settled_from(seconds: Any, best: float) -> str:
     slow = np.flatnonzero(seconds.max(axis=0) > SETTLED * best)
     last = slow[-1] + 1 if slow.size else 0
     return "never" if last >= seconds.shape[1] - 1 else str(last + 1)
+
+
+def lasting(megabytes: float, compute_ms: int, seconds: float) -> dict[str, Any]:
+    """A job that would run for so long alone, on the links of `SIX`."""
+    iteration = compute_ms / 1e3 + megabytes * 8e-3 * FRAME_BYTES / PAYLOAD_BYTES
+    iterations = round(seconds / iteration)
+    return {"tensors": f"{megabytes}MB", "compute": f"{compute_ms}ms", "iterations": iterations}
+
+
+def throughputs(trial: Trial) -> Any:
+    """Each job's iterations a second while all run, leaving out the first fifth of that time."""
+    ends = [np.cumsum([0, *job.iteration_seconds]) for job in trial.jobs]
+    span = np.array([0.2, 1]) * min(each[-1] for each in ends)
+    done = np.array([np.interp(span, each, range(len(each))) for each in ends])
+    return np.diff(done).ravel() / np.diff(span)
 
 
 def six() -> None:
@@ -84,46 +109,39 @@ def controls() -> None:
         f"a stall in iteration 20: the others' worst {seconds[1:, 19:].max() * 1e3:.0f} ms,", end=""
     )
     print(f" settled again from {settled_from(seconds, best)}", flush=True)
-    kinds = (("2MB", "50ms", 60), ("4MB", "130ms", 25), ("8MB", "170ms", 17))
-    unequal = [
-        job | {"tensors": size, "compute": compute, "iterations": iterations}
-        for job, (size, compute, iterations) in zip(SIX["jobs"], kinds, strict=False)
-    ]
-    for name in CONTROLS:
-        jobs = run(SIX | {"jobs": unequal}, name).jobs
-        print(f"unequal, {name}:", *(f"{np.mean(j.iteration_seconds) * 1e3:.1f} ms" for j in jobs))
+
+
+def unequal() -> None:
+    for mix in MIXES:
+        jobs = [job | lasting(*kind, 6.0) for job, kind in zip(SIX["jobs"], mix, strict=False)]
+        rates = {name: throughputs(run(SIX | {"jobs": jobs}, name)) for name in ("reno", "mlcc")}
+        gains = rates["mlcc"] / rates["reno"]
+        print(
+            f"| {', '.join(f'{megabytes:g}/{ms}' for megabytes, ms in mix)}"
+            f" | {', '.join(f'{gain:.2f}' for gain in gains)} | {geometric_mean(gains):.2f}× |",
+            flush=True,
+        )
 
 
 def cluster() -> None:
     """36 jobs of three kinds. Each has four workers in each of two racks, as do five others."""
-    kinds = (("1MB", 0.035), ("1.5MB", 0.06), ("2MB", 0.075))
-    jobs = []
+    kinds, jobs = ((1, 35), (1.5, 60), (2, 75)), []
     for number in range(36):
         pair, place = divmod(number, 6)
         hosts = [
             f"h{48 * pair + 24 * rack + 4 * place + n + 1}" for rack in (0, 1) for n in range(4)
         ]
-        size, compute = kinds[(pair + place // 2) % 3]
-        timing = {"compute": f"{compute}s", "compute_jitter": "100us"}
-        iterations = round(1.0 / compute)
-        jobs.append(
-            {"name": f"job{number}", "hosts": hosts, "tensors": size, "iterations": iterations}
-            | timing
+        job = {"name": f"job{number}", "hosts": hosts, "compute_jitter": "100us"}
+        jobs.append(job | lasting(*kinds[(pair + place // 2) % 3], 3.0))
+    content = SIX | {"topology": "leafspine:1,12,24", "jobs": jobs}
+    for label, slots in (("With aggregation", None), ("Without", 0)):
+        reno, mlcc = (throughputs(run(content, name, slots)).sum() for name in ("reno", "mlcc"))
+        apart = [run(content | {"jobs": [job]}, "reno", slots, iterations=5) for job in jobs[:6:2]]
+        ceiling = sum(12 / times(trial)[0, -1] for trial in apart)
+        print(
+            f"| {label} | {reno:.0f} | {mlcc:.0f} | {mlcc / reno:.2f}× | {ceiling:.0f} |",
+            flush=True,
         )
-    content = {
-        "topology": "leafspine:1,12,24",
-        "trunk_rate": "1gbit",
-        "delay": "25us",
-        "jobs": jobs,
-    }
-    for label, slots in (("with aggregation", None), ("without", 0)):
-        rates = {}
-        for name in ("reno", "mlcc"):
-            trial = run(content, name, slots)
-            rates[name] = sum(1 / np.mean(job.iteration_seconds) for job in trial.jobs)
-        gain = rates["mlcc"] / rates["reno"]
-        figures = ", ".join(f"{name} {rate:.0f}" for name, rate in rates.items())
-        print(f"{label}: iterations a second: {figures}, {gain:.2f}×", flush=True)
 
 
 def tcp() -> None:
@@ -137,8 +155,8 @@ def tcp() -> None:
 
 
 if __name__ == "__main__":
-    experiments = {each.__name__: each for each in (six, controls, cluster, tcp)}
+    experiments = {each.__name__: each for each in (six, controls, unequal, cluster, tcp)}
     if not experiments.keys() >= set(sys.argv[1:]):
         sys.exit(__doc__)
-    for chosen in sys.argv[1:] or ("six", "controls", "cluster"):
+    for chosen in sys.argv[1:] or ("six", "controls", "unequal", "cluster"):
         experiments[chosen]()

@@ -5,11 +5,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from wiresum.p4 import STANDARD
 from wiresum.testbed.simulator.workload import Workload, load_workload
 
 EXAMPLES = Path(__file__).parents[1] / "examples/workloads"
 IMAGES = Path(__file__).parents[1] / "docs/images"
-PAYLOAD_BYTES, FRAME_BYTES = 1408, 1514
+PAYLOAD_BYTES, FRAME_BYTES = STANDARD.payload_bytes, STANDARD.frame_bytes
 
 
 def workload(**content: Any) -> Workload:

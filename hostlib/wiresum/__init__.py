@@ -40,7 +40,7 @@ __all__ = [
     "init",
 ]
 
-# The daemons and the command import this package too, and need neither NumPy nor the engine.
+# Imported late, so that the command starts without NumPy or the engine.
 _HOMES = {
     "Communicator": "_communicator",
     "ParameterServer": "_parameter_server",

@@ -201,6 +201,7 @@ class Communicator(Collectives):
             rank=members.index(self._rank),
             size=len(members),
             host=self._membership.host,
+            remaining=self._remaining(),
             plan=None,
             timeout=timeout,
         )
@@ -243,7 +244,7 @@ class Communicator(Collectives):
         return Stats(**self._engine.statistics())
 
     def close(self) -> None:
-        """Finishes pending collectives and leaves the job. Closing again does nothing."""
+        """Finishes pending calls, receives too, and leaves the job. Closing again does nothing."""
         try:
             if os.getpid() == self._process:
                 with self._lock:
@@ -304,13 +305,16 @@ class Communicator(Collectives):
         slots = self._membership.slots
         return prefers_ring(self._settings.algorithm, slots, self._size, tensor_bytes)
 
+    def _remaining(self) -> float | None:
+        """A job that outlives its estimate is likely to go on, and must not stay on top."""
+        ends = self._ends
+        return None if ends is None else abs(ends - time.monotonic())
+
     def _report(self) -> pb.Report:
-        now, ends = time.monotonic(), self._ends
         return pb.Report(
-            elapsed=now - self._started,
+            elapsed=time.monotonic() - self._started,
             communicating=self._engine.statistics()["collective_nanoseconds"] / 1e9,
-            # A job that outlives its estimate is likely to go on, and must not stay on top.
-            remaining=None if ends is None else abs(ends - now),
+            remaining=self._remaining(),
             on_ring=self._votes_ring(sys.maxsize),
         )
 

@@ -11,9 +11,8 @@ class Rule(NamedTuple):
     base: int
     at_start: float = 0.0
     at_end: float = 0.0
-    yields: bool = False
 
 
-RULES = {"mlcc": Rule(_DCTCP, 0.25, 2.0, True), "dctcp": Rule(_DCTCP), "reno": Rule(_RENO)}
+RULES = {"mlcc": Rule(_DCTCP, 0.25, 2.0), "dctcp": Rule(_DCTCP), "reno": Rule(_RENO)}
 CONTROLS = tuple(RULES)
 DEFAULT_CONTROL = CONTROLS[0]

@@ -13,6 +13,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wiresum import _settings
+from wiresum._cgroups import cgroup_limit
 from wiresum._core_plan import Allowance, Cores, plan
 from wiresum._errors import InputError, MismatchError
 
@@ -70,33 +71,6 @@ def on_engine_cores() -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-def cgroup_limit(
-    memberships: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
-) -> tuple[str | None, float | None]:
-    """The tightest limit in cores on this process's cgroup or one above it, and which has it."""
-    limits = []
-    for line in _words(memberships, "\n"):
-        _, controllers, path = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
-            continue
-        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
-        own = Path(path.lstrip("/"))
-        for folder in (mount / controllers / level for level in (own, *own.parents)):
-            match [word for file in files for word in _words(folder / file, " ")]:
-                case [quota, period] if quota.isdigit():
-                    # Containers see their cgroups under the same path, but not the same inode.
-                    limits.append((int(quota) / int(period), str(folder.stat().st_ino)))
-    cores, cgroup = min(limits, default=(None, None))
-    return cgroup, cores
-
-
-def _words(file: Path, separator: str) -> list[str]:
-    try:
-        return [word for word in file.read_text().strip().split(separator) if word]
-    except OSError:
-        return []
 
 
 def _apply(cores: Cores) -> None:

@@ -30,7 +30,7 @@ class Engine:
         window: int,
         blocks: int,
         timeout: float,
-        congestion: tuple[int, float, float, bool] = ...,
+        congestion: tuple[int, float, float],
     ) -> Engine: ...
     def reduce(
         self,

@@ -19,6 +19,15 @@ class Cause(IntEnum):
     OUT_OF_MEMORY = 5
 
 
+class Outcome(IntEnum):
+    """The ws_outcome of native/engine.h."""
+
+    PENDING = 0
+    DONE = 1
+    MISMATCH = 2
+    FAILED = 3
+
+
 def name_ranks(ranks: Sequence[int]) -> str:
     named = ", ".join(f"rank {rank}" for rank in ranks[:_MOST_RANKS_NAMED])
     unnamed = len(ranks) - _MOST_RANKS_NAMED
@@ -27,7 +36,7 @@ def name_ranks(ranks: Sequence[int]) -> str:
 
 def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) -> Error:
     """The error for `call` on `rank`. The failure may have been witnessed by another rank."""
-    cause, witness, absent, late = failure[0], failure[1], *map(_members, failure[2:])
+    cause, witness, absent, late = failure[0], failure[1], *map(members, failure[2:])
     if cause == Cause.TIMED_OUT:
         reasons = [f"{name_ranks(absent)} did not answer"] if absent else []
         reasons += [f"{name_ranks(late)} had not made the call"] if late else []
@@ -43,6 +52,6 @@ def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) 
     return (Error if witness == rank else PeerError)(f"{call} failed: rank {witness} {what}")
 
 
-def _members(ranks: bytes) -> list[int]:
+def members(ranks: bytes) -> list[int]:
     bits = int.from_bytes(ranks, "big")
     return [rank for rank in range(bits.bit_length()) if bits >> rank & 1]

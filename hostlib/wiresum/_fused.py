@@ -23,7 +23,7 @@ Index = tuple[Any, ...]
 
 
 def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int) -> Any:
-    library = _library(shard, weight)
+    library, shard, weight = _operands(shard, weight)
     *batch, rows, _ = shard.shape
     result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
     by_rank = library.moveaxis(result, -3, 0)
@@ -38,7 +38,7 @@ def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int)
 def matmul_reduce_scatter(
     comm: "Communicator", left: Any, weight: Any, op: str, exact: bool, pieces: int
 ) -> Any:
-    library = _library(left, weight)
+    library, left, weight = _operands(left, weight)
     *batch, all_rows, inner = left.shape
     rows, left_over = divmod(all_rows, comm.size)
     if left_over:
@@ -95,6 +95,9 @@ def _multiply(library: ModuleType, by_rank: Any, weight: Any) -> Any:
     ranks, *batch, rows, inner = by_rank.shape
     tall = library.moveaxis(by_rank, 0, -3).reshape(*batch, ranks * rows, inner)
     product = (tall @ weight).reshape(*batch, ranks, rows, weight.shape[-1])
+    if library is np:
+        # NumPy gives float32 for a product of bfloat16.
+        product = product.astype(weight.dtype.newbyteorder("="), copy=False)
     return library.moveaxis(product, -3, 0)
 
 
@@ -104,11 +107,12 @@ def _empty(like: Any, shape: tuple[int, ...]) -> Any:
     return like.new_empty(shape)
 
 
-def _library(left: Any, right: Any) -> ModuleType:
-    """NumPy or PyTorch, once the operands are known to fit each other."""
+def _operands(left: Any, right: Any) -> tuple[ModuleType, Any, Any]:
+    """NumPy or PyTorch, and the operands as its plain type, if they fit each other."""
     torch = sys.modules.get("torch")
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         library: ModuleType = np
+        left, right = np.asarray(left), np.asarray(right)
     elif torch and isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
         library = torch
         if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
@@ -127,4 +131,4 @@ def _library(left: Any, right: Any) -> ModuleType:
             f"cannot multiply shapes {tuple(left.shape)} and {tuple(right.shape)}: "
             "expected (..., m, k), and (k, n) or (..., k, n)"
         )
-    return library
+    return library, left, right

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 import grpc
 
 from wiresum._errors import ControllerError, DeadlineError, InputError
+from wiresum._failures import name_ranks
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import error_of, open_channel
 from wiresum._rpc.controller_pb2_grpc import ControllerStub
@@ -216,7 +217,7 @@ def _admission(updates: "_Updates", job: str, deadline: float, timeout: float) -
         for update in updates:
             if update.HasField("admission"):
                 return update
-            absent = ", ".join(f"rank {rank}" for rank in update.absent)
+            absent = name_ranks(update.absent)
             obstacle = f"{absent} did not join" if absent else update.obstacle
     except grpc.RpcError:
         if time.monotonic() >= deadline:

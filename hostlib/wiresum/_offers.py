@@ -7,15 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from wiresum._engine import ALL_PEERS, INLINE_BYTES
-from wiresum._plan_steps import Steps, movement_steps, sum_steps
+from wiresum._plan_steps import LANE_BYTES, Steps, movement_steps, sum_steps
 from wiresum._rpc import controller_pb2 as pb
+from wiresum._schedule import ROOTED, SUMS
 from wiresum._signature import NO_DETAIL, digest
 from wiresum._steps import Collective, Offer, Transfer
 from wiresum._tensors import OPERATORS, TYPES, Array
 
-SUMS = ("allreduce", "reduce_scatter")
-ROOTED = ("broadcast", "gather", "scatter")
 _MOVEMENTS = ("allgather", "alltoall", *ROOTED)
+# The types of `fits_lane` in native/payload.c, with their widths.
 _IN_LANES = {"int32": 4, "uint32": 4, "float16": 2, "bfloat16": 2, "float32": 4}
 _LANE_WIDTHS = {each.code: _IN_LANES[each.name] for each in TYPES if each.name in _IN_LANES}
 _ADDITIONS = (OPERATORS.index("sum"), OPERATORS.index("avg"))
@@ -59,7 +59,7 @@ class Fitter:
         ):
             return None
         elements = reduction.source.size // _LANE_WIDTHS[reduction.type_code]
-        algorithm, plan = self._find(Need(signature.kind, 0, 4 * elements)) or ("", None)
+        algorithm, plan = self._find(Need(signature.kind, 0, LANE_BYTES * elements)) or ("", None)
         if plan is None or algorithm != "plan":
             return Offer(ring=True) if algorithm == "ring" else None
         return self._fit(plan, elements, [], lambda: sum_steps(plan.hops, elements, self._size))

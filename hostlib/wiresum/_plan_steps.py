@@ -1,4 +1,4 @@
-"""Turns one rank's hops into the steps that the engine runs. native/plan.c is the other half."""
+"""Turns one rank's hops into a table of steps, which native/plan_table.c reads."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from wiresum._rpc import controller_pb2 as pb
 from wiresum._steps import COLLECTIVE_CHANNEL
 from wiresum._tensors import Array
 
-_LANE_BYTES = 4
+LANE_BYTES = 4
 _SCRATCH = 0
 
 
@@ -127,7 +127,7 @@ class _Chunk:
     def __init__(self, builder: _Builder, first: int, count: int) -> None:
         self._builder = builder
         self._first = first
-        self._bytes = count * _LANE_BYTES
+        self._bytes = count * LANE_BYTES
         self._copies: dict[int, _Value] = {}
         self._terms: dict[int, _Value] = {}
         self._sums: dict[frozenset[int], _Value] = {}

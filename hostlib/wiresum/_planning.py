@@ -37,6 +37,8 @@ def read_file(name: str, given: object) -> pb.GivenFile | None:
             content = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"{name} must be the path of a file, not {given!r}") from None
     deflated = zlib.compress(content)
     if len(content) > MAX_FILE_BYTES or len(deflated) > 0.45 * MAX_REQUEST_BYTES:
         raise InputError(f"{path} is too large to send to the controller")
@@ -46,6 +48,11 @@ def read_file(name: str, given: object) -> pb.GivenFile | None:
 def _size_class(size: int) -> int:
     """The next power of four. A plan suits any size, and one for a similar size suits it well."""
     return 1 << 2 * math.ceil((max(size, _LEAST_BYTES_TO_PLAN) - 1).bit_length() / 2)
+
+
+def _asks(settings: Settings, membership: Membership) -> bool:
+    """Whether the rank wants the controller to make plans."""
+    return settings.algorithm == "plan" or bool(settings.links) or membership.unequal_links
 
 
 @dataclass
@@ -64,7 +71,7 @@ class PlanBook:
         self._settings = settings
         self._membership = membership
         self._forced = settings.algorithm == "plan"
-        self._asks = self._forced or bool(settings.links) or membership.unequal_links
+        self._asks = _asks(settings, membership)
         self._entries: dict[Need, _Entry] = {}
         self._given: dict[tuple[str, int], pb.Plan] = {}
         if settings.links or settings.plan:
@@ -79,8 +86,7 @@ class PlanBook:
     def is_needed(settings: Settings, membership: Membership) -> bool:
         if settings.size == 1 or settings.algorithm not in ("auto", "plan"):
             return False
-        has_files = bool(settings.links or settings.plan)
-        return has_files or settings.algorithm == "plan" or membership.unequal_links
+        return bool(settings.plan) or _asks(settings, membership)
 
     def find(self, need: Need) -> tuple[str, pb.Plan] | None:
         """The algorithm to take, and the plan with its rivals' times."""

@@ -9,13 +9,12 @@ import numpy as np
 
 from wiresum._engine import ALL_PEERS, Engine, Operation
 from wiresum._errors import MismatchError
-from wiresum._failures import failure_error
+from wiresum._failures import Outcome, failure_error
 from wiresum._signature import disagreement, mismatch_error
 from wiresum._steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
 from wiresum._tensors import Array, View
 
 _NO_OFFER = Offer()
-_DONE, _MISMATCH = 1, 2  # Of ws_outcome, in native/engine.h.
 
 
 class Posting:
@@ -105,12 +104,12 @@ class Poster:
     def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:
         for index, operation in enumerate(operations):
             outcome, signatures, length_sent = operation.result()
-            if outcome == _MISMATCH and index == 0:
+            if outcome == Outcome.MISMATCH and index == 0:
                 raise mismatch_error(number, signatures)
-            if outcome == _MISMATCH:
+            if outcome == Outcome.MISMATCH:
                 length = steps.receives[index - 1].data.size
                 raise disagreement(number, _wrong_length(operation, length_sent, length))
-            if outcome != _DONE:
+            if outcome != Outcome.DONE:
                 call = f"collective {number}, {steps.signature},"
                 raise failure_error(self._engine.failure(), self._rank, call)
             if steps.explain_imbalance and index == 0 and steps.reduction.target.any():
@@ -128,11 +127,11 @@ class Poster:
 
         def judge() -> None:
             outcome, _, length_sent = operation.result()
-            if outcome == _DONE:
+            if outcome == Outcome.DONE:
                 return
             partner = "any rank" if peer == ALL_PEERS else f"rank {peer}"
             call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
-            if outcome == _MISMATCH:
+            if outcome == Outcome.MISMATCH:
                 raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
             raise failure_error(self._engine.failure(), self._rank, call)
 

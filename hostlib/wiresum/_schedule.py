@@ -25,6 +25,8 @@ Collective = Literal[
     "allreduce",
     "demands",
 ]
+SUMS = ("allreduce", "reduce_scatter")
+ROOTED = ("broadcast", "gather", "scatter")
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ ALGORITHMS = ("auto", "switch", "ring", "plan")
 
 
 class Settings(NamedTuple):
-    """The arguments of `init`. A subgroup inherits all but the first three and `plan`."""
+    """The arguments of `init`. `Communicator.subgroup` shows which a subgroup inherits."""
 
     job: str
     rank: int
@@ -41,7 +41,7 @@ def whole(name: str, given: object) -> int:
 
 
 def integers(name: str, given: object) -> list[int]:
-    if not isinstance(given, Iterable):
+    if not isinstance(given, Iterable) or getattr(given, "ndim", 1) == 0:
         raise InputError(f"{name} must be a list of whole numbers, not {given!r}")
     return [whole(f"each item of {name}", item) for item in given]
 
@@ -80,8 +80,15 @@ def choice(name: str, given: str | None, variable: str, choices: Sequence[str]) 
     return value
 
 
+def _is_finite(given: object) -> bool:
+    try:
+        return isinstance(given, numbers.Real) and math.isfinite(given)
+    except OverflowError:
+        return False
+
+
 def seconds(name: str, given: float) -> float:
-    if not isinstance(given, numbers.Real) or not 0 < float(given) < math.inf:
+    if not _is_finite(given) or not float(given) > 0:
         raise InputError(f"{name} must be a positive, finite number of seconds, not {given!r}")
     return float(given)
 
@@ -95,7 +102,7 @@ def priority(given: Priority | None) -> Priority:
 
 
 def remaining(given: float | None) -> float | None:
-    if given is not None and not (isinstance(given, numbers.Real) and 0 <= float(given) < math.inf):
+    if given is not None and not (_is_finite(given) and given >= 0):
         raise InputError(f"remaining must be a finite number of seconds from 0, not {given!r}")
     return None if given is None else float(given)
 

@@ -12,7 +12,7 @@ from wiresum._errors import InputError
 
 Array: TypeAlias = npt.NDArray[Any]
 
-# The first two are in the order of native/types.h.
+# OPERATORS and _REAL_TYPES are in the order of native/types.h.
 OPERATORS = ("sum", "avg", "min", "max", "prod")
 _BFLOAT16 = None  # Stands for the type until someone needs it.
 _REAL_TYPES = (

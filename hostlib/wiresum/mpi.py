@@ -2,11 +2,13 @@
 
 import os
 import secrets
+from contextlib import suppress
 from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
 
+from wiresum import _settings
 from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
 from wiresum._tensors import BY_NAME, Array, Tensor
@@ -31,6 +33,8 @@ def wrap(comm: MPI.Intracomm = MPI.COMM_WORLD, *, exact: bool = False, **options
     """Joins `comm`'s ranks in a job. They all call it; `options` are those of `wiresum.init`."""
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise InputError(f"wrap takes an mpi4py intracommunicator, not {comm!r}")
+    if options.keys() & {"rank", "size"}:
+        raise InputError("wrap takes the rank and size from the MPI communicator")
     # One program may wrap several communicators, so the launcher's name alone would clash.
     name = comm.bcast(f"{os.environ.get('WIRESUM_JOB') or 'mpi'}-{secrets.token_hex(4)}")
     wrapped = Comm(comm)
@@ -168,6 +172,7 @@ def _elements(message: Any, blocks: int = 1) -> Array:
 def _parse(message: Any) -> tuple[Array, np.dtype[Any] | None, int | None, int]:
     """Reads `data` or `[data, count, displacement, datatype]`, any of the last three left out."""
     data, *rest = message if isinstance(message, list | tuple) else [message]
+    data = np.empty(0, np.uint8) if data is None else data
     array = Tensor(data, writes=False, any_type=True).array
     dtype: np.dtype[Any] | None = array.dtype
     if rest and isinstance(rest[-1], MPI.Datatype | str):
@@ -175,10 +180,16 @@ def _parse(message: Any) -> tuple[Array, np.dtype[Any] | None, int | None, int]:
     if len(rest) == 1 and isinstance(rest[0], list | tuple):
         rest = list(rest[0])
     count, offset, *_ = *rest, None, None
-    return array, dtype, count, offset or 0
+    count = _settings.integer("a buffer's count", count)
+    return array, dtype, count, _settings.whole("a buffer's displacement", offset or 0)
 
 
 def _dtype(datatype: MPI.Datatype | str) -> np.dtype[Any] | None:
     if isinstance(datatype, str):
-        return np.dtype(datatype)
+        with suppress(TypeError):
+            return np.dtype(datatype)
+        try:
+            datatype = MPI.Datatype.fromcode(datatype)
+        except ValueError:
+            raise InputError(f"{datatype!r} is no type code of NumPy or mpi4py") from None
     return dtlib.to_numpy_dtype(datatype) if datatype.is_predefined else None

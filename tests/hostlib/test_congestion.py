@@ -114,3 +114,25 @@ def test_messages_in_opposite_directions_both_fill_their_links():
         workers = simulation.start_job("both", ["h1", "h2"], program)
         assert simulation.run()
         assert max(worker.finished for worker in workers) < 1.1 * size / CHUNK * 1514 * 8 / RATE
+
+
+def test_a_small_job_is_not_starved_beside_a_large_one():
+    def small_jobs_mean(control):
+        ends = []
+
+        def program(worker):
+            is_small = worker.job.name == "small"
+            data = np.zeros((1 if is_small else 8) * STEP_CHUNKS * CHUNK // 4, np.int32)
+            for _ in range(60 if is_small else 11):
+                yield CALL_SECONDS * (2.3 if is_small else 13)
+                yield worker.allreduce(data)
+                if is_small and worker.rank == 0:
+                    ends.append(worker.now)
+
+        with Simulation(FABRIC, rate=RATE, delay=25e-6) as simulation:
+            simulation.start_job("small", ["h1", "h3"], program, congestion=control)
+            simulation.start_job("large", ["h2", "h4"], program, congestion=control)
+            assert simulation.run()
+        return np.diff(ends[25:]).mean()
+
+    assert small_jobs_mean("mlcc") < 1.06 * small_jobs_mean("reno")

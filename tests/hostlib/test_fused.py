@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -94,3 +95,14 @@ def test_a_gradient_is_never_dropped_silently(three):
     weight = pytest.importorskip("torch").ones(2, 2, requires_grad=True)
     with pytest.raises(InputError, match="no gradients"):
         three.comms[0].allgather_matmul(weight.detach(), weight)
+
+
+def test_bfloat16_and_a_subclass_keep_their_element_type(three):
+    def run(comm):
+        left, weight = np.ones((6, 4), ml_dtypes.bfloat16), np.ones((4, 5), ml_dtypes.bfloat16)
+        gathered = comm.allgather_matmul(np.ones((2, 4)).view(np.matrix), np.ones((4, 5)))
+        return comm.matmul_reduce_scatter(left, weight), gathered
+
+    for scattered, gathered in three.each(run):
+        assert (scattered.dtype, scattered.tolist()) == (ml_dtypes.bfloat16, [[12] * 5] * 2)
+        assert gathered.tolist() == [[4] * 5] * 6

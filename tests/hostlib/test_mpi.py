@@ -11,6 +11,8 @@ import pytest
 from support.guides import LOCAL_MPI, run_guide, run_script
 
 SIZE = 3
+REFUSALS = ["x float64", "not contiguous", "has no 3601", "derived", "ranks disagree"]
+REFUSALS += ["count must be a whole number", "no type code", "rank and size"]
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpirun") and importlib.util.find_spec("mpi4py")),
@@ -45,7 +47,7 @@ def test_float_sums_differ_from_mpis_only_by_rounding(reports):
 
 @pytest.mark.parametrize(
     ("index", "words"),
-    list(enumerate(["x float64", "not contiguous", "has no 3601", "derived", "ranks disagree"])),
+    list(enumerate(REFUSALS)),
 )
 def test_bad_buffers_are_refused_by_name(reports, index, words):
     assert words in reports[0]["refusals"][index]

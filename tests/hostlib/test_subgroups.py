@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from support.ranks import Ranks
+from wiresum import InputError
 
 
 @pytest.fixture(scope="module")
@@ -42,3 +45,34 @@ def test_members_alone_make_a_subgroup_twice_and_split_it_again(four):
             return [group.broadcast(np.array(comm.rank)).item() for group in (one, two, three)]
 
     assert four.each(run) == [None, [3, 3, 3], None, [3, 3, 3]]
+
+
+def test_closing_gives_back_the_engines_descriptors_at_once(four):
+    def timers():
+        links = (path.resolve() for path in Path("/proc/self/fd").iterdir())
+        return sum("timerfd" in link.name for link in links)
+
+    before = timers()
+    groups = four.each(lambda comm: comm.split(0))
+    assert timers() == before + 4
+    four.each(lambda comm: groups[comm.rank].close())
+    assert timers() == before
+    assert groups[0].stats().retransmits == 0
+
+
+def test_a_subgroup_carries_on_the_countdown(four):
+    def run(comm):
+        comm.set_remaining(500)
+        with comm.split(0) as group:
+            return group._report().remaining
+
+    assert all(400 < seconds < 500 for seconds in four.each(run))
+
+
+@pytest.mark.parametrize("arguments", [{"ranks": np.array(0)}, {"ranks": [0], "timeout": 10**400}])
+def test_odd_arguments_are_bad_input(four, arguments):
+    def run(comm):
+        with pytest.raises(InputError, match=list(arguments)[-1]):
+            comm.subgroup(**arguments)
+
+    four.each(run)

@@ -106,6 +106,13 @@ def send_in_progress(comm):
     return message, total
 
 
+def codes_and_nothing(comm):
+    data = values("c16")
+    comm.Bcast([None, 0, "d"], root=0)
+    comm.Allreduce(MPI.IN_PLACE, [data, "Zd"])
+    return [data]
+
+
 CASES = {
     **{
         f"Allreduce {dtype} {op}": allreduce(dtype, getattr(MPI, op))
@@ -120,7 +127,7 @@ CASES = {
         case.__name__: case
         for case in (
             *(reduce, reduce_in_place, bcast, allgather, alltoall, specifications),
-            *(maximum_with_location, other_calls, send_in_progress),
+            *(maximum_with_location, other_calls, send_in_progress, codes_and_nothing),
         )
     },
 }
@@ -155,6 +162,9 @@ def main():
             refusal(comm.Bcast, [values(), LENGTH + 1]),
             refusal(comm.Bcast, [values(), 1, MPI.FLOAT.Create_vector(2, 1, 2).Commit()]),
             refusal(comm.Allreduce, MPI.IN_PLACE, values(length=100 + RANK)),
+            refusal(comm.Bcast, [values(), 1.5]),
+            refusal(comm.Bcast, [values(), "nonsense"]),
+            refusal(lambda: wiresum.mpi.wrap(WORLD, rank=0)),
         ]
         with wiresum.mpi.wrap(WORLD.Split(RANK % 2), timeout=60) as half:
             total = np.array([RANK])

@@ -1,1 +1,1 @@
-"""The controller's gRPC API: its .proto, the generated code and channel set-up."""
+"""The controller's gRPC API, and how clients and both daemons connect."""

@@ -4,6 +4,11 @@
 #include <math.h>
 
 #define STEPS_THAT_A_MARK_LASTS 32
+/* A fair share beside one rival doubles a step's time, and so does waiting for an equal's turn. */
+#define STARVED_SLOWDOWN 2.3
+#define HEAD_START_GROWTH 0.5
+#define HEAD_START_KEPT 0.9
+#define BEST_PACE_AGING 1.01 /* The path may have become slower for good. */
 
 static const ws_algorithm *algorithm(const ws_congestion *control) {
     return control->governor->rule.base == WS_RENO ? &ws_reno_algorithm : &ws_dctcp_algorithm;
@@ -19,7 +24,25 @@ static bool follows_steps(const ws_governor *governor) {
 static double gain(const ws_governor *governor) {
     if (!follows_steps(governor)) return 1;
     ws_rule rule = governor->rule;
-    return rule.at_start + (rule.at_end - rule.at_start) * ws_rhythm_progress(&governor->rhythm);
+    double slope = rule.at_end - rule.at_start;
+    return rule.at_start + slope * ws_rhythm_progress(&governor->rhythm) +
+           fabs(slope) * governor->head_start;
+}
+
+/* Giving way to a much larger job would starve a small one, so it earns a head start. */
+static void begin_step(ws_governor *governor, ws_time now) {
+    ws_time busy = now - governor->rhythm.quiet;
+    uint64_t start = governor->rhythm.step_start;
+    if (governor->step_start && start > governor->step_start) {
+        double pace = (double)(busy - governor->busy_at_step) / (start - governor->step_start);
+        double best = governor->best_pace ? fmin(governor->best_pace, pace) : pace;
+        governor->head_start = pace > STARVED_SLOWDOWN * best
+                                   ? fmin(governor->head_start + HEAD_START_GROWTH, 1)
+                                   : governor->head_start * HEAD_START_KEPT;
+        governor->best_pace = best * BEST_PACE_AGING;
+    }
+    governor->step_start = start;
+    governor->busy_at_step = busy;
 }
 
 void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
@@ -43,9 +66,10 @@ void ws_congestion_sent(ws_congestion *control, ws_time now) {
     ws_governor *governor = control->governor;
     ws_rhythm_sent(&governor->rhythm, now);
     control->in_flight++;
+    if (governor->step_start != governor->rhythm.step_start) begin_step(governor, now);
     if (follows_steps(governor) && control->step_start != governor->rhythm.step_start) {
         control->step_start = governor->rhythm.step_start;
-        if (governor->rule.yields && algorithm(control)->yield) algorithm(control)->yield(control);
+        if (algorithm(control)->yield) algorithm(control)->yield(control);
     }
 }
 

@@ -13,7 +13,6 @@ typedef enum { WS_DCTCP, WS_RENO, WS_BASE_COUNT } ws_base;
 typedef struct {
     ws_base base;
     double at_start, at_end;
-    int yields; /* A step starts with a window that builds no queue. */
 } ws_rule;
 
 /* What all the flows of one rank share. */
@@ -21,6 +20,10 @@ typedef struct {
     ws_rule rule;
     ws_rhythm rhythm;
     uint64_t marked_at; /* The packets delivered up to the last mark. */
+    uint64_t step_start;
+    ws_time busy_at_step; /* The time with packets in flight, up to that step. */
+    double best_pace;     /* Of a step: its busy time for each packet. */
+    double head_start;    /* From 0 to 1, which is worth a whole step of progress. */
 } ws_governor;
 
 typedef struct {

@@ -35,7 +35,7 @@ static struct timespec as_timespec(ws_time time) {
     return (struct timespec){time / WS_SECOND, time % WS_SECOND};
 }
 
-/* A timer that fires early does no harm, so it is only ever moved forward. */
+/* A timer that fires early does no harm, so it is only ever moved earlier. */
 static void wake_by(ws_driver *driver, ws_time time) {
     if (time >= driver->timer_at) return;
     driver->timer_at = time;
@@ -136,6 +136,13 @@ ws_driver *ws_driver_start(ws_config config, int socket) {
     return NULL;
 }
 
+static void release_descriptors(ws_driver *driver) {
+    ws_datagrams_free(driver->datagrams);
+    if (driver->timer >= 0) close(driver->timer);
+    driver->datagrams = NULL;
+    driver->timer = -1;
+}
+
 void ws_driver_stop(ws_driver *driver) {
     lock(driver);
     bool was_running = !driver->stopping;
@@ -144,14 +151,18 @@ void ws_driver_stop(ws_driver *driver) {
     if (driver->engine) ws_engine_close(driver->engine, driver->now);
     pthread_mutex_unlock(&driver->lock);
     pthread_cond_broadcast(&driver->completed);
-    if (was_running) pthread_join(driver->thread, NULL);
+    if (!was_running) return;
+    pthread_join(driver->thread, NULL);
+    /* Python may not collect a closed engine for a long time. */
+    lock(driver);
+    release_descriptors(driver);
+    pthread_mutex_unlock(&driver->lock);
 }
 
 void ws_driver_free(ws_driver *driver) {
     ws_driver_stop(driver);
     if (driver->engine) ws_engine_free(driver->engine);
-    ws_datagrams_free(driver->datagrams);
-    if (driver->timer >= 0) close(driver->timer);
+    release_descriptors(driver);
     pthread_cond_destroy(&driver->completed);
     pthread_mutex_destroy(&driver->lock);
     free(driver);

@@ -5,7 +5,7 @@
 
 typedef struct ws_driver ws_driver;
 
-/* Fills in the configuration's `send`. The socket stays the caller's. NULL sets errno. */
+/* Fills in `send`, `lend` and `context`. The socket stays the caller's. NULL sets errno. */
 ws_driver *ws_driver_start(ws_config config, int socket);
 /* Ends the thread and fails any pending work. The engine can still be entered and read. */
 void ws_driver_stop(ws_driver *driver);

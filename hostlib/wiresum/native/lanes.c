@@ -7,8 +7,6 @@
 #include "vector.h"
 #include "wire.h"
 
-static bool is_integer(ws_type type) { return type == WS_INT32 || type == WS_UINT32; }
-
 WS_VECTORISED const float *ws_as_floats(float *restrict scratch, const void *values, size_t count,
                                         ws_type type) {
     const uint16_t *restrict halves = values;
@@ -57,7 +55,7 @@ WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *rest
 
 uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count) {
     float scratch[WS_BLOCK_VALUES];
-    if (is_integer(format->type)) return 0;
+    if (ws_is_integer(format->type)) return 0;
     return ws_largest_exponent(ws_as_floats(scratch, values, count, format->type), count);
 }
 
@@ -65,7 +63,7 @@ void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values
                      uint8_t exponent) {
     float scratch[WS_BLOCK_VALUES];
     memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
-    if (is_integer(format->type)) {
+    if (ws_is_integer(format->type)) {
         swap_bytes((ws_lane *)lanes, values, count);
         return;
     }
@@ -78,7 +76,7 @@ void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values
 void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
                      uint8_t exponent) {
     float scratch[WS_BLOCK_VALUES];
-    if (is_integer(format->type)) {
+    if (ws_is_integer(format->type)) {
         swap_bytes(values, (const ws_lane *)lanes, count);
         if (format->op == WS_AVG) ws_divide(values, count, format->type, format->ranks);
         return;

@@ -5,6 +5,7 @@
 
 #include "driver.h"
 #include "lanes.h"
+#include "plan_table.h"
 
 /* How often a blocked call looks for Ctrl-C. */
 #define SIGNAL_INTERVAL (50 * WS_MILLISECOND)
@@ -219,65 +220,6 @@ static PyObject *engine_match(Engine *self, PyObject *arguments) {
     return (PyObject *)operation;
 }
 
-/* A row of the table that wiresum._plan_steps makes. The followers of all rows come after them. */
-typedef struct {
-    uint64_t kind, peer, channel, buffer, offset, length, operand, waits_for, follower_count;
-} step_row;
-
-static bool is_within(uint64_t offset, uint64_t length, uint64_t total) {
-    return offset <= total && length <= total - offset;
-}
-
-static bool read_step(const Operation *self, const step_row *row, ws_step *step) {
-    const Operation *after = (const Operation *)self->after;
-    if (row->kind >= WS_STEP_KINDS || row->buffer >= (uint64_t)self->buffer_count) return false;
-    const Py_buffer *buffer = &self->buffers[row->buffer];
-    if (!is_within(row->offset, row->length, buffer->len) ||
-        (buffer->readonly && row->kind != WS_SEND))
-        return false;
-    *step = (ws_step){.kind = row->kind,
-                      .message = {.peer = row->peer,
-                                  .key = {{row->channel}},
-                                  .data = (uint8_t *)buffer->buf + row->offset,
-                                  .length = row->length,
-                                  .is_receive = row->kind == WS_RECEIVE},
-                      .first = row->operand,
-                      .waits_for = row->waits_for,
-                      .follower_count = row->follower_count};
-    size_t width = ws_type_bytes(self->plan.type);
-    switch (row->kind) {
-    case WS_ADD:
-        step->addend = (uint8_t *)buffer->buf + row->operand;
-        return is_within(row->operand, row->length, buffer->len);
-    case WS_ENCODE:
-        return self->plan.input &&
-               is_within(row->operand, row->length / 4, after->input.len / width);
-    case WS_DECODE:
-        return self->plan.input &&
-               is_within(row->operand, row->length / 4, after->input.len / width) &&
-               is_within(row->operand - self->plan.first_kept, row->length / 4,
-                         after->output.len / width);
-    default: return row->peer < self->engine->size && row->peer != self->engine->rank;
-    }
-}
-
-static bool read_steps(Operation *self, size_t count) {
-    if (count > self->input.len / sizeof(step_row)) return false;
-    const step_row *rows = self->input.buf;
-    const uint64_t *follower = (const uint64_t *)(rows + count);
-    const uint64_t *end = (const uint64_t *)self->input.buf + self->input.len / sizeof *end;
-    if (!(self->plan.steps = calloc(count + 1, sizeof(ws_step)))) return PyErr_NoMemory();
-    self->plan.step_count = count;
-    for (size_t i = 0; i < count; i++) {
-        ws_step *step = &self->plan.steps[i];
-        if (!read_step(self, &rows[i], step) || step->follower_count > (size_t)(end - follower))
-            return false;
-        for (step->followers = follower; follower < step->followers + step->follower_count;)
-            if (*follower++ >= count) return false;
-    }
-    return true;
-}
-
 static bool hold_buffers(Operation *self, PyObject *list) {
     if (!(self->buffers = calloc(PyList_GET_SIZE(list) + 1, sizeof(Py_buffer))))
         return PyErr_NoMemory();
@@ -286,6 +228,35 @@ static bool hold_buffers(Operation *self, PyObject *list) {
                                &self->buffers[self->buffer_count], PyBUF_SIMPLE))
             return false;
     return true;
+}
+
+static bool read_steps(Operation *self, size_t count) {
+    if (count > (size_t)self->input.len) return false;
+    ws_plan_buffer *buffers = calloc(self->buffer_count + 1, sizeof *buffers);
+    self->plan.steps = buffers ? calloc(count + 1, sizeof(ws_step)) : NULL;
+    if (!self->plan.steps) {
+        free(buffers);
+        return PyErr_NoMemory();
+    }
+    self->plan.step_count = count;
+    for (Py_ssize_t i = 0; i < self->buffer_count; i++) {
+        const Py_buffer *held = &self->buffers[i];
+        buffers[i] = (ws_plan_buffer){held->buf, held->len, held->readonly};
+    }
+    /* The engine's thread may already be changing the collective's own counts. */
+    const Operation *after = (const Operation *)self->after;
+    size_t width = ws_type_bytes(self->plan.type);
+    ws_plan_table table = {.words = self->input.buf,
+                           .word_count = self->input.len / sizeof(uint64_t),
+                           .buffers = buffers,
+                           .buffer_count = self->buffer_count,
+                           .count = after->input.len / width,
+                           .kept = after->output.len / width,
+                           .rank = self->engine->rank,
+                           .size = self->engine->size};
+    bool is_valid = ws_plan_read(&self->plan, &table);
+    free(buffers);
+    return is_valid;
 }
 
 static PyObject *engine_follow(Engine *self, PyObject *arguments) {
@@ -355,11 +326,10 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     ws_config config = {0};
     int socket;
     double timeout;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId|(Iddp)", names, &socket,
-                                     &config.rank, &config.size, &config.job, &config.epoch,
-                                     &config.window, &config.blocks, &timeout,
-                                     &config.congestion.base, &config.congestion.at_start,
-                                     &config.congestion.at_end, &config.congestion.yields))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "iIIHIIId(Idd)", names, &socket, &config.rank, &config.size,
+            &config.job, &config.epoch, &config.window, &config.blocks, &timeout,
+            &config.congestion.base, &config.congestion.at_start, &config.congestion.at_end))
         return NULL;
     config.timeout = ceil(fmin(timeout, 1e9) * WS_SECOND);
     Engine *self = (Engine *)type->tp_alloc(type, 0);

@@ -39,7 +39,7 @@ void ws_payload_plan(const ws_engine *engine, ws_collective *collective) {
                      type == WS_BFLOAT16 || type == WS_FLOAT32;
     collective->in_lanes = fits_lane && collective->op <= WS_AVG && !collective->exact &&
                            bytes > ALWAYS_EXACT_BYTES && engine->config.size > 1;
-    collective->narrow &= collective->in_lanes && type >= WS_FLOAT16;
+    collective->narrow &= collective->in_lanes && !ws_is_integer(type);
     collective->chunk_values = collective->in_lanes
                                    ? engine->config.blocks * block_values(collective)
                                    : engine->payload_bytes / ws_type_bytes(type);

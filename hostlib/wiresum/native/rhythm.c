@@ -64,6 +64,7 @@ static void learn(ws_rhythm *rhythm) {
 
 void ws_rhythm_sent(ws_rhythm *rhythm, ws_time now) {
     ws_time pause = rhythm->sent == rhythm->delivered ? now - rhythm->delivered_at : 0;
+    rhythm->quiet += pause;
     if (rhythm->is_marked || !rhythm->sent) pause = MARKED_PAUSE;
     if (pause >= LEAST_PAUSE) {
         rhythm->bursts[rhythm->burst_count++ % WS_BURSTS] = (ws_burst){pause, now, rhythm->sent};

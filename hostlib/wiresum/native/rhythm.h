@@ -17,6 +17,7 @@ typedef struct {
     ws_burst bursts[WS_BURSTS];
     uint64_t burst_count, sent, delivered;
     ws_time delivered_at;
+    ws_time quiet; /* All the time so far with nothing in flight. */
     bool is_marked;
     uint64_t step_packets; /* 0 while the traffic has no rhythm. */
     uint64_t step_start;   /* The current step's first packet. */

@@ -1,6 +1,7 @@
 /* Element types and operators. wiresum._tensors numbers them alike. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -29,6 +30,8 @@ static inline size_t ws_type_bytes(ws_type type) {
     static const uint8_t bytes[] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8, sizeof(long double)};
     return bytes[type];
 }
+
+static inline bool ws_is_integer(ws_type type) { return type <= WS_UINT64; }
 
 static inline uint32_t ws_float_bits(float value) {
     uint32_t bits;

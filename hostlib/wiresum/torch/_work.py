@@ -2,6 +2,7 @@
 
 import math
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
@@ -43,9 +44,10 @@ class Watchers:
 
     def join(self, timeout: float) -> None:
         """A thread that is inside PyTorch when the interpreter ends aborts the process."""
+        deadline = time.monotonic() + timeout
         for thread in self._threads:
             if thread is not threading.current_thread():
-                thread.join(timeout)
+                thread.join(deadline - time.monotonic())
 
 
 class TorchWork(dist.Work):
@@ -69,9 +71,10 @@ class TorchWork(dist.Work):
         """PyTorch writes "no timeout" as zero. The group's timeout always applies."""
         timeout = timeout or self.timeout
         seconds = timeout.total_seconds() if timeout else 0
+        start = time.monotonic()
         with as_backend_errors(), profiled("wait"):
             for work in self._works:
-                work.wait(seconds if seconds > 0 else None)
+                work._wait(seconds if seconds > 0 else math.inf, time.monotonic() - start)
         with self._lock, torch.inference_mode():
             if self._finish is not None:
                 self._finish()
