@@ -26,11 +26,12 @@ def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
     """Compile the C files in `folder` and the `borrowed` ones, unless `module` is up to date."""
     folders = sorted({folder, *(path.parent for path in borrowed)})
     target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
-    newest = max(path.stat().st_mtime_ns for each in folders for path in each.glob("*.[ch]"))
+    inputs = [Path(__file__), *(path for each in folders for path in each.glob("*.[ch]"))]
+    newest = max(path.stat().st_mtime_ns for path in inputs)
     if target.exists() and target.stat().st_mtime_ns >= newest:
         return target
     partial = target.with_name(f"{os.getpid()}.so")
-    command = [*shlex.split(os.environ.get("CC", "cc")), *FLAGS, "-shared"]
+    command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS, "-shared"]
     command += shlex.split(os.environ.get("CFLAGS", ""))
     command += ["-isystem", sysconfig.get_path("include"), "-o", str(partial)]
     command += [f"-I{each}" for each in folders]

@@ -26,10 +26,10 @@ def main() -> None:
             warmups=0,
             against=("gloo",),
         )
-        (row,) = run_benchmark(FABRIC, settings).rows
+        report = run_benchmark(FABRIC, settings)
+        report.require_right()
+        (row,) = report.rows
         ours, gloo = row.results[OURS], row.results["gloo"]
-        if ours.samples.wrong or gloo.samples.wrong:
-            sys.exit(f"{name} gave wrong results")
         print(
             f"{name:15} wiresum {ours.seconds:.3f} s ({ours.share_of_limit:.0%} of its limit), "
             f"Gloo {gloo.seconds:.3f} s ({gloo.share_of_limit:.0%}), "

@@ -91,4 +91,5 @@ if __name__ == "__main__":
         ranks = sys.argv[1] if sys.argv[1:] else "2"
         options = ["-n", ranks, "--topology", f"star:{ranks}", "--rate", "20mbit"]
         command = [sys.executable, "-m", "wiresum.cli", "run", *options, "--", sys.executable]
+        os.environ.pop("WIRESUM_CONTROLLER", None)
         sys.exit(subprocess.call([*command, __file__], timeout=_DEADLINE))

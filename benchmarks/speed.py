@@ -133,7 +133,7 @@ def latency() -> list[Row]:
 
 def unshaped() -> list[Row]:
     return [
-        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}", "0.5× Gloo")
+        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}", "0.5× Gloo at any MTU")
         for mtu in (1500, 9000)
     ]
 

@@ -18,12 +18,13 @@ TENSOR_BYTES = 4 << 20
 
 
 def seconds(spines: int, uplink_rate: int) -> float:
-    """The median of three calls, after one to warm up. The benchmark checks the sums."""
+    """The median of three checked calls, after one to warm up."""
     topology = load_topology(f"leafspine:{spines},2,2")
     topology = replace(topology, links=tuple(replace(k, rate=uplink_rate) for k in topology.links))
     settings = Settings(min_bytes=TENSOR_BYTES, max_bytes=TENSOR_BYTES, iterations=1)
-    (row,) = run_benchmark(FabricOptions(topology=topology, rate=HOST_RATE), settings).rows
-    return row.results[OURS].seconds
+    report = run_benchmark(FabricOptions(topology=topology, rate=HOST_RATE), settings)
+    report.require_right()
+    return report.rows[0].results[OURS].seconds
 
 
 def main() -> None:

@@ -8,11 +8,12 @@ from dataclasses import replace
 import finsy
 import pytest
 
+from support.planes import admit
 from support.switches import TARGETS
 from wiresum import p4
 from wiresum.controller.drivers.connection import Connection
 from wiresum.controller.drivers.driver import Driver
-from wiresum.controller.jobs import RankState, Terms
+from wiresum.controller.jobs import RankState
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 from wiresum.softswitch.config import SwitchConfig
@@ -39,12 +40,6 @@ def make_plane(address, wall_clock=1e9, mtu=1500):
     topology = load_topology("leafspine:2,2,2")
     switches = tuple(replace(s, address=address, device_id=1) for s in topology.switches)
     return ControlPlane(replace(topology, switches=switches, mtu=mtu), wall_clock=wall_clock)
-
-
-def admit(plane, name, hosts):
-    for rank, host in enumerate(hosts):
-        job = plane.join(name, rank, Terms(len(hosts)), host=host, udp_port=1000 + rank, now=0)
-    return job
 
 
 @contextlib.asynccontextmanager
@@ -76,8 +71,8 @@ def test_the_switch_holds_exactly_what_is_wanted_as_jobs_come_and_go(address, mt
         async with driving(plane) as driver:
             await assert_in_step(driver, plane)
             jobs = [
-                admit(plane, "wide", ["h1", "h2", "h3", "h4"] * 64),
-                admit(plane, "one", ["h1"]),
+                admit(plane, ["h1", "h2", "h3", "h4"] * 64, "wide"),
+                admit(plane, ["h1"], "one"),
             ]
             await assert_in_step(driver, plane)
             for job in jobs:
@@ -101,7 +96,7 @@ def test_a_new_controller_writes_only_the_difference(address, monkeypatch):
     async def drive(wall_clock, hosts, mtu=1500):
         written.clear()
         plane = make_plane(address, wall_clock, mtu)
-        admit(plane, "job", hosts)
+        admit(plane, hosts, "job")
         async with driving(plane) as driver:
             await assert_in_step(driver, plane)
 
@@ -123,8 +118,22 @@ def test_a_second_controller_leaves_the_switch_to_the_first(address):
 
     async def scenario():
         plane = make_plane(address)
-        admit(plane, "job", ["h1", "h2"])
+        admit(plane, ["h1", "h2"], "job")
         async with driving(plane) as first, driving(make_plane(address), until=refused):
             await assert_in_step(first, plane)
+
+    asyncio.run(scenario())
+
+
+def test_a_cancelled_read_leaves_the_session_open(address):
+    async def scenario():
+        async with driving(make_plane(address)) as driver:
+            connection = driver.connection
+            question = {"operation": p4.Operation.READ_POOL, "index": 0, "job": 0}
+            reading = asyncio.create_task(connection.ask(**question))
+            await asyncio.sleep(0)
+            reading.cancel()
+            assert (await connection.ask(**question))["operation"] == p4.Operation.READ_POOL
+            assert driver.connection is connection
 
     asyncio.run(scenario())

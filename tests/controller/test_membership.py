@@ -4,12 +4,17 @@ import select
 import socket
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import pytest
 
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum._membership import join
+from wiresum._rpc import controller_pb2 as pb
+from wiresum._rpc.channel import open_channel
+from wiresum._rpc.controller_pb2_grpc import ControllerStub
 from wiresum.testbed import FabricOptions, start_fabric
 
 DEFAULTS = {"job": "job", "host": None, "priority": 0, "quota": None, "window": None, "timeout": 60}
@@ -157,3 +162,46 @@ def test_no_controller(enter):
 def test_an_unknown_job_is_bad_input(client):
     with pytest.raises(InputError, match="there is no job 'nobody'"):
         client.tree("nobody")
+
+
+@pytest.fixture
+def stub(fabric):
+    with open_channel(fabric.controller) as channel:
+        yield ControllerStub(channel)
+
+
+def admitted(stub, size):
+    """Each rank's stream and lease, in a job that no library looks after."""
+    joins = [pb.JoinRequest(job="bare", rank=rank, size=size, udp_port=9) for rank in range(size)]
+    streams = [stub.Join(request, timeout=60) for request in joins]
+    epochs = [next(u for u in each if u.HasField("admission")).admission.epoch for each in streams]
+    return streams, [pb.Lease(epoch=epoch, rank=rank) for rank, epoch in enumerate(epochs)]
+
+
+def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client, eventually):
+    streams, leases = admitted(stub, 2)
+    streams[0].cancel()
+    eventually(lambda: client.jobs()[0].ranks[0].state == "gone")
+    stub.Renew(leases[0], timeout=60)
+    assert client.jobs()[0].ranks[0].state == "gone"
+    streams[1].cancel()
+    eventually(lambda: not client.jobs())
+
+
+def test_requests_that_make_no_sense_are_refused(stub):
+    _streams, (lease,) = admitted(stub, 1)
+    ancient = pb.Lease(epoch=lease.epoch, report=pb.Report(elapsed=1.7e308))
+    for call, request, cause in [
+        (stub.Renew, ancient, "more time than"),
+        (stub.GetPlans, pb.PlanRequest(lease=lease, collective="demands"), "no 'demands'"),
+        (stub.GetPlans, pb.PlanRequest(lease=lease, collective="allgather"), "one rank"),
+        (stub.GetPlans, pb.PlanRequest(lease=lease, links=given(b"#" * 99, cut=5)), "damaged"),
+        (stub.GetPlans, pb.PlanRequest(lease=lease, links=given(b"#" * (17 << 20))), "larger"),
+    ]:
+        with pytest.raises(grpc.RpcError, match=cause):
+            call(request, timeout=60)
+    stub.Leave(lease, timeout=60)
+
+
+def given(content, cut=0):
+    return pb.GivenFile(name="links.yaml", deflated=zlib.compress(content)[: -cut or None])

@@ -187,3 +187,9 @@ def test_a_preview_counts_tensors_for_both_designs():
 def test_a_bad_preview_names_its_cause(size, hosts, cause):
     with pytest.raises(InputError, match=cause):
         preview(ControlPlane(fabric(), wall_clock=0), size, hosts)
+
+
+def test_a_job_that_wants_no_slots_is_placed_for_the_traffic_that_it_makes():
+    wanting = admit(ControlPlane(fabric(rates=(50,)), wall_clock=0), FOUR, quota=0)
+    lacking = admit(ControlPlane(fabric(rates=(50,)), wall_clock=0, slots=0), FOUR)
+    assert wanting.layout.forest == lacking.layout.forest

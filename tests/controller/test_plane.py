@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from support.planes import all_entries, finish
+from support.planes import admit, all_entries, finish
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.entries import Change, Group, Row, plan_changes
 from wiresum.controller.identifiers import Epochs
@@ -30,13 +30,6 @@ def make_plane(spec="leafspine:2,2,2", *, mtu=1500, switches=None, **limits):
 
 def join(plane, rank, size, name="job", host=None, **terms):
     return plane.join(name, rank, Terms(size, **terms), host=host, udp_port=5000 + rank, now=0)
-
-
-def admit(plane, hosts, name="job", **terms):
-    for rank, host in enumerate(hosts):
-        job = join(plane, rank, len(hosts), name, host, **terms)
-    plane.start(job, 0)
-    return job
 
 
 def rows(plane, switch, table):
@@ -229,7 +222,7 @@ def test_unnamed_hosts_are_the_idle_ones_in_rank_order():
 
 def test_a_rank_that_left_may_join_again_while_the_others_are_still_in_the_old_job():
     plane = make_plane()
-    old = admit(plane, ["h1", "h2"])
+    old = admit(plane, ["h1", "h2"], "job")
     plane.depart(old.epoch, 0, RankState.LEFT, 0)
     new = join(plane, 0, 2)
     with pytest.raises(InputError, match=r"rank 1 .* already taken"):

@@ -49,7 +49,9 @@ def restart_controller(fabric, job, eventually):
     fabric.start_controller()
     fabric.wait_ready()
     (after,) = ask(fabric, Client.jobs)
-    assert replace(after, age_seconds=0) == replace(before, age_seconds=0)
+    # A new controller has yet to measure the ranks' pace.
+    measured = {"age_seconds": 0, "straggler": None, "straggling": ""}
+    assert replace(after, **measured) == replace(before, **measured)
 
 
 def restart_spine(fabric, job, eventually):

@@ -134,3 +134,16 @@ def test_a_faulty_policy_is_reported_and_jobs_still_run(monkeypatch):
 def test_a_bad_policy_is_named(name, cause):
     with pytest.raises(InputError, match=cause):
         load_policy(name)
+
+
+def test_a_lift_ends_when_the_rival_leaves():
+    plane = star(slots=8)
+    low, high = admit(plane, ["h1", "h2"], "low"), admit(plane, ["h3", "h4"], priority=50)
+    for now in range(2, 2 * round(AGING_SECONDS), 2):
+        tick(plane, now, low={"bypassed": 100})
+        if low.lifted:
+            break
+    assert low.priority == 51
+    finish(plane, high)
+    tick(plane, now + TICK_SECONDS)
+    assert low.priority == 0

@@ -138,9 +138,15 @@ def test_names_and_macs_stay_as_written(name, tmp_path):
         pytest.param(SAMPLE, "hosts: &a [*a]", "t:1: the alias *a has no anchor", id="cycle"),
         pytest.param(
             SAMPLE,
-            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)),
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(9)),
             "more than the limit of 1,000,000 values",
             id="aliases",
+        ),
+        pytest.param(
+            SAMPLE,
+            "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [[[*a{n}]]]\n" for n in range(400)),
+            "t:7: nested deeper",
+            id="deep aliases",
         ),
     ],
 )

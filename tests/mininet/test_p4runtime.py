@@ -274,3 +274,13 @@ def test_a_malformed_packet_out_is_counted(embedded):
     embedded.send_packet_out(frame(), {"port": 512})
     assert embedded.packet_out(frame(), {"port": 1}) == [Output(1, frame(), {})]
     assert embedded.process.counts()["s"]["stream_losses"]["packet_out"] == 1
+
+
+def test_an_entry_with_a_refused_count_is_not_inserted(embedded):
+    entry = embedded.entry("prefixes", {"destination": (0, 8)}, *MARK)
+    entry.table_entry.counter_data.packet_count = -1
+    request = p4r.WriteRequest(
+        updates=[p4r.Update(type="INSERT", entity=entry)], **embedded.credentials
+    )
+    refusal(embedded.stub.Write, request, timeout=TIMEOUT)
+    assert embedded.read(embedded.entry("prefixes")) == []

@@ -122,3 +122,14 @@ def test_bad_input_is_named_and_leaves_the_simulation_usable(mistake, message):
             mistake(simulation)
         simulation.start_job("a", PAIR, summing(1))
         assert simulation.run()
+
+
+def test_a_program_may_yield_numpys_numbers():
+    def program(worker):
+        yield np.float32(0.5)
+        yield np.int64(1)
+
+    with Simulation(STAR) as simulation:
+        workers = simulation.start_job("job", PAIR, program)
+        assert simulation.run()
+        assert workers[0].finished == pytest.approx(1.5)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.testbeds import eventually, leftovers, private_tmpdir
+from wiresum import InputError
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, Job, attach, run_job, start_fabric
 from wiresum.testbed.relay import Relay
@@ -120,3 +121,16 @@ def test_lines_are_labelled_and_otherwise_unchanged(writes, expected):
             relay.pump(10)
         relay.drain()
     assert sink.getvalue() == expected
+
+
+def test_a_fault_that_cannot_happen_is_refused():
+    with start_fabric(FabricOptions(topology="star:2")) as fabric:
+        with pytest.raises(InputError, match="no switch 's9'"):
+            fabric.kill_switch("s9")
+        with pytest.raises(InputError, match="s1 is running already"):
+            fabric.start_switches(["s1"])
+        with pytest.raises(InputError, match="controller is running already"):
+            fabric.start_controller()
+        fabric.kill_controller()
+        with pytest.raises(InputError, match="controller is not running"):
+            fabric.kill_controller()

@@ -171,3 +171,26 @@ def test_a_plan_for_another_topology_is_refused():
     check_schedule(replace(graph, edges=graph.edges[::-1]), read_schedule(SAMPLE))
     with pytest.raises(InputError, match="another topology"):
         check_schedule(star(3, "forward", rate=9 * MBIT), read_schedule(SAMPLE))
+
+
+@pytest.mark.parametrize("timing", [{"epoch": float("inf")}, {"epoch": 1e40}, {"chunks": 10**400}])
+def test_absurd_timing_is_bad_input(timing):
+    with pytest.raises(InputError, match=next(iter(timing))):
+        plan(star(2, "forward"), [Job("allgather", 1000)], **timing)
+
+
+def test_cold_changes_nothing_for_the_search():
+    graph, chance = star(3, "forward"), random.Random(1)
+    for _ in range(12):
+        jobs = [
+            Job(
+                chance.choice(["allgather", "gather", "broadcast"]),
+                chance.choice([3000, 6000, 9000]),
+                tuple(chance.sample(graph.hosts, chance.choice([2, 3]))),
+                weight=chance.choice([1, 2, 3]),
+                name=f"job{number}",
+            )
+            for number in range(3)
+        ]
+        warm, cold = (plan(graph, jobs, Method(cold=cold), chunks=1) for cold in (False, True))
+        assert cold.jobs == warm.jobs

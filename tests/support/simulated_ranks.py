@@ -7,7 +7,7 @@ from wiresum._offers import Fitter
 from wiresum._posting import Poster
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._work import Work
-from wiresum.controller.plans import Question
+from wiresum.controller.questions import Question
 from wiresum.planner.advice import advise
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Simulation

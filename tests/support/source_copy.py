@@ -12,5 +12,5 @@ def copy_sources(target):
     """Copies what is built too. Returns an environment in which Python imports the copy."""
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, target / folder)
-    shutil.copy(ROOT / "hatch_build.py", target)
+    shutil.copy2(ROOT / "hatch_build.py", target)
     return os.environ | {"PYTHONPATH": os.pathsep.join(str(target / name) for name in FOLDERS)}

@@ -3,7 +3,7 @@
 import statistics
 
 from wiresum._algorithm import USEFUL_SLOTS, choose
-from wiresum._offers import ROOTED
+from wiresum._schedule import ROOTED
 from wiresum.controller import reports
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.plane import ControlPlane

@@ -22,6 +22,11 @@ class Terms:
     window: int | None = None
     guarantee: int = 0
 
+    @property
+    def sums(self) -> bool:
+        """Whether the job wants switches to sum for it."""
+        return self.quota != 0
+
 
 class RankState(StrEnum):
     LIVE = "live"

@@ -221,7 +221,7 @@ class ControlPlane:
         self.jobs[job.epoch] = job
         forest = saved.forest
         if not forest.fits(self.network, hosts):
-            forest = self.placer.place(hosts, saved.window)
+            forest = self.placer.place(hosts, saved.window, sums=job.terms.sums)
         first_tickets = {
             switch: first
             for switch, first in saved.first_tickets.items()
@@ -284,9 +284,9 @@ class ControlPlane:
     def _place(self, job: Job) -> None:
         hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
         wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
-        forest = self.placer.place(hosts, wanted)
+        forest = self.placer.place(hosts, wanted, sums=job.terms.sums)
         window, first_tickets = reserve_tickets(
-            {switch: self.memory[switch] for switch in forest.switches if job.terms.quota != 0},
+            {switch: self.memory[switch] for switch in forest.switches if job.terms.sums},
             wanted,
         )
         job.state = JobState.INSTALLING
@@ -308,7 +308,7 @@ class ControlPlane:
         for switch in set(old.forest.switches) - switches:
             self._vacate(job, old, switch)
         for switch in switches - first_tickets.keys():
-            if job.terms.quota != 0 and self.memory[switch].has_room(old.window):
+            if job.terms.sums and self.memory[switch].has_room(old.window):
                 first_tickets[switch] = self.memory[switch].reserve(old.window)
         self._lay_out(job, old.hosts, forest, old.window, first_tickets, detour=detour)
         self._changes.jobs.add(job)

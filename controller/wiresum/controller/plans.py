@@ -4,48 +4,22 @@ import asyncio
 import pickle
 import sys
 from collections import OrderedDict
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from typing import get_args
 
 from wiresum import ControllerError, Error, InputError
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import PLANNING_SECONDS
 from wiresum._schedule import Collective
 from wiresum.controller.jobs import Forecast, Job, Layout
-from wiresum.controller.placement.loads import streams
+from wiresum.controller.placement.loads import trunk_tensors
 from wiresum.controller.plane import ControlPlane
+from wiresum.controller.questions import Advice, File, Question
 from wiresum.controller.topology import Topology
 
 _ANSWERS_KEPT = 128
 _MOST_WAITING = 32
 _MOST_FORECASTS = 256
-
-
-class File(NamedTuple):
-    name: str
-    deflated: bytes
-
-
-@dataclass(frozen=True)
-class Question:
-    """All that a plan depends on, so jobs that are placed alike share their answers."""
-
-    topology: Topology
-    payload_bytes: int
-    hosts: tuple[str, ...]
-    tree: tuple[tuple[tuple[str, str], float], ...] | None
-    """The tensors that a sum in the switches puts on each link between them."""
-    collective: str
-    root: int
-    size: int
-    links: File | None = None
-    schedule: File | None = None
-
-
-class Advice(NamedTuple):
-    common: pb.Plan
-    hops: list[bytes]
-    """For each rank, a serialised Plan with only its hops."""
+_CALLS = frozenset(get_args(Collective)) - {"demands"}
 
 
 class Plans:
@@ -124,10 +98,10 @@ async def _run_planner(question: bytes) -> bytes:
 def pose(plane: ControlPlane, job: Job, request: pb.PlanRequest) -> Question:
     if job.layout is None:
         raise ControllerError(f"job {job.name!r} has no tree yet")
-    if request.collective and (
-        request.collective not in get_args(Collective) or request.root >= job.terms.size
-    ):
+    if request.collective and (request.collective not in _CALLS or request.root >= job.terms.size):
         raise InputError(f"there is no {request.collective[:40]!r} with root {request.root}")
+    if request.collective and job.terms.size == 1:
+        raise InputError("a job of one rank sends nothing, so there is nothing to plan")
     links, schedule = (
         File(file.name, file.deflated) if file.deflated else None
         for file in (request.links, request.schedule)
@@ -148,15 +122,12 @@ def pose(plane: ControlPlane, job: Job, request: pb.PlanRequest) -> Question:
 def _tree_loads(
     plane: ControlPlane, layout: Layout
 ) -> tuple[tuple[tuple[str, str], float], ...] | None:
-    forest, network = layout.forest, plane.network
-    if not all(root in layout.first_tickets for root in forest.roots):
+    if not all(root in layout.first_tickets for root in layout.forest.roots):
         return None
     loads = {
         ends: 0.0 for link in plane.topology.links for ends in ((link.a, link.b), (link.b, link.a))
     }
-    for number, tree in enumerate(forest.trees):
-        for end, count in streams(network, tree, layout.first_tickets.__contains__).items():
-            loads[end[0], network.far_end[end][0]] += count * forest.share(number)
+    loads |= trunk_tensors(plane.network, layout.forest, layout.first_tickets.__contains__)
     return tuple(loads.items())
 
 

@@ -2,10 +2,11 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from wiresum import ControllerError, InputError, p4
+from wiresum._failures import name_ranks
 from wiresum._rpc.limits import check_job_name
 from wiresum.controller import reports
 from wiresum.controller.diagnosis import algorithm, choices, straggler, why_on_hosts
@@ -60,7 +61,7 @@ class Reporter:
                 slots=self._plane.fewest_slots(job) if job.layout else None,
                 root=job.layout.root if job.layout else None,
                 age_seconds=(now if job.ended is None else job.ended) - job.created,
-                ranks=_ranks(job, range(job.terms.size)),
+                ranks=_ranks(job),
                 why_on_hosts=why_on_hosts(self._plane, job),
                 straggler=rank,
                 straggling=sentence,
@@ -72,7 +73,7 @@ class Reporter:
 
     def tree(self, name: str) -> reports.Tree:
         job, layout = self._newest_placed(name)
-        ranks, quota = _ranks(job, range(job.terms.size)), partial(self._plane.quota, job)
+        ranks, quota = _ranks(job), partial(self._plane.quota, job)
         return describe(self._plane.network, name, layout.forest, ranks, quota)
 
     def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
@@ -107,7 +108,7 @@ class Reporter:
         for job in sorted(jobs, key=lambda job: job.created, reverse=True):
             if job.layout is not None:
                 return job, job.layout
-        absent = ", ".join(f"rank {rank}" for rank in jobs[-1].absent)
+        absent = name_ranks(jobs[-1].absent)
         raise ControllerError(f"job {name!r} has no tree yet: it waits for {absent}")
 
     async def _usage(self, job: Job, driver: Driver) -> reports.Usage:
@@ -186,10 +187,10 @@ class Reporter:
         ]
 
 
-def _ranks(job: Job, ranks: Iterable[int]) -> tuple[reports.RankStatus, ...]:
+def _ranks(job: Job) -> tuple[reports.RankStatus, ...]:
     return tuple(
         reports.RankStatus(rank, member.host.name if member.host else None, member.state.value)
         if (member := job.members.get(rank))
         else reports.RankStatus(rank, None, "absent")
-        for rank in ranks
+        for rank in range(job.terms.size)
     )

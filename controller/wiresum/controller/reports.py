@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class SwitchStatus:
     name: str
-    kind: str  # "embedded" or "bmv2"
+    kind: str  # "embedded", "bmv2", or as in the topology file
     address: str
     ready: bool  # connected, and holding the pipeline and all its entries
     problem: str  # why it is not ready

@@ -6,7 +6,7 @@ import hashlib
 import hmac
 import math
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 
 import finsy
 
@@ -32,6 +32,7 @@ from wiresum.controller.state import StateFile
 _CONFLICT_RETRIES = 5
 _CONFLICT_RETRY_SECONDS = 0.1
 _SLOW_SWITCH_SECONDS = 1.0
+_LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
 # News is gathered for this long, or n ranks joining one by one would cost n * n messages.
 _NEWS_SECONDS_PER_RANK = 0.004
 
@@ -68,9 +69,8 @@ class Runtime:
             tasks.create_task(self._watch_evictions())
             while True:
                 await asyncio.sleep(TICK_SECONDS)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
-                        await asyncio.gather(*map(self._read_demand, self.drivers.values()))
+                async with _unless_slow():
+                    await asyncio.gather(*map(self._read_demand, self.drivers.values()))
                 self._plane.tick(time.monotonic())
                 self._publish()
 
@@ -88,6 +88,16 @@ class Runtime:
         return self._join(request)
 
     def renew(self, lease: pb.Lease) -> Job:
+        """A call that a dead rank left on its way must not revive it: no stream would end again."""
+        job = self._plane.jobs.get(lease.epoch)
+        member = job.members.get(lease.rank) if job else None
+        if job and member and member.state is RankState.GONE:
+            self._check_key(lease)
+            return job
+        return self.resume(lease)
+
+    def resume(self, lease: pb.Lease) -> Job:
+        """For a rank that is about to open its stream of `updates` again."""
         self._check_key(lease)
         job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
         self._publish()
@@ -100,10 +110,9 @@ class Runtime:
         priority: Priority = request.priority if request.HasField("priority") else AUTO
         self._plane.set_priority(request.job, priority)
         self._publish()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
-                for driver in self.drivers.values():
-                    await driver.settle()
+        async with _unless_slow():
+            for driver in self.drivers.values():
+                await driver.settle()
 
     async def leave(self, lease: pb.Lease) -> None:
         """The last rank's leave returns with the switches clean, unless one of them is slow."""
@@ -112,16 +121,14 @@ class Runtime:
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
-                    for switch in job.layout.forest.switches:
-                        await self.drivers[switch].settle()
+            async with _unless_slow():
+                for switch in job.layout.forest.switches:
+                    await self.drivers[switch].settle()
 
     async def events(self, after: int) -> list[Event]:
         """Includes the latest evictions, unless a switch is slow to answer."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
-                await self._observer.poll_evictions()
+        async with _unless_slow():
+            await self._observer.poll_evictions()
         return self._persistence.events.after(after)
 
     async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
@@ -252,13 +259,24 @@ class Runtime:
             news.set()
 
 
+@contextlib.asynccontextmanager
+async def _unless_slow() -> AsyncIterator[None]:
+    """Gives up on the block, quietly, if a switch keeps it waiting."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+            yield
+
+
 def _report(lease: pb.Lease) -> Report | None:
     if not lease.HasField("report"):
         return None
     values = {field.name: value for field, value in lease.report.ListFields()}
     if not all(0 <= value < math.inf for value in values.values()):
         raise InputError(f"rank {lease.rank} reported a figure that is negative or not finite")
-    return Report(**values)
+    report = Report(**values)
+    if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
+        raise InputError(f"rank {lease.rank} reported more time than can have passed")
+    return report
 
 
 def _digest(key: bytes) -> str:

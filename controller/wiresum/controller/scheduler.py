@@ -44,7 +44,7 @@ class Scheduler:
         requests = sum(pressure.requests for pressure in job.pressure.values())
         misses = sum(pressure.misses for pressure in job.pressure.values())
         waits = any(self._waits(job, switch) for switch in job.shares)
-        if not waits and not requests:
+        if rivals and not waits and not requests:
             return  # A pause in its traffic is no turn.
         above = [rival.priority for rival in rivals if rival.priority >= job.priority]
         if not (self.policy.evicts and above and (waits or 2 * misses > requests)):
@@ -56,7 +56,7 @@ class Scheduler:
 
     def _waits(self, job: Job, switch: str) -> bool:
         lacks_tickets = job.layout is not None and switch not in job.layout.first_tickets
-        return lacks_tickets and job.terms.quota != 0 and self._memory[switch].slots > 0
+        return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
 
     def _seat(self, switch: str, jobs: Sequence[Job]) -> set[Job]:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""

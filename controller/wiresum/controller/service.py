@@ -38,7 +38,7 @@ class Service(ControllerServicer):
 
     async def Resume(self, request: pb.Lease, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
-            await self._stream(self._runtime.renew(request), request.rank, context)
+            await self._stream(self._runtime.resume(request), request.rank, context)
 
     async def Renew(self, request: pb.Lease, context: _Context) -> pb.Empty:
         async with self._serving(context):

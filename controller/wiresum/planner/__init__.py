@@ -8,8 +8,9 @@ from wiresum._schedule import Schedule
 from wiresum.planner.budget import Budget
 from wiresum.planner.checker import InvalidPlanError, check_schedule
 from wiresum.planner.graph import Edge, Graph, Node, fabric_graph
-from wiresum.planner.jobs import Flow, Job, choose_timing, complete
+from wiresum.planner.jobs import Flow, Job, complete
 from wiresum.planner.planning import Method, make_schedule
+from wiresum.planner.timing import choose_timing
 
 TIME_LIMIT = 60.0
 

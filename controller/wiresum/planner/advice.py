@@ -1,5 +1,6 @@
 """Answers the controller's question about one job. It runs as a process, which can be ended."""
 
+import contextlib
 import hashlib
 import itertools
 import pickle
@@ -10,15 +11,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from wiresum import Error, InputError
-from wiresum._offers import ROOTED, SUMS
+from wiresum import Error, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import MAX_FILE_BYTES, PLANNING_SECONDS
-from wiresum._schedule import Schedule, dump_schedule, parse_schedule
-from wiresum.controller.plans import Advice, File, Question
+from wiresum._schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
+from wiresum.controller.questions import Advice, File, Question
 from wiresum.controller.topology import Host, Link
 from wiresum.controller.topology.document import parse_document
-from wiresum.planner import Graph, Job, Node, check_schedule, fabric_graph, plan
+from wiresum.planner import Graph, Job, check_schedule, fabric_graph, plan
 from wiresum.planner.files import graph_of
 from wiresum.planner.forecast import Forecaster
 from wiresum.planner.hops import hops_by_rank
@@ -26,8 +26,6 @@ from wiresum.planner.jobs import parse_collective
 
 _SEARCH_SECONDS = 3.0
 _UNRATED_LINK = 10**10
-# Ethernet, IP, UDP and our own header.
-_PACKET_OVERHEAD = 14 + 20 + 8 + 64
 
 
 def advise(question: Question) -> list[Advice]:
@@ -63,10 +61,14 @@ def _graph(question: Question) -> Graph:
 
 
 def _inflate(file: File) -> bytes:
-    try:
-        return zlib.decompressobj().decompress(file.deflated, MAX_FILE_BYTES)
-    except zlib.error:
-        raise InputError(f"{file.name} was damaged on its way to the controller") from None
+    inflater = zlib.decompressobj()
+    with contextlib.suppress(zlib.error):
+        content = inflater.decompress(file.deflated, MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise InputError(f"{file.name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        if inflater.eof:
+            return content
+    raise InputError(f"{file.name} was damaged on its way to the controller")
 
 
 def _given_plans(question: Question, file: File, graph: Graph) -> list[Advice]:
@@ -123,8 +125,8 @@ def _for_ranks(graph: Graph, hosts: Sequence[str]) -> tuple[Graph, tuple[str, ..
         step = route(switch, host_of[name])
         return name if step == host_of[name] else step
 
-    nodes = (*map(Node, names), *switches)
-    return Graph(nodes, tuple(edges), route and next_hop), tuple(names)
+    ranks = [replace(graph.nodes[graph.index[host_of[name]]], name=name) for name in names]
+    return Graph((*ranks, *switches), tuple(edges), route and next_hop), tuple(names)
 
 
 def _forecast(
@@ -153,7 +155,7 @@ def _with_plan(
 
 def _inflation(question: Question) -> float:
     """A fabric's rates count whole frames, and measured ones the payload."""
-    return 1.0 if question.links else 1 + _PACKET_OVERHEAD / question.payload_bytes
+    return 1.0 if question.links else 1 + p4.FRAME_OVERHEAD_BYTES / question.payload_bytes
 
 
 def main() -> None:

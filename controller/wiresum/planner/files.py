@@ -12,7 +12,15 @@ from wiresum._schedule import Collective
 from wiresum.controller.topology import load_topology, parse_size, schema
 from wiresum.controller.topology.document import Document, read_document
 from wiresum.controller.topology.resolve import resolve
-from wiresum.controller.topology.schema import Delay, Entry, Name, Rate, scalar, suggestion
+from wiresum.controller.topology.validation import (
+    Delay,
+    Entry,
+    Name,
+    Rate,
+    scalar,
+    suggestion,
+    validate_as,
+)
 from wiresum.planner.graph import Edge, Graph, Node, SwitchMode, fabric_graph
 from wiresum.planner.jobs import Flow, Job, parse_collective
 
@@ -141,7 +149,7 @@ def _is_fabric(document: Document) -> bool:
 
 
 def _read_graph(document: Document, rate: int | None) -> Graph:
-    file = schema.validate_as(document, _GraphFile, GRAPH_VERSION)
+    file = validate_as(document, _GraphFile, GRAPH_VERSION)
     nodes: dict[str, Node] = {}
     for key, listed in (
         ("hosts", [Node(host.name, None, host.buffer) for host in file.hosts]),
@@ -178,7 +186,7 @@ def _read_graph(document: Document, rate: int | None) -> Graph:
 def load_jobs(path: Path) -> list[Job]:
     document = read_document(path)
     jobs: dict[str, Job] = {}
-    for number, entry in enumerate(schema.validate_as(document, _JobsFile, JOBS_VERSION).jobs):
+    for number, entry in enumerate(validate_as(document, _JobsFile, JOBS_VERSION).jobs):
         name = entry.name or f"job{number + 1}"
         if name in jobs:
             raise document.error(("jobs", number), f"the name {name} is used twice")

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import networkx
 
+from wiresum._schedule import SUMS
 from wiresum.planner.graph import Edge, Graph
 
 _Load = dict[Edge, float]
@@ -32,7 +33,7 @@ class Forecaster:
         if len(self._routes) < len(pairs):
             return {}
         spread = self._multicasts(hosts, share)
-        if collective in ("allreduce", "reduce_scatter"):
+        if collective in SUMS:
             ring = list(itertools.pairwise([*hosts, hosts[0]]))
             lap = sum(_delay(self._routes[pair]) for pair in ring)
             if tree is None:

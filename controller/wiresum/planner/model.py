@@ -95,10 +95,8 @@ class Model:
         }
         self.links = [self._link(edge) for edge in graph.edges]
         self.leaving: list[list[int]] = [[] for _ in graph.nodes]
-        self.entering: list[list[int]] = [[] for _ in graph.nodes]
         for number, link in enumerate(self.links):
             self.leaving[link.tail].append(number)
-            self.entering[link.head].append(number)
         self._numbers = {(link.tail, link.head): n for n, link in enumerate(self.links)}
         self._routes: dict[int, list[Route]] = {}
 

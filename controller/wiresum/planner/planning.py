@@ -29,6 +29,10 @@ class Method:
     horizon: int | None = None
     """The most epochs that the plan may take."""
 
+    @property
+    def searches(self) -> bool:
+        return self.solver == "search" or not self.cold
+
 
 @dataclass
 class _Work:
@@ -182,7 +186,7 @@ class _Planner:
             warm = self._search(self.backward, work.sums, [], bound, budget)
             work.sum_trees = self._refine(self.backward, work.sums, [], warm, bound, budget)
         best, spreads = self._in_turn(works)
-        if len(works) <= _MOST_JOBS_TO_PERMUTE and not self.method.cold:
+        if len(works) <= _MOST_JOBS_TO_PERMUTE and self.method.searches:
             for order in itertools.islice(itertools.permutations(works), 1, None):
                 if not self.budget.left or self._cost(best) <= self._least_cost():
                     break
@@ -215,7 +219,7 @@ class _Planner:
     def _search(
         self, model: Model, demands: list[Demand], booked: list[Tree], bound: int, budget: Budget
     ) -> list[Tree]:
-        if self.method.cold and self.method.solver != "search":
+        if not self.method.searches:
             return []
         return search(model, demands, booked, bound, budget)
 

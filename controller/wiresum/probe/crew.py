@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from wiresum import Communicator, DeadlineError, Work
-from wiresum.p4 import BLOCK_BYTES
+from wiresum.p4 import BLOCK_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
 
 Sample = tuple[float, int]
 """Seconds since the order came, and the payload bytes that had arrived by then."""
 
 _WORDS, _DATA = 0, 1
-_HEADER_BYTES = 64
-_FRAMING_BYTES = 14 + 20 + 8  # Ethernet, IPv4 and UDP
 _SAMPLE_SECONDS = 0.004
 _PINGS = 9
 
@@ -26,7 +24,7 @@ class Crew:
         self._comm = comm
         self._memory = np.empty(0, np.uint8)
         payload = comm._membership.blocks * BLOCK_BYTES
-        self.payload_share = payload / (payload + _HEADER_BYTES + _FRAMING_BYTES)
+        self.payload_share = payload / (payload + FRAME_OVERHEAD_BYTES)
 
     def ask(self, task: str, *arguments: object) -> list[Any]:
         """Has every rank call that method, and returns their answers."""
@@ -77,7 +75,7 @@ class Crew:
         samples = []
         while receipts:
             counters = comm.stats()
-            payload = counters.bytes_received - _HEADER_BYTES * counters.packets_received
+            payload = counters.bytes_received - HEADER_BYTES * counters.packets_received
             samples.append((time.perf_counter() - start, payload))
             if len(samples) > 1 and any(receipt.done() for receipt in receipts):
                 break

@@ -9,8 +9,7 @@ from typing import IO, Any
 
 from wiresum.controller.topology import Host
 from wiresum.testbed.children import Children
-from wiresum.testbed.mininet_network import HOST_INTERFACE
-from wiresum.testbed.network import enter_namespace
+from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
 
 
 @dataclass(frozen=True)

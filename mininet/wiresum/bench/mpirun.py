@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wiresum.bench.hosts import Hosts
-from wiresum.testbed.mininet_network import HOST_INTERFACE
+from wiresum.testbed.network import HOST_INTERFACE
 
 _PARAMETERS = {
     "pml": "ob1",

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from wiresum import p4
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.measure import Samples
 from wiresum.bench.settings import OURS, Settings
@@ -12,10 +13,7 @@ from wiresum.controller.topology import Topology
 JUDGED_FROM_BYTES = 1 << 20
 FAIR_SHARE = 0.85
 
-_ETHERNET_HEADER = 14
 _TCP_HEADERS = 20 + 32  # IPv4, and TCP with timestamps.
-_OUR_HEADERS = 20 + 8 + 64
-_PAYLOAD = {False: 1408, True: 6 * 1408}  # By whether frames are jumbo.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +77,8 @@ def _goodput(library: str, topology: Topology, ranks: int) -> float | None:
     if not (rates := [host.rate for host in topology.hosts[:ranks] if host.rate]):
         return None
     if library == OURS:
-        payload, headers = _PAYLOAD[topology.jumbo], _OUR_HEADERS
+        profile = p4.profile_for(topology.mtu)
+        payload, frame = profile.payload_bytes, profile.frame_bytes
     else:
-        payload, headers = topology.mtu - _TCP_HEADERS, _TCP_HEADERS
-    return min(rates) / 8 * payload / (payload + headers + _ETHERNET_HEADER)
+        payload, frame = topology.mtu - _TCP_HEADERS, topology.mtu + p4.ETHERNET_BYTES
+    return min(rates) / 8 * payload / frame

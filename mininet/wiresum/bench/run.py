@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
-from wiresum import InputError
+from wiresum import Error, InputError
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.hosts import Hosts
 from wiresum.bench.measure import measure
@@ -13,7 +13,7 @@ from wiresum.bench.results import Row, summarise
 from wiresum.bench.settings import OURS, Settings
 from wiresum.bench.team import Team
 from wiresum.controller.topology import Host, Link, Topology
-from wiresum.testbed import FabricOptions, start_fabric
+from wiresum.testbed import FabricOptions, doctor, start_fabric
 from wiresum.testbed.children import Children
 from wiresum.testbed.mininet_network import MininetNetwork
 
@@ -37,6 +37,14 @@ class Report:
     """Whether the peers had kernel bridges in place of the switches."""
     rows: list[Row]
 
+    def require_right(self) -> None:
+        for row in self.rows:
+            for library, result in row.results.items():
+                if result.samples.wrong:
+                    raise Error(f"{library} gave wrong results at {row.size} bytes")
+            if not row.results[OURS].samples.ranks_agree:
+                raise Error(f"the ranks got different bits at {row.size} bytes")
+
 
 def run_benchmark(
     options: FabricOptions, settings: Settings, announce: Callable[[str], None] = lambda step: None
@@ -45,6 +53,8 @@ def run_benchmark(
     ranks = settings.workers or len(topology.hosts)
     _check_fits(options, settings, topology, ranks)
     bridged = _wants_bridges(options, settings, topology)
+    if bridged and options.loss:
+        doctor.require([doctor.nftables_check()])
     members = topology.hosts[:ranks]
     collective = COLLECTIVES[settings.collective]
     counts = dict.fromkeys(collective.fitting(count, ranks) for count in settings.counts())

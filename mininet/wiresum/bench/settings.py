@@ -43,6 +43,10 @@ class Settings:
         _require_choice("--collective", self.collective, tuple(COLLECTIVES))
         _require_choice("--op", self.op, OPERATORS)
         _require_choice("--datatype", self.datatype, _DATATYPES)
+        if self.step_factor < 2 or min(self.iterations, self.cycles) < 1:
+            raise InputError(
+                "--stepfactor must be 2 or more, and --iters and --run_cycles 1 or more"
+            )
         dtype = self.dtype
         if self.op == "avg" and dtype.kind in "iu":
             raise InputError(f"--op avg needs a floating-point --datatype, not {self.datatype}")

@@ -1,7 +1,5 @@
 """Times training jobs that start together and share links, under each congestion control."""
 
-import io
-import json
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -12,10 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from wiresum import Error, InputError
+from wiresum import InputError
 from wiresum.bench.run import require_memory
-from wiresum.testbed import Fabric, FabricOptions, Job, run_job, start_fabric
+from wiresum.testbed import Fabric, FabricOptions, Job, start_fabric
 from wiresum.testbed.rate_plot import Rates
+from wiresum.testbed.reporting_job import run_for_report
 
 SETTLING_ITERATIONS = 9
 _SAMPLES = 1500
@@ -88,12 +87,7 @@ def _run_together(
     command += map(str, (size, iterations, compute, control))
 
     def run(hosts: list[str]) -> Any:
-        output, errors = io.BytesIO(), io.BytesIO()
-        job = Job(command=command, size=len(hosts), hosts=hosts)
-        if run_job(fabric, job, stdout=output, stderr=errors).status:
-            words = errors.getvalue().decode(errors="replace").splitlines() or ["no message"]
-            raise Error(f"a worker failed: {words[-1]}")
-        return json.loads(output.getvalue().partition(b"] ")[2])
+        return run_for_report(fabric, Job(command=command, size=len(hosts), hosts=hosts), "a job")
 
     with ThreadPoolExecutor(len(teams)) as threads:
         try:

@@ -9,6 +9,9 @@ from typing import Any
 from wiresum import InputError
 
 CPU_PORT = 510
+HOST_QUEUE, SWITCH_QUEUE = 2048, 512  # Frames.
+RATES = (10**3, 10**13)
+_UDP_PORTS = (1, 65535)
 _CONFIG_VERSION = 1
 _MTU_RANGE = range(68, 16001)
 
@@ -32,7 +35,7 @@ class Shaping:
     reorder_delay: float = 0.002
     """The longest extra time, in seconds, for which a reordered frame is held."""
     queue: int | None = None
-    """Frames that may wait for the link: by default 512 on egress and 2048 on ingress."""
+    """Frames that may wait: by default `SWITCH_QUEUE` on egress and `HOST_QUEUE` on ingress."""
 
     def __post_init__(self) -> None:
         for name in ("loss", "duplicate", "reorder"):
@@ -40,7 +43,7 @@ class Shaping:
         for name in ("delay", "reorder_delay"):
             _require(name, getattr(self, name), 0, 60)
         if self.rate is not None:
-            _require("rate", self.rate, 1e3, 1e13)
+            _require("rate", self.rate, *RATES)
         if self.queue is not None:
             _require("queue", self.queue, 1, 1 << 18)
 
@@ -62,6 +65,9 @@ class Tunnel:
     """A socket from `launch.bind_udp`. Keep it open to restart the switch at the same address."""
     peer_port: int
 
+    def __post_init__(self) -> None:
+        _require("the peer's port", self.peer_port, *_UDP_PORTS)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Edge:
@@ -79,6 +85,9 @@ class Edge:
     destination_mac: str
     destination_ip: str
     destination_port: int
+
+    def __post_init__(self) -> None:
+        _require("the destination port", self.destination_port, *_UDP_PORTS)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,8 @@ async def running(
     configs: Sequence[SwitchConfig], security: Security = _LOCAL_ONLY
 ) -> AsyncIterator[dict[str, Switch]]:
     """The switches by name, listening and forwarding."""
+    if len({config.name for config in configs}) < len(configs):
+        raise InputError("two switches in one process have the same name")
     async with contextlib.AsyncExitStack() as stack:
         yield {config.name: await _start(config, security, stack) for config in configs}
 

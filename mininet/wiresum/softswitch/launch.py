@@ -41,6 +41,7 @@ class SwitchProcess:
     ) -> None:
         """Start without waiting. `prefix` is a command that execs the rest, such as nsenter."""
         self._label = "switch " + ", ".join(config.name for config in configs)
+        self._owes_counts = False
         wires = [port.wire for config in configs for port in config.ports]
         self.process = subprocess.Popen(
             [*prefix, sys.executable, "-P", "-m", "wiresum.softswitch"],
@@ -65,8 +66,12 @@ class SwitchProcess:
 
     def counts(self, timeout: float = 10) -> dict[str, Any]:
         """Each switch's `Switch.counts` by name: frames, bytes and losses on every port."""
+        if self._owes_counts:
+            self._answer(timeout)  # It came too late for an earlier call.
+        self._owes_counts = True
         self._ask("counts")
         counts: dict[str, Any] = self._answer(timeout)
+        self._owes_counts = False
         return counts
 
     def stop(self, timeout: float = 5) -> None:

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from wiresum import InputError
+from wiresum.p4 import ETHERNET_BYTES
 from wiresum.softswitch import _switch, sockets
-from wiresum.softswitch.config import Shaping, SwitchConfig
+from wiresum.softswitch.config import HOST_QUEUE, SWITCH_QUEUE, Shaping, SwitchConfig
 
 MAX_FRAME_BYTES = 65535
-_ETHERNET_BYTES = 14
 _CLOSING_THREADS = 32
 # The queue before an ingress link stands for the one in the host's own network card.
-_DEFAULT_QUEUE = {"ingress": 2048, "egress": 512}
+_DEFAULT_QUEUE = {"ingress": HOST_QUEUE, "egress": SWITCH_QUEUE}
 
 
 class Ports:
@@ -26,7 +26,7 @@ class Ports:
             self._sockets = {config.cpu_port: cpu}
             resources.callback(self._close_sockets)
             plans = [self._plan(config, config.cpu_port, MAX_FRAME_BYTES, Shaping(), Shaping())]
-            max_frame = config.mtu + _ETHERNET_BYTES
+            max_frame = config.mtu + ETHERNET_BYTES
             for port in config.ports:
                 try:
                     self._sockets[port.number] = sockets.open_wire(port.wire, config.mtu)

@@ -61,7 +61,7 @@ def bmv2_check() -> Check:
 
 
 def nftables_check() -> Check:
-    return _program("nft", "--loss with BMv2", "apt install nftables")
+    return _program("nft", "--loss with BMv2 or bridges", "apt install nftables")
 
 
 def require(checks: list[Check]) -> None:

@@ -57,11 +57,16 @@ class Fabric(Testbed):
 
     def start_switches(self, names: Sequence[str]) -> None:
         """Starts switches that are not running, without waiting. Embedded ones share a process."""
+        for name in names:
+            if name not in self.topology.switch_by_name:
+                raise InputError(f"the fabric has no switch {name!r}")
+            self._require_stopped(name, f"switch {name}")
         switches = [self.topology.switch_by_name[name] for name in names]
         self._daemons.update(zip(names, self._switches.start(switches), strict=True))
 
     def start_controller(self) -> None:
         """Starts the controller beside the switches, without waiting."""
+        self._require_stopped(_CONTROLLER, "the controller")
         command = [*enter_namespace(self._record.switch_namespace), sys.executable, "-P", "-m"]
         command += ["wiresum.controller", "--topology", str(self._topology_file)]
         command += ["--listen", self.controller, "--state", str(self.directory / "controller.db")]
@@ -72,11 +77,15 @@ class Fabric(Testbed):
         self._daemons[_CONTROLLER] = start_daemon(self._children, "the controller", command, log)
 
     def kill_switch(self, name: str) -> None:
+        if name not in self._daemons:
+            raise InputError(f"no switch {name!r} is running")
         if list(self._daemons.values()).count(self._daemons[name]) > 1:
             raise InputError(f"{name} shares its process: start the fabric with separate_switches")
         self._children.end([self._daemons.pop(name).process], grace=0)
 
     def kill_controller(self) -> None:
+        if _CONTROLLER not in self._daemons:
+            raise InputError("the controller is not running")
         self._children.end([self._daemons.pop(_CONTROLLER).process], grace=0)
 
     def cut_link(self, link: Link) -> None:
@@ -107,6 +116,10 @@ class Fabric(Testbed):
         """Gives the hosts' processes time to end. The daemons hold nothing that must be saved."""
         self.end(self._on_hosts)
         self._children.end({daemon.process for daemon in self._daemons.values()}, grace=0)
+
+    def _require_stopped(self, key: str, what: str) -> None:
+        if key in self._daemons and self._daemons[key].process.poll() is None:
+            raise InputError(f"{what} is running already")
 
     def _problem(self) -> str:
         try:

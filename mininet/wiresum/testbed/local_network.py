@@ -4,10 +4,10 @@ import socket
 from dataclasses import replace
 
 from wiresum import Error
-from wiresum.controller.topology import SERVICE_PORT, Link, Topology
+from wiresum.controller.topology import Link, Topology
 from wiresum.softswitch.config import Edge, Tunnel
 from wiresum.softswitch.launch import bind_udp
-from wiresum.testbed.network import cable_ends
+from wiresum.testbed.network import cable_ends, edge_of
 
 _NOWHERE = ("", 0)
 
@@ -39,14 +39,7 @@ class LocalNetwork:
         for host in topology.hosts:
             edge = self._sockets[host.switch, host.port]
             hosts.append(replace(host, gateway="{}:{}".format(*edge.getsockname())))
-            self._wires[host.switch, host.port] = Edge(
-                fd=edge.fileno(),
-                host_mac=host.mac,
-                host_ip=str(host.ip),
-                destination_mac=topology.service_mac,
-                destination_ip=str(topology.service_ip),
-                destination_port=SERVICE_PORT,
-            )
+            self._wires[host.switch, host.port] = edge_of(topology, host, edge.fileno())
         self.topology = replace(topology, hosts=tuple(hosts))
 
     def wire(self, switch: str, port: int) -> Tunnel | Edge:

@@ -13,18 +13,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from wiresum import DeadlineError, Error, InputError
+from wiresum import DeadlineError, Error, InputError, p4
 from wiresum.controller.topology import Host, Link, Topology
-from wiresum.softswitch.config import Interface
+from wiresum.softswitch.config import HOST_QUEUE, Interface
 from wiresum.testbed.children import Children
-from wiresum.testbed.network import cable_ends, enter_namespace
+from wiresum.testbed.network import HOST_INTERFACE, cable_ends, enter_namespace
 
-HOST_INTERFACE = "eth0"
-
-_ETHERNET_HEADER = 14
 _LEAST_BURST_SECONDS, _MOST_BURST_SECONDS = 0.002, 0.008
 _BURST_BYTES = 100_000
-_QUEUE_FRAMES = 2048
 _LOSS_STEPS = 10**9
 _COMMAND_SECONDS = 60
 # With checksums left to the hardware, frames reach a software switch without any.
@@ -188,10 +184,10 @@ class MininetNetwork:
     def _shaper(self, interface: str, rate: int) -> str:
         """A smaller burst would starve the link whenever the timer is late, as a busy virtual
         machine's is by milliseconds. A larger one would flood the switch's queue."""
-        frame = self.topology.mtu + _ETHERNET_HEADER
+        frame = self.topology.mtu + p4.ETHERNET_BYTES
         least, most = rate / 8 * _LEAST_BURST_SECONDS, rate / 8 * _MOST_BURST_SECONDS
         burst = int(min(max(min(_BURST_BYTES, most), least, 2 * frame), 2**30))
-        limit = burst + _QUEUE_FRAMES * frame
+        limit = burst + HOST_QUEUE * frame
         return f"qdisc add dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
 
 

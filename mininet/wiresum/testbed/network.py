@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from wiresum.controller.topology import Host, Link, Topology
+from wiresum.controller.topology import SERVICE_PORT, Host, Link, Topology
 from wiresum.softswitch.config import Edge, Interface, Tunnel
+
+HOST_INTERFACE = "eth0"
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,18 @@ def cable_ends(topology: Topology) -> Iterator[CableEnd]:
     for link in topology.links:
         yield CableEnd(link.a, link.a_port, link)
         yield CableEnd(link.b, link.b_port, link)
+
+
+def edge_of(topology: Topology, host: Host, fd: int) -> Edge:
+    """The port that stands in for the host's network stack."""
+    return Edge(
+        fd=fd,
+        host_mac=host.mac,
+        host_ip=str(host.ip),
+        destination_mac=topology.service_mac,
+        destination_ip=str(topology.service_ip),
+        destination_port=SERVICE_PORT,
+    )
 
 
 def enter_namespace(pid: int | None) -> Sequence[str]:

@@ -6,13 +6,13 @@ from pathlib import Path
 from wiresum import InputError
 from wiresum.controller.policies import DEFAULT_POLICY, load_policy
 from wiresum.controller.topology import MAX_MTU, MIN_MTU, Host, Link, Topology, load_topology
+from wiresum.softswitch.config import RATES
 
 _CHOICES = {"fabric": ("local", "mininet"), "switch": ("embedded", "bmv2")}
-_RATES = (10**3, 10**13)
 _RANGES = {
     "memory": (0, 2**63 - 1),
     "slots": (0, 2**32 - 1),
-    "rate": _RATES,
+    "rate": RATES,
     "mtu": (MIN_MTU, MAX_MTU),
     "loss": (0, 1),
     "duplicate": (0, 1),
@@ -87,5 +87,5 @@ class FabricOptions:
         a, b = (cable.name, cable.switch) if isinstance(cable, Host) else (cable.a, cable.b)
         if cable.delay and self.switch == "bmv2":
             raise InputError(f"the delay between {a} and {b} needs --switch embedded")
-        if cable.rate and not _RATES[0] <= cable.rate <= _RATES[1]:
+        if cable.rate and not RATES[0] <= cable.rate <= RATES[1]:
             raise InputError(f"the rate between {a} and {b} must be from 1kbit to 10Tbit")

@@ -11,6 +11,10 @@ _LONGEST_HELD = 1 << 20
 _DRAIN_SECONDS = 5.0
 
 
+def label(rank: int) -> bytes:
+    return f"[rank {rank}] ".encode()
+
+
 @dataclass(eq=False)
 class _Source:
     pipe: IO[bytes]
@@ -27,7 +31,7 @@ class Relay:
         self._open_lines: dict[IO[bytes], _Source] = {}
 
     def add(self, pipe: IO[bytes], sink: IO[bytes], rank: int) -> None:
-        source = _Source(pipe, sink, f"[rank {rank}] ".encode())
+        source = _Source(pipe, sink, label(rank))
         self._selector.register(pipe, selectors.EVENT_READ, source)
 
     def pump(self, timeout: float) -> None:

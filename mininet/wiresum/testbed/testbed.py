@@ -12,8 +12,7 @@ from wiresum.controller.client import Client
 from wiresum.controller.topology import Topology, load_topology
 from wiresum.testbed.children import Children
 from wiresum.testbed.job import require_hosts, require_program
-from wiresum.testbed.mininet_network import HOST_INTERFACE
-from wiresum.testbed.network import enter_namespace
+from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
 from wiresum.testbed.record import Record, RunDirectory
 
 

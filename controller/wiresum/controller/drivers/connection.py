@@ -147,6 +147,12 @@ class Connection:
 
     async def _send(self, payload: bytes, /, **fields: int) -> None:
         message = finsy.P4PacketOut(payload, **fields).encode_update(self._schema)
+        # gRPC ends the whole stream if a task is cancelled while it writes.
+        writing = asyncio.create_task(self._write_packet(message))
+        writing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(writing)
+
+    async def _write_packet(self, message: p4r.StreamMessageRequest) -> None:
         async with self._sending, self._call(_HANDSHAKE_SECONDS):
             await self._client.send(message)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence, Set
 
 from wiresum.controller import reports
 from wiresum.controller.network import Network
-from wiresum.controller.placement.loads import streams
+from wiresum.controller.placement.loads import trunk_tensors
 from wiresum.controller.placement.trees import Forest
 
 _Pair = tuple[str, str]
@@ -56,14 +56,11 @@ def describe(
 def _through_trees(
     network: Network, forest: Forest, hosts: Sequence[str], merges: Callable[[str], bool]
 ) -> dict[_Pair, float]:
-    sent: defaultdict[_Pair, float] = defaultdict(float)
+    sent: dict[_Pair, float] = {}
     for host, ranks in Counter(hosts).items():
         rack = network.topology.host_by_name[host].switch
         sent[host, rack] = sent[rack, host] = float(ranks)
-    for number, tree in enumerate(forest.trees):
-        for end, count in streams(network, tree, merges).items():
-            sent[end[0], network.far_end[end][0]] += count * forest.share(number)
-    return dict(sent)
+    return sent | trunk_tensors(network, forest, merges)
 
 
 def _through_server(network: Network, hosts: Sequence[str], ours: Set[_Pair]) -> dict[_Pair, float]:

@@ -3,7 +3,7 @@
 A link's load is that traffic over its rate, so a load above 1 holds some job back.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -43,6 +43,17 @@ def streams(network: Network, tree: Tree, merges: Callable[[str], bool]) -> dict
             counts[network.far_end[switch, node.up_port]] = 1
             arriving[node.parent] += upward
     return counts
+
+
+def trunk_tensors(
+    network: Network, forest: Forest, merges: Callable[[str], bool]
+) -> dict[tuple[str, str], float]:
+    """How many tensors all the trees send from one switch to another."""
+    sent: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for number, tree in enumerate(forest.trees):
+        for end, count in streams(network, tree, merges).items():
+            sent[end[0], network.far_end[end][0]] += count * forest.share(number)
+    return dict(sent)
 
 
 def junctions(tree: Tree, merges: Callable[[str], bool]) -> list[str]:

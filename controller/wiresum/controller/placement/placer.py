@@ -26,13 +26,13 @@ class Placer:
         self._moved_at: dict[Job, float] = {}
         self._settled: set[Job] = set()  # no move would help these, as things stand
 
-    def demand(self, hosts: Sequence[Host], window: int) -> Demand:
-        """Of a new job, whose window may still shrink."""
-        return Demand(hosts, window, lambda switch: self._memory[switch].offer(window) > 0)
+    def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Demand:
+        """Of a new job, whose window may still shrink. One with a quota of 0 never `sums`."""
+        return Demand(hosts, window, lambda s: sums and self._memory[s].offer(window) > 0)
 
-    def place(self, hosts: Sequence[Host], window: int) -> Forest:
+    def place(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Forest:
         """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
-        demand = self.demand(hosts, window)
+        demand = self.demand(hosts, window, sums=sums)
         forest = Search(self.ledger, demand, self._slots).simplest()
         # A full switch makes the window small enough to fit later, and a stripe needs a lane.
         full = [self._memory[switch] for switch in forest.switches if not demand.merges(switch)]
@@ -82,7 +82,7 @@ class Placer:
         movable = [
             job
             for job in self._footprints
-            if job.state is JobState.RUNNING and job.terms.quota != 0 and job not in self._moved_at
+            if job.state is JobState.RUNNING and job.terms.sums and job not in self._moved_at
         ]
         waiting = [job for job in movable if job not in self._settled]
         moves = self._into_switches(waiting) or self._off_busy_links(waiting, movable)
@@ -134,9 +134,11 @@ class Placer:
         layout = job.layout
         assert layout is not None
         tickets, window = layout.first_tickets, layout.window
-        return Demand(
-            layout.hosts, window, lambda s: s in tickets or self._memory[s].has_room(window)
-        )
+
+        def merges(switch: str) -> bool:
+            return switch in tickets or (job.terms.sums and self._memory[switch].has_room(window))
+
+        return Demand(layout.hosts, window, merges)
 
     def _slots(self, switch: str) -> int:
         return self._memory[switch].slots

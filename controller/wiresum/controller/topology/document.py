@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import yaml
 
@@ -94,6 +94,12 @@ def _decode(content: bytes) -> str:
     return content.decode(encoding, errors="replace")
 
 
+class _Anchor(NamedTuple):
+    value: Value
+    size: int
+    depth: int
+
+
 class _Builder:
     """Turns parser events into values, within limits that hold after aliases are expanded."""
 
@@ -101,7 +107,7 @@ class _Builder:
         self.lines: dict[Place, int] = {}
         self._origin = origin
         self._events = events
-        self._anchors: dict[str | None, tuple[Value, int]] = {}
+        self._anchors: dict[str | None, _Anchor] = {}
         self._count = 0
 
     def build(self) -> Value:
@@ -116,16 +122,16 @@ class _Builder:
 
     def _value(self, event: yaml.Event, place: Place) -> Value:
         assert isinstance(event, yaml.NodeEvent)
-        if len(place) > MAX_DEPTH:
-            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+        self._check_depth(event, len(place))
         self.lines.setdefault(place, _line(event))
         value: Value
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 raise self._error(event, f"the alias *{event.anchor} has no anchor before it")
-            value, size = self._anchors[event.anchor]
-            self._spend(event, size)
-            return value
+            anchor = self._anchors[event.anchor]
+            self._check_depth(event, len(place) + anchor.depth)
+            self._spend(event, anchor.size)
+            return anchor.value
         before = self._count
         self._spend(event, 1)
         if isinstance(event, yaml.ScalarEvent):
@@ -135,7 +141,7 @@ class _Builder:
         else:
             value = self._mapping(place)
         if event.anchor:
-            self._anchors[event.anchor] = value, self._count - before
+            self._anchors[event.anchor] = _Anchor(value, self._count - before, _depth(value))
         return value
 
     def _mapping(self, place: Place) -> dict[str, Value]:
@@ -162,6 +168,10 @@ class _Builder:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             yield event
 
+    def _check_depth(self, event: yaml.Event, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._error(event, f"nested deeper than the limit of {MAX_DEPTH} levels")
+
     def _spend(self, event: yaml.Event, values: int) -> None:
         self._count += values
         if self._count > MAX_VALUES:
@@ -169,6 +179,12 @@ class _Builder:
 
     def _error(self, event: yaml.Event, message: str) -> InputError:
         return InputError(f"{self._origin}:{_line(event)}: {message}")
+
+
+def _depth(value: Value) -> int:
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _line(event: yaml.Event) -> int:

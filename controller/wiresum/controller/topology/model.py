@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from ipaddress import IPv4Address, IPv4Network
 
+from wiresum import p4
+
 FORMAT_VERSION = 1
 MIN_MTU = 1500
-JUMBO_MTU = 8540
+JUMBO_MTU = p4.JUMBO.least_mtu
 MAX_MTU = 9216
 MAX_PORT = 509
-SERVICE_PORT = 30547
+SERVICE_PORT = p4.SERVICE_PORT
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +46,7 @@ class Switch:
     slots: int | None = None
     aggregate: bool = True
     kind: str = "p4runtime"
-    """What reports call the switch, such as `embedded` or `bmv2`. It changes nothing else."""
+    """What reports call the switch. With `bmv2`, it marks by the link's rate."""
 
 
 @dataclass(frozen=True, kw_only=True)

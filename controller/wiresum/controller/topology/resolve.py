@@ -14,7 +14,8 @@ from wiresum.controller.topology.model import (
     Topology,
     smallest_subnet,
 )
-from wiresum.controller.topology.schema import TopologyFile, suggestion, validate
+from wiresum.controller.topology.schema import TopologyFile, validate
+from wiresum.controller.topology.validation import suggestion
 
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_HOST_MAC = 0x02_00_00_00_00_01

@@ -14,6 +14,7 @@ from pydantic import AliasChoices, BaseModel, Field, ValidationError
 from wiresum import InputError
 from wiresum._schedule import Chunk, PlannedJob, Schedule, Transfer
 from wiresum.planner.checker import InvalidPlanError, LinkTimes, check_schedule
+from wiresum.planner.jobs import require_room
 from wiresum.planner.teccl.settings import Settings
 
 _HOP = re.compile(
@@ -57,6 +58,7 @@ def check_output(settings: Settings, path: Path) -> Schedule:
         raise InputError(f"{path}: not in TE-CCL's output format: {where}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid JSON: {error}") from None
+    require_room(settings.graph, len(settings.graph.hosts) ** 2 * settings.chunks)
     return _Reader(settings, output).check()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wiresum._schedule import Collective, TimeModel
 from wiresum.controller.topology.document import Document, Place, Value, read_document
-from wiresum.controller.topology.schema import suggestion
+from wiresum.controller.topology.validation import suggestion
 from wiresum.planner.budget import require_memory
 from wiresum.planner.graph import Graph
 from wiresum.planner.teccl.topologies import BITS_PER_GB, NAMES, build_topology, gpus_per_chassis

@@ -49,11 +49,7 @@ def gpus_per_chassis(name: str, side_length: int) -> int:
 
 
 def build_topology(
-    name: str,
-    chassis: int = 1,
-    alpha: tuple[float, float] = (0.0, 0.0),
-    side_length: int = 4,
-    mode: SwitchMode = "copy",
+    name: str, chassis: int, alpha: tuple[float, float], side_length: int, mode: SwitchMode
 ) -> Graph:
     wiring = _Wiring()
     if name == "DGX1":

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "chance.h"
+
 /* An idle link saves up this much of its rate. */
 #define BURST_NS 2e6
 #define MIN_BURST_FRAMES 2
@@ -27,8 +29,7 @@ bool link_init(Link *link, const LinkConfig *config) {
 }
 
 void link_destroy(Link *link) {
-    for (size_t i = 0; i < link->delayed_count; i++)
-        free(link->delayed[i].frame);
+    for (size_t i = 0; i < link->delayed_count; i++) free(link->delayed[i].frame);
     free(link->delayed);
     free(link->queue);
 }
@@ -36,8 +37,7 @@ void link_destroy(Link *link) {
 /* A frame longer than the bucket goes when the bucket is full, and leaves a debt. */
 static uint64_t affordable_at(const Link *link, size_t length) {
     double needed = (double)length < link->burst ? (double)length : link->burst;
-    if (link->config.rate == 0 || needed <= link->tokens)
-        return 0;
+    if (link->config.rate == 0 || needed <= link->tokens) return 0;
     return link->refilled_ns + (uint64_t)((needed - link->tokens) / link->bytes_per_ns) + 1;
 }
 
@@ -66,8 +66,7 @@ bool link_enqueue(Link *link, Waiting waiting, uint64_t now_ns) {
 }
 
 bool link_pop(Link *link, Waiting *waiting) {
-    if (link->depth == 0)
-        return false;
+    if (link->depth == 0) return false;
     *waiting = link->queue[link->head];
     link->head = (link->head + 1) % link->config.queue_limit;
     link->depth--;
@@ -82,31 +81,16 @@ bool link_dequeue(Link *link, uint64_t now_ns, Waiting *waiting) {
     return link_next_dequeue(link) <= now_ns && link_pop(link, waiting);
 }
 
-/* SplitMix64, scaled to [0, 1). */
-static double draw(Link *link) {
-    uint64_t bits = link->random += 0x9e3779b97f4a7c15;
-    bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ (bits >> 27)) * 0x94d049bb133111eb;
-    return (double)((bits ^ (bits >> 31)) >> 11) * 0x1p-53;
-}
-
-static bool happens(Link *link, double probability) {
-    return probability > 0 && draw(link) < probability;
-}
-
 static bool precedes(const Delayed *a, const Delayed *b) {
     return a->due_ns != b->due_ns ? a->due_ns < b->due_ns : a->order < b->order;
 }
 
 static bool make_room_to_delay(Link *link) {
-    if (link->delayed_count < link->delayed_capacity)
-        return true;
+    if (link->delayed_count < link->delayed_capacity) return true;
     size_t capacity = link->delayed_capacity ? 2 * link->delayed_capacity : 64;
-    if (capacity > MAX_DELAYED_FRAMES)
-        return false;
+    if (capacity > MAX_DELAYED_FRAMES) return false;
     Delayed *grown = realloc(link->delayed, capacity * sizeof *grown);
-    if (!grown)
-        return false;
+    if (!grown) return false;
     link->delayed = grown;
     link->delayed_capacity = capacity;
     return true;
@@ -130,19 +114,19 @@ unsigned link_transmit(Link *link, const uint8_t *frame, size_t length, uint64_t
     const LinkConfig *config = &link->config;
     link->counts.frames++;
     link->counts.bytes += length;
-    if (config->rate > 0)
-        spend_tokens(link, length, offered_ns);
-    if (happens(link, config->loss)) {
+    if (config->rate > 0) spend_tokens(link, length, offered_ns);
+    if (chance_happens(&link->random, config->loss)) {
         link->counts.lost++;
         return 0;
     }
-    unsigned copies = happens(link, config->duplicate) ? 2 : 1, at_once = 0;
+    unsigned copies = chance_happens(&link->random, config->duplicate) ? 2 : 1, at_once = 0;
     link->counts.duplicated += copies - 1;
     while (copies--) {
         uint64_t delay_ns = config->delay_ns;
-        if (happens(link, config->reorder)) {
+        if (chance_happens(&link->random, config->reorder)) {
             link->counts.reordered++;
-            delay_ns += (uint64_t)((1 - draw(link)) * (double)config->reorder_ns);
+            delay_ns +=
+                (uint64_t)((1 - chance_fraction(&link->random)) * (double)config->reorder_ns);
         }
         if (delay_ns)
             delay(link, frame, length, now_ns + delay_ns);
@@ -157,16 +141,13 @@ uint64_t link_next_arrival(const Link *link) {
 }
 
 Frame *link_arrival(Link *link, uint64_t now_ns) {
-    if (link_next_arrival(link) > now_ns)
-        return NULL;
+    if (link_next_arrival(link) > now_ns) return NULL;
     Delayed *heap = link->delayed, last = heap[--link->delayed_count];
     Frame *arrived = heap[0].frame;
     size_t at = 0;
     for (size_t child = 1; child < link->delayed_count; at = child, child = 2 * at + 1) {
-        if (child + 1 < link->delayed_count && precedes(&heap[child + 1], &heap[child]))
-            child++;
-        if (!precedes(&heap[child], &last))
-            break;
+        if (child + 1 < link->delayed_count && precedes(&heap[child + 1], &heap[child])) child++;
+        if (!precedes(&heap[child], &last)) break;
         heap[at] = heap[child];
     }
     heap[at] = last;

@@ -22,7 +22,7 @@ static uint8_t *restore_vlan_tag(const struct tpacket2_hdr *slot, uint8_t *frame
     return frame - sizeof tag;
 }
 
-/* Returns how many frames the slot stood for, or 0 if they were too long. */
+/* Returns how many frames the slot stood for, or 0 if too long or a burst that is not UDP. */
 static size_t receive_slot(Port *port, struct tpacket2_hdr *slot, Inbox *inbox,
                            FrameHandler *handle, void *context) {
     struct virtio_net_hdr request = {0};
@@ -31,14 +31,12 @@ static size_t receive_slot(Port *port, struct tpacket2_hdr *slot, Inbox *inbox,
     if (slot->tp_status & TP_STATUS_COPY) {
         /* What does not fit a slot also waits, whole, in the socket's queue. */
         ssize_t got = recv(port->fd, inbox->messages[0], INBOX_MESSAGE_BYTES, MSG_DONTWAIT);
-        if (got != (ssize_t)(sizeof request + length))
-            return 0;
+        if (got != (ssize_t)(sizeof request + length)) return 0;
         frame = inbox->messages[0] + sizeof request;
     } else if (slot->tp_snaplen < length) {
         return 0;
     }
-    if (port->offloads)
-        memcpy(&request, frame - sizeof request, sizeof request);
+    if (port->offloads) memcpy(&request, frame - sizeof request, sizeof request);
     if (slot->tp_status & TP_STATUS_VLAN_VALID) {
         frame = restore_vlan_tag(slot, frame);
         length += VLAN_TAG_BYTES;
@@ -50,8 +48,7 @@ static size_t receive_slot(Port *port, struct tpacket2_hdr *slot, Inbox *inbox,
 static bool receive_from_ring(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
     for (size_t taken = 0; taken < RING_FRAMES_A_TURN;) {
         struct tpacket2_hdr *slot = (struct tpacket2_hdr *)(port->ring + port->next_slot);
-        if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
-            return false;
+        if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER)) return false;
         size_t frames = receive_slot(port, slot, inbox, handle, context);
         port->ingress_losses.too_long += frames == 0;
         taken += frames ? frames : 1;
@@ -113,8 +110,7 @@ static bool receive_datagrams(Port *port, Inbox *inbox, FrameHandler *handle, vo
     }
     int count = recvmmsg(port->fd, messages, wanted, MSG_DONTWAIT, NULL);
     port->coalescing = false;
-    for (int i = 0; i < count; i++)
-        split_message(port, &messages[i], handle, context);
+    for (int i = 0; i < count; i++) split_message(port, &messages[i], handle, context);
     return count == (int)wanted;
 }
 

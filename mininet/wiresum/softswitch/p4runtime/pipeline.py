@@ -1,4 +1,4 @@
-"""Applies P4Runtime entities to a datapath. It has no I/O, so it also serves in virtual time."""
+"""Applies P4Runtime entities to a datapath. It has no I/O."""
 
 from collections.abc import Iterator
 

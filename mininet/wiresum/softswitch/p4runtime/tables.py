@@ -47,6 +47,7 @@ class Table:
             return
         if entry.HasField("counter_data"):
             self._require_counter()
+            decode_count(entry.counter_data)  # A write that is refused must change nothing.
         action = self._decode_action(entry.action, barred=p4i.ActionRef.DEFAULT_ONLY)
         write = self._table.insert if kind == p4r.Update.INSERT else self._table.modify
         write(Entry(match, action, entry.priority))

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 
 from .function import Function
-from .model import Header
+from .model import Header, limb_count
 from .values import Value, stored
 
 
 def _pieces(value: Value, width: int) -> Iterator[tuple[str, int]]:
     """A wide value's limbs with their widths, most significant first."""
-    for index in reversed(range((width + 63) // 64)):
+    for index in reversed(range(limb_count(width))):
         yield f"{value.text}[{index}]", min(64, width - 64 * index)
 
 
@@ -37,7 +37,7 @@ def pack(function: Function, values: Sequence[tuple[Value, int]], target: str) -
         if width <= 64:
             packer.add_word(function.arithmetic.word(value), width)
         else:
-            limbs = function.arithmetic.limbs(value, (width + 63) // 64)
+            limbs = function.arithmetic.limbs(value, limb_count(width))
             packer.add_limbs(stored(limbs, width), width)
     packer.flush()
 

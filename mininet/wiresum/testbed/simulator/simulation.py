@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Self
 
-from wiresum import InputError
+from wiresum import InputError, p4
 from wiresum._congestion import DEFAULT_CONTROL, RULES
 from wiresum._rpc.limits import Priority
 from wiresum.controller.admission import named_host
@@ -14,6 +14,7 @@ from wiresum.controller.jobs import Job, JobState, RankState, Terms
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
+from wiresum.softswitch.config import HOST_QUEUE, SWITCH_QUEUE
 from wiresum.testbed.simulator import trace
 from wiresum.testbed.simulator._network import Network
 from wiresum.testbed.simulator.clock import Callback, Clock, nanoseconds
@@ -22,7 +23,7 @@ from wiresum.testbed.simulator.switches import Switch
 from wiresum.testbed.simulator.wires import Wire, wire_up
 from wiresum.testbed.simulator.workers import Program, Worker
 
-_ETHERNET_BYTES = 14
+DEFAULT_RATE, DEFAULT_DELAY = 10**9, 5e-6
 _FIRST_UDP_PORT = 32768
 
 
@@ -37,18 +38,20 @@ class Simulation:
         memory: int | None = None,
         slots: int | None = None,
         policy: str = DEFAULT_POLICY,
-        rate: float = 1e9,
-        delay: float = 5e-6,
-        queue: int = 512,
-        host_queue: int = 2048,
+        rate: float = DEFAULT_RATE,
+        delay: float = DEFAULT_DELAY,
+        queue: int = SWITCH_QUEUE,
+        host_queue: int = HOST_QUEUE,
         write_time: float = 0.0,
         timers: bool = True,
+        ticks: bool = True,
         traces: bool = False,
     ) -> None:
         """`rate` and `delay` are for links to which the topology gives none.
 
-        Queues count frames. A batch of table writes takes a random time up to `write_time`.
-        Without `timers` the engines' clocks stand still and the controller does not tick.
+        Queues count frames: `queue` at a switch's port, and `host_queue` at a host's. A batch of
+        table writes takes a random time up to `write_time`. Without `timers` the engines' clocks
+        stand still and the controller does not tick. Without `ticks`, the caller ticks it.
         """
         if not (rate >= 1 and min(queue, host_queue) >= 1):
             raise InputError("a simulated link needs a rate and a queue of at least one frame")
@@ -60,7 +63,7 @@ class Simulation:
             (*ends, span.rate or rate, nanoseconds(span.delay or delay), frames)
             for span, ends, frames in zip(wiring.spans, wiring.ends, queues, strict=True)
         ]
-        max_frame = topology.mtu + _ETHERNET_BYTES
+        max_frame = topology.mtu + p4.ETHERNET_BYTES
         network = Network(count, wiring.host_headers, plans, max_frame, seed, not timers, traces)
         self._clock = clock = Clock(network, traces)
         self.wires = [Wire(network, *numbered) for numbered in enumerate(wiring.spans)]
@@ -80,7 +83,7 @@ class Simulation:
         self._scheduled = 0
         for name in self.switches:
             self._controller.connect(name)
-        if timers:
+        if timers and ticks:
             self.every(TICK_SECONDS, self._tick)
 
     @property

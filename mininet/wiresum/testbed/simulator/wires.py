@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-from wiresum import InputError, p4
-from wiresum.controller.topology import Host, Topology
-from wiresum.softswitch.config import Edge
+from wiresum import InputError
+from wiresum.controller.topology import Topology
 from wiresum.softswitch.sockets import edge_header
+from wiresum.testbed.network import edge_of
 from wiresum.testbed.simulator._network import Network
 from wiresum.testbed.simulator.clock import nanoseconds
 
@@ -99,16 +99,5 @@ def wire_up(topology: Topology) -> Wiring:
         source, port, target, far_port, rate, delay = span
         spans += [span, Span(target, far_port, source, port, rate, delay)]
         ends += [(near, port, switches[target], far_port), (switches[target], far_port, near, port)]
-    headers = b"".join(edge_header(_edge(topology, host)) for host in topology.hosts)
+    headers = b"".join(edge_header(edge_of(topology, host, fd=-1)) for host in topology.hosts)
     return Wiring(hosts, headers, spans, ends)
-
-
-def _edge(topology: Topology, host: Host) -> Edge:
-    return Edge(
-        fd=-1,
-        host_mac=host.mac,
-        host_ip=str(host.ip),
-        destination_mac=topology.service_mac,
-        destination_ip=str(topology.service_ip),
-        destination_port=p4.SERVICE_PORT,
-    )

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
+import numpy as np
+
 from wiresum import InputError
 from wiresum._congestion import RULES
 from wiresum._signature import Signature
@@ -140,8 +142,8 @@ class Worker:
             self._clock.after(paused / 1e9, self._resume)
             return
         for step in self._steps:
-            if isinstance(step, int | float):
-                self._clock.after(step, self._resume)
+            if isinstance(step, int | float | np.number):
+                self._clock.after(float(step), self._resume)
                 return
             self._awaited = (
                 [] if step is None else [*step] if isinstance(step, Sequence) else [step]

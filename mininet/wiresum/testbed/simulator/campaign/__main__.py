@@ -17,7 +17,11 @@ def _sweep(seeds: range) -> bool:
     ran = failures = 0
     gc.freeze()
     for ran, seed in enumerate(seeds, 1):
-        verdict = run_seed(seed)
+        try:
+            verdict = run_seed(seed)
+        except Exception as error:
+            error.add_note(f"in seed {seed}")
+            raise
         totals.update(verdict.counts)
         if verdict.problems:
             failures += 1

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from wiresum._engine import ALL_PEERS
+from wiresum._failures import Outcome
 from wiresum._tensors import Array
 from wiresum.testbed.simulator.campaign import reference
 from wiresum.testbed.simulator.workers import Worker
@@ -17,15 +17,6 @@ if TYPE_CHECKING:
     from wiresum._engine import Operation
 
 _NOISE_VALUES = 1 << 20
-
-
-class Outcome(IntEnum):
-    """The ws_outcome of the engine."""
-
-    PENDING = 0
-    DONE = 1
-    MISMATCH = 2
-    FAILED = 3
 
 
 class Posted(NamedTuple):

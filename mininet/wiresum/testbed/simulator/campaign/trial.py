@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from wiresum import p4
-from wiresum._failures import Cause
+from wiresum._failures import Cause, Outcome, members
 from wiresum.controller.tables import STALE_AFTER_MICROSECONDS
-from wiresum.testbed.simulator.campaign.calls import Outcome, Posted
+from wiresum.testbed.simulator.campaign.calls import Posted
 from wiresum.testbed.simulator.campaign.mishaps import Saboteur
 from wiresum.testbed.simulator.campaign.scenario import (
     Incident,
@@ -186,7 +186,7 @@ class _Trial:
     def _judge_failure(self, worker: Worker, posted_at: float) -> None:
         code, witness, *sets = worker.engine.failure()
         cause = Cause(code).name.lower()
-        absent, late = ({r for r in range(worker.size) if int.from_bytes(s) >> r & 1} for s in sets)
+        absent, late = (set(members(ranks)) for ranks in sets)
         account = f"{worker} failed ({cause}, rank {witness} saw absent {absent}, late {late})"
         self._simulation.note(account)
         self._verdict.counts[f"outcome: {cause}"] += 1

@@ -24,7 +24,7 @@ static bool is_below(unsigned number, unsigned limit) {
 
 static bool add_wire(Network *network, PyObject *plan, unsigned max_frame) {
     Wire *wire = &network->wires[network->wire_count];
-    LinkConfig config = {.max_frame = max_frame, .seed = network_draw(network)};
+    LinkConfig config = {.max_frame = max_frame, .seed = chance_bits(&network->random)};
     unsigned port, nodes = network->switch_count + network->host_count;
     if (!PyArg_ParseTuple(plan, "IIIHdLI", &wire->source, &port, &wire->target, &wire->target_port,
                           &config.rate, &wire->delay, &config.queue_limit) ||
@@ -222,7 +222,8 @@ PyMODINIT_FUNC PyInit__network(void) {
     core_type = type_from(PyImport_ImportModule("wiresum.softswitch._switch"), "Core");
     PyTypeObject *engine_type = core_type ? type_from(PyInit__engine(), "Engine") : NULL;
     PyObject *module = engine_type ? PyModule_Create(&definition) : NULL;
-    if (module && (PyModule_AddType(module, &network_type) || PyModule_AddType(module, engine_type)))
+    if (module &&
+        (PyModule_AddType(module, &network_type) || PyModule_AddType(module, engine_type)))
         Py_CLEAR(module);
     Py_XDECREF(engine_type);
     return module;

@@ -1,21 +1,9 @@
-/* Chance, and the damage to a frame that gets past a link's own check. */
+/* The damage to a frame that gets past a link's own check. */
 #include "network.h"
 
 #define IDENTITY (EDGE_HEADER_BYTES + 2) /* Job, epoch and sequence. */
 #define IDENTITY_BYTES 14
 #define LEAST_GARBAGE 8 /* So that it covers a whole lane. */
-
-/* SplitMix64. */
-uint64_t network_draw(Network *network) {
-    uint64_t bits = network->random += 0x9e3779b97f4a7c15;
-    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
-    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-    return bits ^ bits >> 31;
-}
-
-bool network_happens(Network *network, double probability) {
-    return probability > 0 && (network_draw(network) >> 11) * 0x1p-53 < probability;
-}
 
 /* The payload check is linear, so two flipped bits in one sum could cancel. */
 static bool may_flip_payload(Network *network, const uint8_t *frame) {
@@ -27,15 +15,16 @@ static bool may_flip_payload(Network *network, const uint8_t *frame) {
 }
 
 void network_corrupt(Network *network, uint8_t *frame, size_t length) {
-    size_t reach = length > TRACED_BYTES && network_happens(network, 0.5) ? TRACED_BYTES : length;
-    size_t place = network_draw(network) % reach;
-    if (network_happens(network, 0.5) &&
+    size_t reach =
+        length > TRACED_BYTES && chance_happens(&network->random, 0.5) ? TRACED_BYTES : length;
+    size_t place = chance_bits(&network->random) % reach;
+    if (chance_happens(&network->random, 0.5) &&
         (place < TRACED_BYTES || may_flip_payload(network, frame))) {
-        frame[place] ^= 1 << network_draw(network) % 8;
+        frame[place] ^= 1 << chance_bits(&network->random) % 8;
         return;
     }
-    size_t end = place + LEAST_GARBAGE + network_draw(network) % 64;
+    size_t end = place + LEAST_GARBAGE + chance_bits(&network->random) % 64;
     if (end > length) end = length;
     if (end < place + LEAST_GARBAGE) place = end > LEAST_GARBAGE ? end - LEAST_GARBAGE : 0;
-    while (place < end) frame[place++] = network_draw(network);
+    while (place < end) frame[place++] = chance_bits(&network->random);
 }

@@ -1,6 +1,7 @@
 /* Switches, hosts and the wires between them, in virtual time. Nothing here knows Python. */
 #pragma once
 
+#include "chance.h"
 #include "driver.h"
 #include "port.h"
 
@@ -112,8 +113,6 @@ void wire_empty(Network *network, Wire *wire);
 void wire_send_frame(Network *network, Wire *wire, uint8_t *frame, size_t length);
 
 /* damage.c */
-uint64_t network_draw(Network *network);
-bool network_happens(Network *network, double probability);
 void network_corrupt(Network *network, uint8_t *frame, size_t length);
 
 /* hosts.c, which also implements driver.h. Its `socket` is the driver that was opened last. */

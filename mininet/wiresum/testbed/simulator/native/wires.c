@@ -36,18 +36,18 @@ static void launch(Network *network, Wire *wire, const uint8_t *frame, size_t le
 
 static void transmit(Network *network, Wire *wire, uint8_t *frame, size_t length,
                      ws_time offered_at) {
-    if (network_happens(network, wire->corrupt)) {
+    if (chance_happens(&network->random, wire->corrupt)) {
         trace(network, wire, CORRUPTED, frame, length);
         network_corrupt(network, frame, length);
         wire->corrupted++;
     }
-    if (network_happens(network, wire->late)) {
+    if (chance_happens(&network->random, wire->late)) {
         wire->made_late++;
         /* Every order of magnitude is about as likely, so that it meets each later round. */
-        ws_time lateness = network_draw(network) % (wire->lateness + 1);
+        ws_time lateness = chance_bits(&network->random) % (wire->lateness + 1);
         launch(network, wire, frame, length, offered_at,
-               1 + (lateness >> network_draw(network) % 16));
-        if (network_happens(network, 0.5)) return;
+               1 + (lateness >> chance_bits(&network->random) % 16));
+        if (chance_happens(&network->random, 0.5)) return;
     }
     launch(network, wire, frame, length, offered_at, 0);
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from wiresum import InputError
 from wiresum.controller.topology import Topology, load_topology
 from wiresum.controller.topology.document import Document, read_document
-from wiresum.controller.topology.schema import suggestion, validate_as
+from wiresum.controller.topology.validation import suggestion, validate_as
 from wiresum.testbed.simulator.workload.schema import FORMAT_VERSION, WorkloadFile
 
 _MOST_TENSOR_BYTES = 4 << 30

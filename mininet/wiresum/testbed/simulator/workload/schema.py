@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from wiresum._rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
 from wiresum.controller.plane import TICK_SECONDS
 from wiresum.controller.topology import parse_size, parse_time
-from wiresum.controller.topology.schema import Entry, Name, Rate, integer, scalar
+from wiresum.controller.topology.validation import Entry, Name, Rate, integer, scalar
+from wiresum.softswitch.config import SWITCH_QUEUE
+from wiresum.testbed.simulator.simulation import DEFAULT_DELAY, DEFAULT_RATE
 
 FORMAT_VERSION = 1
 _LONGEST_SECONDS = 86_400
@@ -96,10 +98,10 @@ class WorkloadFile(Entry):
     version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
     topology: Annotated[str, scalar(str)]
     trunk_rate: Rate | None = None
-    rate: Rate = 10**9
-    delay: Time = 5e-6
+    rate: Rate = DEFAULT_RATE
+    delay: Time = DEFAULT_DELAY
     jitter: Time = 0.0
-    queue: Annotated[int, integer(1, 2**16)] = 512
+    queue: Annotated[int, integer(1, 2**16)] = SWITCH_QUEUE
     memory: Annotated[list[Annotated[int, scalar(parse_size)]], _OneOrMore] = Field([])
     slots: Annotated[list[Count], _OneOrMore] = Field([])
     period: Annotated[float, _time(_SHORTEST_PERIOD)] = TICK_SECONDS

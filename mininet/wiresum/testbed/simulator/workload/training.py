@@ -22,6 +22,9 @@ class Training:
         self.workers: list[Worker] = []
         self.arrival = entry.arrival + entry.arrival_jitter * self._chance(seed, "job").random()
         self.ideal_iteration = entry.compute + sum(entry.tensors) * 8 / rate
+        self.stall = entry.stall.time if entry.stall else 0
+        each = self.ideal_iteration + entry.compute_jitter / 2
+        self.earliest_end = self.arrival + entry.iterations * each + self.stall
         self._plane = plane
         self._seed = seed
         self._iteration_ends: list[float] = []  # rank 0's

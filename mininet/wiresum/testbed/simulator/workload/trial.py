@@ -12,6 +12,9 @@ from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.training import Training
 
 _TIMEOUT_SECONDS = 60.0
+# A run is given up after this long, and this many times what its slowest job would need alone.
+_SPARE_SECONDS, _MOST_SLOWDOWN = 3600.0, 100
+_LONGEST_SECONDS = 1e9  # Virtual time counts nanoseconds in 63 bits.
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,7 @@ def run_trial(workload: Workload, setting: Setting, seed: int, samples: int = 10
         rate=file.rate,
         delay=file.delay,
         queue=file.queue,
+        ticks=False,
     ) as simulation:
         return _Run(workload, simulation, setting.congestion, seed, samples).finish()
 
@@ -74,7 +78,8 @@ class _Run:
         self._jobs = [Training(entry, simulation.plane, file.rate, seed) for entry in file.jobs]
         self._slots_in_use: list[int] = []
         self._chunks: dict[Training, list[int]] = {job: [0] for job in self._jobs}
-        shortest = max(j.arrival + j.entry.iterations * j.ideal_iteration for j in self._jobs)
+        shortest = max(job.earliest_end for job in self._jobs)
+        self._limit = min(_SPARE_SECONDS + _MOST_SLOWDOWN * shortest, _LONGEST_SECONDS)
         self._sampling_period = max(shortest / samples, file.delay, 1e-6)
         if file.jitter:
             for wire in simulation.wires:
@@ -87,7 +92,7 @@ class _Run:
 
     def finish(self) -> Trial:
         simulation = self._simulation
-        if not simulation.run():
+        if not simulation.run(self._limit):
             raise DeadlineError(
                 f"the jobs had not ended after {simulation.now:g} simulated seconds"
             )
@@ -97,22 +102,21 @@ class _Run:
         jobs = list(map(self._result, self._jobs))
         seconds = max(job.arrival + job.completion_seconds for job in jobs)
         counts = {wire: wire.counts() for wire in simulation.wires}
-        loads = {
-            str(wire): count.bytes * 8 / seconds / (wire.span.rate or self._workload.file.rate)
-            for wire, count in counts.items()
-            if seconds
-        }
+        loads: dict[str, float] = {}
+        for wire, count in counts.items() if seconds else ():
+            load = count.bytes * 8 / seconds / (wire.span.rate or self._workload.file.rate)
+            # Parallel cables share a name, which then stands for the busiest of them.
+            loads[str(wire)] = max(load, loads.get(str(wire), 0))
         drops = sum(count.queue_full for count in counts.values())
         return Trial(jobs, seconds, self._sampling_period, self._slots_in_use, loads, drops)
 
     def _start(self, job: Training) -> None:
         entry = job.entry
-        stall = entry.stall.time if entry.stall else 0
         job.workers = self._simulation.start_job(
             entry.name,
             self._workload.hosts[entry.name],
             job.program,
-            timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter + stall,
+            timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter + job.stall,
             priority=entry.priority,
             guarantee=entry.guarantee,
             quota=entry.quota,
