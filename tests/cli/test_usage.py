@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 import typer
@@ -19,6 +20,37 @@ hosts: [{name: a, switch: s1, port: 1}, {name: b, switch: s1, port: 2}]
 def test_help_has_an_example(name):
     example = typer.main.get_command(app).commands[name].help.partition("Example:")[2]
     assert f"wiresum {name}" in example
+
+
+def options():
+    for name, command in typer.main.get_command(app).commands.items():
+        yield from ((name, each) for each in command.params if each.param_type_name == "option")
+
+
+def test_every_option_says_what_it_is_for():
+    bare = [(name, o.name) for name, o in options() if not (o.help or "").partition("[")[0]]
+    assert bare == []
+
+
+def test_a_flag_takes_the_same_kind_of_value_everywhere():
+    kinds = defaultdict(set)
+    for _, option in options():
+        kind = option.metavar or ""
+        kinds[max(option.opts, key=len)].add(kind.removesuffix(",..."))
+    # A daemon's topology must be a file, since only a file has the switches' addresses.
+    assert {flag: kind for flag, kind in kinds.items() if len(kind) > 1} == {
+        "--topology": {"SPEC", "FILE"}
+    }
+
+
+def test_a_short_flag_stands_for_one_long_flag():
+    meanings = defaultdict(set)
+    for name, option in options():
+        # bench has the short flags of nccl-tests.
+        for short in (flag for flag in option.opts if len(flag) == 2 and name != "bench"):
+            meanings[short].add(max(option.opts, key=len))
+    assert meanings["-n"] == {"--workers"}
+    assert all(len(meaning) == 1 for meaning in meanings.values())
 
 
 def test_no_arguments_lists_the_commands(wiresum):
@@ -52,6 +84,9 @@ def test_help_loads_nothing_slow():
         ("run -n 2 --hosts h1,h9 -- true", "h9"),
         ("run -n 2 -- no-such-program", "no-such-program"),
         ("jobs", "wiresum up"),
+        ("top --interval 5us", "from 100ms"),
+        ("top --interval 500ms", "wiresum up"),
+        ("bench --congestion reno -N 5", "takes only"),
         ("down", "wiresum up"),
         ("controller --topology absent.yaml", "absent.yaml"),
         ("switch s9 --topology cluster.yaml", "no switch 's9'"),

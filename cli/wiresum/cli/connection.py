@@ -36,7 +36,10 @@ def connect() -> Iterator[tuple[Client, str]]:
 
 @contextmanager
 def testbed_for(
-    flags: FabricFlags, workers: int, check: Callable[[Topology], None]
+    flags: FabricFlags,
+    workers: int,
+    check: Callable[[Topology], None],
+    announce: Callable[[str], None],
 ) -> Iterator[Testbed]:
     """The one that WIRESUM_CONTROLLER names, else a throwaway one, if `check` accepts it."""
     with ExitStack() as stack:
@@ -51,5 +54,6 @@ def testbed_for(
         else:
             options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
             check(options.resolve())
+            announce("Starting the fabric")
             testbed = stack.enter_context(start_fabric(options))
         yield testbed

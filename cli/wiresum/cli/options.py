@@ -34,7 +34,7 @@ def seconds(text: str) -> float:
     from wiresum.controller.topology import parse_time
 
     try:
-        return parse_time(f"{text}s" if text[-1:].isdigit() else text)
+        return parse_time(text if text.rstrip()[-1:].isalpha() else f"{text}s")
     except InputError as error:
         raise typer.BadParameter(str(error)) from None
 
@@ -48,6 +48,19 @@ def names(option: str, given: str, choices: Sequence[str] = ()) -> list[str]:
         if items.count(item) > 1:
             raise InputError(f"{option} names {item!r} twice")
     return items
+
+
+def host_names(given: str | None) -> list[str] | None:
+    """What --hosts names, in rank order. A name may come again."""
+    return None if given is None else [name.strip() for name in given.split(",")]
+
+
+def hosts_option(meaning: str, default: str) -> Any:
+    return typer.Option(metavar="h1,h3", help=f"{meaning} [default: {default}]")
+
+
+def plot_option(subject: str) -> Any:
+    return typer.Option(metavar="FILE", help=f"Draw {subject} as SVG, PNG or PDF.")
 
 
 def _probability(verb: str) -> Any:
@@ -87,6 +100,9 @@ Rate = Annotated[
         parser=quantity("parse_rate"),
         help="The rate of links that have none, such as 100mbit.",
     ),
+]
+Metrics = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
 ]
 TlsCert = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Listen with TLS and this PEM certificate.")
@@ -157,8 +173,3 @@ def with_fabric_flags(command: Callable[..., None]) -> Callable[..., None]:
     gather.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     gather.__annotations__ = {p.name: p.annotation for p in parameters}
     return gather
-
-
-Metrics = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
-]

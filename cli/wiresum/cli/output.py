@@ -2,9 +2,7 @@
 
 import json
 import sys
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from rich.console import Console, RenderableType
@@ -47,27 +45,6 @@ def show_live(screens: Iterable[RenderableType]) -> None:
 def show_json(**report: object) -> None:
     """Prints one object on one line. `report` may hold dataclasses."""
     print(json.dumps(report, default=asdict), flush=True)
-
-
-@contextmanager
-def progress(log_every: float = float("inf")) -> Iterator[Callable[[str], None]]:
-    """Gives a function that names the current step. A terminal shows it until the end.
-
-    Anything else gets a line once in `log_every` seconds.
-    """
-    console, logged = Console(stderr=True), time.monotonic()
-
-    def log(step: str) -> None:
-        nonlocal logged
-        if time.monotonic() - logged >= log_every:
-            logged = time.monotonic()
-            print(step, file=sys.stderr, flush=True)
-
-    if not console.is_terminal:
-        yield log
-        return
-    with console.status("") as status:
-        yield lambda step: status.update(Text(step))
 
 
 def heading(title: str, detail: str = "") -> Text:

@@ -12,6 +12,7 @@ import typer
 
 from wiresum import DeadlineError, InputError
 from wiresum._signals import Interrupted
+from wiresum.cli.options import plot_option
 
 if TYPE_CHECKING:
     from wiresum._schedule import Schedule
@@ -23,9 +24,7 @@ Solver = Annotated[
     typer.Option(help="The fast search, or a solver on HiGHS that starts from its plan."),
 ]
 Cold = Annotated[bool, typer.Option("--cold", help="Run the solver without the search's plan.")]
-Plot = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Draw the timeline as SVG, PNG or PDF.")
-]
+Plot = Annotated[Path | None, plot_option("the timeline")]
 Msccl = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Write MSCCL's XML (never yet run on MSCCL).")
 ]

@@ -6,6 +6,7 @@ from wiresum._congestion import CONTROLS
 from wiresum.bench.turns import SETTLING_ITERATIONS, Contest, Outcome, run_contest
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
+from wiresum.cli.progress import progress
 from wiresum.testbed.rate_plot import draw_rates
 
 _DEFAULT_RATE = 100 * 10**6
@@ -16,7 +17,7 @@ def compare_controls(
 ) -> None:
     controls = names("--congestion", congestion, CONTROLS)
     options = flags.options(topology=f"leafspine:1,2,{contest.jobs}", rate=_DEFAULT_RATE)
-    with output.progress() as announce:
+    with progress() as announce:
         outcomes = run_contest(options, contest, controls, announce)
     title = (
         f"{contest.jobs} jobs of {output.format_bytes(contest.size)} on {options.topology} "

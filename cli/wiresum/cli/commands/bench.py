@@ -3,8 +3,16 @@ from typing import Annotated, Any
 
 import typer
 
-from wiresum import Error, InputError
-from wiresum.cli.options import Congestion, FabricFlags, Json, quantity, seconds, with_fabric_flags
+from wiresum import InputError
+from wiresum.cli.options import (
+    Congestion,
+    FabricFlags,
+    Json,
+    plot_option,
+    quantity,
+    seconds,
+    with_fabric_flags,
+)
 
 _SMALLEST, _LARGEST = 16, 1 << 20
 
@@ -43,7 +51,8 @@ def bench(
         str, typer.Option("-d", "--datatype", help="A NumPy type, or half, float or double.")
     ] = "float32",
     workers: Annotated[
-        int | None, typer.Option(metavar="N", min=2, help="[default: one on each host]")
+        int | None,
+        typer.Option(metavar="N", min=2, help="The number of workers. [default: one on each host]"),
     ] = None,
     against: Annotated[
         str,
@@ -59,7 +68,9 @@ def bench(
     congestion: Congestion = None,
     jobs: Annotated[
         int | None,
-        typer.Option(metavar="N", min=2, max=64, help="With --congestion. [default: 2]"),
+        typer.Option(
+            metavar="N", min=2, max=64, help="How many jobs, with --congestion. [default: 2]"
+        ),
     ] = None,
     compute: Annotated[
         float | None,
@@ -69,13 +80,12 @@ def bench(
             help="With --congestion, each iteration's. [default: just room for the others' turns]",
         ),
     ] = None,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the sweep as SVG, PNG or PDF.")
-    ] = None,
+    plot: Annotated[Path | None, plot_option("the sweep")] = None,
     json: Json = False,
 ) -> None:
     """Time a collective over a sweep of sizes, as nccl-tests does, and check every result.
 
+    The short flags are those of nccl-tests, so here -n counts iterations and -o is the operator.
     With --congestion, time the -n iterations of jobs that share an uplink, at the one size -b.
 
     \b
@@ -86,16 +96,25 @@ def bench(
     from wiresum._plots import check_can_plot
     from wiresum.bench import plot as plotting
     from wiresum.bench.run import run_benchmark
-    from wiresum.bench.settings import OURS, Settings
+    from wiresum.bench.settings import Settings
     from wiresum.bench.turns import Contest
     from wiresum.cli import bench_report, output, turns
+    from wiresum.cli.progress import progress
 
     if plot:
         check_can_plot(plot)
+    sweep: dict[str, Any] = {
+        "collective": collective,
+        "step_factor": stepfactor,
+        "warmups": warmup,
+        "cycles": cycles,
+        "op": op,
+        "datatype": datatype,
+        "workers": workers,
+        "bridge": bridge,
+    }
     if congestion:
-        sweep = (collective, op, datatype, stepfactor, warmup, cycles, bridge)
-        is_unchanged = sweep == ("allreduce", "sum", "float32", 2, 1, 3, None)
-        if against or workers or maxbytes or not is_unchanged:
+        if against or maxbytes or any(getattr(Settings, name) != sweep[name] for name in sweep):
             raise InputError("--congestion takes only --jobs, --compute, -b, -n and fabric options")
         size = _LARGEST if minbytes is None else minbytes
         contest = Contest(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
@@ -105,22 +124,15 @@ def bench(
         raise InputError("--jobs and --compute need --congestion")
     smallest = _SMALLEST if minbytes is None else minbytes
     settings = Settings(
-        collective=collective,
         min_bytes=smallest,
         max_bytes=max(_LARGEST, smallest) if maxbytes is None else maxbytes,
-        step_factor=stepfactor,
         iterations=iters,
-        warmups=warmup,
-        cycles=cycles,
-        op=op,
-        datatype=datatype,
-        workers=workers,
         against=tuple(dict.fromkeys(map(str.strip, against.split(",")))) if against else (),
-        bridge=bridge,
+        **sweep,
     )
     defaults = {"fabric": "mininet"} if against else {}
     options = flags.options(**defaults | ({"topology": f"star:{workers}"} if workers else {}))
-    with output.progress() as announce:
+    with progress() as announce:
         report = run_benchmark(options, settings, announce)
     if json:
         output.show_json(**vars(report))
@@ -128,9 +140,4 @@ def bench(
         output.show(*bench_report.describe(report))
     if plot:
         plotting.plot(report, bench_report.title(report), plot)
-    for row in report.rows:
-        for library, result in row.results.items():
-            if result.samples.wrong:
-                raise Error(f"{library} gave wrong results at {row.size} bytes")
-        if not row.results[OURS].samples.ranks_agree:
-            raise Error(f"the ranks got different bits at {row.size} bytes")
+    report.require_right()

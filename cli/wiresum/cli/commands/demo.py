@@ -16,9 +16,10 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
     from wiresum.cli import output
     from wiresum.cli.demo.report import describe
     from wiresum.cli.demo.run import run_demo
+    from wiresum.cli.progress import progress
 
     options = flags.options()
-    with output.progress() as announce:
+    with progress(logs=False) as announce:
         outcome = run_demo(options, announce)
     if json:
         output.show_json(switch=options.switch, **vars(outcome))

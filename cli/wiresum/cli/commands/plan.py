@@ -5,7 +5,7 @@ import typer
 
 from wiresum import InputError
 from wiresum.cli import planning
-from wiresum.cli.options import Json, quantity, seconds
+from wiresum.cli.options import Json, Rate, host_names, hosts_option, quantity, seconds
 
 
 def plan(
@@ -29,25 +29,23 @@ def plan(
             help="The whole tensor; for alltoall, one rank's. [default: 16MiB]",
         ),
     ] = None,
-    hosts: Annotated[
-        str | None, typer.Option(metavar="H1,H2", help="The ranks' hosts. [default: all]")
-    ] = None,
+    hosts: Annotated[str | None, hosts_option("Each rank's host.", "all")] = None,
     root: Annotated[
-        str | None, typer.Option(metavar="HOST", help="[default: the first host]")
+        str | None,
+        typer.Option(
+            metavar="HOST", help="Of a broadcast, scatter or gather. [default: the first host]"
+        ),
     ] = None,
     jobs: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Several jobs or a demand matrix, not COLLECTIVE."),
-    ] = None,
-    rate: Annotated[
-        int | None,
         typer.Option(
-            "--rate",
-            metavar="RATE",
-            parser=quantity("parse_rate"),
-            help="The rate of links that have none, such as 100mbit.",
+            "--jobs-file",
+            "--jobs",
+            metavar="FILE",
+            help="Several jobs or a demand matrix, not COLLECTIVE.",
         ),
     ] = None,
+    rate: Rate = None,
     switches: Annotated[
         Literal["forward", "copy", "sum"] | None,
         typer.Option(help="What switches can do. [default: as in a graph file, else forward]"),
@@ -85,17 +83,17 @@ def plan(
     \b
     Example:
       wiresum plan allgather --topology leafspine:1,2,4 --rate 1gbit --plot plan.png
-      wiresum plan --topology sites.yaml --jobs jobs.yaml
+      wiresum plan --topology sites.yaml --jobs-file jobs.yaml
     """
     from wiresum import planner
     from wiresum._plots import check_can_plot
     from wiresum._schedule import dump_schedule, read_schedule
-    from wiresum.cli.output import progress
+    from wiresum.cli.progress import progress
     from wiresum.planner.files import load_graph, load_jobs
     from wiresum.planner.jobs import parse_collective
 
     if [collective, jobs, check].count(None) != 2:
-        raise InputError("give one of a collective such as allgather, --jobs FILE and --check FILE")
+        raise InputError("give one of a collective such as allgather, --jobs-file and --check")
     if collective is None and (size, hosts, root) != (None, None, None):
         raise InputError("--size, --hosts and --root go with a collective, not with a file")
     files = [None if check else output, plot, msccl]
@@ -105,7 +103,7 @@ def plan(
     graph = load_graph(topology, rate=rate, mode=switches)
     wanted = load_jobs(jobs) if jobs else []
     if collective is not None:
-        names = tuple(name.strip() for name in hosts.split(",")) if hosts else ()
+        names = tuple(host_names(hosts or None) or ())
         total = 16 * 2**20 if size is None else size
         wanted = [planner.Job(parse_collective(collective), total, names, root)]
     with planning.finishing_early() as stop:

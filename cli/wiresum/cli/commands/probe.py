@@ -7,14 +7,21 @@ import typer
 
 from wiresum import InputError
 from wiresum.cli import planning
-from wiresum.cli.options import FabricFlags, Json, quantity, seconds, with_fabric_flags
+from wiresum.cli.options import (
+    FabricFlags,
+    Json,
+    host_names,
+    hosts_option,
+    plot_option,
+    quantity,
+    seconds,
+    with_fabric_flags,
+)
 
 if TYPE_CHECKING:
     from wiresum.controller.topology import Topology
     from wiresum.probe.survey import Settings, Survey
     from wiresum.testbed import Job
-
-_LOG_SECONDS = 5.0
 
 
 @with_fabric_flags
@@ -22,11 +29,15 @@ def probe(
     flags: FabricFlags,
     workers: Annotated[
         int | None,
-        typer.Option("-n", "--workers", metavar="N", min=2, help="[default: one on each host]"),
+        typer.Option(
+            "-n",
+            "--workers",
+            metavar="N",
+            min=2,
+            help="The number of workers. [default: one on each host]",
+        ),
     ] = None,
-    hosts: Annotated[
-        str | None, typer.Option(metavar="h1,h3", help="The hosts to probe. [default: all]")
-    ] = None,
+    hosts: Annotated[str | None, hosts_option("The hosts to probe.", "all")] = None,
     duration: Annotated[
         float | None,
         typer.Option(metavar="TIME", parser=seconds, help="Of each transfer. [default: 300ms]"),
@@ -42,9 +53,7 @@ def probe(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where the topology goes.")
     ] = Path("probed.yaml"),
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the matrices as SVG, PNG or PDF.")
-    ] = None,
+    plot: Annotated[Path | None, plot_option("the matrices")] = None,
     json: Json = False,
 ) -> None:
     """Measure each pair's latency and rate, find shared links, and write a topology for 'plan'.
@@ -60,7 +69,8 @@ def probe(
     from wiresum import _launchers
     from wiresum._plots import check_can_plot
     from wiresum.cli import probe_report
-    from wiresum.cli.output import progress, show, show_json
+    from wiresum.cli.output import show, show_json
+    from wiresum.cli.progress import progress
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices
     from wiresum.probe.survey import Settings, take_part
@@ -73,7 +83,7 @@ def probe(
         planning.require_writable([output, plot], [Path(flags.topology or "")])
         if plot:
             check_can_plot(plot)
-    with progress(log_every=_LOG_SECONDS) as announce:
+    with progress() as announce:
         if not rank:
             survey, switch = _on_testbed(flags, settings, workers, hosts, announce)
         elif led := take_part(settings, announce):
@@ -100,12 +110,15 @@ def _on_testbed(
     from wiresum.cli.connection import testbed_for
     from wiresum.testbed.probing import probe_job, run_probe
 
-    names = None if hosts is None else [name.strip() for name in hosts.split(",")]
+    names = host_names(hosts)
     size = workers or len(names or ())
-    announce("Starting the workers")
 
     def job_on(topology: "Topology") -> "Job":
         return probe_job(settings, size or len(topology.hosts), names)
 
-    with testbed_for(flags, size, lambda topology: job_on(topology).check_fits(topology)) as fabric:
+    def check(topology: "Topology") -> None:
+        job_on(topology).check_fits(topology)
+
+    with testbed_for(flags, size, check, announce) as fabric:
+        announce("Starting the workers")
         return run_probe(fabric, job_on(fabric.topology), announce), fabric.switch

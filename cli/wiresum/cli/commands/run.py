@@ -1,12 +1,13 @@
 import os
 import sys
 import sysconfig
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from wiresum.cli.options import FabricFlags, with_fabric_flags
+from wiresum.cli.options import FabricFlags, host_names, hosts_option, with_fabric_flags
 
 
 @with_fabric_flags
@@ -18,10 +19,7 @@ def run(
     ],
     hosts: Annotated[
         str | None,
-        typer.Option(
-            metavar="h1,h3",
-            help="Each rank's host; repeat a name to share it. [default: idle hosts, in order]",
-        ),
+        hosts_option("Each rank's host; repeat a name to share it.", "idle hosts, in order"),
     ] = None,
     job: Annotated[
         str | None, typer.Option(metavar="NAME", help="The job's name. [default: a unique one]")
@@ -50,16 +48,19 @@ def run(
     from wiresum import testbed
     from wiresum._rpc.limits import parse_priority
     from wiresum.cli.connection import testbed_for
+    from wiresum.cli.progress import progress
 
     request = testbed.Job(
         command=command,
         size=workers,
-        hosts=None if hosts is None else [name.strip() for name in hosts.split(",")],
+        hosts=host_names(hosts),
         name=job,
         priority=None if priority is None else parse_priority("--priority", priority),
         env={"PATH": _search_path(), **_file_variables(links=links, plan=plan)},
     )
-    with testbed_for(flags, workers, request.check_fits) as fabric:
+    with ExitStack() as stack:
+        with progress(logs=False) as announce:
+            fabric = stack.enter_context(testbed_for(flags, workers, request.check_fits, announce))
         result = testbed.run_job(
             fabric, request, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
         )

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from wiresum.cli.options import Congestion, Json, Memory, Slots, names
+from wiresum.cli.options import Congestion, Json, Memory, Slots, names, plot_option
 
 
 def simulate(
@@ -22,9 +22,7 @@ def simulate(
     seeds: Annotated[
         int, typer.Option(metavar="N", min=1, max=10**6, help="How many seeds to average over.")
     ] = 1,
-    plot: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Draw the comparison as SVG, PNG or PDF.")
-    ] = None,
+    plot: Annotated[Path | None, plot_option("the comparison")] = None,
     json: Json = False,
 ) -> None:
     """Simulate a workload under several scheduling policies or congestion controls.
@@ -40,6 +38,7 @@ def simulate(
     from wiresum._congestion import CONTROLS, DEFAULT_CONTROL
     from wiresum._plots import check_can_plot
     from wiresum.cli import output, simulation_report
+    from wiresum.cli.progress import progress
     from wiresum.controller.policies import BUILT_IN, DEFAULT_POLICY
     from wiresum.testbed.simulator.workload import Setting, compare, load_workload
     from wiresum.testbed.simulator.workload.plot import plot as draw
@@ -59,7 +58,7 @@ def simulate(
         for name in policies
         for control in controls
     ]
-    with output.progress(log_every=10) as on_step:
+    with progress() as on_step:
         summaries = compare(loaded, settings, range(seed, seed + seeds), on_step)
     title = f"{workload.name} on {loaded.file.topology}, {output.plural(seeds, 'seed')}"
     if json:

@@ -16,13 +16,19 @@ def solve(
     ],
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="[default: as in the input]"),
+        typer.Option(
+            "--output", "-o", metavar="FILE", help="Where the plan goes. [default: as in the input]"
+        ),
     ] = None,
     solver: planning.Solver = "search",
     cold: planning.Cold = False,
     time_limit: Annotated[
         float | None,
-        typer.Option(metavar="TIME", parser=seconds, help="[default: as in the input]"),
+        typer.Option(
+            metavar="TIME",
+            parser=seconds,
+            help="Then take the best plan. [default: as in the input]",
+        ),
     ] = None,
     plot: planning.Plot = None,
     msccl: planning.Msccl = None,
@@ -39,7 +45,7 @@ def solve(
       wiresum solve --input_args ndv2.json --output schedule.json
     """
     from wiresum._plots import check_can_plot
-    from wiresum.cli.output import progress
+    from wiresum.cli.progress import progress
     from wiresum.planner import Method, teccl
 
     settings = teccl.read_settings(input_args)

@@ -3,13 +3,15 @@ from typing import Annotated
 
 import typer
 
-from wiresum.cli.options import Json
+from wiresum import InputError
+from wiresum.cli.options import Json, seconds
 
 
 def top(
     interval: Annotated[
-        float, typer.Option(min=0.1, max=3600, metavar="SECONDS", help="Between readings.")
-    ] = 1.0,
+        float | None,
+        typer.Option(metavar="TIME", parser=seconds, help="Between readings. [default: 1s]"),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Watch jobs, slots, links and events until interrupted.
@@ -18,11 +20,14 @@ def top(
 
     \b
     Example:
-      wiresum top --interval 2
+      wiresum top --interval 500ms
     """
     from wiresum.cli import dashboard, output
     from wiresum.cli.connection import connect
 
+    interval = 1.0 if interval is None else interval
+    if not 0.1 <= interval <= 3600:
+        raise InputError("--interval must be from 100ms to 3600s")
     with connect() as (client, switch):
         readings = dashboard.readings(client, interval)
         if json:

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from wiresum import InputError
-from wiresum.cli.options import FabricFlags, Json, Memory, Rate, Slots
+from wiresum.cli.options import FabricFlags, Json, Memory, Rate, Slots, host_names, hosts_option
 
 if TYPE_CHECKING:
     from wiresum.controller import reports
@@ -20,8 +20,7 @@ def tree(
         int | None, typer.Option("-n", "--workers", metavar="N", min=1, help="The new job's size.")
     ] = None,
     hosts: Annotated[
-        str | None,
-        typer.Option(metavar="h1,h3", help="Each new rank's host. [default: idle hosts, in order]"),
+        str | None, hosts_option("Each new rank's host.", "idle hosts, in order")
     ] = None,
     topology: Annotated[
         str | None,
@@ -47,7 +46,7 @@ def tree(
     from wiresum.cli.trees import dot, svg, text
 
     flags = FabricFlags(topology=topology, memory=memory, slots=slots, rate=rate)
-    names = [] if hosts is None else [name.strip() for name in hosts.split(",")]
+    names = host_names(hosts) or []
     size = workers or len(names)
     _check_request(job, dry_run, size, flags)
     if json and drawing != "text":

@@ -17,9 +17,12 @@ def up(flags: FabricFlags, metrics: Metrics = None, json: Json = False) -> None:
     """
     from wiresum import testbed
     from wiresum.cli import output
+    from wiresum.cli.progress import progress
 
     options = replace(flags.options(), metrics=metrics)
-    address = testbed.up(options)
+    with progress(logs=False) as announce:
+        announce("Starting the fabric")
+        address = testbed.up(options)
     if json:
         output.show_json(switch=options.switch, controller=address, fabric=options.fabric)
     else:
