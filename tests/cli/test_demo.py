@@ -44,12 +44,13 @@ def test_the_check_notices_one_wrong_element(error, passes):
     assert (share_of_bound(total, parts) <= 1) == passes
 
 
-def test_traffic_outside_the_tree_is_shown():
+def test_traffic_outside_the_tree_is_shown_and_parallel_cables_add_up():
     root = TreeNode("s1", "embedded", None, (), (RankStatus(0, "h1", "left"),), quota=0, tree=0)
     sent = {"h1 s1": 5, "s1 h1": 6, "s1 s2": 0, "s2 s1": 7, "s1 s3": 0, "s3 s1": 0}
     loads = [LinkLoad(*ends.split(), count, packets=1) for ends, count in sent.items()]
+    loads.append(LinkLoad("s2", "s1", 2, packets=1))
     tree = Tree("job", "s1", (root,), (1.0,), "h1", (TreeLink("h1", "s1", None, None, 0.0),))
     assert compare_links(tree, loads, 100) == [
         LinkTraffic("h1", "s1", 5, 6, 0),
-        LinkTraffic("s2", "s1", 7, 0, 0),
+        LinkTraffic("s2", "s1", 9, 0, 0),
     ]

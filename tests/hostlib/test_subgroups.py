@@ -57,7 +57,7 @@ def test_closing_gives_back_the_engines_descriptors_at_once(four):
     assert timers() == before + 4
     four.each(lambda comm: groups[comm.rank].close())
     assert timers() == before
-    assert groups[0].stats().retransmits == 0
+    assert groups[0].stats().chunks_in_switch == 0
 
 
 def test_a_subgroup_carries_on_the_countdown(four):

@@ -1,7 +1,7 @@
 """What `wiresum top` reads and draws."""
 
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -33,10 +33,10 @@ class Reading:
 
 def readings(client: Client, interval: float) -> Iterator[Reading]:
     events: deque[reports.Event] = deque(maxlen=_ROWS)
-    before, then = _bytes_sent(client), time.monotonic()
+    before, then = reports.bytes_between(client.links()), time.monotonic()
     time.sleep(min(interval, _FIRST_INTERVAL_SECONDS))
     while True:
-        sent, now = _bytes_sent(client), time.monotonic()
+        sent, now = reports.bytes_between(client.links()), time.monotonic()
         links = [
             LinkRate(*link, 8 * count / (now - then))
             for link, count in (sent - before).most_common()
@@ -65,10 +65,3 @@ def draw(reading: Reading, switch: str) -> Group:
         views.draw_pools(pool for pool in reading.pools if pool.jobs or not pool.ready),
         *(("", views.draw_usage(usages)) if usages else ()),
     )
-
-
-def _bytes_sent(client: Client) -> Counter[tuple[str, str]]:
-    sent: Counter[tuple[str, str]] = Counter()
-    for link in client.links():
-        sent[link.source, link.target] += link.bytes
-    return sent

@@ -80,7 +80,7 @@ def format_count(count: int | None) -> str:
 
 def format_bytes(count: float) -> str:
     for unit, size in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if count >= size:
+        if round(1000 * count / size, 1) >= 1000:
             return f"{count / size:.1f} {unit}"
     return f"{count:.0f} B"
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from rich.console import Console
 from rich.text import Text
 
-_REDRAW_SECONDS = 0.5
+_REDRAW_SECONDS = 0.1
 _ENDING_SECONDS = 5.0
 _FIRST_LOG_SECONDS, _LONGEST_LOG_SECONDS = 10.0, 60.0
 

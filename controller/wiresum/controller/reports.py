@@ -1,5 +1,7 @@
 """What the controller reports to an operator. Each class mirrors the message of its name."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -174,6 +176,14 @@ class LinkLoad:
     target: str
     bytes: int
     packets: int
+
+
+def bytes_between(loads: Iterable[LinkLoad]) -> Counter[tuple[str, str]]:
+    """By source and target, with parallel cables added together."""
+    sent: Counter[tuple[str, str]] = Counter()
+    for load in loads:
+        sent[load.source, load.target] += load.bytes
+    return sent
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ typedef struct ws_driver ws_driver;
 
 /* Fills in `send`, `lend` and `context`. The socket stays the caller's. NULL sets errno. */
 ws_driver *ws_driver_start(ws_config config, int socket);
-/* Ends the thread and fails any pending work. The engine can still be entered and read. */
+/* Ends the thread and fails any pending work. The engine can still be entered and read, but has
+ * lost its means to send. */
 void ws_driver_stop(ws_driver *driver);
 void ws_driver_free(ws_driver *driver);
 

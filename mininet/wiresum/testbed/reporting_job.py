@@ -1,9 +1,9 @@
-"""Runs a job of our own, whose rank 0 prints lines of JSON: its progress, and then its report."""
+"""Runs a job of our own, and reads what its ranks print."""
 
 import io
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import IO, Any
 
 from wiresum import Error
 from wiresum.testbed.job import Job
@@ -15,16 +15,24 @@ from wiresum.testbed.testbed import Testbed
 def run_for_report(
     testbed: Testbed, job: Job, whose: str, announce: Callable[[str], None] = lambda step: None
 ) -> Any:
-    """The last value printed. Each string before it is announced."""
-    lines, errors = _Lines(announce), io.BytesIO()
-    result = run_job(testbed, job, stdout=lines, stderr=errors)
-    if result.failed_rank is not None:
-        prefix = label(result.failed_rank)
-        said = [line for line in errors.getvalue().splitlines() if line.startswith(prefix)]
-        words = said[-1].removeprefix(prefix).decode(errors="replace") if said else ""
-        cause = words or f"status {result.status}"
-        raise Error(f"{whose}'s rank {result.failed_rank} failed: {cause}")
+    """Rank 0 prints lines of JSON. The last is returned, and each string is announced."""
+    lines = _Lines(announce)
+    run_or_raise(testbed, job, whose, lines)
     return lines.last
+
+
+def run_or_raise(testbed: Testbed, job: Job, whose: str, output: IO[bytes]) -> None:
+    """The error quotes the last words of the rank that failed."""
+    errors = io.BytesIO()
+    result = run_job(testbed, job, stdout=output, stderr=errors)
+    if result.failed_rank is not None:
+        cause = last_line(result.failed_rank, errors) or f"status {result.status}"
+        raise Error(f"{whose}'s rank {result.failed_rank} failed: {cause}")
+
+
+def last_line(rank: int, captured: io.BytesIO) -> str:
+    said = [line for line in captured.getvalue().splitlines() if line.startswith(label(rank))]
+    return said[-1].removeprefix(label(rank)).decode(errors="replace") if said else ""
 
 
 class _Lines(io.BytesIO):

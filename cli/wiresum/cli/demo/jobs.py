@@ -4,8 +4,8 @@ import io
 import sys
 from collections.abc import Sequence
 
-from wiresum import Error
-from wiresum.testbed import Job, Testbed, run_job
+from wiresum.testbed import Job, Testbed
+from wiresum.testbed.reporting_job import last_line, run_or_raise
 
 _ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -27,15 +27,6 @@ def run_module(
         priority=priority,
         env=_ONE_BLAS_THREAD,
     )
-    output, errors = io.BytesIO(), io.BytesIO()
-    result = run_job(testbed, job, stdout=output, stderr=errors)
-    if result.status:
-        said = _lines_of(result.failed_rank, errors) or [f"status {result.status}"]
-        raise Error(f"rank {result.failed_rank} of the job {name} failed: {said[-1]}")
-    return [_lines_of(rank, output)[-1] for rank in range(len(hosts))]
-
-
-def _lines_of(rank: int | None, captured: io.BytesIO) -> list[str]:
-    prefix = f"[rank {rank}] "
-    lines = captured.getvalue().decode(errors="replace").splitlines()
-    return [line.removeprefix(prefix) for line in lines if line.startswith(prefix)]
+    output = io.BytesIO()
+    run_or_raise(testbed, job, f"the job {name}", output)
+    return [last_line(rank, output) for rank in range(len(hosts))]

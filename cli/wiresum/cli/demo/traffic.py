@@ -20,7 +20,7 @@ def compare_links(
 ) -> list[LinkTraffic]:
     """Each rank sends `tensor_bytes` to the server and gets as many back, with no headers."""
     served = {(link.a, link.b): round(link.server_tensors * tensor_bytes) for link in tree.links}
-    sent = {(load.source, load.target): load.bytes for load in loads}
+    sent = reports.bytes_between(loads)
     # Traffic between ranks is routed, and so may leave the tree.
     links = {frozenset(ends): ends for ends in served}
     for ends, count in sent.items():
