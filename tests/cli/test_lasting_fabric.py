@@ -115,3 +115,9 @@ def test_an_unknown_job_is_named_as_typed(busy):
 def test_fabric_options_are_not_ignored_beside_a_running_fabric(wiresum):
     arguments = ["run", "-n", 1, "--loss", 0.1, "--", "true"]
     assert "--loss" in wiresum.refusal(*arguments, env={"WIRESUM_CONTROLLER": "unix:any.sock"})
+
+
+def test_run_says_when_it_passes_over_the_fabric_that_is_up(busy):
+    result = busy("run", "-n", 1, "--", "true")
+    assert result.returncode == 0
+    assert f"export WIRESUM_CONTROLLER={busy.controller}" in result.stderr

@@ -60,3 +60,16 @@ def test_a_closed_pipe_stops_the_workers_quietly(wiresum):
     process.stdout.close()
     assert (process.wait(DEADLINE), process.stderr.read()) == (141, "")
     assert wiresum.files_left() == []
+
+
+def test_a_policy_that_raises_is_pointed_out(wiresum):
+    (wiresum.folder / "faulty.py").write_text(
+        "from wiresum.controller.policies import Policy\n"
+        "class Typo(Policy):\n"
+        "    def divide(self, slots, jobs): return jobs[0].sise\n"
+    )
+    worker = ("python", "-c", "import wiresum; wiresum.init().close()")
+    arguments = ("run", "-n", 2, "--policy", "faulty:Typo", "--", *worker)
+    result = wiresum(*arguments, env={"PYTHONPATH": str(wiresum.folder)})
+    assert result.returncode == 0
+    assert "faulty.py:3: AttributeError" in result.stderr

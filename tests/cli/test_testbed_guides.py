@@ -1,5 +1,6 @@
 """The guides for testbeds, plans and changing the P4, run as they are written."""
 
+import json
 import re
 import shutil
 
@@ -30,12 +31,36 @@ def test_a_bmv2_testbed():
 
 
 def test_the_readme():
-    script = re.search(r"(?m)^\.venv/bin/(wiresum run .*)", (ROOT / "README.md").read_text())[1]
+    script = re.search(r"(?m)^(wiresum run .*)", (ROOT / "README.md").read_text())[1]
     assert run_script(script).count("1 + ... + 4 = 10") == 4
 
 
 def test_probe_plan_and_run():
     assert run_guide("plans.md").count("1 + ... + 4 = 10") == 4
+
+
+def test_the_planners_examples(tmp_path):
+    block = re.search(r"(?s)```console\n(.*?)```", (ROOT / "docs/planner.md").read_text())[1]
+    script = f"cd {tmp_path}; ln -s {ROOT}/examples .\n" + block.replace("$ ", "")
+    assert run_script(script).count("Valid plan") == 4
+
+
+def test_the_policy_guide(tmp_path):
+    page = (ROOT / "docs/scheduling.md").read_text()
+    (tmp_path / "smallest.py").write_text(re.search(r"(?s)```python\n(.*?)```", page)[1])
+    command = " ".join(re.search(r"`PYTHONPATH=\. ([^`]*)`", page)[1].split())
+    results = json.loads(run_script(f"PYTHONPATH={tmp_path} {command} --json"))["results"]
+    assert [result["evictions"] > 0 for result in results] == [False, True]
+    before, after = (result["jobs"][-1]["completion_seconds"] for result in results)
+    assert after < before
+
+
+def test_a_change_to_the_p4_that_is_not_compiled_is_pointed_out(wiresum, tmp_path):
+    environment = {"PYTHONPATH": copy_sources(tmp_path)["PYTHONPATH"]}
+    arguments = ("tree", "--dry-run", "-n", 2, "--topology", "star:2")
+    assert wiresum(*arguments, env=environment).stderr == ""
+    (tmp_path / "p4src/wiresum/p4/source/aggregation.p4").write_text(changed_source())
+    assert "make p4" in wiresum(*arguments, env=environment).stderr
 
 
 def test_the_placement_guide():

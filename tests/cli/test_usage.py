@@ -83,6 +83,9 @@ def test_help_loads_nothing_slow():
         ("run -n 5 --topology star:4 -- true", "4 hosts"),
         ("run -n 2 --hosts h1,h9 -- true", "h9"),
         ("run -n 2 -- no-such-program", "no-such-program"),
+        ("run -n 2 train.py", "-- python train.py"),
+        ("demo --loss 1%", "such as 0.01"),
+        ("priority job -1", "from 0 to"),
         ("jobs", "wiresum up"),
         ("top --interval 5us", "from 100ms"),
         ("top --interval 500ms", "wiresum up"),
@@ -105,7 +108,9 @@ def test_bad_input_is_one_line_that_names_the_cause(wiresum, arguments, cause):
 @pytest.mark.parametrize("arguments", ["slots", "down", "run -n 1 -- true"])
 def test_no_controller_at_the_address(wiresum, arguments):
     address = f"unix:{wiresum.folder}/absent.sock"
-    assert address in wiresum.refusal(*arguments.split(), env={"WIRESUM_CONTROLLER": address})
+    line = wiresum.refusal(*arguments.split(), env={"WIRESUM_CONTROLLER": address})
+    assert address in line
+    assert "unset WIRESUM_CONTROLLER" in line
 
 
 def test_a_port_in_use(wiresum):

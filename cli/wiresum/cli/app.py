@@ -80,4 +80,5 @@ for _command in (
     switch,
     doctor,
 ):
-    app.command()(_command)
+    # So that a negative priority is refused as one, and not as an unknown option.
+    app.command(context_settings={"ignore_unknown_options": _command is priority})(_command)

@@ -1,9 +1,11 @@
 """Finds the fabric that a command is about."""
 
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from wiresum import ControllerError, InputError
 from wiresum.cli.options import FabricFlags
@@ -18,7 +20,10 @@ def locating_controller() -> Iterator[None]:
     try:
         yield
     except ControllerError as error:
-        raise InputError(str(error)) from None
+        address = os.environ.get("WIRESUM_CONTROLLER", "")
+        is_gone = address.startswith("unix:") and not Path(address.removeprefix("unix:")).exists()
+        advice = "; if it was taken down, unset WIRESUM_CONTROLLER" if is_gone else ""
+        raise InputError(f"{error}{advice}") from None
 
 
 @contextmanager
@@ -47,13 +52,23 @@ def testbed_for(
             if given := flags.given():
                 raise InputError(
                     f"--{next(iter(given))} describes a new fabric, but WIRESUM_CONTROLLER names "
-                    "a running one: leave out the option, or unset the variable"
+                    "another: leave out the option, or unset the variable"
                 )
             with locating_controller():
                 testbed = stack.enter_context(attach(address))
         else:
             options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
             check(options.resolve())
+            if not flags.given():
+                _mention_lasting_fabric()
             announce("Starting the fabric")
             testbed = stack.enter_context(start_fabric(options))
         yield testbed
+
+
+def _mention_lasting_fabric() -> None:
+    with suppress(ControllerError, InputError):
+        export = f"export WIRESUM_CONTROLLER={shlex.quote(find_controller())}"
+        print(
+            f"wiresum: using a throwaway fabric; for the one that is up, {export}", file=sys.stderr
+        )

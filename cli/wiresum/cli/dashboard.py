@@ -50,6 +50,7 @@ def readings(client: Client, interval: float) -> Iterator[Reading]:
 
 def draw(reading: Reading, switch: str) -> Group:
     usages = [usage for pool in reading.pools for usage in pool.jobs]
+    notable = [pool for pool in reading.pools if pool.jobs or not pool.ready]
     rates = [
         [f"{link.source} > {link.target}", f"{link.bits_per_second / 1e6:,.1f}"]
         for link in reading.links[:_ROWS]
@@ -62,6 +63,6 @@ def draw(reading: Reading, switch: str) -> Group:
         heading("\nBusiest links"),
         table(["link"], ["Mbit/s"], rates),
         heading("\nSlots"),
-        views.draw_pools(pool for pool in reading.pools if pool.jobs or not pool.ready),
+        views.draw_pools(notable) if notable else "Every switch is ready, and none has a job.",
         *(("", views.draw_usage(usages)) if usages else ()),
     )

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,8 +64,17 @@ def plot_option(subject: str) -> Any:
     return typer.Option(metavar="FILE", help=f"Draw {subject} as SVG, PNG or PDF.")
 
 
+def _chance(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise typer.BadParameter("give a chance from 0 to 1, such as 0.01") from None
+
+
 def _probability(verb: str) -> Any:
-    return typer.Option(metavar="P", help=f"The chance that a link {verb} a packet, each way.")
+    return typer.Option(
+        metavar="P", parser=_chance, help=f"The chance that a link {verb} a packet, each way."
+    )
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
@@ -156,7 +166,17 @@ class FabricFlags:
     def options(self, **defaults: Any) -> "FabricOptions":
         from wiresum.testbed import FabricOptions
 
+        warn_of_stale_program()
         return FabricOptions(**defaults | self.given())
+
+
+def warn_of_stale_program() -> None:
+    from wiresum.p4.compile import is_stale
+
+    if is_stale():
+        print(
+            "wiresum: the P4 has changed, but its last build runs: try 'make p4'", file=sys.stderr
+        )
 
 
 def with_fabric_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,5 +1,6 @@
 """`wiresum bench --congestion`: jobs that share a link, under each control."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from wiresum._congestion import CONTROLS
@@ -7,20 +8,24 @@ from wiresum.bench.turns import SETTLING_ITERATIONS, Contest, Outcome, run_conte
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
 from wiresum.cli.progress import progress
+from wiresum.controller.topology import Topology, load_topology
+from wiresum.softswitch.config import RATES
 from wiresum.testbed.rate_plot import draw_rates
 
 _DEFAULT_RATE = 100 * 10**6
+_HOSTS_OVER_UPLINK = 10
 
 
 def compare_controls(
     flags: FabricFlags, contest: Contest, congestion: str, plot: Path | None, json: bool
 ) -> None:
     controls = names("--congestion", congestion, CONTROLS)
-    options = flags.options(topology=f"leafspine:1,2,{contest.jobs}", rate=_DEFAULT_RATE)
+    options = flags.options(topology=_two_racks(contest.jobs, flags.rate), rate=_DEFAULT_RATE)
     with progress() as announce:
         outcomes = run_contest(options, contest, controls, announce)
+    where = flags.topology or "one uplink"
     title = (
-        f"{contest.jobs} jobs of {output.format_bytes(contest.size)} on {options.topology} "
+        f"{contest.jobs} jobs of {output.format_bytes(contest.size)} on {where} "
         f"with {output.name_switch(options.switch)}"
     )
     if json:
@@ -39,6 +44,13 @@ def compare_controls(
         )
     if plot:
         draw_rates([outcome.rates for outcome in outcomes], title, plot)
+
+
+def _two_racks(jobs: int, rate: int | None) -> Topology:
+    """Hosts no faster than the uplink would part their jobs under any control."""
+    topology = load_topology(f"leafspine:1,2,{jobs}")
+    fast = min(_HOSTS_OVER_UPLINK * (rate or _DEFAULT_RATE), RATES[1])
+    return replace(topology, hosts=tuple(replace(host, rate=fast) for host in topology.hosts))
 
 
 def _row(outcome: Outcome) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import time
 from collections.abc import Iterable, Mapping
 
@@ -15,11 +16,15 @@ from wiresum.controller.link_health import name_link
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.preemptions import Preemptions
 
+_logger = logging.getLogger(__name__)
+
 
 class Observer:
     def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver], log: EventLog) -> None:
         self._plane = plane
         self._drivers = drivers
+        self._log = log
+        self._policy_problem = ""
         self._chronicle = Chronicle(log)
         self._preemptions = {name: Preemptions(name, log) for name in plane.memory}
         self._seen_ready: set[str] = set()
@@ -36,6 +41,10 @@ class Observer:
                     self._preemptions[switch].follow(job)
         faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
         self._chronicle.notice_problems("link", faults)
+        if (problem := self._plane.scheduler.problem) != self._policy_problem:
+            self._policy_problem = problem
+            self._log.add("failure", f"{problem}; slots go to whoever comes first")
+            _logger.warning("%s", problem)
 
     def notice_switches(self) -> None:
         """A switch that has yet to start has not failed."""

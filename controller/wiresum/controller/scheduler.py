@@ -1,7 +1,7 @@
 """Decides, switch by switch, which jobs have tickets and what share of the slots each gets."""
 
-import logging
 import operator
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,8 +14,6 @@ from wiresum.controller.pressure import Pressure
 
 # A turn lasts one period of the control loop, so this keeps its cost to others at a few percent.
 AGING_SECONDS = 30.0
-
-_log = logging.getLogger(__name__)
 
 
 class Scheduler:
@@ -83,10 +81,8 @@ class Scheduler:
             if len(shares) != len(demands):
                 raise ValueError(f"{len(shares)} shares for {len(demands)} jobs")
         except Exception as error:
-            problem = f"the policy {type(self.policy).__name__} failed: {error!r}"
-            if problem != self.problem:
-                _log.warning("%s; slots go to whoever comes first", problem)
-            self.problem = problem
+            name = type(self.policy).__name__
+            self.problem = f"the policy {name} failed{_place_of(error)}: {error!r}"
             return [Share()] * len(demands)
         return shares
 
@@ -120,6 +116,12 @@ def _demand(job: Job, switch: str) -> Demand:
         misses=pressure.misses,
         need=pressure.need,
     )
+
+
+def _place_of(error: Exception) -> str:
+    """Where the policy's own code raised, if it did."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return "" if frame.filename == __file__ else f" at {frame.filename}:{frame.lineno}"
 
 
 def _checked(share: Share) -> Share:

@@ -60,7 +60,9 @@ def run_contest(
     if contest.size < 4:
         raise InputError("--minbytes must hold one value: 4 or more")
     if contest.iterations <= SETTLING_ITERATIONS:
-        raise InputError(f"--iters must exceed {SETTLING_ITERATIONS}, which are left to settle")
+        raise InputError(
+            f"-n must exceed {SETTLING_ITERATIONS}, since so many iterations are not timed"
+        )
     require_memory(_TENSORS_OF_A_WORKER * contest.size * len(names))
     teams = [names[job :: contest.jobs] for job in range(contest.jobs)]
     announce("Starting the fabric")

@@ -57,7 +57,8 @@ class JobResult:
 def require_program(name: str, env: Mapping[str, str]) -> None:
     if not shutil.which(name, path=env.get("PATH")):
         cause = "it is not an executable" if os.path.lexists(name) else "command not found"
-        raise InputError(f"cannot run {name}: {cause}")
+        advice = f"; try '-- python {name}'" if name.endswith(".py") else ""
+        raise InputError(f"cannot run {name}: {cause}{advice}")
 
 
 def require_hosts(topology: Topology, names: Iterable[str]) -> None:

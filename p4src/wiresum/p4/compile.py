@@ -29,6 +29,11 @@ def source_digest() -> str:
     return digest.hexdigest()
 
 
+def is_stale() -> bool:
+    """Whether the source has changed since it was last compiled."""
+    return DIGEST_PATH.read_text().strip() != source_digest()
+
+
 def compile_program(program: Path, *options: str) -> tuple[str, str]:
     """Return a v1model program's BMv2 JSON, free of this machine's paths, and its P4Info."""
     if shutil.which(COMPILER) is None:

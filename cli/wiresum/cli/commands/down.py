@@ -1,3 +1,5 @@
+import os
+
 from wiresum.cli.options import Json
 
 
@@ -21,3 +23,5 @@ def down(json: Json = False) -> None:
         output.show_json(switch=switch, controller=address)
     else:
         print(f"The fabric at {address}, on {output.name_switch(switch)}, is down.")
+        if os.environ.get("WIRESUM_CONTROLLER"):
+            print("unset WIRESUM_CONTROLLER")

@@ -83,7 +83,7 @@ def plan(
     \b
     Example:
       wiresum plan allgather --topology leafspine:1,2,4 --rate 1gbit --plot plan.png
-      wiresum plan --topology sites.yaml --jobs-file jobs.yaml
+      wiresum plan --topology star:4 --rate 1gbit --jobs-file examples/plans/jobs.yaml
     """
     from wiresum import planner
     from wiresum._plots import check_can_plot

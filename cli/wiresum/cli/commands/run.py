@@ -1,12 +1,13 @@
 import os
 import sys
 import sysconfig
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from wiresum import ControllerError
 from wiresum.cli.options import FabricFlags, host_names, hosts_option, with_fabric_flags
 
 
@@ -64,12 +65,24 @@ def run(
         result = testbed.run_job(
             fabric, request, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
         )
+        if flags.policy:
+            _report_policy(fabric.controller)
     if result.status:
         print(
             f"wiresum: rank {result.failed_rank} failed with status {result.status}",
             file=sys.stderr,
         )
         raise typer.Exit(result.status)
+
+
+def _report_policy(controller: str) -> None:
+    """A throwaway fabric's events go with it, so a policy's failure would pass unseen."""
+    from wiresum.controller.client import Client
+
+    with suppress(ControllerError), Client(controller) as client:
+        for event in client.events():
+            if event.kind == "failure" and event.message.startswith("the policy "):
+                print(f"wiresum: {event.message}", file=sys.stderr)
 
 
 def _file_variables(**files: Path | None) -> dict[str, str]:

@@ -3,7 +3,15 @@ from typing import Annotated
 
 import typer
 
-from wiresum.cli.options import Congestion, Json, Memory, Slots, names, plot_option
+from wiresum.cli.options import (
+    Congestion,
+    Json,
+    Memory,
+    Slots,
+    names,
+    plot_option,
+    warn_of_stale_program,
+)
 
 
 def simulate(
@@ -45,6 +53,7 @@ def simulate(
 
     if plot:
         check_can_plot(plot)
+    warn_of_stale_program()
     loaded = load_workload(workload)
     limits: list[tuple[int | None, int | None]] = [(size, None) for size in loaded.file.memory]
     limits += [(None, count) for count in loaded.file.slots]

@@ -42,7 +42,7 @@ def solve(
 
     \b
     Example:
-      wiresum solve --input_args ndv2.json --output schedule.json
+      wiresum solve --input_args examples/plans/ndv2.json --output schedule.json
     """
     from wiresum._plots import check_can_plot
     from wiresum.cli.progress import progress

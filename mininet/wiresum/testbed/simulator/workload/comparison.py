@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import numpy as np
@@ -58,10 +59,16 @@ def compare(
     for number, setting in enumerate(settings):
         trials: list[Trial] = []
         for count, seed in enumerate(seeds, number * len(seeds) + 1):
-            on_step(f"run {count} of {len(settings) * len(seeds)}")
-            trials.append(run_trial(workload, setting, seed, _SAMPLES if trials else _PLOTTED))
+            report = partial(_report, on_step, f"Run {count} of {len(settings) * len(seeds)}")
+            report(0)
+            samples = _SAMPLES if trials else _PLOTTED
+            trials.append(run_trial(workload, setting, seed, samples, report))
         summaries.append(_summarise(setting, trials))
     return summaries
+
+
+def _report(on_step: Callable[[str], None], run: str, seconds: float) -> None:
+    on_step(f"{run}, at {seconds:.3g} simulated seconds")
 
 
 def _summarise(setting: Setting, trials: Sequence[Trial]) -> Summary:

@@ -1,6 +1,7 @@
 """One run of a workload: one setting and one seed."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -50,7 +51,13 @@ class Trial:
     drops: int
 
 
-def run_trial(workload: Workload, setting: Setting, seed: int, samples: int = 100) -> Trial:
+def run_trial(
+    workload: Workload,
+    setting: Setting,
+    seed: int,
+    samples: int = 100,
+    on_sample: Callable[[float], None] = lambda seconds: None,
+) -> Trial:
     """`samples` of slots and rates are taken, in a run that is as fast as it can be."""
     file = workload.file
     with Simulation(
@@ -64,13 +71,20 @@ def run_trial(workload: Workload, setting: Setting, seed: int, samples: int = 10
         queue=file.queue,
         ticks=False,
     ) as simulation:
-        return _Run(workload, simulation, setting.congestion, seed, samples).finish()
+        return _Run(workload, simulation, setting.congestion, seed, samples, on_sample).finish()
 
 
 class _Run:
     def __init__(
-        self, workload: Workload, simulation: Simulation, congestion: str, seed: int, samples: int
+        self,
+        workload: Workload,
+        simulation: Simulation,
+        congestion: str,
+        seed: int,
+        samples: int,
+        on_sample: Callable[[float], None],
     ) -> None:
+        self._on_sample = on_sample
         self._workload = workload
         self._congestion = congestion
         self._simulation = simulation
@@ -135,6 +149,7 @@ class _Run:
         plane.tick(self._simulation.now)
 
     def _sample(self) -> None:
+        self._on_sample(self._simulation.now)
         plane, switches = self._simulation.plane, self._simulation.switches
         busy = {name for job in plane.jobs.values() for name in job.shares}
         self._slots_in_use.append(max((switches[name].slots_in_use() for name in busy), default=0))
