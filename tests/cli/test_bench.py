@@ -70,6 +70,8 @@ def test_congestion_controls_are_compared_with_real_packets(wiresum):
     for result in report["results"]:
         assert [len(job) for job in result["iteration_seconds"]] == [11, 11]
         assert result["compute_seconds"] < result["mean_seconds"] <= result["p99_seconds"]
+        # The default uplink needs 8.8 ms for this size, and saves up 2 ms while idle.
+        assert result["compute_seconds"] > 0.006
     assert "job 2" in (wiresum.folder / "turns.svg").read_text()
     assert "need 6 hosts" in wiresum.refusal(
         "bench", *arguments, "--jobs", 3, "--topology", "star:4"

@@ -47,10 +47,16 @@ def compare_controls(
 
 
 def _two_racks(jobs: int, rate: int | None) -> Topology:
-    """Hosts no faster than the uplink would part their jobs under any control."""
-    topology = load_topology(f"leafspine:1,2,{jobs}")
+    """One cable joins them, and the hosts are faster, so that it is the only bottleneck."""
+    racks = load_topology(f"leafspine:1,2,{jobs}")
+    left, right = racks.links
     fast = min(_HOSTS_OVER_UPLINK * (rate or _DEFAULT_RATE), RATES[1])
-    return replace(topology, hosts=tuple(replace(host, rate=fast) for host in topology.hosts))
+    return replace(
+        racks,
+        hosts=tuple(replace(host, rate=fast) for host in racks.hosts),
+        switches=(racks.switch_by_name[left.a], racks.switch_by_name[right.a]),
+        links=(replace(left, b=right.a, b_port=right.a_port),),
+    )
 
 
 def _row(outcome: Outcome) -> list[str]:

@@ -69,7 +69,7 @@ def run_contest(
     with start_fabric(options) as fabric:
         announce("Timing one job alone")
         (alone,) = _run_together(fabric, teams[:1], contest.size, 5, 0, controls[0])
-        call = float(np.median(np.diff(alone["ends"])))
+        call = float(np.median(alone["calls"][1:]))
         compute = call * (contest.jobs - 1) if contest.compute is None else contest.compute
         outcomes = []
         for control in controls:

@@ -35,6 +35,7 @@ def main(meeting: Path, size: int, iterations: int, compute: float, control: str
     threading.Thread(target=_exit_when_told, args=[meeting], daemon=True).start()
     pattern = np.arange(size // 4, dtype=np.int32)
     ends: list[float] = []
+    calls: list[float] = []
     received: list[tuple[float, int]] = []
     finished = threading.Event()
 
@@ -53,8 +54,10 @@ def main(meeting: Path, size: int, iterations: int, compute: float, control: str
         for iteration in range(iterations):
             tensor = pattern + iteration
             time.sleep(max(0, due + compute - time.monotonic()))
+            called = time.monotonic()
             comm.allreduce(tensor)
             due = time.monotonic()
+            calls.append(due - called)
             ends.append(due - start)
             if not np.array_equal(tensor, (pattern + iteration) * comm.size):
                 sys.exit(f"a wrong sum in iteration {iteration}")
@@ -64,7 +67,7 @@ def main(meeting: Path, size: int, iterations: int, compute: float, control: str
         if comm.rank == 0:
             sampler.join()
             counts = {"marks": stats.chunks_marked, "retransmits": retransmits}
-            print(json.dumps({"ends": ends, "received": received, **counts}))
+            print(json.dumps({"ends": ends, "calls": calls, "received": received, **counts}))
 
 
 if __name__ == "__main__":
