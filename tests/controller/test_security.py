@@ -9,6 +9,7 @@ from pathlib import Path
 import finsy
 import grpc
 import pytest
+from grpc.aio._call import StreamStreamCall
 
 from support.command import Command
 from wiresum import ControllerError, InputError, p4
@@ -133,7 +134,16 @@ def test_an_oversized_request_is_refused(controller, present):
         (None, None, "if it uses TLS, set --switch-ca"),
     ],
 )
-def test_a_switch_needs_tls_and_its_token(keys, authority, token, cause):
+@pytest.mark.parametrize("write_delay", [0, 0.1], ids=["prompt", "refused before it writes"])
+def test_a_switch_needs_tls_and_its_token(keys, monkeypatch, write_delay, authority, token, cause):
+    write = StreamStreamCall.write
+
+    async def write_late(stream, message):
+        await asyncio.sleep(write_delay)
+        await write(stream, message)
+
+    if write_delay:
+        monkeypatch.setattr(StreamStreamCall, "write", write_late)
     security = Security(identity=read_identity(keys / "ours.crt", keys / "ours.key"), token=SWITCH)
     access = SwitchAccess(authority and read_authority(keys / authority), token)
     schema = finsy.P4Schema(p4.STANDARD.p4info_path, p4.STANDARD.json_path)

@@ -160,7 +160,12 @@ class Connection:
         bid = p4r.MasterArbitrationUpdate(
             device_id=self._switch.device_id, election_id=U128.encode(self._election_id)
         )
-        await self._client.send(p4r.StreamMessageRequest(arbitration=bid))
+        try:
+            await self._client.send(p4r.StreamMessageRequest(arbitration=bid))
+        except (finsy.P4ClientError, asyncio.InvalidStateError):
+            # gRPC loses the cause if a stream is refused before its first write. A call keeps it.
+            await self._client.request(p4r.CapabilitiesRequest())
+            raise
         while not (message := await self._client.receive()).HasField("arbitration"):
             pass
         return message.arbitration
