@@ -5,6 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.command import Command
+from support.testbeds import eventually
 
 JOB = "resnet-50"
 WORKER = """
@@ -47,7 +48,15 @@ def test_jobs(busy):
     (job,) = report["jobs"]
     assert report["switch"] == "embedded"
     assert (job["name"], job["state"], job["priority"]) == (JOB, "running", 5)
-    title, _, row = busy.output("jobs").splitlines()
+    # A rank that started late is named below the table for some seconds.
+    lines = []
+
+    def shows_only_the_table():
+        lines[:] = busy.output("jobs").splitlines()
+        return len(lines) == 3
+
+    assert eventually(shows_only_the_table), lines
+    title, _, row = lines
     assert "embedded" in title
     assert row.split()[:6] == [JOB, "running", "switch", "spine1", "2/2", "5"]
 
