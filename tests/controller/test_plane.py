@@ -12,7 +12,7 @@ from wiresum import ControllerError, InputError, p4
 from wiresum.controller.entries import Change, Group, Row, plan_changes
 from wiresum.controller.identifiers import Epochs
 from wiresum.controller.jobs import JobState, RankState, Terms
-from wiresum.controller.plane import FINISHED_JOBS_KEPT, LEASE_SECONDS, ControlPlane
+from wiresum.controller.plane import FINISHED_JOBS_KEPT, ControlPlane
 from wiresum.controller.topology import load_topology
 
 
@@ -233,29 +233,6 @@ def test_a_rank_that_left_may_join_again_while_the_others_are_still_in_the_old_j
     assert (old.state, new.state) == (JobState.FINISHED, JobState.INSTALLING)
     assert new.epoch != old.epoch
     assert new.job_id != old.job_id
-
-
-def test_expired_leases_are_reported_but_remove_nothing():
-    plane = make_plane()
-    job = admit(plane, ["h1", "h3"])
-    entries = all_entries(plane)
-    for now in range(int(LEASE_SECONDS) + 2):
-        plane.renew(job.epoch, 0, now)
-        plane.tick(now)
-    assert job.lost == [1]
-    plane.depart(job.epoch, 0, RankState.GONE, now)
-    assert job.lost == [0, 1]
-    assert all_entries(plane) == entries
-    plane.renew(job.epoch, 1, now)
-    assert job.lost == [0]
-
-
-def test_no_lease_expires_because_the_controller_was_stopped():
-    plane = make_plane()
-    job = admit(plane, ["h1", "h3"])
-    plane.tick(0)
-    plane.tick(10 * LEASE_SECONDS)
-    assert job.lost == []
 
 
 def test_job_ids_are_reused_last_and_history_is_bounded():

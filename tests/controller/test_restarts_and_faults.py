@@ -84,7 +84,7 @@ def test_leases_begin_anew_and_a_job_that_ended_meanwhile_goes_and_frees_its_nam
             plane.renew(running.epoch, 0, now)
             plane.tick(now)
         assert (ended.state, running.state) == (JobState.FINISHED, JobState.RUNNING)
-        assert running.lost == [2]
+        assert (running.lost, running.silent) == ([], [2])
 
 
 @pytest.mark.parametrize(

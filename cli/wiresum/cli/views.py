@@ -51,10 +51,15 @@ def draw_jobs(jobs: Sequence[reports.JobStatus]) -> Group:
         return [*words, live, *figures, f"{job.age_seconds:.0f} s"]
 
     notes = [f"{j.name} sums on the hosts: {j.why_on_hosts}." for j in jobs if j.why_on_hosts]
+    notes += [f"{job.name} has silent ranks: {ranks}." for job in jobs if (ranks := _silent(job))]
     notes += [f"{job.name}: {job.straggling}." for job in jobs if job.straggling]
     notes += [f"{job.name}: {_explain(choice)}." for job in jobs for choice in job.choices]
     figures = ["live", "priority", "window", "slots", "age"]
     return Group(table(["job", "state", "algorithm", "root"], figures, map(row, jobs)), *notes)
+
+
+def _silent(job: reports.JobStatus) -> str:
+    return name_ranks([rank.rank for rank in job.ranks if rank.state == "expired"])
 
 
 def _explain(choice: reports.Choice) -> str:

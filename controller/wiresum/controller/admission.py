@@ -19,7 +19,7 @@ def job_to_join(namesakes: Sequence[Job], rank: int, terms: Terms) -> Job | None
     A name can have several jobs, because a rank may leave and join again before the others left.
     """
     for job in namesakes:
-        live = {r for r, m in job.members.items() if m.state is RankState.LIVE and m.confirmed}
+        live = {r for r, m in job.members.items() if m.state is RankState.LIVE and m.connected}
         if rank in live:
             raise ConflictError(f"rank {rank} of job {job.name!r} is already taken")
         if job.state is JobState.FORMING or len(live) == job.terms.size:

@@ -12,6 +12,7 @@ from wiresum._rpc import serving
 from wiresum._rpc.controller_pb2_grpc import add_ControllerServicer_to_server
 from wiresum._rpc.limits import MAX_REQUEST_BYTES
 from wiresum.controller.drivers.connection import SwitchAccess
+from wiresum.controller.jobs import LONGEST_SILENCE_SECONDS
 from wiresum.controller.metrics import serving_metrics
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
@@ -21,9 +22,9 @@ from wiresum.controller.service import WORKER_METHODS, Service
 from wiresum.controller.state import StateFile
 from wiresum.controller.topology import Topology
 
-# A machine that loses power closes no stream. Ten minutes is long enough to spare a worker that
-# is only stopped, and its peers hear of it much sooner, when its lease expires.
-_SILENT_PEER_MS = 600_000
+# A machine that loses power closes no connection. One that times out must do so late enough for
+# the control plane not to take that for a death.
+_SILENT_PEER_MS = int(LONGEST_SILENCE_SECONDS + 60) * 1000
 _STOP_SECONDS = 1.0
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),

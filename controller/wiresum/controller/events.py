@@ -10,7 +10,11 @@ from wiresum.controller.placement.trees import Forest
 from wiresum.controller.reports import Event
 
 EVENTS_KEPT = 10_000
-_LOSSES = {RankState.GONE: "died", RankState.EXPIRED: "stopped renewing its lease"}
+_RANK_EVENTS = {
+    RankState.GONE: ("failure", "died"),
+    RankState.EXPIRED: ("failure", "fell silent"),
+    RankState.LIVE: ("recovery", "came back"),
+}
 
 
 class EventLog:
@@ -45,7 +49,7 @@ class EventLog:
 class _Seen:
     forest: Forest
     in_switches: bool
-    lost: set[int]
+    ranks: dict[int, RankState]
 
 
 class Chronicle:
@@ -57,7 +61,8 @@ class Chronicle:
     def adopt(self, job: Job, why_on_hosts: str) -> None:
         """Takes a running job as already known."""
         assert job.layout is not None
-        self._jobs[job] = _Seen(job.layout.forest, not why_on_hosts, set(job.lost))
+        ranks = {rank: member.state for rank, member in job.members.items()}
+        self._jobs[job] = _Seen(job.layout.forest, not why_on_hosts, ranks)
 
     def notice_job(self, job: Job, why_on_hosts: str) -> None:
         if job.layout is None or job.state is JobState.INSTALLING:
@@ -66,10 +71,13 @@ class Chronicle:
         where = f"on the hosts: {why_on_hosts}" if why_on_hosts else "in the switches"
         switches = ", ".join(job.layout.forest.switches)
         if seen is not None:
-            self._notice_losses(job, seen.lost)
+            self._notice_ranks(job, seen.ranks)
         if job.state is JobState.FINISHED:
             if self._jobs.pop(job, None):
-                self._log.add("departure", f"{job.name} ended", job=job.name)
+                how = (
+                    f"was given up, with {name_ranks(job.silent)} silent" if job.silent else "ended"
+                )
+                self._log.add("departure", f"{job.name} {how}", job=job.name)
             return
         if seen is None:
             message = f"{job.name} started with {job.terms.size} ranks on {switches}; sums {where}"
@@ -94,8 +102,8 @@ class Chronicle:
             else:
                 self._log.add("recovery", f"{part} {name} works again", switch=switch)
 
-    def _notice_losses(self, job: Job, known: set[int]) -> None:
-        for state, what in _LOSSES.items():
-            ranks = [r for r in job.lost if r not in known and job.members[r].state is state]
-            if ranks:
-                self._log.add("failure", f"{name_ranks(ranks)} of {job.name} {what}", job=job.name)
+    def _notice_ranks(self, job: Job, before: Mapping[int, RankState]) -> None:
+        changed = [rank for rank in sorted(before) if job.members[rank].state is not before[rank]]
+        for state, (kind, what) in _RANK_EVENTS.items():
+            if ranks := [rank for rank in changed if job.members[rank].state is state]:
+                self._log.add(kind, f"{name_ranks(ranks)} of {job.name} {what}", job=job.name)

@@ -1,5 +1,6 @@
 """A job and its members, as plain data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -10,6 +11,12 @@ from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
 from wiresum.controller.pressure import Pressure
 from wiresum.controller.topology import Host
+
+LEASE_SECONDS = 30.0
+# A machine that vanishes closes no connection, so silence cannot hold resources for ever.
+LONGEST_SILENCE_SECONDS = 600.0
+# A longer wait between two checks means that the controller was stopped, and heard nobody.
+_LONGEST_CHECK_SECONDS = 4.0
 
 
 @dataclass(frozen=True)
@@ -30,7 +37,7 @@ class Terms:
 
 class RankState(StrEnum):
     LIVE = "live"
-    EXPIRED = "expired"  # Silent, but perhaps only starved: it keeps its place.
+    EXPIRED = "expired"  # Silent, but perhaps only stopped: it keeps its place.
     LEFT = "left"
     GONE = "gone"
 
@@ -49,8 +56,25 @@ class Member:
     renewed: float
     state: RankState = RankState.LIVE
     key_digest: str = ""  # of the secret with which the rank renews and leaves
-    confirmed: bool = True  # False while only the state file says that the process exists
+    connected: bool = True  # False for a restored rank, until it resumes
     pace: Pace = field(default_factory=Pace)
+    silence: float = 0.0  # seconds since `renewed`, less those for which the controller was stopped
+    _checked: float = -math.inf
+
+    def renew(self, now: float) -> None:
+        self.renewed, self.silence = now, 0.0
+
+    def check_lease(self, now: float) -> None:
+        self.silence += min(now - max(self.renewed, self._checked), _LONGEST_CHECK_SECONDS)
+        self._checked = now
+        if self.state is RankState.LIVE and self.silence > LEASE_SECONDS:
+            self.state = RankState.EXPIRED
+
+    @property
+    def keeps_job_alive(self) -> bool:
+        if self.state is RankState.EXPIRED:
+            return self.connected and self.silence < LONGEST_SILENCE_SECONDS
+        return self.state is RankState.LIVE
 
     @property
     def present(self) -> bool:
@@ -139,5 +163,13 @@ class Job:
 
     @property
     def lost(self) -> list[int]:
-        states = (RankState.EXPIRED, RankState.GONE)
-        return sorted(rank for rank, member in self.members.items() if member.state in states)
+        """The ranks that ended without leaving."""
+        return self._ranks_that_are(RankState.GONE)
+
+    @property
+    def silent(self) -> list[int]:
+        """The ranks whose lease has run out."""
+        return self._ranks_that_are(RankState.EXPIRED)
+
+    def _ranks_that_are(self, state: RankState) -> list[int]:
+        return sorted(rank for rank, member in self.members.items() if member.state is state)

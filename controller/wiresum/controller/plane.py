@@ -13,7 +13,16 @@ from wiresum._rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 from wiresum.controller import admission, tables
 from wiresum.controller.entries import Entry
 from wiresum.controller.identifiers import Epochs, JobIds
-from wiresum.controller.jobs import Job, JobState, Layout, Member, RankState, Terms
+from wiresum.controller.jobs import LEASE_SECONDS as LEASE_SECONDS
+from wiresum.controller.jobs import (
+    LONGEST_SILENCE_SECONDS,
+    Job,
+    JobState,
+    Layout,
+    Member,
+    RankState,
+    Terms,
+)
 from wiresum.controller.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.network import Network, ends_of
 from wiresum.controller.pace import Report
@@ -24,7 +33,6 @@ from wiresum.controller.scheduler import Scheduler, measure, rank_automatically
 from wiresum.controller.snapshots import SavedFabric, SavedJob
 from wiresum.controller.topology import Host, Link, Topology
 
-LEASE_SECONDS = 30.0
 TICK_SECONDS = 2.0
 FINISHED_JOBS_KEPT = 64
 _JUMBO_WINDOW = 256
@@ -71,7 +79,6 @@ class ControlPlane:
         self._fabric_entries: dict[str, frozenset[Entry]] = {}
         self._job_entries: dict[str, dict[Job, frozenset[Entry]]] = {s: {} for s in self.memory}
         self._changes = Changes()
-        self._last_tick: float | None = None
 
     def join(
         self,
@@ -106,17 +113,18 @@ class ControlPlane:
         """Says that the job's switches hold its entries. Its leases begin."""
         job.state = JobState.RUNNING
         for member in job.members.values():
-            member.renewed = now
+            member.renew(now)
         self._changes.jobs.add(job)
         self._changes.records.add(job)
 
     def renew(self, epoch: int, rank: int, now: float, report: Report | None = None) -> Job:
-        """Takes a sign of life, which also brings back a rank that was thought lost."""
+        """Takes a sign of life, which also brings back a rank that was silent or thought lost."""
         job = self.jobs.get(epoch)
         member = job.members.get(rank) if job else None
         if job is None or member is None or member.state is RankState.LEFT:
             raise ControllerError(f"rank {rank} holds no lease in epoch {epoch}")
-        member.renewed, member.confirmed = now, True
+        member.renew(now)
+        member.connected = True
         if report is not None:
             is_first = member.pace.report is None
             member.pace.take(report)
@@ -151,17 +159,24 @@ class ControlPlane:
             self._changes.records.add(job)
         if job.state is JobState.FORMING or state is RankState.GONE:
             self._changes.jobs.add(job)
-        if not any(member.present for member in job.members.values()):
-            self._remove(job, now)
+        self._remove_if_abandoned(job, now)
+
+    def disconnect(self, epoch: int, rank: int, now: float) -> None:
+        """Says that a rank's connection has closed, which as a rule means that it is gone."""
+        job = self.jobs.get(epoch)
+        if job is None or (member := job.members.get(rank)) is None:
+            return
+        member.connected = False
+        # After so long a silence the connection may have timed out, which proves no death.
+        if job.state is not JobState.RUNNING or now - member.renewed < LONGEST_SILENCE_SECONDS:
+            self.depart(epoch, rank, RankState.GONE, now)
 
     def tick(self, now: float) -> None:
         """Expires leases, prompts running jobs to renew, and schedules them again.
 
-        Call it every TICK_SECONDS, with the `counters` of contending jobs freshly read.
+        Call it every TICK_SECONDS, with the `counters` of contending jobs freshly read. The time
+        for which calls stay out counts against no lease.
         """
-        # Nobody could renew while the controller itself was stopped.
-        was_away = self._last_tick is not None and now - self._last_tick > LEASE_SECONDS / 3
-        self._last_tick = now
         for moving, forest in self.placer.rebalance(now).items():
             self._move(moving, forest, detour=bool(self.faults))
         for job in list(self.jobs.values()):
@@ -172,14 +187,9 @@ class ControlPlane:
             rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]
             self.scheduler.age(job, rivals, now)
             self._unscheduled.update(job.shares)
-            for rank, member in job.members.items():
-                if was_away:
-                    member.renewed = now
-                if member.state is RankState.LIVE and now - member.renewed > LEASE_SECONDS:
-                    if member.confirmed:
-                        member.state = RankState.EXPIRED
-                    else:
-                        self.depart(job.epoch, rank, RankState.GONE, now)
+            for member in job.members.values():
+                member.check_lease(now)
+            self._remove_if_abandoned(job, now)
 
     def set_faults(self, faults: Mapping[Link, str]) -> None:
         """Moves routes and trees off these links, and back onto those that are not among them."""
@@ -336,6 +346,10 @@ class ControlPlane:
         self._unscheduled.update(forest.switches)
         self._changes.switches.update(forest.switches)
 
+    def _remove_if_abandoned(self, job: Job, now: float) -> None:
+        if not any(member.keeps_job_alive for member in job.members.values()):
+            self._remove(job, now)
+
     def _remove(self, job: Job, now: float) -> None:
         del self.jobs[job.epoch]
         self._job_ids.release(job.job_id)
@@ -343,6 +357,8 @@ class ControlPlane:
         if job.layout is None:
             return
         self.finished.append(job)
+        self._changes.jobs.add(job)
+        self._changes.records.add(job)
         self.placer.forget(job)
         for switch in job.layout.forest.switches:
             self._vacate(job, job.layout, switch)

@@ -48,7 +48,7 @@ class Fabric:
 class RankStatus:
     rank: int
     host: str | None
-    state: str  # "absent", "live", "expired", "left" or "gone"
+    state: str  # "absent", "live", "expired" (silent), "left" or "gone"
 
 
 @dataclass(frozen=True)

@@ -132,10 +132,13 @@ class Runtime:
         return self._persistence.events.after(after)
 
     async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
-        """A rank's news. Closing this says that the rank is gone, unless it has left."""
+        """A rank's news. Closing this says that the rank is gone, unless it has left.
+
+        It ends with the job, so that a silent rank resumes when it wakes.
+        """
         news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
         try:
-            while not self._stopping:
+            while not self._stopping and job.state is not JobState.FINISHED:
                 news.clear()
                 yield self._update(job, rank)
                 await news.wait()
@@ -144,7 +147,7 @@ class Runtime:
                 del self._streams[job][rank]
                 if not self._streams[job]:
                     del self._streams[job]
-                self._plane.depart(job.epoch, rank, RankState.GONE, time.monotonic())
+                self._plane.disconnect(job.epoch, rank, time.monotonic())
                 self._publish()
 
     async def _watch_evictions(self) -> None:
@@ -208,7 +211,7 @@ class Runtime:
             unequal_links=has_unequal_links(self._plane.topology, job.layout),
         )
         slots = self._plane.fewest_slots(job)
-        return pb.MemberUpdate(admission=admission, lost=job.lost, slots=slots)
+        return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
 
     def _obstacle(self, job: Job) -> str:
         """Why a placed job cannot start yet; empty if it can."""

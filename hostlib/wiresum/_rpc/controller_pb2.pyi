@@ -104,9 +104,12 @@ class Lease(_message.Message):
     RANK_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     rank: _builtins.int
     key: _builtins.bytes
+    receipt: _builtins.bytes
+    """With Resume: the latest that the rank was given."""
     @_builtins.property
     def report(self) -> Global___Report:
         """With Renew."""
@@ -118,10 +121,11 @@ class Lease(_message.Message):
         rank: _builtins.int = ...,
         key: _builtins.bytes = ...,
         report: Global___Report | None = ...,
+        receipt: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank", "receipt", b"receipt", "report", b"report"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -241,9 +245,13 @@ class MemberUpdate(_message.Message):
     OBSTACLE_FIELD_NUMBER: _builtins.int
     LOST_FIELD_NUMBER: _builtins.int
     SLOTS_FIELD_NUMBER: _builtins.int
+    SILENT_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """What a complete job still waits for."""
     slots: _builtins.int
+    receipt: _builtins.bytes
+    """Restores the job if the controller forgets it. Empty: unchanged."""
     @_builtins.property
     def admission(self) -> Global___Admission:
         """Unset until the job's tree is installed."""
@@ -254,7 +262,11 @@ class MemberUpdate(_message.Message):
 
     @_builtins.property
     def lost(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Ranks that are gone, or whose lease has expired."""
+        """Ranks whose stream has closed without Leave."""
+
+    @_builtins.property
+    def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Ranks whose lease has expired. They may only be stopped."""
 
     def __init__(
         self,
@@ -264,10 +276,12 @@ class MemberUpdate(_message.Message):
         obstacle: _builtins.str = ...,
         lost: _abc.Iterable[_builtins.int] | None = ...,
         slots: _builtins.int = ...,
+        silent: _abc.Iterable[_builtins.int] | None = ...,
+        receipt: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "lost", b"lost", "obstacle", b"obstacle", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "silent", b"silent", "slots", b"slots"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -123,7 +123,7 @@ class ControllerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Resume(self, request, context):
-        """Takes the place of a Join stream that broke while the worker lived.
+        """Takes the place of a Join stream that ended while the worker lived.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -36,7 +36,7 @@ class ControllerStub:
     Leave means that the process is gone. The worker answers each update with Renew.
     """
     Resume: _grpc.UnaryStreamMultiCallable[_controller_pb2.Lease, _controller_pb2.MemberUpdate]
-    """Takes the place of a Join stream that broke while the worker lived."""
+    """Takes the place of a Join stream that ended while the worker lived."""
     Renew: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
     Leave: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
     GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
@@ -61,7 +61,7 @@ class ControllerAsyncStub(ControllerStub):
     Leave means that the process is gone. The worker answers each update with Renew.
     """
     Resume: _aio.UnaryStreamMultiCallable[_controller_pb2.Lease, _controller_pb2.MemberUpdate]  # type: ignore[assignment]
-    """Takes the place of a Join stream that broke while the worker lived."""
+    """Takes the place of a Join stream that ended while the worker lived."""
     Renew: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
     Leave: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
     GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
@@ -95,7 +95,7 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.Lease,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_controller_pb2.MemberUpdate], _abc.AsyncIterator[_controller_pb2.MemberUpdate]]:
-        """Takes the place of a Join stream that broke while the worker lived."""
+        """Takes the place of a Join stream that ended while the worker lived."""
 
     @_abc_1.abstractmethod
     def Renew(
