@@ -57,6 +57,8 @@ void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned 
 }
 
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight) {
+    const ws_governor *governor = control->governor;
+    if (governor->buffer_packets && in_flight >= governor->buffer_packets) return false;
     if (in_flight + 1 <= control->window) return true;
     control->filled = true;
     return false;
@@ -66,6 +68,7 @@ void ws_congestion_sent(ws_congestion *control, ws_time now) {
     ws_governor *governor = control->governor;
     ws_rhythm_sent(&governor->rhythm, now);
     control->in_flight++;
+    governor->in_flight++;
     if (governor->step_start != governor->rhythm.step_start) begin_step(governor, now);
     if (follows_steps(governor) && control->step_start != governor->rhythm.step_start) {
         control->step_start = governor->rhythm.step_start;
@@ -77,6 +80,7 @@ void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time trip, 
     ws_rhythm_delivered(&control->governor->rhythm, now);
     if (marked) control->governor->marked_at = control->governor->rhythm.delivered;
     control->in_flight--;
+    control->governor->in_flight--;
     if (trip) {
         control->base_trip = ws_earlier(control->base_trip, trip);
         control->last_trip = trip;

@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     ws_rule rule;
     ws_rhythm rhythm;
+    unsigned buffer_packets; /* What the socket can hold, or 0 if it has no limit. */
+    unsigned in_flight;
     uint64_t marked_at; /* The packets delivered up to the last mark. */
     uint64_t step_start;
     ws_time busy_at_step; /* The time with packets in flight, up to that step. */

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <time.h>
 
 #include "splicer.h"
 #include "wire.h"
@@ -38,6 +39,7 @@ typedef struct {
 
 struct ws_datagrams {
     int socket;
+    ws_socket_state state;
     bool can_segment;
     unsigned burst_count;
     size_t queued_bytes;
@@ -56,17 +58,23 @@ static bool set_option(int socket, int level, int name, int value) {
     return setsockopt(socket, level, name, &value, sizeof value) == 0;
 }
 
+/* Only root may pass the system's limit. Returns what was granted. */
+static size_t enlarge_buffer(int socket, int forced, int capped) {
+    if (!set_option(socket, SOL_SOCKET, forced, SOCKET_BUFFER_BYTES))
+        set_option(socket, SOL_SOCKET, capped, SOCKET_BUFFER_BYTES);
+    int granted = SOCKET_BUFFER_BYTES;
+    getsockopt(socket, SOL_SOCKET, capped, &granted, &(socklen_t){sizeof granted});
+    return granted;
+}
+
 ws_datagrams *ws_datagrams_new(int socket) {
     ws_datagrams *datagrams = aligned_alloc(_Alignof(ws_datagrams), sizeof *datagrams);
     if (!datagrams) return NULL;
     memset(datagrams, 0, offsetof(ws_datagrams, read_buffers));
     ws_splicer_open(&datagrams->splicer, socket);
     datagrams->socket = socket;
-    /* Only root may pass the system's limit. */
-    if (!set_option(socket, SOL_SOCKET, SO_RCVBUFFORCE, SOCKET_BUFFER_BYTES))
-        set_option(socket, SOL_SOCKET, SO_RCVBUF, SOCKET_BUFFER_BYTES);
-    if (!set_option(socket, SOL_SOCKET, SO_SNDBUFFORCE, SOCKET_BUFFER_BYTES))
-        set_option(socket, SOL_SOCKET, SO_SNDBUF, SOCKET_BUFFER_BYTES);
+    datagrams->state.buffer_bytes = enlarge_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
+    enlarge_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
     /* A switch cannot sum fragments. Without this, bursts would lack the flag that forbids them. */
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
     set_option(socket, SOL_UDP, UDP_GRO, 1);
@@ -85,6 +93,17 @@ void ws_datagrams_free(ws_datagrams *datagrams) {
     free(datagrams);
 }
 
+ws_socket_state ws_datagrams_state(const ws_datagrams *datagrams) { return datagrams->state; }
+
+/* A full buffer is congestion, not a fault. */
+static void note_error(ws_datagrams *datagrams, int error) {
+    if (error == EAGAIN || error == EINTR) return;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    datagrams->state.error = error;
+    datagrams->state.error_at = now.tv_sec * WS_SECOND + now.tv_nsec;
+}
+
 static void add(ws_datagrams *datagrams, const uint8_t *datagram, size_t length, bool is_lent) {
     burst *last = datagrams->burst_count ? &datagrams->bursts[datagrams->burst_count - 1] : NULL;
     if (last && datagrams->can_segment && last->length == length && last->is_lent == is_lent &&
@@ -100,9 +119,8 @@ static void add(ws_datagrams *datagrams, const uint8_t *datagram, size_t length,
         ws_datagrams_flush(datagrams);
 }
 
-void ws_datagrams_queue(void *context, const uint8_t *header, const uint8_t *payload,
+void ws_datagrams_queue(ws_datagrams *datagrams, const uint8_t *header, const uint8_t *payload,
                         size_t length) {
-    ws_datagrams *datagrams = context;
     uint8_t *copy = datagrams->queue + datagrams->queued_bytes;
     memcpy(copy, header, WS_HEADER_BYTES);
     if (length) memcpy(copy + WS_HEADER_BYTES, payload, length);
@@ -110,7 +128,7 @@ void ws_datagrams_queue(void *context, const uint8_t *header, const uint8_t *pay
     add(datagrams, copy, WS_HEADER_BYTES + length, false);
 }
 
-void ws_datagrams_lend(void *datagrams, const uint8_t *datagram, size_t length) {
+void ws_datagrams_lend(ws_datagrams *datagrams, const uint8_t *datagram, size_t length) {
     add(datagrams, datagram, length, true);
 }
 
@@ -125,9 +143,15 @@ static void ask_to_segment(struct msghdr *message, control_buffer *control, uint
     memcpy(CMSG_DATA(option), &length, sizeof length);
 }
 
-static void send_singly(ws_datagrams *datagrams, const burst *run) {
-    for (size_t i = 0; i < run->count; i++)
-        send(datagrams->socket, run->bytes + i * run->length, run->length, MSG_DONTWAIT);
+static bool send_singly(ws_datagrams *datagrams, const burst *run) {
+    bool any_sent = false;
+    for (size_t i = 0; i < run->count; i++) {
+        if (send(datagrams->socket, run->bytes + i * run->length, run->length, MSG_DONTWAIT) < 0)
+            note_error(datagrams, errno);
+        else
+            any_sent = true;
+    }
+    return any_sent;
 }
 
 /* What the kernel will not take is lost like any other packet, and repaired. */
@@ -149,9 +173,12 @@ static void send_copies(ws_datagrams *datagrams, const burst *bursts, unsigned c
             struct pollfd writable = {datagrams->socket, POLLOUT, 0};
             if (poll(&writable, 1, FULL_SOCKET_WAIT_MS) <= 0) break;
         } else {
+            int error = errno;
+            bool may_be_the_burst = error == EIO || error == EINVAL;
+            if (!may_be_the_burst) note_error(datagrams, error);
             /* Some interfaces cannot segment, and say so only now. */
-            if (errno == EIO || errno == EINVAL) datagrams->can_segment = false;
-            send_singly(datagrams, &bursts[done++]);
+            if (send_singly(datagrams, &bursts[done++]) && may_be_the_burst)
+                datagrams->can_segment = false;
         }
     }
 }
@@ -173,13 +200,14 @@ int ws_datagrams_read(ws_datagrams *datagrams) {
     for (int i = 0; i < wanted; i++)
         datagrams->reads[i].msg_hdr.msg_controllen = sizeof(control_buffer);
     int reads = recvmmsg(datagrams->socket, datagrams->reads, wanted, MSG_DONTWAIT, NULL);
-    if (reads <= 0) return 0;
+    if (reads <= 0) return reads ? -errno : 0;
     datagrams->last_read_was_long = datagrams->reads[reads - 1].msg_len > READ_BYTES / 4;
     return reads;
 }
 
 void ws_datagrams_deliver(ws_datagrams *datagrams, int reads, ws_datagram_handler *handler,
                           void *context) {
+    if (reads < 0) note_error(datagrams, -reads);
     for (int i = 0; i < reads; i++) {
         int total = datagrams->reads[i].msg_len, length = total;
         struct cmsghdr *option = CMSG_FIRSTHDR(&datagrams->reads[i].msg_hdr);

@@ -1,14 +1,16 @@
-/* Runs an engine on a socket, on a thread of its own that never needs the GIL. */
+/* Runs engines on a socket. All that are given one socket share one thread, which never needs the
+ * GIL. */
 #pragma once
 
 #include "engine.h"
 
 typedef struct ws_driver ws_driver;
 
-/* Fills in `send`, `lend` and `context`. The socket stays the caller's. NULL sets errno. */
+/* Fills in `send`, `lend` and `context`. The socket stays the caller's, who keeps it open until
+ * its last driver has stopped. NULL sets errno. */
 ws_driver *ws_driver_start(ws_config config, int socket);
-/* Ends the thread and fails any pending work. The engine can still be entered and read, but has
- * lost its means to send. */
+/* Fails any pending work, and ends the thread if no other engine needs it. The engine can still be
+ * entered and read, but has lost its means to send. */
 void ws_driver_stop(ws_driver *driver);
 void ws_driver_free(ws_driver *driver);
 

@@ -40,6 +40,11 @@ static void empty_pipe(const ws_splicer *splicer) {
     while (read(splicer->pipe[0], ignored, sizeof ignored) > 0) continue;
 }
 
+static bool is_from_the_network(int error) {
+    return error == EAGAIN || error == ENOBUFS || error == ECONNREFUSED || error == ENETUNREACH ||
+           error == EHOSTUNREACH || error == ENETDOWN;
+}
+
 bool ws_splicer_send(ws_splicer *splicer, const uint8_t *bytes, size_t length, size_t count) {
     if (!splicer->is_open || !segment_at(splicer, length)) return false;
     ssize_t total = length * count;
@@ -47,8 +52,8 @@ bool ws_splicer_send(ws_splicer *splicer, const uint8_t *bytes, size_t length, s
     bool sent = vmsplice(splicer->pipe[1], &(struct iovec){(void *)bytes, total}, 1,
                          SPLICE_F_NONBLOCK) == total &&
                 splice(splicer->pipe[0], NULL, splicer->socket, NULL, total, 0) == total;
-    /* A full socket or an absent switch passes. Anything else would happen again. */
-    if (!sent && (errno == EAGAIN || errno == ECONNREFUSED))
+    /* Trouble on the way passes. Anything else would happen again. */
+    if (!sent && is_from_the_network(errno))
         empty_pipe(splicer);
     else if (!sent)
         ws_splicer_close(splicer);
