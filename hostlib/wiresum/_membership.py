@@ -7,129 +7,125 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias, cast
+from typing import TYPE_CHECKING, TypeAlias
 
 import grpc
 
 from wiresum._errors import ControllerError, DeadlineError, InputError
 from wiresum._failures import name_ranks
 from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.channel import error_of, open_channel
-from wiresum._rpc.controller_pb2_grpc import ControllerStub
+from wiresum._rpc.channel import error_of
 from wiresum._rpc.limits import AUTO, Priority, check_join
+from wiresum._session import Session
 
 if TYPE_CHECKING:
     _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
 
 _LOOPBACK = "127.0.0.1"
 _FIRST_CALL_SECONDS = 10.0
-_SHORT_CALL_SECONDS = 2.0
-_RETRY_SECONDS = 0.5
 _KEY_BYTES = 16
+_DISCARD_PORT = 9
+
+_Watcher: TypeAlias = Callable[[frozenset[int]], None]
 
 
 class Membership:
-    """One rank's place in a running job. A daemon thread holds the lease until `leave`."""
+    """One rank's place in a running job. Its session's thread holds the lease until `leave`."""
 
     def __init__(
-        self,
-        channel: grpc.Channel,
-        updates: "_Updates",
-        first: pb.MemberUpdate,
-        request: pb.JoinRequest,
-        datagrams: socket.socket,
+        self, session: Session, joining: "_Updates", first: pb.MemberUpdate, request: pb.JoinRequest
     ) -> None:
-        self.socket = datagrams
+        self.session = session
+        self.socket = session.socket
+        self.stub = session.stub
         self.job_id = first.admission.job_id
         self.epoch = first.admission.epoch
         self.window = first.admission.window
         self.blocks = first.admission.blocks
         self.host = first.admission.host
-        self.slots = first.slots
         self.unequal_links = first.admission.unequal_links
+        self.lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
+        self.slots = first.slots
+        self.lost = frozenset(first.lost)
+        self.silent = frozenset(first.silent)
         self.connections = 0  # Grows when the controller is back, and may have forgotten things.
-        self._channel = channel
-        self._stub = ControllerStub(channel)
-        self._lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
-        self._process = os.getpid()
-        self._lost = frozenset(first.lost)
-        self._callback: Callable[[frozenset[int]], None] | None = None
-        self._callback_lock = threading.RLock()
-        self._left = threading.Event()
+        self._receipt = first.receipt
+        # Closing this stream would say that the rank is gone, until the session carries the rank.
+        self._joining: _Updates | None = joining
+        self._on_lost: _Watcher | None = None
+        self._on_silent: _Watcher | None = None
         self._reporter: Callable[[], pb.Report] | None = None
-        threading.Thread(
-            target=self._hold_lease, args=(updates,), name="wiresum-lease", daemon=True
-        ).start()
+        self._callback_lock = threading.RLock()
+        self._has_left = False
+        session.hold(self)
 
-    def watch(self, callback: Callable[[frozenset[int]], None]) -> None:
-        """Has the lease thread report the ranks that are gone, or whose lease has expired.
+    def watch(self, on_lost: _Watcher, on_silent: _Watcher | None = None) -> None:
+        """Has the lease thread report the ranks that are gone, and those whose lease has expired.
 
-        `callback` gets the whole set whenever it changes; a rank that renews again leaves it.
-        Ranks that are already lost are reported before this returns, and none after `leave`.
+        Each callback gets its whole set whenever that changes; a rank that renews again leaves it.
+        A set that already has ranks is reported before this returns, and none after `leave`.
         """
         with self._callback_lock:
-            self._callback = callback
-            if self._lost:
-                callback(self._lost)
+            self._on_lost, self._on_silent = on_lost, on_silent
+            self._notify(lost=frozenset(), silent=frozenset())
+        # News comes once the session carries this rank, which should not wait for its next turn.
+        self.session.renew([self.epoch])
 
     def report_with(self, reporter: Callable[[], pb.Report]) -> None:
         """Has each renewal carry what `reporter` returns. It is not called after `leave`."""
         self._reporter = reporter
 
     def ask_for_plans(self, request: pb.PlanRequest, timeout: float) -> "grpc.Future[pb.PlanList]":
-        request.lease.CopyFrom(self._lease)
-        return self._stub.GetPlans.future(request, timeout=min(timeout, threading.TIMEOUT_MAX / 2))
+        request.lease.CopyFrom(self.lease)
+        return self.stub.GetPlans.future(request, timeout=min(timeout, threading.TIMEOUT_MAX / 2))
 
     def leave(self) -> None:
-        """Gives up the rank, if the controller can be told quickly. The socket stays open."""
-        if os.getpid() != self._process or self._left.is_set():
+        """Gives up the rank. The last of a session's ranks closes the socket."""
+        if os.getpid() != self.session.process:
             return
         with self._callback_lock:
-            self._left.set()
+            if self._has_left:
+                return
+            self._has_left = True
         try:
-            with contextlib.suppress(grpc.RpcError):
-                # The controller may be back from a restart that the channel has yet to notice.
-                self._stub.Leave(self._lease, timeout=_SHORT_CALL_SECONDS, wait_for_ready=True)
+            self.session.give_up(self.lease)
         finally:
-            self._channel.close()
+            self._stop_joining()
+            self.session.release()
 
-    def _hold_lease(self, updates: "_Updates") -> None:
-        try:
-            while self._follow(updates) and not self._left.wait(_RETRY_SECONDS):
-                updates = self._stub.Resume(self._lease, wait_for_ready=True)
-                updates.initial_metadata()
-                self.connections += 1
-        except ValueError:
-            # gRPC's answer to a call on the channel that `leave` has just closed.
-            if not self._left.is_set():
-                raise
-
-    def _follow(self, updates: "_Updates") -> bool:
-        """Renews until the stream ends. False if the controller no longer knows this rank."""
-        try:
-            for update in updates:
-                self._take(update)
-                with contextlib.suppress(grpc.RpcError):
-                    self._stub.Renew(self._lease_with_report(), timeout=_SHORT_CALL_SECONDS)
-        except grpc.RpcError as failure:
-            return cast(grpc.Call, failure).code() != grpc.StatusCode.FAILED_PRECONDITION
-        return True
-
-    def _lease_with_report(self) -> pb.Lease:
-        lease = pb.Lease()
-        lease.CopyFrom(self._lease)
+    def renewal(self, *, with_receipt: bool) -> pb.Lease:
+        lease = pb.Lease(receipt=self._receipt if with_receipt else b"")
+        lease.MergeFrom(self.lease)
         with self._callback_lock:
-            if self._reporter is not None and not self._left.is_set():
+            if self._has_left:
+                lease.ClearField("receipt")
+            elif self._reporter is not None:
                 lease.report.CopyFrom(self._reporter())
         return lease
 
-    def _take(self, update: pb.MemberUpdate) -> None:
+    def take(self, update: pb.MemberUpdate, *, is_first: bool) -> None:
+        """`is_first` says that the session has just begun to carry this rank, or begun again."""
+        if is_first and not self._stop_joining():
+            self.connections += 1
         self.slots = update.slots
-        lost = frozenset(update.lost)
+        self._receipt = update.receipt or self._receipt
         with self._callback_lock:
-            changed, self._lost = lost != self._lost, lost
-            if changed and self._callback is not None and not self._left.is_set():
-                self._callback(lost)
+            lost, silent = self.lost, self.silent
+            self.lost, self.silent = frozenset(update.lost), frozenset(update.silent)
+            self._notify(lost=lost, silent=silent)
+
+    def _notify(self, *, lost: frozenset[int], silent: frozenset[int]) -> None:
+        """Reports the sets that differ from these."""
+        if self._on_lost and self.lost != lost and not self._has_left:
+            self._on_lost(self.lost)
+        if self._on_silent and self.silent != silent and not self._has_left:
+            self._on_silent(self.silent)
+
+    def _stop_joining(self) -> bool:
+        joining, self._joining = self._joining, None
+        if joining is not None:
+            joining.cancel()
+        return joining is not None
 
 
 def join(
@@ -144,8 +140,12 @@ def join(
     window: int | None,
     timeout: float,
     guarantee: int = 0,
+    beside: Membership | None = None,
 ) -> Membership:
-    """Joins `job`, and returns once all its ranks have joined and its tree is installed."""
+    """Joins `job`, and returns once all its ranks have joined and its tree is installed.
+
+    A rank that joins `beside` another takes its host, and shares its session.
+    """
     check_join(
         job=job,
         rank=rank,
@@ -156,19 +156,22 @@ def join(
         guarantee=guarantee,
     )
     deadline = time.monotonic() + timeout
+    session = beside.session if beside else Session(controller)
+    if beside:
+        session.acquire()
     with contextlib.ExitStack() as on_failure:
-        # Closing the channel ends the stream, which withdraws the rank.
-        channel = on_failure.enter_context(open_channel(controller))
-        datagrams = on_failure.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
-        stub = ControllerStub(channel)
+        on_failure.callback(session.release)
         try:
-            fabric = stub.GetFabric(pb.Empty(), timeout=min(timeout, _FIRST_CALL_SECONDS))
+            if not beside:
+                patience = min(timeout, _FIRST_CALL_SECONDS)
+                fabric = session.stub.GetFabric(pb.Empty(), timeout=patience)
+                host = _bind(session.socket, fabric.hosts, host)
             request = pb.JoinRequest(
                 job=job,
                 rank=rank,
                 size=size,
-                host=_bind(datagrams, fabric.hosts, host),
-                udp_port=datagrams.getsockname()[1],
+                host=beside.host if beside else host,
+                udp_port=session.socket.getsockname()[1],
                 priority=0 if priority == AUTO else priority,
                 automatic_priority=priority == AUTO,
                 guarantee=guarantee,
@@ -176,12 +179,14 @@ def join(
                 window=window,
                 key=secrets.token_bytes(_KEY_BYTES),
             )
-            updates = stub.Join(request)
+            updates = session.stub.Join(request)
+            on_failure.callback(updates.cancel)  # That withdraws the rank.
             first = _admission(updates, job, deadline, timeout)
         except grpc.RpcError as failure:
             raise error_of(failure, controller) from None
-        _connect(datagrams, first.admission)
-        membership = Membership(channel, updates, first, request, datagrams)
+        if not beside:
+            _connect(session.socket, first.admission)
+        membership = Membership(session, updates, first, request)
         on_failure.pop_all()
         return membership
 
@@ -194,16 +199,29 @@ def _bind(datagrams: socket.socket, hosts: Sequence[pb.HostStatus], name: str | 
             f"the fabric has no host {name!r}; its hosts are {hosts[0].name} to {hosts[-1].name}"
         )
     for host in candidates:
-        if not host.local:
-            with contextlib.suppress(OSError):
-                datagrams.bind((host.ip, 0))
-                return host.name
+        if not host.local and _is_own_address(host.ip):
+            datagrams.bind((host.ip, 0))
+            return host.name
     if any(host.local for host in candidates):
         datagrams.bind((_LOOPBACK, 0))
         return name
     if name is None:
         raise InputError("this machine has the address of none of the fabric's hosts")
     raise InputError(f"this machine does not have {candidates[0].ip}, the address of host {name}")
+
+
+def _is_own_address(ip: str) -> bool:
+    """With ip_nonlocal_bind any address binds, but only the machine's own can be a route's source.
+
+    Connecting a datagram socket sends nothing.
+    """
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((ip, 0))
+            probe.connect((ip, _DISCARD_PORT))
+        except OSError:
+            return False
+    return True
 
 
 def _admission(updates: "_Updates", job: str, deadline: float, timeout: float) -> pb.MemberUpdate:

@@ -19,9 +19,12 @@ from wiresum.controller.jobs import Job
 from wiresum.controller.rates import RateLimit, TooManyCallsError
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
+from wiresum.controller.sessions import Sessions
 
 # What the workers' token opens. Every other method needs the operator's.
-WORKER_METHODS = frozenset({"Join", "Resume", "Renew", "Leave", "GetPlans", "GetFabric"})
+WORKER_METHODS = frozenset(
+    {"Join", "Resume", "Renew", "Leave", "Attend", "RenewAll", "GetPlans", "GetFabric"}
+)
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
@@ -31,6 +34,7 @@ class Service(ControllerServicer):
         self._runtime = runtime
         self._reporter = reporter
         self._rate = RateLimit()
+        self._sessions = Sessions(runtime)
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
@@ -47,8 +51,20 @@ class Service(ControllerServicer):
 
     async def Leave(self, request: pb.Lease, context: _Context) -> pb.Empty:
         async with self._serving(context):
-            await self._runtime.leave(request)
+            try:
+                await self._runtime.leave(request)
+            finally:
+                self._sessions.drop_if_left(request)
             return pb.Empty()
+
+    async def Attend(self, request: pb.Empty, context: _Context) -> None:  # type: ignore[override]
+        async with self._serving(context), contextlib.aclosing(self._sessions.attend()) as news:
+            async for update in news:
+                await context.write(update)
+
+    async def RenewAll(self, request: pb.Renewals, context: _Context) -> pb.Refusals:
+        async with self._serving(context):
+            return await self._sessions.renew(request)
 
     async def GetPlans(self, request: pb.PlanRequest, context: _Context) -> pb.PlanList:
         async with self._serving(context):

@@ -54,6 +54,16 @@ class ControllerStub:
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Lease.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
                 _registered_method=True)
+        self.Attend = channel.unary_stream(
+                '/wiresum.v1.Controller/Attend',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.SessionUpdate.FromString,
+                _registered_method=True)
+        self.RenewAll = channel.unary_unary(
+                '/wiresum.v1.Controller/RenewAll',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.Renewals.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Refusals.FromString,
+                _registered_method=True)
         self.GetPlans = channel.unary_unary(
                 '/wiresum.v1.Controller/GetPlans',
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.PlanRequest.SerializeToString,
@@ -137,6 +147,21 @@ class ControllerServicer:
 
     def Leave(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Attend(self, request, context):
+        """One stream for all of a process's admitted ranks, in place of one for each. Its end means that
+        they are gone. The worker answers each update with RenewAll.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenewAll(self, request, context):
+        """As Renew for the ranks that the session carries, and as Resume into the session for others.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -231,6 +256,16 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.Leave,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Lease.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
+            ),
+            'Attend': grpc.unary_stream_rpc_method_handler(
+                    servicer.Attend,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.SessionUpdate.SerializeToString,
+            ),
+            'RenewAll': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenewAll,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Renewals.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.Refusals.SerializeToString,
             ),
             'GetPlans': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPlans,
@@ -396,6 +431,60 @@ class Controller:
             '/wiresum.v1.Controller/Leave',
             wiresum_dot___rpc_dot_controller__pb2.Lease.SerializeToString,
             wiresum_dot___rpc_dot_controller__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Attend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/wiresum.v1.Controller/Attend',
+            wiresum_dot___rpc_dot_controller__pb2.Empty.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.SessionUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenewAll(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/RenewAll',
+            wiresum_dot___rpc_dot_controller__pb2.Renewals.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.Refusals.FromString,
             options,
             channel_credentials,
             insecure,

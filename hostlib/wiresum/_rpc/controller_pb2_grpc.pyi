@@ -39,6 +39,12 @@ class ControllerStub:
     """Takes the place of a Join stream that ended while the worker lived."""
     Renew: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
     Leave: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]
+    Attend: _grpc.UnaryStreamMultiCallable[_controller_pb2.Empty, _controller_pb2.SessionUpdate]
+    """One stream for all of a process's admitted ranks, in place of one for each. Its end means that
+    they are gone. The worker answers each update with RenewAll.
+    """
+    RenewAll: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Renewals, _controller_pb2.Refusals]
+    """As Renew for the ranks that the session carries, and as Resume into the session for others."""
     GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
     """Answers once the plan is made, or from the cache."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]
@@ -64,6 +70,12 @@ class ControllerAsyncStub(ControllerStub):
     """Takes the place of a Join stream that ended while the worker lived."""
     Renew: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
     Leave: _aio.UnaryUnaryMultiCallable[_controller_pb2.Lease, _controller_pb2.Empty]  # type: ignore[assignment]
+    Attend: _aio.UnaryStreamMultiCallable[_controller_pb2.Empty, _controller_pb2.SessionUpdate]  # type: ignore[assignment]
+    """One stream for all of a process's admitted ranks, in place of one for each. Its end means that
+    they are gone. The worker answers each update with RenewAll.
+    """
+    RenewAll: _aio.UnaryUnaryMultiCallable[_controller_pb2.Renewals, _controller_pb2.Refusals]  # type: ignore[assignment]
+    """As Renew for the ranks that the session carries, and as Resume into the session for others."""
     GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
     """Answers once the plan is made, or from the cache."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]  # type: ignore[assignment]
@@ -110,6 +122,24 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.Lease,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Empty, _abc.Awaitable[_controller_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def Attend(
+        self,
+        request: _controller_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.SessionUpdate], _abc.AsyncIterator[_controller_pb2.SessionUpdate]]:
+        """One stream for all of a process's admitted ranks, in place of one for each. Its end means that
+        they are gone. The worker answers each update with RenewAll.
+        """
+
+    @_abc_1.abstractmethod
+    def RenewAll(
+        self,
+        request: _controller_pb2.Renewals,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Refusals, _abc.Awaitable[_controller_pb2.Refusals]]:
+        """As Renew for the ranks that the session carries, and as Resume into the session for others."""
 
     @_abc_1.abstractmethod
     def GetPlans(
