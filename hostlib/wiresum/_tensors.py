@@ -1,5 +1,6 @@
 """Sees whatever a program passes as a tensor as the flat bytes that the engine needs."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -69,7 +70,7 @@ class Tensor:
     """A tensor's elements in row-major order, copied only if their layout needs it."""
 
     def __init__(self, tensor: object, *, writes: bool = True, any_type: bool = False) -> None:
-        self.array, name = _as_array(tensor)
+        self.array, name, self._torch_memory = _as_array(tensor)
         self.arrays = (self.array,)
         self.size = self.array.size
         known = None if name else _BY_DTYPE.get(self.array.dtype)
@@ -90,6 +91,8 @@ class Tensor:
         return self._flat
 
     def write_back(self) -> None:
+        if self._torch_memory is not None:
+            self._torch_memory.check_unmoved()
         if self._is_staged:
             self.array[...] = self.flat_bytes().view(self.type.dtype).reshape(self.array.shape)
 
@@ -117,22 +120,22 @@ def _element_type(dtype: np.dtype[Any], name: str | None, any_type: bool) -> Ele
     return ElementType(dtype, _OTHER_CODE, BYTE.engine_code, name)
 
 
-def _as_array(tensor: Any) -> tuple[Array, str | None]:
+def _as_array(tensor: Any) -> tuple[Array, str | None, "_TorchMemory | None"]:
     """The name is that of a type that NumPy lacks, whose bits the array holds as integers."""
     if isinstance(tensor, np.ndarray):
-        return np.asarray(tensor), None
+        return np.asarray(tensor), None, None
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(tensor, torch.Tensor):
         return _from_torch(tensor, torch)
     try:
-        return np.asarray(memoryview(tensor)), None
+        return np.asarray(memoryview(tensor)), None, None
     except (TypeError, ValueError):
         raise InputError(
             f"expected an array, a tensor or a buffer of numbers, not {type(tensor).__name__}"
         ) from None
 
 
-def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None]:
+def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None, "_TorchMemory"]:
     if tensor.device.type != "cpu":
         raise InputError(f"the tensor is on {tensor.device}; only CPU tensors are supported")
     if tensor.layout != torch.strided:
@@ -140,14 +143,43 @@ def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None]:
     if tensor.is_quantized:
         raise InputError(f"this {tensor.dtype} tensor is not supported: it is quantized")
     name = str(tensor.dtype).removeprefix("torch.")
+    known = BY_NAME.get(name)
     try:
-        if name in BY_NAME and name != "bfloat16":
-            return np.asarray(tensor.detach().numpy()), None
-        integers = getattr(torch, f"int{8 * tensor.element_size()}")
-        bits = np.asarray(tensor.detach().view(integers).numpy())
+        if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            tensor = torch.from_numpy(tensor.detach().numpy())  # Only a wrapper knows its memory.
+        memory = _TorchMemory(tensor)
     except (TypeError, RuntimeError) as error:
         raise InputError(f"this {tensor.dtype} tensor is not supported: {error}") from None
-    return (bits.view(_bfloat16()), None) if name == "bfloat16" else (bits, name)
+    array = np.asarray(memory).view(known.dtype if known else f"i{tensor.element_size()}")
+    return array, None if known else name, memory
+
+
+class _TorchMemory:
+    """Shows NumPy a tensor's memory. `Tensor.numpy` would forbid resizing the storage for ever."""
+
+    __slots__ = ("__array_interface__", "_address", "_storage")
+
+    def __init__(self, tensor: Any) -> None:
+        if tensor.is_conj() or tensor.is_neg():
+            raise TypeError("it is a lazily conjugated or negated view; resolve it first")
+        self._storage = tensor.untyped_storage()
+        self._address = self._storage.data_ptr()
+        width, shape, strides = tensor.element_size(), tuple(tensor.shape), tensor.stride()
+        first = tensor.storage_offset()
+        last = first + sum(map(operator.mul, shape, strides)) - sum(strides)
+        if 0 not in shape and (not self._address or self._storage.nbytes() < (last + 1) * width):
+            raise TypeError("its storage has been freed or shrunk")
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (self._address + first * width or width, False),  # NumPy refuses a null.
+            "shape": shape,
+            "strides": tuple(stride * width for stride in strides),
+            "typestr": f"|V{width}",
+        }
+
+    def check_unmoved(self) -> None:
+        if self._storage.data_ptr() != self._address:
+            raise InputError("the tensor's storage was resized before its call had ended")
 
 
 def _overlaps_itself(array: Array) -> bool:

@@ -77,6 +77,32 @@ def test_torch_tensors(three, make):
     assert all((result == 3).all() for result in three.each(lambda comm: comm.allreduce(make())))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64, torch.bool])
+def test_a_torch_tensor_can_still_be_resized_afterwards(three, dtype):
+    def call(comm):
+        own, whole = torch.ones(900, dtype=dtype)[100:], torch.zeros(3, 800, dtype=dtype)
+        comm.allgather(comm.allreduce(own, "max"), whole)
+        assert whole.all()
+        return [tensor.untyped_storage().resize_(0).nbytes() for tensor in (own, whole)]
+
+    assert three.each(call) == [[0, 0]] * 3
+
+
+def test_a_storage_that_is_resized_during_its_call_is_named(three):
+    moved = torch.ones(2, 50).T  # Not contiguous, so the engine works on a copy.
+    work = three.comms[0].iallreduce(moved)
+    moved.untyped_storage().resize_(0)
+    three.each(lambda comm: comm.rank and comm.allreduce(torch.ones(100)))
+    with pytest.raises(wiresum.InputError, match="resized before its call had ended"):
+        work.wait()
+
+
+def freed():
+    tensor = torch.ones(4)
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 def read_only():
     values = np.ones(4)
     values.flags.writeable = False
@@ -94,6 +120,8 @@ def read_only():
         (torch.ones(1).expand(5), "sum", "share memory"),
         (torch.ones(3, device="meta"), "sum", "on meta"),
         (torch.ones(3).to_sparse(), "sum", "sparse"),
+        pytest.param(freed(), "sum", "storage has been freed", id="freed"),
+        (torch.ones(3, dtype=torch.complex64).conj(), "sum", "conjugated"),
         (np.ones(3), "mean", "unknown operator 'mean'"),
         (np.ones(3, bool), "avg", "avg is not defined for bool"),
         (np.ones(3, complex), "max", "max is not defined for complex128"),
