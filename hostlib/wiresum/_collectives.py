@@ -16,6 +16,7 @@ class Collectives(ABC):
 
     _rank: int
     _size: int
+    _exact = False
 
     @abstractmethod
     def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]: ...
@@ -28,7 +29,7 @@ class Collectives(ABC):
         tensor: T,
         op: str = "sum",
         *,
-        exact: bool = False,
+        exact: bool | None = None,
         lanes: int = 32,
         residual: object = None,
     ) -> T:
@@ -36,36 +37,57 @@ class Collectives(ABC):
 
         A list of tensors of one type is reduced in one operation. `op` is sum, avg, min, max or
         prod. With `exact`, floats are added as floats, in rank order, instead of as block fixed
-        point. `lanes=16` halves the bytes and rounds more. A float32 `residual` then carries what
-        this rank lost to rounding into its next call: start it at zero and pass it each time.
+        point; the default is that of `init`. `lanes=16` halves the bytes and rounds more. A float32
+        `residual` then carries what this rank lost to rounding into its next call: start it at
+        zero and pass it each time.
         """
-        return self._wait(self._start(_reductions.allreduce(tensor, op, exact, lanes, residual)))
+        return self._wait(self.iallreduce(tensor, op, exact=exact, lanes=lanes, residual=residual))
 
     def iallreduce(
         self,
         tensor: T,
         op: str = "sum",
         *,
-        exact: bool = False,
+        exact: bool | None = None,
         lanes: int = 32,
         residual: object = None,
     ) -> Work[T]:
+        exact = self._is_exact(exact, lanes)
         return self._start(_reductions.allreduce(tensor, op, exact, lanes, residual))
 
     def reduce(
-        self, tensor: T, root: int = 0, op: str = "sum", *, exact: bool = False, lanes: int = 32
+        self,
+        tensor: T,
+        root: int = 0,
+        op: str = "sum",
+        *,
+        exact: bool | None = None,
+        lanes: int = 32,
     ) -> T:
         """As `allreduce`, but only the root's tensor changes."""
         return self._wait(self.ireduce(tensor, root, op, exact=exact, lanes=lanes))
 
     def ireduce(
-        self, tensor: T, root: int = 0, op: str = "sum", *, exact: bool = False, lanes: int = 32
+        self,
+        tensor: T,
+        root: int = 0,
+        op: str = "sum",
+        *,
+        exact: bool | None = None,
+        lanes: int = 32,
     ) -> Work[T]:
+        exact = self._is_exact(exact, lanes)
         call = _reductions.reduce(self._rank, self._size, tensor, root, op, exact, lanes)
         return self._start(call)
 
     def reduce_scatter(
-        self, tensor: Any, out: Any = None, op: str = "sum", *, exact: bool = False, lanes: int = 32
+        self,
+        tensor: Any,
+        out: Any = None,
+        op: str = "sum",
+        *,
+        exact: bool | None = None,
+        lanes: int = 32,
     ) -> Any:
         """Reduces `tensor`, and returns this rank's part of the result in `out`.
 
@@ -74,8 +96,15 @@ class Collectives(ABC):
         return self._wait(self.ireduce_scatter(tensor, out, op, exact=exact, lanes=lanes))
 
     def ireduce_scatter(
-        self, tensor: Any, out: Any = None, op: str = "sum", *, exact: bool = False, lanes: int = 32
+        self,
+        tensor: Any,
+        out: Any = None,
+        op: str = "sum",
+        *,
+        exact: bool | None = None,
+        lanes: int = 32,
     ) -> Work[Any]:
+        exact = self._is_exact(exact, lanes)
         call = _reductions.reduce_scatter(self._rank, self._size, tensor, out, op, exact, lanes)
         return self._start(call)
 
@@ -160,3 +189,7 @@ class Collectives(ABC):
     def ibarrier(self) -> Work[None]:
         """Ends once every rank has called it."""
         return self._start(_reductions.barrier())
+
+    def _is_exact(self, given: bool | None, lanes: int) -> bool:
+        """A call that asks for narrow lanes has chosen to round, whatever the job's setting."""
+        return self._exact and lanes == 32 if given is None else given

@@ -1,6 +1,7 @@
 """One rank's handle on its job."""
 
 import atexit
+import itertools
 import math
 import os
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 
 from wiresum import _cores, _fused, _movements, _settings
 from wiresum._algorithm import prefers_ring
+from wiresum._backlog import Backlog
 from wiresum._collectives import Collectives
 from wiresum._congestion import CONTROLS, RULES
 from wiresum._core_plan import Cores
@@ -30,7 +32,7 @@ from wiresum._settings import Settings
 from wiresum._signature import digest
 from wiresum._stats import Stats
 from wiresum._steps import Call
-from wiresum._work import Backlog, Work
+from wiresum._work import Receipt, Work
 
 T = TypeVar("T")
 
@@ -53,11 +55,13 @@ def init(
     plan: str | os.PathLike[str] | None = None,
     engine_cores: int | None = None,
     timeout: float = 300.0,
+    exact: bool | None = None,
 ) -> "Communicator":
     """Joins a job, and returns once all its ranks have joined.
 
     What is left out comes from the launcher's environment; docs/library.md lists the variables.
     `timeout` bounds the wait for the other ranks, and later any time without progress.
+    `exact` is the default of every reduction.
     """
     timeout = _settings.seconds("timeout", timeout)
     algorithm = _settings.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", _settings.ALGORITHMS)
@@ -78,6 +82,7 @@ def init(
         algorithm=algorithm,
         congestion=congestion,
         timeout=timeout,
+        exact=_settings.switch("exact", exact, "WIRESUM_EXACT"),
         links=read_file("links", links),
         plan=read_file("plan", plan),
     )
@@ -100,6 +105,7 @@ class Communicator(Collectives):
         self._settings = settings
         self._rank = rank = settings.rank
         self._size = size = settings.size
+        self._exact = settings.exact
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._backlog = Backlog()
@@ -161,8 +167,8 @@ class Communicator(Collectives):
 
     def barrier(self) -> None:
         """Returns once every rank has called it and this rank's earlier collectives have ended."""
-        self._wait(self.ibarrier())
-        for work in self._unfinished_collectives():
+        self._wait(barrier := self.ibarrier())
+        for work in self._unfinished_collectives(before=barrier):
             self._settle(work)
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
@@ -181,12 +187,15 @@ class Communicator(Collectives):
         members = [rank for rank in range(self._size) if wishes[rank][:2] == wish[:2]]
         return self.subgroup(sorted(members, key=lambda rank: wishes[rank][2]))
 
-    def subgroup(self, ranks: Iterable[int], *, timeout: float | None = None) -> "Communicator":
+    def subgroup(
+        self, ranks: Iterable[int], *, timeout: float | None = None, exact: bool | None = None
+    ) -> "Communicator":
         """Returns a communicator for `ranks`, in that order. They alone call it, with one list."""
         self._check_open()
         timeout = _settings.seconds(
             "timeout", self._settings.timeout if timeout is None else timeout
         )
+        exact = _settings.switch("exact", self._exact if exact is None else exact, "")
         listed = _settings.integers("ranks", ranks)
         members = tuple(_settings.rank("each of ranks", rank, self._size) for rank in listed)
         if len(set(members)) < len(members):
@@ -204,6 +213,7 @@ class Communicator(Collectives):
             remaining=self._remaining(),
             plan=None,
             timeout=timeout,
+            exact=exact,
         )
         return Communicator(settings)
 
@@ -220,7 +230,7 @@ class Communicator(Collectives):
         weight: T,
         op: str = "sum",
         *,
-        exact: bool = False,
+        exact: bool | None = None,
         pieces: int = _fused.PIECES,
     ) -> T:
         """Returns this rank's rows of the reduction of `left @ weight` over all ranks.
@@ -244,15 +254,11 @@ class Communicator(Collectives):
         return Stats(**self._engine.statistics())
 
     def close(self) -> None:
-        """Finishes pending calls, receives too, and leaves the job. Closing again does nothing."""
-        try:
-            if os.getpid() == self._process:
-                with self._lock:
-                    pending = self._backlog.works()
-                for work in pending:
-                    work._settle(math.inf)
-        finally:
-            self._close_now()
+        """Finishes pending calls and leaves the job. Closing again does nothing.
+
+        A pending receive ends with its message, or once its sender has closed too.
+        """
+        self._close(await_receives=True)
 
     def __enter__(self) -> Self:
         return self
@@ -285,9 +291,18 @@ class Communicator(Collectives):
                     return work
             obstacle._settle(math.inf)
 
-    def _unfinished_collectives(self) -> list[Work[Any]]:
+    def _unfinished_collectives(self, before: Work[Any] | None = None) -> list[Work[Any]]:
+        end = math.inf if before is None else before._posting.number
         with self._lock:
-            return [work for work in self._backlog.works() if work._posting.is_collective]
+            self._backlog.forget_finished()
+            works = (work for work in self._backlog.works() if work._posting.is_collective)
+            return list(itertools.takewhile(lambda work: work._posting.number < end, works))
+
+    def _set_timeout(self, seconds: float) -> None:
+        """For the calls that start from now on."""
+        self._check_open()
+        self._settings = self._settings._replace(timeout=_settings.seconds("timeout", seconds))
+        self._engine.set_timeout(self._settings.timeout)
 
     def _wait(self, work: Work[T]) -> T:
         self._settle(work)
@@ -331,13 +346,27 @@ class Communicator(Collectives):
         if self._closed:
             raise ClosedError("the communicator is closed")
 
-    def _close_now(self) -> None:
+    def _close(self, await_receives: bool) -> None:
+        """Finishes collectives and sends first. Receives get their chance while the rank leaves."""
+        try:
+            if os.getpid() == self._process:
+                with self._lock:
+                    pending = list(self._backlog.works())
+                for work in pending:
+                    if not isinstance(work, Receipt):
+                        work._settle(math.inf)
+        except BaseException:
+            self._close_now()
+            raise
+        self._close_now(await_receives)
+
+    def _close_now(self, await_receives: bool = False) -> None:
         if os.getpid() != self._process or self._closed:
             return
         self._closed = True
         atexit.unregister(self._close_now)
         try:
-            self._engine.close()
+            self._engine.close(await_receives)
         finally:
             self._leave()
         with self._lock:

@@ -16,6 +16,12 @@ class Operation:
     def peer(self) -> int:
         """The sender, once a receive has ended."""
 
+    def set_timeout(self, seconds: float, /) -> None:
+        """Replaces the engine's timeout for this message, or this reduction and what follows it."""
+
+    def set_awaited(self, begins: bool, /) -> None:
+        """A message without `after` can time out only between a True and its False."""
+
 @final
 class Engine:
     """One rank's transport on a connected UDP socket. native/engine.h has the details."""
@@ -70,10 +76,11 @@ class Engine:
         """Runs a plan's steps, if every rank made the same `offer` in the reduction `after`."""
 
     def suspect(self, rank: int, /) -> None: ...
+    def set_timeout(self, seconds: float, /) -> None: ...
     def mark_step(self) -> None: ...
     def abort(self) -> None: ...
-    def close(self) -> bool:
-        """Aborts pending work, serves repair while peers need it, and ends the thread."""
+    def close(self, after_receives: bool = False, /) -> bool:
+        """Ends pending work, serves repair while peers need it, and ends the thread."""
 
     def failure(self) -> tuple[int, int, bytes, bytes]:
         """The ws_cause, the witness, and the absent and late ranks as big-endian sets."""

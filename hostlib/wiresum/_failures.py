@@ -26,6 +26,8 @@ class Outcome(IntEnum):
     DONE = 1
     MISMATCH = 2
     FAILED = 3
+    NO_SENDER = 4
+    WITHDRAWN = 5
 
 
 def name_ranks(ranks: Sequence[int]) -> str:

@@ -36,7 +36,7 @@ def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int)
 
 
 def matmul_reduce_scatter(
-    comm: "Communicator", left: Any, weight: Any, op: str, exact: bool, pieces: int
+    comm: "Communicator", left: Any, weight: Any, op: str, exact: bool | None, pieces: int
 ) -> Any:
     library, left, weight = _operands(left, weight)
     *batch, all_rows, inner = left.shape

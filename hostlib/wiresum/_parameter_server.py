@@ -25,7 +25,7 @@ _LENGTH_BYTES, _DIGEST_BYTES = 8, 16
 class ParameterServer:
     """Every rank of `comm` makes one. The rank `rank` then calls `serve`, and the others `push`."""
 
-    def __init__(self, comm: Communicator, rank: int = 0, *, exact: bool = False) -> None:
+    def __init__(self, comm: Communicator, rank: int = 0, *, exact: bool | None = None) -> None:
         rank = _settings.rank("the server's rank", rank, comm.size)
         if comm.size < 2:
             raise InputError("a parameter server needs two or more ranks: itself and a worker")

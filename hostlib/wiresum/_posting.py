@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from wiresum._engine import ALL_PEERS, Engine, Operation
-from wiresum._errors import MismatchError
-from wiresum._failures import Outcome, failure_error
+from wiresum._errors import ClosedError, MismatchError, PeerError
+from wiresum._failures import Outcome, failure_error, name_ranks
 from wiresum._signature import disagreement, mismatch_error
 from wiresum._steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
 from wiresum._tensors import Array, View
@@ -20,21 +20,30 @@ _NO_OFFER = Offer()
 class Posting:
     """One call in the engine's hands. Dropping it before it has ended aborts the engine."""
 
-    __slots__ = ("_judge", "_writes", "is_collective", "operations")
+    __slots__ = ("_judge", "_writes", "is_collective", "number", "operations")
 
     def __init__(
         self,
         operations: list[Operation],
         judge: Callable[[], None],
         writes: Sequence[View],
-        is_collective: bool = True,
+        number: int = 0,
     ) -> None:
         self.operations = operations
-        self.is_collective = is_collective
+        self.number = number  # Collectives count from 1.
+        self.is_collective = number > 0
         self._judge = judge
         self._writes = writes
 
-    def wait(self, timeout: float) -> bool:
+    def wait(self, timeout: float, awaited: bool = True) -> bool:
+        """A message has a deadline only while it is `awaited`. A collective always has one."""
+        if not self.is_collective and awaited and timeout > 0:
+            (message,) = self.operations
+            message.set_awaited(True)
+            try:
+                return message.wait(timeout)
+            finally:
+                message.set_awaited(False)
         if len(self.operations) == 1:
             return self.operations[0].wait(timeout)
         deadline = time.monotonic() + timeout
@@ -55,6 +64,7 @@ class Poster:
     ) -> None:
         self._engine = engine
         self._rank = rank
+        self._size = size
         self._votes_ring = votes_ring
         self.offers: Callable[[Collective], Offer | None] | None = None
         self._collectives = 0
@@ -99,7 +109,7 @@ class Poster:
             operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
         if offer.plan:
             operations.append(engine.follow(*offer.plan, opening))
-        return Posting(operations, lambda: self._judge(steps, number, operations), writes)
+        return Posting(operations, lambda: self._judge(steps, number, operations), writes, number)
 
     def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:
         for index, operation in enumerate(operations):
@@ -133,9 +143,15 @@ class Poster:
             call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
             if outcome == Outcome.MISMATCH:
                 raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
+            if outcome == Outcome.NO_SENDER:
+                others = [rank for rank in range(self._size) if rank != self._rank]
+                senders = name_ranks(others) if peer == ALL_PEERS else partner
+                raise PeerError(f"{call} failed: {senders} closed its communicator first")
+            if outcome == Outcome.WITHDRAWN:
+                raise ClosedError(f"{call} failed: the communicator was closed first")
             raise failure_error(self._engine.failure(), self._rank, call)
 
-        return Posting([operation], judge, writes, is_collective=False)
+        return Posting([operation], judge, writes)
 
 
 def _wrong_length(receive: Operation, sent: int, expected: int) -> str:

@@ -6,12 +6,16 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from wiresum import _launchers
 from wiresum._errors import InputError
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import Priority, parse_priority
 
 ALGORITHMS = ("auto", "switch", "ring", "plan")
+_SWITCH_WORDS = dict.fromkeys(("1", "true", "yes", "on"), True)
+_SWITCH_WORDS |= dict.fromkeys(("", "0", "false", "no", "off"), False)
 
 
 class Settings(NamedTuple):
@@ -30,6 +34,7 @@ class Settings(NamedTuple):
     algorithm: str
     congestion: str
     timeout: float
+    exact: bool
     links: pb.GivenFile | None
     plan: pb.GivenFile | None
 
@@ -78,6 +83,17 @@ def choice(name: str, given: str | None, variable: str, choices: Sequence[str]) 
         source = variable if given is None else name
         raise InputError(f"{source} must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def switch(name: str, given: object, variable: str) -> bool:
+    if given is not None:
+        if not isinstance(given, numbers.Integral | np.bool_):
+            raise InputError(f"{name} must be True or False, not {given!r}")
+        return bool(given)
+    word = os.environ.get(variable, "")
+    if word.strip().lower() not in _SWITCH_WORDS:
+        raise InputError(f"{variable} must be 1 or 0, not {word!r}")
+    return _SWITCH_WORDS[word.strip().lower()]
 
 
 def _is_finite(given: object) -> bool:

@@ -28,6 +28,7 @@ class Stats(Mapping[str, int]):
     collective_nanoseconds: int
     step_bytes: int
     collectives_planned: int
+    values_zeroed: int = 0
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

@@ -15,6 +15,7 @@ static unsigned size;
 static ws_time now;
 static ws_collective collectives[MOST_WORK];
 static ws_message messages[MOST_WORK];
+static ws_engine *posted_to[MOST_WORK];
 static void *buffers[2 * MOST_WORK];
 static uint64_t ordinals[MOST_RANKS][MOST_RANKS];
 static const ws_collective *latest[MOST_RANKS];
@@ -104,6 +105,7 @@ static void post_message(unsigned rank, bool sends) {
     bool matches = !sends && (peer == rank || choices & 4);
     if (message_count == MOST_WORK) return;
     length = length < 250 ? length * 37 : length * 600;
+    posted_to[message_count] = engines[rank];
     ws_message *message = &messages[message_count++];
     *message = (ws_message){.peer = peer == rank ? WS_ALL_PEERS : peer,
                             .key = {{0, choices % 4}},
@@ -127,7 +129,14 @@ static void step(void) {
     case 7: deliver_in_order(take_byte()); break;
     case 8: deliver_altered(false); break;
     case 9: ws_engine_suspect(engines[rank], take_byte() % 8, now); break;
-    case 10: ws_engine_close(engines[rank], now); break;
+    case 10:
+        (take_byte() % 2 ? ws_engine_close : ws_engine_close_after_receives)(engines[rank], now);
+        break;
+    case 11:
+        choice = take_byte();
+        if (choice / 2 < message_count)
+            ws_engine_await(posted_to[choice / 2], &messages[choice / 2], choice % 2, now);
+        break;
     default: deliver_altered(true);
     }
     for (rank = 0; rank < size; rank++) ws_engine_advance(engines[rank], now);

@@ -77,14 +77,6 @@ def test_a_tiny_tensor_keeps_a_small_element_beside_a_huge_one(three):
     assert np.array_equal(three.allreduce(inputs), fold(inputs, "sum"))
 
 
-def test_a_short_tensor_gets_the_bits_of_a_long_one(three):
-    inputs = random_inputs(3, 3 * BLOCK)
-    for values in inputs:
-        values[0], values[300:BLOCK] = 1000, 0
-    short = three.allreduce([values[:300] for values in inputs])
-    assert np.array_equal(short, three.allreduce(inputs)[:300])
-
-
 @pytest.mark.parametrize("length", [200, 20 * BLOCK])
 @pytest.mark.parametrize("dtype", LANE_FLOATS, ids=str)
 def test_non_finite_values_touch_only_their_own_elements(three, dtype, length):

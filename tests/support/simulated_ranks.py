@@ -21,6 +21,7 @@ class SimulatedRank(Collectives):
         self.size = self._size = worker.size
         self._poster = Poster(worker.engine, worker.rank, worker.size, lambda _: ring)
         self.engine = worker.engine
+        self.now = lambda: worker.now - worker.started
         if find_plan:
             self._poster.offers = Fitter(worker.rank, worker.size, find_plan).offer
 

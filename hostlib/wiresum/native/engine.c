@@ -109,23 +109,19 @@ ws_ranks ws_awaited(const ws_engine *engine) {
     return awaited;
 }
 
-bool ws_is_busy(const ws_engine *engine) {
-    if (engine->stream.first || engine->gated.first || engine->plans) return true;
-    ws_ranks senders = ws_inflow_awaited(engine);
-    return ws_ranks_count(&senders) || ws_outflow_is_busy(engine);
-}
-
 static bool accept_work(ws_engine *engine, ws_outcome *outcome, ws_time now) {
     engine->now = now;
     if (engine->failure.cause || engine->liveness.closing.at != WS_NEVER) {
         ws_settle(engine, outcome, WS_FAILED);
         return false;
     }
-    if (!ws_is_busy(engine)) engine->liveness.progress_at = now;
+    if (!ws_is_waiting(engine)) engine->liveness.progress_at = now;
     return true;
 }
 
 void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now) {
+    collective->deadline.since = now;
+    if (!collective->deadline.timeout) collective->deadline.timeout = engine->config.timeout;
     if (accept_work(engine, &collective->outcome, now)) ws_stream_post(engine, collective);
 }
 

@@ -34,7 +34,16 @@ typedef enum {
     WS_DONE,
     WS_MISMATCH, /* The ranks disagree. The engine stays usable. */
     WS_FAILED,   /* ws_engine_failure says why. */
+    /* These end a tagged receive alone, and the engine stays usable. */
+    WS_NO_SENDER, /* Every rank that could have sent the message has closed. */
+    WS_WITHDRAWN, /* This rank closed first. */
 } ws_outcome;
+
+/* Work times out once nothing has progressed for `timeout`, counted at the earliest from `since`.
+ * The caller may change the timeout of pending work. With 0 it is the engine's. */
+typedef struct {
+    ws_time since, timeout;
+} ws_deadline;
 
 /* How sums travel. Where ranks vote differently, the later of these wins. */
 typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING } ws_route;
@@ -60,6 +69,7 @@ typedef struct ws_collective {
     /* With an offer for a sum, one for each block. If the offer carries, the collective only agrees
      * on these, and leaves the tensor to the plan. */
     uint8_t *exponents;
+    ws_deadline deadline; /* It covers the collective's messages and its plan too. */
 
     ws_outcome outcome;
     uint64_t number; /* Counts from 0. */
@@ -85,11 +95,14 @@ typedef struct ws_message {
      * with WS_ALL_PEERS from anyone. This counts those taken from each rank, and must be the same
      * array for all receives with the tag. `peer` becomes the sender. */
     uint64_t *ordinals;
+    ws_deadline deadline; /* Without `after`, it runs only during ws_engine_await. */
 
     ws_outcome outcome;
     uint64_t length_sent; /* After a receive's WS_MISMATCH, the sender's length. */
 
-    struct ws_message *next;
+    struct ws_message *next, *same_bucket, *last_with_tag, *earlier, *later;
+    struct ws_list *list;
+    unsigned waiters;
     ws_ranks ungranted;
     uint64_t turn; /* If set, a send overtakes those with a later one. */
     bool is_receive, is_grant, started;
@@ -153,7 +166,7 @@ typedef struct {
     F(packets_foreign) F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked)   \
     F(retransmits) F(repair_requests) F(repair_timeouts) F(repairs_from_cache)                     \
     F(repairs_collected) F(segments_resent) F(segment_timeouts) F(collective_nanoseconds)          \
-    F(step_bytes) F(collectives_planned)
+    F(step_bytes) F(collectives_planned) F(values_zeroed)
 /* clang-format on */
 
 typedef struct {
@@ -170,6 +183,10 @@ void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now)
 void ws_engine_send(ws_engine *engine, ws_message *message, ws_time now);
 void ws_engine_expect(ws_engine *engine, ws_message *message, ws_time now);
 void ws_engine_follow(ws_engine *engine, ws_plan *plan, ws_time now);
+/* Says that somebody begins to wait for a message, or has stopped. Several may wait at once. */
+void ws_engine_await(ws_engine *engine, ws_message *message, bool begins, ws_time now);
+/* For collectives that are posted from now on, and for messages. */
+void ws_engine_set_timeout(ws_engine *engine, ws_time timeout);
 /* Fills in a collective's exponents before it is posted. False at a NaN or an infinity. */
 bool ws_plan_exponents(const ws_collective *collective);
 
@@ -182,8 +199,11 @@ void ws_engine_mark_step(ws_engine *engine);
 void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now);
 /* Fails all pending work, and tells the peers. */
 void ws_engine_abort(ws_engine *engine, ws_time now);
-/* Aborts if work is pending. The engine serves repair until ws_engine_is_closed. */
+/* Withdraws tagged receives that have not begun, and aborts if other work is pending. The engine
+ * serves repair until ws_engine_is_closed. */
 void ws_engine_close(ws_engine *engine, ws_time now);
+/* The same, but tagged receives go on until their senders close too, or the timeout passes. */
+void ws_engine_close_after_receives(ws_engine *engine, ws_time now);
 bool ws_engine_is_closed(const ws_engine *engine);
 
 /* Changes whenever an outcome is set or the engine has closed. */

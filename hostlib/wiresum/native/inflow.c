@@ -14,9 +14,9 @@ typedef struct {
 } inflow;
 
 struct ws_inbox {
-    inflow flows[2];      /* To this rank alone, and to all. */
-    ws_message *expected; /* Posted by the caller. */
-    ws_message *early;    /* Ours, for messages that came first. */
+    inflow flows[2];   /* To this rank alone, and to all. */
+    ws_index expected; /* Posted by the caller. */
+    ws_index early;    /* Ours, for messages that came first. */
 };
 
 static ws_inbox *inbox_from(ws_engine *engine, unsigned peer) {
@@ -28,19 +28,12 @@ static ws_inbox *inbox_from(ws_engine *engine, unsigned peer) {
     return inbox;
 }
 
-/* The link that holds the message with this key, or else the end of the list. */
-static ws_message **find(ws_message **link, ws_key key) {
-    while (*link && memcmp(&(*link)->key, &key, sizeof key)) link = &(*link)->next;
-    return link;
-}
-
 bool ws_inflow_has_early(const ws_engine *engine, unsigned peer, ws_key key) {
-    return engine->inboxes[peer] && *find(&engine->inboxes[peer]->early, key);
+    return engine->inboxes[peer] && ws_index_find(&engine->inboxes[peer]->early, key);
 }
 
-static void drop_early(ws_engine *engine, ws_message **link) {
-    ws_message *early = *link;
-    *link = early->next;
+static void drop_early(ws_engine *engine, ws_inbox *inbox, ws_message *early) {
+    ws_index_remove(&inbox->early, early);
     engine->early_bytes -= sizeof *early + early->length;
     free(early);
 }
@@ -52,46 +45,51 @@ static void start(ws_engine *engine, ws_message *message, uint64_t length_sent) 
 }
 
 /* A message of the wrong length is still drained, so that its sender can go on. */
-static bool settle_if_whole(ws_engine *engine, ws_message **link) {
-    ws_message *message = *link;
+static bool settle_if_whole(ws_engine *engine, ws_inbox *inbox, ws_message *message) {
     if (message->bytes_done < message->length_sent) return false;
-    *link = message->next;
-    ws_settle(engine, &message->outcome,
-              message->length_sent == message->length ? WS_DONE : WS_MISMATCH);
+    ws_index_remove(&inbox->expected, message);
+    ws_settle_message(engine, message,
+                      message->length_sent == message->length ? WS_DONE : WS_MISMATCH);
     return true;
 }
 
 void ws_inflow_post(ws_engine *engine, ws_message *message) {
     ws_inbox *inbox = inbox_from(engine, message->peer);
     if (!inbox) {
-        ws_settle(engine, &message->outcome, WS_FAILED);
+        ws_settle_message(engine, message, WS_FAILED);
         return;
     }
-    ws_message **end = &inbox->expected, **link = find(&inbox->early, message->key);
-    while (*end) end = &(*end)->next;
-    *end = message;
-    const ws_message *early = *link;
+    ws_message *early = ws_index_find(&inbox->early, message->key);
+    if (!early && ws_senders_have_closed(engine, message)) {
+        ws_settle_message(engine, message, WS_NO_SENDER);
+        return;
+    }
+    ws_index_add(&inbox->expected, message);
     if (!early) return;
     start(engine, message, early->length_sent);
     message->bytes_done = early->bytes_done;
     if (message->length_sent == message->length && early->length)
         memcpy(message->data, early->data, early->length);
-    drop_early(engine, link);
-    settle_if_whole(engine, end);
+    drop_early(engine, inbox, early);
+    settle_if_whole(engine, inbox, message);
+}
+
+void ws_inflow_withdraw(ws_engine *engine, ws_message *message) {
+    ws_index_remove(&engine->inboxes[message->peer]->expected, message);
 }
 
 static ws_message *early_message(ws_engine *engine, ws_inbox *inbox, const ws_header *header) {
-    ws_message **link = find(&inbox->early, header->message.key);
-    if (*link) return *link;
+    ws_message *early = ws_index_find(&inbox->early, header->message.key);
+    if (early) return early;
     size_t room = ws_smaller(header->message.length, ws_eager_bytes(engine));
     if (engine->early_bytes + room > MOST_EARLY_BYTES) return NULL;
-    ws_message *early = *link = ws_allocate(engine, sizeof *early + room);
-    if (!early) return NULL;
+    if (!(early = ws_allocate(engine, sizeof *early + room))) return NULL;
     engine->early_bytes += sizeof *early + room;
     *early = (ws_message){.key = header->message.key,
                           .data = early + 1,
                           .length = room,
                           .length_sent = header->message.length};
+    ws_index_add(&inbox->early, early);
     return early;
 }
 
@@ -107,17 +105,21 @@ static storing store(ws_engine *engine, ws_inbox *inbox, const ws_packet *segmen
     size_t bytes = ws_smaller(length - offset, engine->payload_bytes);
     if (offset > length || ws_padded(bytes) != segment->length) return REFUSED;
 
-    ws_message **link = find(&inbox->expected, header->message.key);
-    ws_message *message = *link ? *link : early_message(engine, inbox, header);
-    if (*link && !message->started) start(engine, message, length);
+    ws_message *expected = ws_index_find(&inbox->expected, header->message.key);
+    ws_message *message = expected ? expected : early_message(engine, inbox, header);
+    if (expected && !message->started) start(engine, message, length);
     if (!message || message->length_sent != length) return REFUSED;
-    if (!*link && offset + bytes > message->length) return REFUSED;
-    if (bytes && (!*link || message->length == length))
+    if (!expected && offset + bytes > message->length) return REFUSED;
+    if (bytes && (!expected || message->length == length))
         memcpy((uint8_t *)message->data + offset, segment->payload, bytes);
     message->bytes_done += bytes;
-    if (!*link) return message->bytes_done == message->length ? URGENT : STORED;
+    if (!expected) {
+        bool is_whole = message->bytes_done == message->length;
+        ws_deferred_arrived(engine, header->source, header->message.key.words[0]);
+        return is_whole ? URGENT : STORED;
+    }
     engine->liveness.progress_at = engine->now;
-    return settle_if_whole(engine, link) ? URGENT : STORED;
+    return settle_if_whole(engine, inbox, message) ? URGENT : STORED;
 }
 
 static void slide(inflow *flow) {
@@ -172,7 +174,8 @@ ws_time ws_inflow_advance(ws_engine *engine) {
 ws_ranks ws_inflow_awaited(const ws_engine *engine) {
     ws_ranks senders = ws_deferred_awaited(engine);
     for (unsigned peer = 0; engine->uses_messages && peer < engine->config.size; peer++)
-        if (engine->inboxes[peer] && engine->inboxes[peer]->expected) ws_ranks_add(&senders, peer);
+        if (engine->inboxes[peer] && engine->inboxes[peer]->expected.count)
+            ws_ranks_add(&senders, peer);
     return senders;
 }
 
@@ -180,9 +183,11 @@ void ws_inflow_clear(ws_engine *engine) {
     for (unsigned peer = 0; peer < engine->config.size; peer++) {
         ws_inbox *inbox = engine->inboxes[peer];
         if (!inbox) continue;
-        for (; inbox->expected; inbox->expected = inbox->expected->next)
-            ws_settle(engine, &inbox->expected->outcome, WS_FAILED);
-        while (inbox->early) drop_early(engine, &inbox->early);
+        WS_EACH_INDEXED (&inbox->expected, message) {
+            ws_index_remove(&inbox->expected, message);
+            ws_settle_message(engine, message, WS_FAILED);
+        }
+        WS_EACH_INDEXED (&inbox->early, early) drop_early(engine, inbox, early);
         free(inbox);
         engine->inboxes[peer] = NULL;
     }

@@ -40,12 +40,15 @@ WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restri
     for (size_t i = 0; i < count; i++) to[i] = htobe32(from[i]);
 }
 
-WS_VECTORISED static void quantise(ws_lane *restrict lanes, const float *restrict values,
-                                   size_t count, double scale, int32_t limit) {
+WS_VECTORISED static unsigned quantise(ws_lane *restrict lanes, const float *restrict values,
+                                       size_t count, double scale, int32_t limit) {
+    unsigned zeroed = 0;
     for (size_t i = 0; i < count; i++) {
         int32_t lane = ws_nearest(values[i] * scale);
         lanes[i] = htobe32(lane < limit ? lane : limit);
+        zeroed += (lane == 0) & (values[i] != 0);
     }
+    return zeroed;
 }
 
 WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *restrict lanes,
@@ -59,18 +62,18 @@ uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t co
     return ws_largest_exponent(ws_as_floats(scratch, values, count, format->type), count);
 }
 
-void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
-                     uint8_t exponent) {
+unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
+                         uint8_t exponent) {
     float scratch[WS_BLOCK_VALUES];
     memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
     if (ws_is_integer(format->type)) {
         swap_bytes((ws_lane *)lanes, values, count);
-        return;
+        return 0;
     }
     /* Above 128 ranks the largest value can round up to a power of two, whose sum would wrap. */
     int32_t limit = (UINT32_C(1) << ws_magnitude_bits(format->ranks)) - 1;
-    quantise((ws_lane *)lanes, ws_as_floats(scratch, values, count, format->type), count,
-             ws_power_of_two(-ws_unit_exponent(format->ranks, exponent)), limit);
+    return quantise((ws_lane *)lanes, ws_as_floats(scratch, values, count, format->type), count,
+                    ws_power_of_two(-ws_unit_exponent(format->ranks, exponent)), limit);
 }
 
 void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
@@ -93,29 +96,57 @@ WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes
     for (size_t i = 0; i < bytes / 4; i++) total[i] = htobe32(be32toh(total[i]) + be32toh(next[i]));
 }
 
-static void reduce_block(const ws_format *format, void *out, const void *const *values,
-                         size_t first, size_t count) {
-    size_t offset = first * ws_type_bytes(format->type);
-    uint8_t agreed = 0;
-    for (unsigned rank = 0; rank < format->ranks; rank++) {
-        uint8_t exponent = ws_block_exponent(format, (const uint8_t *)values[rank] + offset, count);
-        if (exponent > agreed) agreed = exponent;
-    }
-    if (agreed == WS_NON_FINITE) {
-        ws_fold(out, values, format->ranks, first, count, format->type, format->op);
-        return;
-    }
+/* Sums one finite block, which starts `offset` bytes into each rank's values and into `out`. */
+typedef void block_summer(const ws_format *format, uint8_t *out, const void *const *values,
+                          size_t offset, size_t count, uint8_t exponent);
+
+static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *const *values,
+                         size_t offset, size_t count, uint8_t exponent) {
     uint8_t sum[WS_BLOCK_BYTES] = {0}, lanes[WS_BLOCK_BYTES];
     for (unsigned rank = 0; rank < format->ranks; rank++) {
-        ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, agreed);
+        ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, exponent);
         ws_lanes_add(sum, lanes, sizeof sum);
     }
-    ws_block_decode(format, (uint8_t *)out + offset, sum, count, agreed);
+    ws_block_decode(format, out + offset, sum, count, exponent);
+}
+
+static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *const *values,
+                           size_t offset, size_t count, uint8_t exponent) {
+    (void)exponent;
+    double sums[WS_BLOCK_VALUES] = {0}, divisor = format->op == WS_AVG ? format->ranks : 1;
+    float scratch[WS_BLOCK_VALUES];
+    for (unsigned rank = 0; rank < format->ranks; rank++) {
+        const float *floats =
+            ws_as_floats(scratch, (const uint8_t *)values[rank] + offset, count, format->type);
+        for (size_t i = 0; i < count; i++) sums[i] += floats[i];
+    }
+    float *results = format->type == WS_FLOAT32 ? (float *)(out + offset) : scratch;
+    for (size_t i = 0; i < count; i++) results[i] = sums[i] / divisor;
+    if (results == scratch) ws_to_halves((uint16_t *)(out + offset), scratch, count, format->type);
+}
+
+static void reduce_blocks(const ws_format *format, void *out, const void *const *values,
+                          size_t total, block_summer *sum) {
+    for (size_t first = 0; first < total; first += WS_BLOCK_VALUES) {
+        size_t count = total - first < WS_BLOCK_VALUES ? total - first : WS_BLOCK_VALUES;
+        size_t offset = first * ws_type_bytes(format->type);
+        uint8_t agreed = 0;
+        for (unsigned rank = 0; rank < format->ranks; rank++) {
+            uint8_t own = ws_block_exponent(format, (const uint8_t *)values[rank] + offset, count);
+            if (own > agreed) agreed = own;
+        }
+        if (agreed == WS_NON_FINITE || ws_is_integer(format->type))
+            ws_fold(out, values, format->ranks, first, count, format->type, format->op);
+        else
+            sum(format, out, values, offset, count, agreed);
+    }
 }
 
 void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count) {
-    for (size_t first = 0; first < count; first += WS_BLOCK_VALUES) {
-        size_t left = count - first;
-        reduce_block(format, out, values, first, left < WS_BLOCK_VALUES ? left : WS_BLOCK_VALUES);
-    }
+    reduce_blocks(format, out, values, count, sum_in_lanes);
+}
+
+void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
+                                size_t count) {
+    reduce_blocks(format, out, values, count, sum_as_doubles);
 }

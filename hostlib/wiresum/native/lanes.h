@@ -47,9 +47,10 @@ uint8_t ws_largest_exponent(const float *values, size_t count);
 /* The exponent of the largest magnitude; 0 for integers. */
 uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count);
 
-/* Fills a whole block of lanes, with zeros after `count`. */
-void ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
-                     uint8_t exponent);
+/* Fills a whole block of lanes, with zeros after `count`. Returns how many values that were not
+ * zero it rounded to zero. */
+unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
+                         uint8_t exponent);
 void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
                      uint8_t exponent);
 void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes);
@@ -57,3 +58,6 @@ void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes);
 /* From every rank's own values, gives finite blocks the bits that a switch's sum would have,
  * and other blocks those of IEEE addition. */
 void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count);
+/* The same for floats that no switch could have summed: finite blocks are added as doubles. */
+void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
+                                size_t count);

@@ -12,7 +12,7 @@ enum {
     PHASE = 0,
     CAUSE = 1,
     WITNESS = 2,
-    BUSY = 3,
+    ACTIVITY = 3,
     POSTED = 4,
     FINISHED = 12,
     UNACKNOWLEDGED = 20,
@@ -22,6 +22,7 @@ enum {
     PLAN_STALLED_FOR = 124,
     STATUS_BYTES = 132,
 };
+enum { WAITING = 1, RECEIVING = 2 }; /* The bits of ACTIVITY. */
 
 bool ws_liveness_init(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
@@ -47,7 +48,8 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
     payload[PHASE] = engine->failure.cause ? WS_STOPPED : closing ? WS_CLOSING : WS_RUNNING;
     payload[CAUSE] = engine->failure.cause;
     payload[WITNESS] = engine->failure.witness;
-    payload[BUSY] = ws_is_busy(engine);
+    payload[ACTIVITY] =
+        ws_is_waiting(engine) * WAITING | (closing && ws_has_pending(engine)) * RECEIVING;
     if (target != WS_ALL_PEERS)
         ws_store_u64(payload + ANSWERS, engine->liveness.peers[target].status);
     ws_store_u64(payload + POSTED, engine->stream.posted);
@@ -61,6 +63,15 @@ static void send_status(ws_engine *engine, ws_kind kind, unsigned target) {
     ws_transmit(engine, &packet, target, 0);
 }
 
+/* A rank closes only once all that it sent has been acknowledged, so nothing more will come. */
+static void end_hopeless_receives(ws_engine *engine) {
+    for (ws_message *message = ws_next_own_message(engine, NULL), *next; message; message = next) {
+        next = ws_next_own_message(engine, message);
+        if (ws_senders_have_closed(engine, message))
+            ws_deferred_withdraw(engine, message, WS_NO_SENDER);
+    }
+}
+
 void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     const uint8_t *payload = status->payload;
     ws_peer *peer = &engine->liveness.peers[status->header.source];
@@ -69,10 +80,12 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
         (payload[PHASE] == WS_STOPPED) != (payload[CAUSE] != WS_HEALTHY))
         return;
     ws_ranks unacknowledged = ws_load_ranks(payload + UNACKNOWLEDGED);
+    bool begins_closing = payload[PHASE] == WS_CLOSING && peer->phase != WS_CLOSING;
     peer->status = status->header.sequence;
     peer->heard_at = engine->now;
     peer->phase = payload[PHASE];
-    peer->is_busy = payload[BUSY];
+    peer->is_waiting = payload[ACTIVITY] & WAITING;
+    peer->is_receiving = payload[ACTIVITY] & RECEIVING;
     if (!(status->header.flags & WS_TO_ALL)) peer->answered = ws_load_u64(payload + ANSWERS);
     peer->posted = ws_load_u64(payload + POSTED);
     peer->finished = ws_load_u64(payload + FINISHED);
@@ -80,10 +93,11 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     peer->failure = (ws_failure){payload[CAUSE], payload[WITNESS], ws_load_ranks(payload + ABSENT),
                                  ws_load_ranks(payload + LATE)};
     uint64_t stalled_for = ws_load_u64(payload + PLAN_STALLED_FOR);
-    if (stalled_for < (uint64_t)engine->config.timeout)
+    if (stalled_for < (uint64_t)WS_NEVER / 2)
         engine->liveness.plan_moved_at =
             ws_later(engine->liveness.plan_moved_at, engine->now - (ws_time)stalled_for);
     engine->liveness.any_peer_left |= peer->phase != WS_RUNNING;
+    if (begins_closing) end_hopeless_receives(engine);
     if (status->header.kind == WS_PROBE) send_status(engine, WS_STATUS, status->header.source);
 }
 
@@ -116,20 +130,22 @@ static bool has_finished_closing(const ws_engine *engine, const ws_peer *peer) {
 /* Fails at once if pending work needs a peer that has said that it will never do its part. */
 static void heed_departures(ws_engine *engine) {
     const ws_collective *collective = engine->stream.first;
-    ws_ranks needed = ws_inflow_awaited(engine), unacknowledged = {0};
-    ws_outflow_awaited(engine, &unacknowledged, &needed);
+    ws_ranks senders = ws_inflow_awaited(engine), unacknowledged = {0}, ungranted = {0};
+    ws_outflow_awaited(engine, &unacknowledged, &ungranted);
     ws_failure failure = {.cause = WS_PEER_CLOSED, .witness = engine->config.rank};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &engine->liveness.peers[rank];
+        bool must_send = ws_ranks_has(&senders, rank), must_grant = ws_ranks_has(&ungranted, rank);
+        bool must_acknowledge = ws_ranks_has(&unacknowledged, rank);
         if (peer->phase == WS_STOPPED &&
-            (collective || ws_ranks_has(&needed, rank) || ws_ranks_has(&unacknowledged, rank))) {
+            (collective || must_send || must_grant || must_acknowledge)) {
             /* Its last collective may only be a moment from finishing here too. */
             bool may_finish = collective && collective->number < peer->finished;
             if (!may_finish || engine->now >= engine->liveness.progress_at + SUSPECT_SILENCE)
                 ws_fail(engine, &peer->failure);
         } else if (peer->phase == WS_CLOSING &&
-                   (ws_ranks_has(&needed, rank) ||
-                    (ws_ranks_has(&unacknowledged, rank) && has_finished_closing(engine, peer)) ||
+                   (must_send || (must_grant && !peer->is_receiving) ||
+                    (must_acknowledge && has_finished_closing(engine, peer)) ||
                     (collective && collective->number >= peer->finished))) {
             ws_ranks_add(&failure.absent, rank);
         }
@@ -156,22 +172,30 @@ static ws_ranks watch_suspects(ws_engine *engine) {
     return doubtful;
 }
 
-static void time_out(ws_engine *engine) {
-    const ws_collective *collective = engine->stream.first;
-    ws_ranks awaited = ws_awaited(engine), idle = {0}, left = {0};
+static ws_ranks partners(const ws_engine *engine, const ws_message *message) {
+    if (!message || message->peer == WS_ALL_PEERS) return ws_awaited(engine);
+    ws_ranks partner = {0};
+    ws_ranks_add(&partner, message->peer);
+    return partner;
+}
+
+static void time_out(ws_engine *engine, const ws_stall *stall) {
+    const ws_collective *collective = stall->message ? NULL : engine->stream.first;
+    ws_ranks awaited = partners(engine, stall->message), idle = {0}, left = {0};
     ws_failure failure = {.cause = WS_TIMED_OUT, .witness = engine->config.rank};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &engine->liveness.peers[rank];
-        bool is_silent = peer->heard_at < engine->now - engine->config.timeout / 4;
+        bool is_silent = peer->heard_at < engine->now - stall->timeout / 4;
         if (peer->phase == WS_CLOSING && is_silent) ws_ranks_add(&left, rank);
-        if (rank == engine->config.rank || peer->phase == WS_CLOSING) continue;
+        if (rank == engine->config.rank || (peer->phase == WS_CLOSING && !peer->is_receiving))
+            continue;
         if (is_silent) {
             ws_ranks_add(&failure.absent, rank);
             continue;
         }
         if (collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank))
             ws_ranks_add(&failure.late, rank);
-        if (!peer->is_busy) ws_ranks_add(&idle, rank);
+        if (!peer->is_waiting) ws_ranks_add(&idle, rank);
     }
     /* Where every late rank is itself waiting, the chain ends at a rank that is in no call. */
     if (!ws_ranks_count(&failure.absent) && ws_ranks_count(&failure.late) &&
@@ -183,31 +207,34 @@ static void time_out(ws_engine *engine) {
     ws_fail(engine, &failure);
 }
 
-static void add_quiet_peers(const ws_engine *engine, ws_ranks *ranks) {
-    ws_time since = engine->now - engine->config.timeout / 16;
+static void add_quiet_peers(const ws_engine *engine, ws_time since, ws_ranks *ranks) {
     for (unsigned rank = 0; rank < engine->config.size; rank++)
         if (rank != engine->config.rank && engine->liveness.peers[rank].heard_at <= since)
             ws_ranks_add(ranks, rank);
 }
 
 static ws_time watch_progress(ws_engine *engine) {
-    ws_time timeout = engine->config.timeout, progress_at = engine->liveness.progress_at;
-    /* A rank behind a relay gets nothing until that has a whole chunk. */
-    if (engine->plans) progress_at = ws_later(progress_at, engine->liveness.plan_moved_at);
-    ws_time interval = ws_later(timeout / 128, WS_MILLISECOND);
     ws_ranks probed = {0};
     if (engine->liveness.any_peer_left) {
         heed_departures(engine);
         probed = watch_suspects(engine);
     }
-    if (engine->now >= progress_at + timeout) time_out(engine);
+    ws_time progress_at = engine->liveness.progress_at;
+    /* A rank behind a relay gets nothing until that has a whole chunk. */
+    if (engine->plans) progress_at = ws_later(progress_at, engine->liveness.plan_moved_at);
+    ws_stall stall = ws_first_stall(engine, progress_at);
+    ws_time deadline = stall.timeout ? stall.since + stall.timeout : WS_NEVER;
+    if (engine->now >= deadline) time_out(engine, &stall);
     if (engine->failure.cause) return WS_NEVER;
+
+    ws_time halfway = deadline - stall.timeout / 2;
+    ws_time interval = stall.timeout ? ws_later(stall.timeout / 128, WS_MILLISECOND) : WS_NEVER;
     if (ws_ranks_count(&probed))
         interval = ws_earlier(interval, SUSPECT_SILENCE / 32);
-    else if (engine->now < progress_at + timeout / 2)
-        return progress_at + timeout / 2;
-    if (engine->now >= progress_at + timeout / 2) add_quiet_peers(engine, &probed);
-    return ws_earlier(probe_every(engine, &probed, interval), progress_at + timeout);
+    else if (engine->now < halfway)
+        return halfway;
+    if (engine->now >= halfway) add_quiet_peers(engine, engine->now - stall.timeout / 16, &probed);
+    return ws_earlier(probe_every(engine, &probed, interval), deadline);
 }
 
 static void begin_farewell(ws_engine *engine, ws_farewell *farewell) {
@@ -221,10 +248,27 @@ static ws_time repeat_farewell(ws_engine *engine, const ws_farewell *farewell,
     return probe_every(engine, ranks, FAREWELL_INTERVAL + back_off);
 }
 
-void ws_engine_close(ws_engine *engine, ws_time now) {
+void ws_engine_close_after_receives(ws_engine *engine, ws_time now) {
     engine->now = now;
-    if (ws_is_busy(engine)) ws_engine_abort(engine, now);
+    bool only_receives = !ws_is_in_collective(engine);
+    for (const ws_message *message = NULL; (message = ws_next_own_message(engine, message));)
+        only_receives &= message->ordinals != NULL;
+    if (!only_receives) ws_engine_abort(engine, now);
     if (engine->liveness.closing.at == WS_NEVER) begin_farewell(engine, &engine->liveness.closing);
+}
+
+static void withdraw_receives(ws_engine *engine) {
+    for (ws_message *message; (message = ws_next_own_message(engine, NULL));)
+        if (message->ordinals && !message->started)
+            ws_deferred_withdraw(engine, message, WS_WITHDRAWN);
+        else
+            break;
+    if (ws_has_pending(engine)) ws_engine_abort(engine, engine->now);
+}
+
+void ws_engine_close(ws_engine *engine, ws_time now) {
+    ws_engine_close_after_receives(engine, now);
+    withdraw_receives(engine);
 }
 
 bool ws_engine_is_closed(const ws_engine *engine) { return engine->liveness.closed; }
@@ -244,7 +288,7 @@ static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
     return engine->now < ws_later(peer->heard_at, closing_at) + silence;
 }
 
-/* Serves repair until each peer has finished all that we took part in. */
+/* Serves repair until each peer has finished all that we took part in, and lets receives end. */
 static ws_time linger(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
     ws_ranks needy = {0};
@@ -253,6 +297,11 @@ static ws_time linger(ws_engine *engine) {
             ws_ranks_add(&needy, rank);
     if (ws_ranks_count(&needy) && engine->now < liveness->closing.at + engine->config.timeout)
         return repeat_farewell(engine, &liveness->closing, &needy);
+    ws_time deadline =
+        ws_later(liveness->closing.at, liveness->progress_at) + engine->config.timeout;
+    if (ws_has_pending(engine) && engine->now < deadline) return deadline;
+    withdraw_receives(engine);
+    if (engine->failure.cause) return engine->now;
     /* Nobody answers the last word, so it is said twice. */
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
@@ -283,7 +332,7 @@ static ws_time announce_failure(ws_engine *engine) {
 
 ws_time ws_liveness_advance(ws_engine *engine) {
     if (engine->liveness.closed) return WS_NEVER;
-    ws_time next = ws_is_busy(engine) ? watch_progress(engine) : WS_NEVER;
+    ws_time next = ws_has_pending(engine) ? watch_progress(engine) : WS_NEVER;
     if (engine->failure.cause) return announce_failure(engine);
-    return engine->liveness.closing.at == WS_NEVER ? next : linger(engine);
+    return engine->liveness.closing.at == WS_NEVER ? next : ws_earlier(next, linger(engine));
 }

@@ -69,6 +69,23 @@ static PyObject *operation_peer(Operation *self, PyObject *Py_UNUSED(nothing)) {
     return PyLong_FromLong(self->message.peer);
 }
 
+static ws_time as_timeout(double seconds) { return ceil(fmin(seconds, 1e9) * WS_SECOND); }
+
+static PyObject *operation_set_timeout(Operation *self, PyObject *timeout) {
+    double seconds = PyFloat_AsDouble(timeout);
+    if (PyErr_Occurred()) return NULL;
+    WITH_ENGINE(self->engine, (void)engine; self->collective.deadline.timeout =
+                                                self->message.deadline.timeout =
+                                                    as_timeout(seconds));
+    Py_RETURN_NONE;
+}
+
+static PyObject *operation_set_awaited(Operation *self, PyObject *begins) {
+    if (self->outcome == &self->message.outcome)
+        WITH_ENGINE(self->engine, ws_engine_await(engine, &self->message, begins == Py_True, now));
+    Py_RETURN_NONE;
+}
+
 static void operation_free(Operation *self) {
     /* The engine must never write to a buffer that has been released. */
     if (self->outcome && is_ours(self->engine) &&
@@ -97,6 +114,8 @@ static PyTypeObject operation_type = {
     .tp_methods = (PyMethodDef[]){METHOD("wait", operation_wait, METH_O),
                                   METHOD("result", operation_result, METH_NOARGS),
                                   METHOD("peer", operation_peer, METH_NOARGS),
+                                  METHOD("set_timeout", operation_set_timeout, METH_O),
+                                  METHOD("set_awaited", operation_set_awaited, METH_O),
                                   {0}},
 };
 
@@ -285,6 +304,13 @@ static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *engine_set_timeout(Engine *self, PyObject *timeout) {
+    double seconds = PyFloat_AsDouble(timeout);
+    if (PyErr_Occurred()) return NULL;
+    WITH_ENGINE(self, ws_engine_set_timeout(engine, as_timeout(seconds)));
+    Py_RETURN_NONE;
+}
+
 static PyObject *engine_mark_step(Engine *self, PyObject *Py_UNUSED(nothing)) {
     WITH_ENGINE(self, ws_engine_mark_step(engine));
     Py_RETURN_NONE;
@@ -295,8 +321,10 @@ static PyObject *engine_abort(Engine *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
-static PyObject *engine_close(Engine *self, PyObject *Py_UNUSED(nothing)) {
-    WITH_ENGINE(self, ws_engine_close(engine, now));
+static PyObject *engine_close(Engine *self, PyObject *arguments) {
+    int receives = false;
+    if (!PyArg_ParseTuple(arguments, "|p", &receives)) return NULL;
+    WITH_ENGINE(self, (receives ? ws_engine_close_after_receives : ws_engine_close)(engine, now));
     PyObject *closed = wait_for(self, NULL, INFINITY); /* The engine bounds its own wait. */
     ws_driver_stop(self->driver);
     return closed;
@@ -331,7 +359,7 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *k
             &config.job, &config.epoch, &config.window, &config.blocks, &timeout,
             &config.congestion.base, &config.congestion.at_start, &config.congestion.at_end))
         return NULL;
-    config.timeout = ceil(fmin(timeout, 1e9) * WS_SECOND);
+    config.timeout = as_timeout(timeout);
     Engine *self = (Engine *)type->tp_alloc(type, 0);
     if (!self) return NULL;
     self->rank = config.rank;
@@ -360,9 +388,10 @@ static PyTypeObject engine_type = {
                                   METHOD("match", engine_match, METH_VARARGS),
                                   METHOD("follow", engine_follow, METH_VARARGS),
                                   METHOD("suspect", engine_suspect, METH_VARARGS),
+                                  METHOD("set_timeout", engine_set_timeout, METH_O),
                                   METHOD("mark_step", engine_mark_step, METH_NOARGS),
                                   METHOD("abort", engine_abort, METH_NOARGS),
-                                  METHOD("close", engine_close, METH_NOARGS),
+                                  METHOD("close", engine_close, METH_VARARGS),
                                   METHOD("failure", engine_failure, METH_NOARGS),
                                   METHOD("statistics", engine_statistics, METH_NOARGS),
                                   {0}},

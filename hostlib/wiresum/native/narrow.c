@@ -31,12 +31,15 @@ static void store(void *values, ws_type type, const float *floats, size_t count)
         ws_to_halves(values, floats, count, type);
 }
 
-WS_VECTORISED static void quantise(int32_t *restrict units, const float *restrict floats,
-                                   double scale, int32_t limit) {
+WS_VECTORISED static unsigned quantise(int32_t *restrict units, const float *restrict floats,
+                                       double scale, int32_t limit) {
+    unsigned zeroed = 0;
     for (size_t i = 0; i < WS_NARROW_VALUES; i++) {
         int32_t nearest = ws_nearest(floats[i] * scale);
         units[i] = nearest > limit ? limit : nearest < -limit ? -limit : nearest;
+        zeroed += (nearest == 0) & (floats[i] != 0);
     }
+    return zeroed;
 }
 
 WS_VECTORISED static void keep_loss(float *restrict residual, const float *restrict floats,
@@ -68,22 +71,23 @@ uint8_t ws_narrow_exponent(const ws_format *format, const void *values, const fl
     return ws_largest_exponent(floats, count);
 }
 
-void ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values, float *residual,
-                      size_t count, uint8_t exponent) {
+unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values,
+                          float *residual, size_t count, uint8_t exponent) {
     float floats[WS_NARROW_VALUES];
     load(floats, format->type, values, residual, count);
     if (exponent == WS_NON_FINITE) {
         ws_to_halves((uint16_t *)block, floats, WS_NARROW_VALUES, half_type(format->type));
         /* An overflow must not reach the next step. */
         if (residual) memset(residual, 0, count * sizeof *residual);
-        return;
+        return 0;
     }
     int32_t units[WS_NARROW_VALUES];
     int scale = unit_exponent(format->ranks, exponent);
-    quantise(units, floats, ws_power_of_two(-scale),
-             (1 << (ws_magnitude_bits(format->ranks) - SPARED_BITS)) - 1);
+    unsigned zeroed = quantise(units, floats, ws_power_of_two(-scale),
+                               (1 << (ws_magnitude_bits(format->ranks) - SPARED_BITS)) - 1);
     if (residual) keep_loss(residual, floats, units, count, ws_power_of_two(scale));
     pack((ws_lane *)block, units);
+    return zeroed;
 }
 
 void ws_narrow_decode(const ws_format *format, void *values, const uint8_t *block, size_t count,

@@ -9,9 +9,10 @@
  */
 uint8_t ws_narrow_exponent(const ws_format *format, const void *values, const float *residual,
                            size_t count);
-/* Fills a whole block: with integers, or if the exponent is WS_NON_FINITE with 16-bit floats. */
-void ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values, float *residual,
-                      size_t count, uint8_t exponent);
+/* Fills a whole block: with integers, or if the exponent is WS_NON_FINITE with 16-bit floats.
+ * Returns what ws_block_encode does. */
+unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values,
+                          float *residual, size_t count, uint8_t exponent);
 void ws_narrow_decode(const ws_format *format, void *values, const uint8_t *block, size_t count,
                       uint8_t exponent);
 /* Reduces the block at `offset` of each rank's payload into the same of `out`. */

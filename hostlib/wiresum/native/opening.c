@@ -79,7 +79,7 @@ size_t ws_opening_judge(const ws_engine *engine, const ws_collective *collective
     if (collective->chunks)
         ws_fold(verdict + BODY, bodies, size, 0, body_bytes(engine, collective), WS_UINT8, WS_MAX);
     else
-        ws_payload_reduce(engine, collective, verdict + BODY, bodies, collective->count);
+        ws_payload_reduce_inline(engine, collective, verdict + BODY, bodies);
     return length;
 }
 

@@ -22,7 +22,7 @@ typedef struct {
 struct ws_outflow {
     unsigned peer;
     ws_ranks receivers;
-    ws_message *messages;
+    ws_message *messages, **end; /* `end` is the last link. */
     uint64_t base, next;
     unsigned in_flight, silences;
     ws_time resend_at, silence_at;
@@ -48,6 +48,7 @@ static ws_outflow *flow_to(ws_engine *engine, unsigned peer) {
     if (!flow) return NULL;
     engine->uses_messages = true;
     flow->peer = peer;
+    flow->end = &flow->messages;
     if (peer == WS_ALL_PEERS)
         flow->receivers = engine->others;
     else
@@ -60,25 +61,30 @@ static ws_outflow *flow_to(ws_engine *engine, unsigned peer) {
     return flow;
 }
 
+static void insert(ws_outflow *flow, ws_message **link, ws_message *message) {
+    message->next = *link;
+    *link = message;
+    if (!message->next) flow->end = &message->next;
+}
+
 void ws_outflow_post(ws_engine *engine, ws_message *message) {
     ws_outflow *flow = flow_to(engine, message->peer);
     if (!flow || !ws_ranks_count(&flow->receivers)) {
-        ws_settle(engine, &message->outcome, flow ? WS_DONE : WS_FAILED);
+        ws_settle_message(engine, message, flow ? WS_DONE : WS_FAILED);
         return;
     }
     if (message->length > ws_eager_bytes(engine)) message->ungranted = flow->receivers;
-    ws_message **end = &flow->messages;
-    while (*end && !(message->turn && message->turn < (*end)->turn)) end = &(*end)->next;
-    message->next = *end;
-    *end = message;
+    ws_message **link = message->turn ? &flow->messages : flow->end;
+    while (*link && message->turn >= (*link)->turn) link = &(*link)->next;
+    insert(flow, link, message);
 }
 
 void ws_outflow_grant(ws_engine *engine, unsigned peer, ws_key key) {
     ws_outflow *flow = flow_to(engine, peer);
     ws_message *grant = flow ? ws_allocate(engine, sizeof *grant) : NULL;
     if (!grant) return;
-    *grant = (ws_message){.peer = peer, .key = key, .is_grant = true, .next = flow->messages};
-    flow->messages = grant;
+    *grant = (ws_message){.peer = peer, .key = key, .is_grant = true};
+    insert(flow, &flow->messages, grant);
 }
 
 void ws_outflow_granted(ws_engine *engine, unsigned peer, ws_key key) {
@@ -94,10 +100,11 @@ static void finish(ws_engine *engine, ws_outflow *flow, ws_message *message, ws_
     ws_message **link = &flow->messages;
     while (*link != message) link = &(*link)->next;
     *link = message->next;
+    if (!*link) flow->end = link;
     if (message->is_grant)
         free(message);
     else
-        ws_settle(engine, &message->outcome, outcome);
+        ws_settle_message(engine, message, outcome);
 }
 
 static void transmit(ws_engine *engine, const ws_outflow *flow, uint64_t sequence, unsigned target,
@@ -272,14 +279,6 @@ void ws_outflow_awaited(const ws_engine *engine, ws_ranks *unacknowledged, ws_ra
                 add_unfinished_receivers(flow, message, unacknowledged);
         }
     }
-}
-
-bool ws_outflow_is_busy(const ws_engine *engine) {
-    EACH_FLOW (engine, flow) {
-        for (const ws_message *message = flow->messages; message; message = message->next)
-            if (!message->is_grant) return true;
-    }
-    return false;
 }
 
 void ws_outflow_clear(ws_engine *engine) {

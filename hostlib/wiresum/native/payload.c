@@ -3,7 +3,7 @@
 #include "narrow.h"
 #include "state.h"
 
-/* Losses and counters sit beside each other in tiny tensors, whatever their scales. */
+/* Tiny tensors are added in their own type, as NumPy would add them. */
 #define ALWAYS_EXACT_BYTES 256
 
 static ws_format format_of(const ws_engine *engine, const ws_collective *collective) {
@@ -63,7 +63,7 @@ void ws_payload_exponents(const ws_engine *engine, const ws_collective *collecti
     }
 }
 
-void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload) {
+void ws_payload_fill(ws_engine *engine, ws_chunk *chunk, uint8_t *payload) {
     const ws_collective *collective = chunk->collective;
     ws_packet *packet = &chunk->contribution;
     uint64_t first = chunk->index * collective->chunk_values;
@@ -86,41 +86,46 @@ void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload)
     packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
     if (!is_summable) packet->header.kind = WS_VALUES;
     packet->length = engine->payload_bytes;
+    uint64_t *zeroed = &engine->statistics.values_zeroed;
     for (unsigned block = 0; block < engine->config.blocks; block++, payload += WS_BLOCK_BYTES) {
         size_t count = available(collective, first, block_values(collective));
         if (!count)
             memset(payload, 0, WS_BLOCK_BYTES);
         else if (collective->narrow)
-            ws_narrow_encode(&format, payload, input_at(collective, first),
-                             residual_at(collective, first), count, chunk->exponents[block]);
+            *zeroed +=
+                ws_narrow_encode(&format, payload, input_at(collective, first),
+                                 residual_at(collective, first), count, chunk->exponents[block]);
         else
-            ws_block_encode(&format, payload, input_at(collective, first), count,
-                            chunk->exponents[block]);
+            *zeroed += ws_block_encode(&format, payload, input_at(collective, first), count,
+                                       chunk->exponents[block]);
         first += count;
     }
 }
 
-void ws_payload_reduce(const ws_engine *engine, const ws_collective *collective, uint8_t *out,
-                       const void *const *values, size_t count) {
+/* Losses and counters sit beside each other in small tensors, whatever their scales. */
+void ws_payload_reduce_inline(const ws_engine *engine, const ws_collective *collective,
+                              uint8_t *out, const void *const *tensors) {
     ws_format format = format_of(engine, collective);
     if (collective->in_lanes)
-        ws_blocks_reduce(&format, out, values, count);
+        ws_blocks_reduce_precisely(&format, out, tensors, collective->count);
     else
-        ws_fold(out, values, format.ranks, 0, count, format.type, format.op);
+        ws_fold(out, tensors, format.ranks, 0, collective->count, format.type, format.op);
 }
 
 void ws_payload_reduce_chunk(const ws_engine *engine, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads) {
     const ws_collective *collective = chunk->collective;
-    if (!collective->narrow) {
-        /* Padding is zero on every rank, so it may be reduced with the rest. */
-        ws_payload_reduce(engine, collective, out, payloads,
-                          chunk->contribution.length / ws_type_bytes(collective->type));
-        return;
-    }
     ws_format format = format_of(engine, collective);
-    for (unsigned block = 0; block < engine->config.blocks; block++)
-        ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES, chunk->exponents[block]);
+    /* Padding is zero on every rank, so it may be reduced with the rest. */
+    size_t count = chunk->contribution.length / ws_type_bytes(collective->type);
+    if (collective->narrow)
+        for (unsigned block = 0; block < engine->config.blocks; block++)
+            ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES,
+                             chunk->exponents[block]);
+    else if (collective->in_lanes)
+        ws_blocks_reduce(&format, out, payloads, count);
+    else
+        ws_fold(out, payloads, format.ranks, 0, count, format.type, format.op);
 }
 
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,

@@ -40,7 +40,7 @@ void ws_plan_agreed(ws_engine *engine, ws_collective *collective) {
 }
 
 /* A step need not start or end where a block does. */
-static void convert(const ws_engine *engine, const ws_plan *plan, const ws_step *step) {
+static void convert(ws_engine *engine, const ws_plan *plan, const ws_step *step) {
     ws_format format = format_of(engine, plan);
     size_t width = ws_type_bytes(plan->type);
     uint8_t *lanes = step->message.data;
@@ -52,8 +52,8 @@ static void convert(const ws_engine *engine, const ws_plan *plan, const ws_step 
             uint8_t *values = (uint8_t *)plan->output + (first - plan->first_kept) * width;
             ws_block_decode(&format, values, lanes, count, exponent);
         } else {
-            ws_block_encode(&format, block, (const uint8_t *)plan->input + first * width, count,
-                            exponent);
+            engine->statistics.values_zeroed += ws_block_encode(
+                &format, block, (const uint8_t *)plan->input + first * width, count, exponent);
             memcpy(lanes, block, 4 * count);
         }
     }
@@ -131,9 +131,8 @@ static ws_outcome run(ws_engine *engine, ws_plan *plan) {
 
 void ws_plans_post(ws_engine *engine, ws_plan *plan) {
     if (!engine->plans) engine->plans_timed_at = engine->now;
-    ws_plan **end = &engine->plans;
-    while (*end) end = &(*end)->next;
-    *end = plan;
+    *(engine->plans ? &engine->last_plan->next : &engine->plans) = plan;
+    engine->last_plan = plan;
 }
 
 ws_time ws_plans_advance(ws_engine *engine) {
@@ -142,7 +141,8 @@ ws_time ws_plans_advance(ws_engine *engine) {
     if (!engine->stream.first)
         engine->statistics.collective_nanoseconds += engine->now - engine->plans_timed_at;
     engine->plans_timed_at = engine->now;
-    for (ws_plan **link = &engine->plans, *plan; (plan = *link);) {
+    for (ws_plan **link = &engine->plans, *plan, *previous = NULL; (plan = *link);) {
+        if (plan->after->outcome == WS_PENDING) break; /* So are those of all later plans. */
         ws_outcome outcome = run(engine, plan);
         if (outcome == WS_FAILED) {
             /* Its other messages are still queued, and only a failure withdraws them. */
@@ -152,10 +152,12 @@ ws_time ws_plans_advance(ws_engine *engine) {
         }
         if (outcome != WS_PENDING) {
             *link = plan->next;
+            if (!*link) engine->last_plan = previous;
             ws_settle(engine, &plan->outcome, outcome);
             continue;
         }
         if (plan->ready) next = engine->now;
+        previous = plan;
         link = &plan->next;
     }
     return next;

@@ -6,6 +6,7 @@
 #include "congestion.h"
 #include "engine.h"
 #include "fit.h"
+#include "index.h"
 #include "lanes.h"
 #include "roundtrip.h"
 
@@ -53,7 +54,7 @@ typedef struct {
     uint64_t status; /* Its number, by which older ones are ignored. */
     uint64_t posted, finished;
     uint64_t answered; /* The number of our latest probe that it has answered. */
-    bool is_busy, awaits_our_ack;
+    bool is_waiting, is_receiving, awaits_our_ack;
     ws_failure failure;
     ws_time heard_at, suspected_at;
 } ws_peer;
@@ -78,6 +79,11 @@ typedef struct {
     ws_message *first, *last;
 } ws_queue;
 
+/* As a queue, but linked both ways, through `earlier` and `later`. */
+typedef struct ws_list {
+    ws_message *first, *last;
+} ws_list;
+
 struct ws_engine {
     ws_config config;
     size_t payload_bytes;
@@ -93,8 +99,11 @@ struct ws_engine {
     ws_gathering *gatherings;               /* Two windows. */
     ws_outflow *outflows[WS_ALL_PEERS + 1]; /* Made on first use. */
     ws_inbox *inboxes[WS_MAX_RANKS];        /* Made on first use. */
-    ws_queue gated, unmatched;
-    ws_plan *plans;
+    ws_queue gated;
+    ws_index unmatched;
+    /* The caller's messages that are past the gate, by what gives them a deadline. */
+    ws_list of_collectives, awaited, idle;
+    ws_plan *plans, *last_plan;
     ws_time plans_timed_at;
     bool uses_messages;
     size_t early_bytes;
@@ -137,7 +146,21 @@ void ws_signal(ws_engine *engine, ws_kind kind, uint64_t sequence, unsigned targ
 void ws_settle(ws_engine *engine, ws_outcome *outcome, ws_outcome value);
 void ws_fail(ws_engine *engine, const ws_failure *failure);
 ws_ranks ws_awaited(const ws_engine *engine); /* The peers that pending work depends on. */
-bool ws_is_busy(const ws_engine *engine);
+
+/* deadlines.c: which work can time out. */
+typedef struct {
+    ws_time since, timeout;    /* The timeout is 0 if nothing has a deadline. */
+    const ws_message *message; /* NULL if it is a collective. */
+} ws_stall;
+
+void ws_deadlines_track(ws_engine *engine, ws_message *message);
+void ws_settle_message(ws_engine *engine, ws_message *message, ws_outcome outcome);
+/* Walks the messages that belong to no collective. After NULL comes the first. */
+ws_message *ws_next_own_message(const ws_engine *engine, const ws_message *previous);
+bool ws_is_in_collective(const ws_engine *engine);
+bool ws_has_pending(const ws_engine *engine);
+bool ws_is_waiting(const ws_engine *engine); /* Whether any pending work has a deadline. */
+ws_stall ws_first_stall(const ws_engine *engine, ws_time progress_at);
 
 /* stream.c: sends chunks in order and takes their results. */
 bool ws_stream_init(ws_engine *engine);
@@ -151,9 +174,9 @@ void ws_stream_fail(ws_engine *engine);
 void ws_payload_plan(const ws_engine *engine, ws_collective *collective);
 void ws_payload_exponents(const ws_engine *engine, const ws_collective *collective, uint64_t index,
                           uint8_t *exponents);
-void ws_payload_fill(const ws_engine *engine, ws_chunk *chunk, uint8_t *payload);
-void ws_payload_reduce(const ws_engine *engine, const ws_collective *collective, uint8_t *out,
-                       const void *const *values, size_t count);
+void ws_payload_fill(ws_engine *engine, ws_chunk *chunk, uint8_t *payload);
+void ws_payload_reduce_inline(const ws_engine *engine, const ws_collective *collective,
+                              uint8_t *out, const void *const *tensors);
 void ws_payload_reduce_chunk(const ws_engine *engine, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads);
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
@@ -190,9 +213,9 @@ void ws_outflow_granted(ws_engine *engine, unsigned peer, ws_key key);
 void ws_outflow_acknowledged(ws_engine *engine, const ws_header *ack);
 ws_time ws_outflow_advance(ws_engine *engine);
 void ws_outflow_awaited(const ws_engine *engine, ws_ranks *unacknowledged, ws_ranks *ungranted);
-bool ws_outflow_is_busy(const ws_engine *engine);
 void ws_outflow_clear(ws_engine *engine);
 void ws_inflow_post(ws_engine *engine, ws_message *message);
+void ws_inflow_withdraw(ws_engine *engine, ws_message *message);
 void ws_inflow_segment(ws_engine *engine, const ws_packet *segment);
 ws_time ws_inflow_advance(ws_engine *engine);
 ws_ranks ws_inflow_awaited(const ws_engine *engine);
@@ -202,6 +225,10 @@ void ws_inflow_clear(ws_engine *engine);
 /* deferred.c: holds messages back until they can be posted. */
 void ws_deferred_post(ws_engine *engine, ws_message *message);
 void ws_deferred_advance(ws_engine *engine);
+void ws_deferred_arrived(ws_engine *engine, unsigned sender, uint64_t tag);
+/* For a tagged receive that has not begun. Those behind it with its tag must go too. */
+void ws_deferred_withdraw(ws_engine *engine, ws_message *receive, ws_outcome outcome);
+bool ws_senders_have_closed(const ws_engine *engine, const ws_message *receive);
 ws_ranks ws_deferred_awaited(const ws_engine *engine);
 void ws_deferred_clear(ws_engine *engine);
 ws_outcome ws_deferred_verdict(const ws_collective *collective);

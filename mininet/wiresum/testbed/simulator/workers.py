@@ -148,6 +148,8 @@ class Worker:
             self._awaited = (
                 [] if step is None else [*step] if isinstance(step, Sequence) else [step]
             )
+            for operation in self._awaited:
+                operation.set_awaited(True)
             if step is None or not self._is_ready():
                 return
             self._awaited = None

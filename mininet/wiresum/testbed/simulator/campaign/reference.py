@@ -25,7 +25,8 @@ def expected(inputs: Array, op: str, exact: bool, narrow: bool) -> Array:
     is_small = inputs[0].nbytes <= _ALWAYS_EXACT_BYTES
     with np.errstate(all="ignore"):
         if fits_lane and op in ("sum", "avg") and not exact and not is_small:
-            return _fixed_point(inputs, op, narrow and inputs[0].nbytes > INLINE_BYTES)
+            fits_packet = inputs[0].nbytes <= INLINE_BYTES
+            return _as_doubles(inputs, op) if fits_packet else _fixed_point(inputs, op, narrow)
         return _in_rank_order(inputs, op)
 
 
@@ -48,6 +49,16 @@ def _in_rank_order(inputs: Array, op: str) -> Array:
 def _as_halves(inputs: Array, op: str) -> Array:
     half = np.float16 if inputs.dtype == np.float16 else ml_dtypes.bfloat16
     return _in_rank_order(inputs.astype(half).astype(np.float32), op).astype(half)
+
+
+def _as_doubles(inputs: Array, op: str) -> Array:
+    sums = _in_rank_order(inputs.astype(np.float64), "sum") + 0.0
+    result = (sums / (len(inputs) if op == "avg" else 1)).astype(np.float32).astype(inputs.dtype)
+    for first in range(0, len(sums), BLOCK_VALUES):
+        values = slice(first, first + BLOCK_VALUES)
+        if not np.isfinite(sums[values]).all():
+            result[values] = _in_rank_order(inputs[:, values], op)
+    return result
 
 
 def _fixed_point(inputs: Array, op: str, narrow: bool) -> Array:

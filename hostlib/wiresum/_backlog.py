@@ -1,0 +1,77 @@
+"""A communicator's unfinished calls."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from wiresum._overlap import MemoryMap
+from wiresum._steps import Call
+from wiresum._tensors import Array
+from wiresum._work import Work
+
+_LEAST_WORTH_SWEEPING = 16
+
+
+class _Entry(NamedTuple):
+    work: Work[Any]
+    call: Call[Any]
+
+
+class Backlog:
+    """Keeps unfinished work alive, and keeps two calls from using the same memory at once.
+
+    Starting a call costs the same however many are here.
+    """
+
+    def __init__(self) -> None:
+        self._entries: deque[_Entry] = deque()
+        self._memory: MemoryMap[Work[Any]] = MemoryMap()
+        # A call is mapped only once another starts beside it, which spares blocking calls.
+        self._unmapped: _Entry | None = None
+        self._sweep_at = _LEAST_WORTH_SWEEPING
+
+    def add(self, work: Work[Any], call: Call[Any]) -> None:
+        """For a call that `obstacle` has just let through."""
+        self._unmapped = _Entry(work, call)
+        self._entries.append(self._unmapped)
+
+    def works(self) -> Iterator[Work[Any]]:
+        """In the order in which they started. Finished work may be among them."""
+        return (work for work, _ in self._entries)
+
+    def obstacle(self, call: Call[Any]) -> Work[Any] | None:
+        """Unfinished work that writes what `call` uses, or reads what it writes."""
+        self.forget_finished()
+        if not self._entries:
+            return None
+        if self._unmapped is not None:
+            self._memory.add(self._unmapped.work, *_arrays(self._unmapped.call))
+            self._unmapped = None
+        reads, writes = _arrays(call)
+        while (work := self._memory.conflict(reads, writes)) and work.done():
+            self._memory.discard(work)
+        return work
+
+    def forget_finished(self) -> None:
+        while self._entries and self._forget_if_finished(self._entries[0]):
+            self._entries.popleft()
+        # A receive may stay at the front for long, and must not hold on to all that follows it.
+        if len(self._entries) >= self._sweep_at:
+            self._entries = deque(itertools.filterfalse(self._forget_if_finished, self._entries))
+            self._sweep_at = max(2 * len(self._entries), _LEAST_WORTH_SWEEPING)
+
+    def _forget_if_finished(self, entry: _Entry) -> bool:
+        if not entry.work.done():
+            return False
+        if entry is self._unmapped:
+            self._unmapped = None
+        self._memory.discard(entry.work)
+        return True
+
+
+def _arrays(call: Call[Any]) -> tuple[list[Array], list[Array]]:
+    return (
+        [array for view in call.reads for array in view.arrays],
+        [array for view in call.writes for array in view.arrays],
+    )
