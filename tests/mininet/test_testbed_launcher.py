@@ -50,7 +50,7 @@ def test_a_crash_ends_every_worker_and_all_they_started(fabric):
         1) until rm $TMPDIR/started 2>/dev/null; do sleep 0.01; done; printf oops >&2; kill -9 $$;;
         esac"""
     with private_tmpdir() as tmpdir:
-        result, _, err = run(fabric, script, 2)
+        result, _, err = run(fabric, script, 2, shutdown_timeout=0.5)
         assert (result.status, result.failed_rank) == (128 + signal.SIGKILL, 1)
         assert b"[rank 1] oops" in err
         assert not leftovers(tmpdir)

@@ -1,5 +1,6 @@
 """What to run on a testbed, and how it ended."""
 
+import math
 import os
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,8 @@ class Job:
     """By default, a unique one."""
     priority: Priority | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    shutdown_timeout: float = 30.0
+    """Seconds for the workers to finish once they are told to stop."""
 
     def __post_init__(self) -> None:
         if not self.command:
@@ -32,6 +35,10 @@ class Job:
             raise InputError(
                 f"--hosts names {len(self.hosts)} hosts for {self.size} workers: "
                 "give one for each, repeating a name to share a host"
+            )
+        if not 0 <= self.shutdown_timeout < math.inf:
+            raise InputError(
+                f"the shutdown timeout must be 0 or more seconds, not {self.shutdown_timeout:g}"
             )
         require_program(self.command[0], self.env)
 

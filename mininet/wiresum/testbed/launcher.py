@@ -2,18 +2,23 @@
 
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import IO
+from functools import partial
+from typing import IO, Any
 
 from wiresum import ControllerError, Error
+from wiresum._signals import Interrupted
 from wiresum.testbed.job import Job, JobResult
 from wiresum.testbed.relay import Relay
 from wiresum.testbed.reservation import reserve_hosts
+from wiresum.testbed.shutdown import shut_down
 from wiresum.testbed.testbed import Testbed
+from wiresum.testbed.warden import ProcessId
 
 _POLL_SECONDS = 0.02
 _LAST_WORDS_SECONDS = 2.0
@@ -21,26 +26,56 @@ _LAST_WORDS_SECONDS = 2.0
 _MASTER_PORTS = range(20000, 30000)
 
 
-def run_job(testbed: Testbed, job: Job, *, stdout: IO[bytes], stderr: IO[bytes]) -> JobResult:
-    """Returns once every worker, and all that it started, has ended."""
+def run_job(
+    testbed: Testbed,
+    job: Job,
+    *,
+    stdout: IO[bytes],
+    stderr: IO[bytes],
+    stdin: IO[Any] | None = None,
+) -> JobResult:
+    """Returns once every worker, and all that it started, has ended.
+
+    The workers share `stdin`, if it is given. On KeyboardInterrupt they get the same signal, and
+    the job's `shutdown_timeout` to finish.
+    """
     name = job.name or f"job-{secrets.token_hex(4)}"
     workers: list[subprocess.Popen[bytes]] = []
-    with reserve_hosts(testbed, job) as hosts, closing(Relay()) as relay:
+    ids: list[ProcessId] = []
+    stop_signal: int = signal.SIGTERM
+    # Only at a terminal or a pipe can someone be waiting for a prompt.
+    relay = Relay(shows_prompts=stdin is not None and not stdin.seekable())
+    with closing(relay), reserve_hosts(testbed, job) as hosts:
         shared = _job_environment(job, name, testbed.address_of(hosts[0]))
         try:
             for rank, host in enumerate(hosts):
-                environment = {**shared, **_rank_environment(rank, hosts), **job.env}
                 worker = testbed.popen(
-                    host, job.command, environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE
+                    host,
+                    job.command,
+                    {**shared, **_rank_environment(rank, hosts), **job.env},
+                    stdin=stdin or subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
                 )
                 workers.append(worker)
+                ids.append(ProcessId.of(worker.pid))
                 assert worker.stdout
                 assert worker.stderr
                 relay.add(worker.stdout, stdout, rank)
                 relay.add(worker.stderr, stderr, rank)
             failed_rank = _wait(testbed, workers, relay)
+            if failed_rank is None:
+                # Only what the workers left behind still runs, and that gets little time.
+                testbed.end(workers, relay.pump)
+        except KeyboardInterrupt as stop:
+            stop_signal = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
+            raise
         finally:
-            _stop(testbed, workers, relay)
+            shut_down(
+                ids, stop_signal, job.shutdown_timeout, relay.pump, partial(relay.say, stderr)
+            )
+            testbed.end(workers)
+            relay.drain()
     code = 0 if failed_rank is None else workers[failed_rank].returncode
     status = code if code >= 0 else 128 - code
     return JobResult(name=name, hosts=hosts, status=status, failed_rank=failed_rank)
@@ -61,16 +96,6 @@ def _wait(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay
         if not testbed.is_running():
             raise ControllerError(f"the fabric at {testbed.controller} stopped under the job")
         relay.pump(_POLL_SECONDS)
-
-
-def _stop(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay) -> None:
-    def pause(seconds: float) -> None:
-        # The workers must end even if nobody reads our output any more.
-        with suppress(OSError):
-            relay.pump(seconds)
-
-    testbed.end(workers, pause)
-    relay.drain()
 
 
 def _job_environment(job: Job, name: str, master: str) -> dict[str, str]:

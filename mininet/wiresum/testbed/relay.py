@@ -9,6 +9,7 @@ from typing import IO
 _READ_BYTES = 1 << 16
 _LONGEST_HELD = 1 << 20
 _DRAIN_SECONDS = 5.0
+_PROMPT_SECONDS = 0.2
 
 
 def label(rank: int) -> bytes:
@@ -21,12 +22,17 @@ class _Source:
     sink: IO[bytes]
     label: bytes
     held: bytes = b""
+    held_since: float = 0.0
 
 
 class Relay:
-    """Bytes pass unchanged, except that a line left open is ended before another rank writes."""
+    """Bytes pass unchanged, except that a line left open is ended before another rank writes.
 
-    def __init__(self) -> None:
+    A line is held until it ends, or with `shows_prompts` only for a moment.
+    """
+
+    def __init__(self, *, shows_prompts: bool = False) -> None:
+        self._shows_prompts = shows_prompts
         self._selector = selectors.DefaultSelector()
         self._open_lines: dict[IO[bytes], _Source] = {}
 
@@ -36,12 +42,22 @@ class Relay:
 
     def pump(self, timeout: float) -> None:
         """Waits up to `timeout` seconds for output, and hands on what has come."""
+        # Taken before reading, so that a slow sink does not make half a line look like a prompt.
+        prompt_time = time.monotonic() - _PROMPT_SECONDS
         for key, _ in self._selector.select(timeout):
             source: _Source = key.data
             if data := os.read(key.fd, _READ_BYTES):
                 self._receive(source, data)
             else:
                 self._finish(source)
+        if self._shows_prompts:
+            self._release(prompt_time)
+
+    def say(self, sink: IO[bytes], message: str) -> None:
+        """Writes a line of the launcher's own."""
+        start = "\n" if self._open_lines.pop(sink, None) else ""
+        sink.write(f"{start}wiresum: {message}\n".encode())
+        sink.flush()
 
     def drain(self) -> None:
         """Hands on the rest, once the workers have ended."""
@@ -64,9 +80,18 @@ class Relay:
         cut = max(data.rfind(b"\n") + 1, data.rfind(b"\r", 0, -1) + 1)
         if len(data) - cut > _LONGEST_HELD:
             cut = len(data)
+        started = source.held_since if source.held and not cut else None
         source.held = data[cut:]
         if cut:
             self._write(source, data[:cut])
+        source.held_since = started or time.monotonic()
+
+    def _release(self, held_before: float) -> None:
+        for key in self._selector.get_map().values():
+            source: _Source = key.data
+            if source.held and source.held_since < held_before:
+                data, source.held = source.held, b""
+                self._write(source, data)
 
     def _finish(self, source: _Source) -> None:
         self._selector.unregister(source.pipe)

@@ -12,7 +12,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -46,8 +46,10 @@ class ProcessId(NamedTuple):
 class _Status(NamedTuple):
     running: bool
     parent: int
+    group: int
     session: int
     start: int
+    ignored_signals: int  # Bit 0 is signal 1.
 
 
 def _status(pid: int) -> _Status | None:
@@ -57,21 +59,37 @@ def _status(pid: int) -> _Status | None:
         return None
     # A main thread shows as a zombie while the other threads still hold the process's files.
     running = fields[0] not in b"ZX" or int(fields[17]) > 1
-    return _Status(running, int(fields[1]), int(fields[3]), int(fields[19]))
+    return _Status(running, *(int(fields[index]) for index in (1, 2, 3, 19, 30)))
 
 
-def _family(roots: set[ProcessId]) -> set[ProcessId]:
+def family(roots: Iterable[ProcessId]) -> set[ProcessId]:
     """The running processes among `roots`, in their sessions, or descended from any of these."""
     pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
     table = {pid: status for pid in pids if (status := _status(pid))}
-    family = {pid for pid, start in roots if pid not in table or table[pid].start == start}
+    found = {pid for pid, start in roots if pid not in table or table[pid].start == start}
     while more := {
         pid
         for pid, status in table.items()
-        if pid not in family and (status.parent in family or status.session in family)
+        if pid not in found and (status.parent in found or status.session in found)
     }:
-        family |= more
-    return {ProcessId(pid, table[pid].start) for pid in family & table.keys() if table[pid].running}
+        found |= more
+    return {ProcessId(pid, table[pid].start) for pid in found & table.keys() if table[pid].running}
+
+
+def signal_groups(leaders: Collection[ProcessId], number: int) -> set[ProcessId]:
+    """Signals the process groups that `leaders` began. Returns the members that heed the signal."""
+    groups = {leader.pid for leader in leaders}
+    members = {
+        process: status
+        for process in family(leaders)
+        if (status := _status(process.pid)) and status.group in groups
+    }
+    # The id of a group with no members may be another's by now.
+    for group in {status.group for status in members.values()}:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(group, number)
+    bit = 1 << (number - 1)
+    return {process for process, status in members.items() if not status.ignored_signals & bit}
 
 
 def end_processes(
@@ -81,7 +99,7 @@ def end_processes(
     known = set(roots)
     kill_time = time.monotonic() + grace
     warned = False
-    while (running := _family(known)) and time.monotonic() < kill_time + _KILL_SECONDS:
+    while (running := family(known)) and time.monotonic() < kill_time + _KILL_SECONDS:
         # Remembered, since a child that left the session is untraceable once its parent dies.
         known |= running
         if time.monotonic() >= kill_time:

@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 import sysconfig
 from contextlib import ExitStack, suppress
@@ -36,11 +37,20 @@ def run(
     plan: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Follow this schedule from 'plan'.")
     ] = None,
+    shutdown_timeout: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS",
+            envvar="TORCH_ELASTIC_SHUTDOWN_TIMEOUT",
+            help="How long workers have to finish after a signal or another's failure.",
+        ),
+    ] = 30,
 ) -> None:
     """Run N workers, with torchrun's variables set.
 
     They run on the fabric that WIRESUM_CONTROLLER names, else on a throwaway one, whose default
     topology grows to fit them. When one fails the others are stopped, and its status is returned.
+    They share standard input, and a signal is passed on to them.
 
     \b
     Example:
@@ -50,6 +60,7 @@ def run(
     from wiresum._rpc.limits import parse_priority
     from wiresum.cli.connection import testbed_for
     from wiresum.cli.progress import progress
+    from wiresum.testbed.shutdown import STOP_SIGNALS
 
     request = testbed.Job(
         command=command,
@@ -58,12 +69,18 @@ def run(
         name=job,
         priority=None if priority is None else parse_priority("--priority", priority),
         env={"PATH": _search_path(), **_file_variables(links=links, plan=plan)},
+        shutdown_timeout=shutdown_timeout,
     )
     with ExitStack() as stack:
+        # Each of these stops the command as SIGTERM does, unless it is ignored, as under nohup.
+        for number in STOP_SIGNALS:
+            if signal.getsignal(number) == signal.SIG_DFL:
+                signal.signal(number, signal.getsignal(signal.SIGTERM))
+                stack.callback(signal.signal, number, signal.SIG_DFL)
         with progress(logs=False) as announce:
             fabric = stack.enter_context(testbed_for(flags, workers, request.check_fits, announce))
         result = testbed.run_job(
-            fabric, request, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
+            fabric, request, stdin=sys.stdin, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer
         )
         if flags.policy:
             _report_policy(fabric.controller)
