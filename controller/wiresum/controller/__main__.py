@@ -29,6 +29,7 @@ def main() -> int:
             policy=options.policy,
             state=options.state,
             metrics=options.metrics,
+            reread=lambda: load_topology(options.topology),
             on_listening=lambda address: print(f"controller listening on {address}", flush=True),
         )
     except Error as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import time
@@ -16,6 +17,7 @@ from wiresum.controller.jobs import LONGEST_SILENCE_SECONDS
 from wiresum.controller.metrics import serving_metrics
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
+from wiresum.controller.receipts import Signer
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
 from wiresum.controller.service import WORKER_METHODS, Service
@@ -45,6 +47,7 @@ def serve(
     security: serving.Security | None = None,
     switch_access: SwitchAccess | None = None,
     metrics: str | None = None,
+    reread: Callable[[], Topology] | None = None,
     on_listening: Callable[[str], None],
 ) -> None:
     """Controls `topology` until SIGTERM or SIGINT, and leaves the switches as they are.
@@ -53,18 +56,20 @@ def serve(
     `on_listening` gets the address once workers can join; switches may connect later. `memory`,
     in bytes, or `slots` limits each switch that has no limit of its own. A controller that is
     given its predecessor's `state` file carries on the running jobs. `metrics` is a `HOST:PORT`
-    for Prometheus.
+    for Prometheus. On SIGHUP it changes to the topology that `reread` returns.
     """
     # finsy has no option for this, and gRPC would send even loopback calls to an HTTP proxy.
     os.environ.setdefault("grpc_proxy", "")
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger(__package__).setLevel(logging.INFO)
+    security = security or serving.Security()
     plane = ControlPlane(
         topology, wall_clock=time.time(), memory=memory, slots=slots, policy=policy
     )
     with contextlib.closing(StateFile(state)) as file:
-        runtime = Runtime(plane, file, switch_access or SwitchAccess())
-        asyncio.run(
-            _serve(plane, runtime, listen, security or serving.Security(), metrics, on_listening)
-        )
+        runtime = Runtime(plane, file, switch_access or SwitchAccess(), Signer(security.token))
+        reread = reread or (lambda: topology)
+        asyncio.run(_serve(plane, runtime, listen, security, metrics, reread, on_listening))
 
 
 async def _serve(
@@ -73,12 +78,21 @@ async def _serve(
     listen: str,
     security: serving.Security,
     metrics: str | None,
+    reread: Callable[[], Topology],
     on_listening: Callable[[str], None],
 ) -> None:
     server, address = serving.listen(listen, security, _SERVER_OPTIONS, WORKER_METHODS)
     reporter = Reporter(plane, runtime.drivers)
     add_ControllerServicer_to_server(Service(runtime, reporter), server)
-    running = asyncio.create_task(runtime.run())
+    hangup = asyncio.Event()
+
+    async def next_topology() -> Topology:
+        await hangup.wait()
+        hangup.clear()
+        return await asyncio.to_thread(reread)
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
+    running = asyncio.create_task(runtime.run(next_topology))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:

@@ -1,10 +1,10 @@
 """A switch's entries as plain data, and the order in which to change them."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from enum import Enum
 from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 Value = int | tuple[int, int]
 """A number, or an address and a prefix length."""
@@ -70,6 +70,12 @@ class Plan(NamedTuple):
             for row in rows
             if row.table == "holders" and isinstance(job_id := dict(row.match)["job"], int)
         ]
+
+
+def job_ids_by_epoch(entries: Iterable[Entry]) -> dict[int, int]:
+    """Of the jobs whose gates are among the entries."""
+    gates = (dict(e.match) for e in entries if isinstance(e, Row) and e.table == GATE_TABLE)
+    return {cast(int, gate["epoch"]): cast(int, gate["job"]) for gate in gates}
 
 
 def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> Plan:

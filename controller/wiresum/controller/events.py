@@ -1,7 +1,7 @@
 """What happened on the fabric, found by comparing the control plane with how it last was."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from wiresum._failures import name_ranks
@@ -101,6 +101,9 @@ class Chronicle:
                 self._log.add("failure", f"{part} {name} is {problems[name]}", switch=switch)
             else:
                 self._log.add("recovery", f"{part} {name} works again", switch=switch)
+
+    def forget_all_but(self, part: str, names: Container[str]) -> None:
+        self._problems[part] = {n: p for n, p in self._problems.get(part, {}).items() if n in names}
 
     def _notice_ranks(self, job: Job, before: Mapping[int, RankState]) -> None:
         changed = [rank for rank in sorted(before) if job.members[rank].state is not before[rank]]

@@ -1,10 +1,11 @@
 """Epochs, which are never reused, and job ids, which are reused as late as possible."""
 
 from collections import deque
+from collections.abc import Container, Iterable
 
 from wiresum import ControllerError, InputError
 
-_EPOCHS = (1 << 32) - 1
+EPOCHS = (1 << 32) - 1
 
 
 class Epochs:
@@ -17,20 +18,30 @@ class Epochs:
     def __init__(self, wall_clock: float) -> None:
         self.count = int(wall_clock * 1000)
 
-    def take(self) -> int:
+    def take(self, in_use: Container[int] = ()) -> int:
+        """A job that was restored from its receipt may have any epoch."""
         self.count += 1
-        return self.count % _EPOCHS + 1
+        while (epoch := self.count % EPOCHS + 1) in in_use:
+            self.count += 1
+        return epoch
 
 
 class JobIds:
     def __init__(self, highest: int) -> None:
+        self.latest = 0
         self._highest = highest
         self._free = deque(range(1, highest + 1))
 
     def take(self) -> int:
         if not self._free:
             raise ControllerError(f"the fabric already has {self._highest} jobs, its limit")
-        return self._free.popleft()
+        self.latest = self._free.popleft()
+        return self.latest
+
+    def postpone(self, job_ids: Iterable[int]) -> None:
+        """Those that are free will be taken last."""
+        late = set(job_ids)
+        self._free = deque(sorted(self._free, key=late.__contains__))
 
     def claim(self, job_id: int) -> None:
         if job_id not in self._free:

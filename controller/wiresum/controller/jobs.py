@@ -65,7 +65,8 @@ class Member:
         self.renewed, self.silence = now, 0.0
 
     def check_lease(self, now: float) -> None:
-        self.silence += min(now - max(self.renewed, self._checked), _LONGEST_CHECK_SECONDS)
+        passed = max(0, now - max(self.renewed, self._checked))
+        self.silence += min(passed, _LONGEST_CHECK_SECONDS)
         self._checked = now
         if self.state is RankState.LIVE and self.silence > LEASE_SECONDS:
             self.state = RankState.EXPIRED
@@ -117,6 +118,7 @@ class Job:
     members: dict[int, Member] = field(default_factory=dict)
     layout: Layout | None = None
     ended: float | None = None
+    refusal: str = ""  # why it was not admitted
     # What each switch had counted for the job when last read.
     counters: dict[str, dict[str, int]] = field(default_factory=dict)
     pressure: dict[str, Pressure] = field(default_factory=dict)  # by switch

@@ -26,7 +26,7 @@ class Observer:
         self._log = log
         self._policy_problem = ""
         self._chronicle = Chronicle(log)
-        self._preemptions = {name: Preemptions(name, log) for name in plane.memory}
+        self._preemptions: dict[str, Preemptions] = {}
         self._seen_ready: set[str] = set()
         self._polling = asyncio.Lock()
         for job in plane.jobs.values():
@@ -38,13 +38,29 @@ class Observer:
             self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
             if job.layout is not None and job.state is JobState.RUNNING:
                 for switch in job.layout.forest.switches:
-                    self._preemptions[switch].follow(job)
+                    self._preemptions_on(switch).follow(job)
         faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
         self._chronicle.notice_problems("link", faults)
         if (problem := self._plane.scheduler.problem) != self._policy_problem:
             self._policy_problem = problem
             self._log.add("failure", f"{problem}; slots go to whoever comes first")
             _logger.warning("%s", problem)
+
+    def notice_restored(self, job: Job, rank: int) -> None:
+        self._chronicle.adopt(job, why_on_hosts(self._plane, job))
+        self.announce("recovery", f"{job.name} was restored by rank {rank}", job.name)
+
+    def notice_topology(self, difference: str) -> None:
+        """A switch or link that has left the topology has not recovered."""
+        self._seen_ready &= self._drivers.keys()
+        self._chronicle.forget_all_but("switch", self._drivers)
+        self._chronicle.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
+        self.announce("reload", f"the topology was reloaded ({difference})")
+
+    def announce(self, kind: str, message: str, job: str | None = None) -> None:
+        """Makes an event, and a line in the controller's log."""
+        self._log.add(kind, message, job=job)
+        _logger.log(logging.WARNING if kind == "failure" else logging.INFO, "%s", message)
 
     def notice_switches(self) -> None:
         """A switch that has yet to start has not failed."""
@@ -67,4 +83,9 @@ class Observer:
                 evictors = await inspection.last_evictors(driver.connection, jobs)
             if any(evictors.values()):
                 await asyncio.gather(*(driver.count(driver.connection, job) for job in jobs))
-            self._preemptions[name].notice(jobs, evictors, time.monotonic())
+            self._preemptions_on(name).notice(jobs, evictors, time.monotonic())
+
+    def _preemptions_on(self, switch: str) -> Preemptions:
+        if switch not in self._preemptions:
+            self._preemptions[switch] = Preemptions(switch, self._log)
+        return self._preemptions[switch]

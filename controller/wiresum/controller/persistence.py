@@ -1,5 +1,6 @@
 """Keeps the state file equal to the control plane and its events."""
 
+import contextlib
 import logging
 import time
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from wiresum import ControllerError, InputError
 from wiresum.controller.events import EventLog
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.plane import ControlPlane
-from wiresum.controller.snapshots import save_job
+from wiresum.controller.snapshots import SavedJob, save_job
 from wiresum.controller.state import StateFile
 
 _log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ class Persistence:
         self._plane = plane
         self._file = file
         self._fabric = file.fabric
+        self._clock_offset = time.time() - time.monotonic()
         self._unsaved: dict[int, Job | None] = {}  # by epoch; None for a job to forget
         plane.restore_fabric(file.fabric)
         for saved in file.jobs:
@@ -32,27 +34,35 @@ class Persistence:
                 _log.warning("cannot carry on job %r: %s", saved.name, error)
                 self._unsaved[saved.epoch] = None
 
+    def record(self, job: Job) -> SavedJob:
+        return save_job(job, self._plane.profile.name, self._clock_offset)
+
     def save(self, jobs: Iterable[Job]) -> None:
         """Stores the changed `jobs`. What cannot be written is tried again by the next call."""
         for job in jobs:
             self._unsaved[job.epoch] = job if job.state is JobState.RUNNING else None
-        fabric = self._plane.saved_fabric()
-        events = self.events.after(self._events_saved)
-        if fabric == self._fabric and not self._unsaved and not events:
-            return
-        profile, clock_offset = self._plane.profile.name, time.time() - time.monotonic()
+        is_behind = self._unsaved or self.events.latest != self._events_saved
+        if is_behind or self._plane.saved_fabric() != self._fabric:
+            with contextlib.suppress(ControllerError):
+                self.commit()
+
+    def commit(self, records: Iterable[SavedJob] = ()) -> None:
+        """Stores all that is unsaved and the `records` of changes about to be made, or raises."""
+        fabric, self._clock_offset = self._plane.saved_fabric(), time.time() - time.monotonic()
         try:
             self._file.write(
                 fabric,
-                [save_job(job, profile, clock_offset) for job in self._unsaved.values() if job],
+                [*(self.record(job) for job in self._unsaved.values() if job), *records],
                 [epoch for epoch, job in self._unsaved.items() if job is None],
-                events,
+                self.events.after(self._events_saved),
             )
         except ControllerError as error:
             if not self.problem:
-                _log.warning("%s; it admits no jobs until it can", error)
+                _log.warning("%s; it refuses jobs and priorities until it can", error)
             self.problem = str(error)
-        else:
-            self._fabric, self.problem = fabric, ""
-            self._events_saved = self.events.latest
-            self._unsaved.clear()
+            raise
+        if self.problem:
+            _log.warning("the state file can be written again")
+        self._fabric, self.problem = fabric, ""
+        self._events_saved = self.events.latest
+        self._unsaved.clear()

@@ -5,7 +5,7 @@ makes each changed switch hold `entries(switch)`.
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
 
 from wiresum import ControllerError, InputError, p4
@@ -29,6 +29,7 @@ from wiresum.controller.pace import Report
 from wiresum.controller.placement.placer import Placer
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import DEFAULT_POLICY, Share, load_policy
+from wiresum.controller.reloading import check_jobs_survive
 from wiresum.controller.scheduler import Scheduler, measure, rank_automatically
 from wiresum.controller.snapshots import SavedFabric, SavedJob
 from wiresum.controller.topology import Host, Link, Topology
@@ -36,6 +37,7 @@ from wiresum.controller.topology import Host, Link, Topology
 TICK_SECONDS = 2.0
 FINISHED_JOBS_KEPT = 64
 _JUMBO_WINDOW = 256
+_UNPROBED = "unusable: it is new, and no probe has crossed it yet"
 
 
 @dataclass
@@ -60,24 +62,15 @@ class ControlPlane:
             raise InputError("give a switch's memory or its slots, not both")
         if memory is not None and memory < 0:
             raise InputError(f"a switch's memory cannot be {memory} bytes")
-        self.topology = topology
-        self.profile = p4.profile_for(topology.mtu)
-        self.largest_window = _JUMBO_WINDOW if self.profile is p4.JUMBO else MAX_WINDOW
-        self.network = Network(topology)
-        self.memory = {
-            switch.name: SwitchMemory(switch, self.profile, memory=memory, slots=slots)
-            for switch in topology.switches
-        }
+        self._limits = memory, slots
         self.jobs: dict[int, Job] = {}  # by epoch, oldest first
         self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
-        self.placer = Placer(self.network, self.memory)
+        self.memory: dict[str, SwitchMemory] = {}
+        self._take_topology(topology)
         self.scheduler = Scheduler(load_policy(policy), self.memory)
-        self._unscheduled: set[str] = set()
         self._epochs = Epochs(wall_clock)
         self._job_ids = JobIds(p4.JOBS - 1)
-        self._fabric_entries: dict[str, frozenset[Entry]] = {}
-        self._job_entries: dict[str, dict[Job, frozenset[Entry]]] = {s: {} for s in self.memory}
         self._changes = Changes()
 
     def join(
@@ -101,7 +94,7 @@ class ControlPlane:
         namesakes = [job for job in self.jobs.values() if job.name == name]
         job = admission.job_to_join(namesakes, rank, terms)
         if job is None:
-            job = Job(name, terms, self._job_ids.take(), self._epochs.take(), now)
+            job = Job(name, terms, self._job_ids.take(), self._epochs.take(self.jobs), now)
             self.jobs[job.epoch] = job
         job.members[rank] = member
         if len(job.members) == terms.size:
@@ -137,12 +130,23 @@ class ControlPlane:
             self._changes.records.add(job)
         return job
 
-    def set_priority(self, name: str, priority: Priority) -> None:
-        """Overrides the priority of every unfinished job of this name."""
+    def refuse(self, name: str, cause: str, now: float) -> None:
+        """Ends the jobs of this name that have not started."""
+        for job in list(self.jobs.values()):
+            if job.name == name and job.state is not JobState.RUNNING:
+                job.refusal = cause
+                self._remove(job, now)
+
+    def named(self, name: str) -> list[Job]:
+        """The unfinished jobs of this name, of which there must be one."""
         check_job_name(name)
         if not (jobs := [job for job in self.jobs.values() if job.name == name]):
             raise InputError(f"no job {name!r} is running")
-        for job in jobs:
+        return jobs
+
+    def set_priority(self, name: str, priority: Priority) -> None:
+        """Overrides the priority of every unfinished job of this name."""
+        for job in self.named(name):
             job.override, job.lifted, job.starving_since = priority, 0, None
             self._unscheduled.update(job.shares)
             self._changes.records.add(job)
@@ -207,21 +211,51 @@ class ControlPlane:
         """The faulty links in the job's tree, for which there was no alternative."""
         return self.placer.faults_in(job.layout.forest) if job.layout else []
 
+    def set_topology(self, topology: Topology) -> None:
+        """Jobs keep what still fits of their trees and tickets. An InputError changes nothing."""
+        check_jobs_survive(self.jobs.values(), self.topology, topology)
+        known = {ends_of(link): self.faults.get(link) for link in self.topology.links}
+        self._take_topology(topology)
+        self.faults = {k: why for k in topology.links if (why := known.get(ends_of(k), _UNPROBED))}
+        self.network.avoid(self.faults)
+        self._changes.switches = set(self.memory)
+        for job in self.jobs.values():
+            for member in job.members.values():
+                member.host = member.host and topology.host_by_name[member.host.name]
+            job.counters = {s: counts for s, counts in job.counters.items() if s in self.memory}
+            if (old := job.layout) is not None:
+                self._take_over(job, old.forest, old.window, old.first_tickets, detour=old.detour)
+                self._changes.jobs.add(job)
+                self._changes.records.add(job)
+        self.finished = deque(filter(self._can_describe, self.finished), FINISHED_JOBS_KEPT)
+
     def saved_fabric(self) -> SavedFabric:
-        return SavedFabric(self._epochs.count, list(self.faults.items()))
+        return SavedFabric(self._epochs.count, list(self.faults.items()), self._job_ids.latest)
 
     def restore_fabric(self, saved: SavedFabric) -> None:
         if saved.epoch_count is not None:
             self._epochs.count = saved.epoch_count
+        self._job_ids.latest = saved.latest_job_id
+        self.postpone_job_ids(job_id for job_id in range(p4.JOBS) if job_id <= saved.latest_job_id)
         links = {ends_of(link): link for link in self.topology.links}
         self.set_faults({links[ends_of(k)]: why for k, why in saved.faults if ends_of(k) in links})
 
-    def restore_job(self, saved: SavedJob, *, now: float, wall_clock: float) -> Job:
-        """Takes over a running job, with fresh leases, where it is if the topology allows."""
+    def postpone_job_ids(self, job_ids: Iterable[int]) -> None:
+        """For the ids of forgotten jobs, whose ranks may yet come to restore them."""
+        self._job_ids.postpone(job_ids)
+
+    def restore_job(
+        self, saved: SavedJob, *, now: float, wall_clock: float, epoch_count: int = 0
+    ) -> Job:
+        """Takes over a running job, with fresh leases, where it is if the topology allows.
+
+        Later epochs come after `epoch_count`.
+        """
         if saved.profile != self.profile.name:
             raise InputError("the MTU has changed")
         hosts = tuple(admission.known_host(self.topology, member.host) for member in saved.members)
         self._job_ids.claim(saved.job_id)
+        self._epochs.count = max(self._epochs.count, epoch_count)
         created = now - max(0, wall_clock - saved.created)
         job = Job(saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING)
         job.override = saved.override
@@ -229,15 +263,11 @@ class ControlPlane:
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
             job.members[rank] = Member(host, old.udp_port, now, state, old.key_digest, False)
         self.jobs[job.epoch] = job
-        forest = saved.forest
-        if not forest.fits(self.network, hosts):
-            forest = self.placer.place(hosts, saved.window, sums=job.terms.sums)
-        first_tickets = {
-            switch: first
-            for switch, first in saved.first_tickets.items()
-            if switch in forest.switches and self.memory[switch].claim(first, saved.window)
-        }
-        self._lay_out(job, hosts, forest, saved.window, first_tickets, detour=saved.detour)
+        self.finished = deque(
+            (j for j in self.finished if j.epoch != job.epoch), FINISHED_JOBS_KEPT
+        )
+        self._take_over(job, saved.forest, saved.window, saved.first_tickets, detour=saved.detour)
+        self._changes.records.add(job)
         return job
 
     def take_changes(self) -> Changes:
@@ -256,7 +286,7 @@ class ControlPlane:
         return self._fabric_entries[switch].union([settings], *self._job_entries[switch].values())
 
     def jobs_on(self, switch: str) -> list[Job]:
-        return list(self._job_entries[switch])
+        return list(self._job_entries.get(switch, ()))
 
     def share(self, job: Job, switch: str) -> Share:
         """What the switch enforces for the job, or did when the job ended."""
@@ -275,6 +305,33 @@ class ControlPlane:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
         self._schedule()
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
+
+    def _take_topology(self, topology: Topology) -> None:
+        """Leaves every switch without jobs."""
+        profile, (memory, slots) = p4.profile_for(topology.mtu), self._limits
+        pools = {
+            switch.name: SwitchMemory(switch, profile, memory=memory, slots=slots)
+            for switch in topology.switches
+        }
+        self.topology, self.profile = topology, profile
+        self.largest_window = _JUMBO_WINDOW if profile is p4.JUMBO else MAX_WINDOW
+        self.network = Network(topology)
+        self.memory.clear()
+        self.memory.update(pools)
+        self.placer = Placer(self.network, self.memory)
+        self._unscheduled: set[str] = set()
+        self._fabric_entries: dict[str, frozenset[Entry]] = {}
+        self._job_entries: dict[str, dict[Job, frozenset[Entry]]] = {s: {} for s in self.memory}
+
+    def _can_describe(self, job: Job) -> bool:
+        """Whether the present topology has all that a finished job used."""
+        assert job.layout is not None
+        hosts = job.layout.hosts
+        return (
+            all(self.topology.host_by_name.get(host.name) == host for host in hosts)
+            and job.counters.keys() <= self.memory.keys()
+            and job.layout.forest.fits(self.network, hosts)
+        )
 
     def _schedule(self) -> None:
         """Runs only when somebody looks, so no job takes the tickets of one not yet restored."""
@@ -301,6 +358,27 @@ class ControlPlane:
         )
         job.state = JobState.INSTALLING
         self._lay_out(job, hosts, forest, window, first_tickets, detour=bool(self.faults))
+
+    def _take_over(
+        self,
+        job: Job,
+        forest: Forest | None,
+        window: int,
+        first_tickets: Mapping[str, int],
+        *,
+        detour: bool,
+    ) -> None:
+        """Lays out a job that was placed under another controller or topology."""
+        hosts = admission.assign_hosts(self.topology, job, ())
+        if forest is None or not forest.fits(self.network, hosts):
+            forest = self.placer.place(hosts, window, sums=job.terms.sums)
+            detour = bool(self.faults)
+        kept = {
+            switch: first
+            for switch, first in first_tickets.items()
+            if switch in forest.switches and self.memory[switch].claim(first, window)
+        }
+        self._lay_out(job, hosts, forest, window, kept, detour=detour)
 
     def _reconsider(self, job: Job, old: Layout, *, may_return: bool) -> None:
         forest, detour = old.forest, old.detour
@@ -354,10 +432,11 @@ class ControlPlane:
         del self.jobs[job.epoch]
         self._job_ids.release(job.job_id)
         job.state, job.ended = JobState.FINISHED, now
+        self._changes.jobs.add(job)
         if job.layout is None:
             return
-        self.finished.append(job)
-        self._changes.jobs.add(job)
+        if not job.refusal:
+            self.finished.append(job)
         self._changes.records.add(job)
         self.placer.forget(job)
         for switch in job.layout.forest.switches:

@@ -136,12 +136,11 @@ class Reporter:
 
     async def _pool(self, driver: Driver) -> reports.Pool:
         name = driver.switch.name
-        held, usages = 0, []
+        memory, held, usages = self._plane.memory[name], 0, []
         if ready := driver.ready:
             async with driver.reading() as connection:
                 held = await inspection.slots_in_use(connection)
             usages = [await self._usage(job, driver) for job in self._plane.jobs_on(name)]
-        memory = self._plane.memory[name]
         return reports.Pool(
             switch=name,
             kind=driver.switch.kind,

@@ -190,7 +190,7 @@ def bytes_between(loads: Iterable[LinkLoad]) -> Counter[tuple[str, str]]:
 class Event:
     number: int
     time: float  # seconds since 1970
-    kind: str  # "admission", "departure", "preemption", "move", "failure" or "recovery"
+    kind: str  # "admission", "departure", "preemption", "move", "failure", "recovery" or "reload"
     message: str
     job: str | None  # in a preemption, the one that took slots
     victim: str | None

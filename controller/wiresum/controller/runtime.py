@@ -6,9 +6,8 @@ import hashlib
 import hmac
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-
-import finsy
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import replace
 
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
@@ -17,7 +16,7 @@ from wiresum._rpc.limits import AUTO, Priority
 from wiresum.controller.admission import ConflictError
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
-from wiresum.controller.drivers.probing import Prober
+from wiresum.controller.drivers.switches import Switches, check_addresses
 from wiresum.controller.jobs import Job, JobState, RankState, Terms
 from wiresum.controller.link_health import name_link
 from wiresum.controller.observer import Observer
@@ -25,8 +24,11 @@ from wiresum.controller.pace import Report
 from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.plans import Plans, has_unequal_links
+from wiresum.controller.receipts import Receipt, Signer
+from wiresum.controller.reloading import describe_difference
 from wiresum.controller.reports import Event
 from wiresum.controller.state import StateFile
+from wiresum.controller.topology import Topology
 
 # The end of a killed process's stream may arrive just after its successor's join.
 _CONFLICT_RETRIES = 5
@@ -36,37 +38,36 @@ _LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
 # News is gathered for this long, or n ranks joining one by one would cost n * n messages.
 _NEWS_SECONDS_PER_RANK = 0.004
 
+_Reloader = Callable[[], Awaitable[Topology]]
+
 
 class Runtime:
-    def __init__(self, plane: ControlPlane, state: StateFile, access: SwitchAccess) -> None:
-        for switch in plane.topology.switches:
-            if switch.address is None:
-                raise InputError(f"the topology gives switch {switch.name} no P4Runtime address")
-        schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
+    def __init__(
+        self, plane: ControlPlane, state: StateFile, access: SwitchAccess, signer: Signer
+    ) -> None:
+        check_addresses(plane.topology)
         self._plane = plane
-        # Before any driver exists, or it would wipe the running jobs from its switch.
+        # Before any driver runs, or it would wipe the running jobs from its switch.
         self._persistence = Persistence(plane, state)
         self._plans = Plans(plane)
-        self.drivers: dict[str, Driver] = {}
+        self._switches = Switches(plane, access, self._on_switch_change)
+        self.drivers = self._switches.drivers
         self._observer = Observer(plane, self.drivers, self._persistence.events)
-        self._prober = Prober(plane, self.drivers, self._publish)
-        for switch in plane.topology.switches:
-            self.drivers[switch.name] = Driver(
-                switch, plane, schema, self._on_switch_change, self._prober.take_frame, access
-            )
+        self._signer = signer
+        self._receipts: dict[Job, bytes] = {}
+        self._tasks = asyncio.TaskGroup()
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
         self._installing: set[Job] = set()
         self._with_news: set[Job] = set()
         self._stopping = False
 
-    async def run(self) -> None:
-        """Drives the switches and the leases until cancelled."""
-        async with asyncio.TaskGroup() as tasks:
-            for driver in self.drivers.values():
-                tasks.create_task(driver.run())
-            tasks.create_task(self._prober.run())
-            tasks.create_task(self._watch_evictions())
+    async def run(self, next_topology: _Reloader) -> None:
+        """Drives the switches and the leases until cancelled. `next_topology` awaits a reload."""
+        async with self._tasks:
+            self._switches.start(self._tasks)
+            self._tasks.create_task(self._watch_evictions())
+            self._tasks.create_task(self._reload(next_topology))
             while True:
                 await asyncio.sleep(TICK_SECONDS)
                 async with _unless_slow():
@@ -81,6 +82,10 @@ class Runtime:
             self._wake(job)
 
     async def join(self, request: pb.JoinRequest) -> Job:
+        # The switches tell of forgotten jobs, whose ids a new job had better not take.
+        async with _unless_slow():
+            for driver in list(self.drivers.values()):
+                await driver.surveyed.wait()
         for _ in range(_CONFLICT_RETRIES):
             with contextlib.suppress(ConflictError):
                 return self._join(request)
@@ -94,36 +99,40 @@ class Runtime:
         if job and member and member.state is RankState.GONE:
             self._check_key(lease)
             return job
-        return self.resume(lease)
+        return self._renew(lease)
 
     def resume(self, lease: pb.Lease) -> Job:
         """For a rank that is about to open its stream of `updates` again."""
-        self._check_key(lease)
-        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
-        self._publish()
-        return job
+        if lease.receipt and lease.epoch not in self._plane.jobs:
+            self._restore(lease)
+        return self._renew(lease)
 
     async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
         return await self._plans.answer(self.renew(request.lease), request)
 
     async def set_priority(self, request: pb.PriorityRequest) -> None:
         priority: Priority = request.priority if request.HasField("priority") else AUTO
+        running = [job for job in self._plane.named(request.job) if job.state is JobState.RUNNING]
+        self._persistence.commit(
+            replace(self._persistence.record(job), override=priority) for job in running
+        )
         self._plane.set_priority(request.job, priority)
         self._publish()
-        async with _unless_slow():
-            for driver in self.drivers.values():
-                await driver.settle()
+        await self._settle(self.drivers)
 
     async def leave(self, lease: pb.Lease) -> None:
-        """The last rank's leave returns with the switches clean, unless one of them is slow."""
+        """The last rank's leave returns with the switches clean, unless one of them is slow.
+
+        A leave that cannot be stored raises but holds, or the rank would be taken for dead.
+        """
         self._check_key(lease)
         job = self._plane.jobs.get(lease.epoch)
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
-            async with _unless_slow():
-                for switch in job.layout.forest.switches:
-                    await self.drivers[switch].settle()
+            await self._settle(job.layout.forest.switches)
+        if self._persistence.problem:
+            raise ControllerError(self._persistence.problem)
 
     async def events(self, after: int) -> list[Event]:
         """Includes the latest evictions, unless a switch is slow to answer."""
@@ -137,11 +146,17 @@ class Runtime:
         It ends with the job, so that a silent rank resumes when it wakes.
         """
         news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
+        held = b""
         try:
             while not self._stopping and job.state is not JobState.FINISHED:
                 news.clear()
-                yield self._update(job, rank)
+                update = self._update(job, rank)
+                if job.state is JobState.RUNNING and held != (receipt := self._receipt(job)):
+                    update.receipt = held = receipt
+                yield update
                 await news.wait()
+            if job.refusal:
+                raise ControllerError(job.refusal)
         finally:
             if self._streams.get(job, {}).get(rank) is news and not self._stopping:
                 del self._streams[job][rank]
@@ -149,6 +164,24 @@ class Runtime:
                     del self._streams[job]
                 self._plane.disconnect(job.epoch, rank, time.monotonic())
                 self._publish()
+
+    async def _reload(self, next_topology: _Reloader) -> None:
+        while True:
+            try:
+                old, topology = self._plane.topology, await next_topology()
+                check_addresses(topology)
+                self._plane.set_topology(topology)
+            except InputError as error:
+                self._observer.announce("failure", f"the topology was not reloaded: {error}")
+            else:
+                self._switches.follow_topology(self._tasks)
+                self._observer.notice_topology(describe_difference(old, topology))
+            self._on_switch_change()
+
+    async def _settle(self, switches: Iterable[str]) -> None:
+        async with _unless_slow():
+            for driver in [self.drivers[name] for name in switches]:
+                await driver.settle()
 
     async def _watch_evictions(self) -> None:
         while True:
@@ -165,12 +198,51 @@ class Runtime:
     def _check_key(self, lease: pb.Lease) -> None:
         job = self._plane.jobs.get(lease.epoch)
         member = job.members.get(lease.rank) if job else None
-        if member and not hmac.compare_digest(member.key_digest, _digest(lease.key)):
-            raise ControllerError(f"the lease of rank {lease.rank} belongs to another process")
+        if member:
+            _require_key(lease, member.key_digest)
+
+    def _renew(self, lease: pb.Lease) -> Job:
+        self._check_key(lease)
+        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
+        self._publish()
+        return job
+
+    def _receipt(self, job: Job) -> bytes:
+        if job not in self._receipts:
+            count = self._plane.saved_fabric().epoch_count or 0
+            self._receipts[job] = self._signer.sign(Receipt(self._persistence.record(job), count))
+        return self._receipts[job]
+
+    def _restore(self, lease: pb.Lease) -> None:
+        receipt = self._signer.read(lease.receipt)
+        saved = receipt.job
+        # A stopped rank's receipt does not say what has happened since.
+        for old in self._plane.finished:
+            if old.epoch == saved.epoch and old.terms == saved.terms:
+                newer = self._persistence.record(old)
+                saved = replace(saved, members=newer.members, override=newer.override)
+        member = saved.members[lease.rank] if lease.rank < saved.terms.size else None
+        if saved.epoch != lease.epoch or member is None or member.state is RankState.LEFT:
+            return
+        _require_key(lease, member.key_digest)
+        try:
+            job = self._plane.restore_job(
+                saved, now=time.monotonic(), wall_clock=time.time(), epoch_count=receipt.epoch_count
+            )
+        except InputError as error:
+            problem = f"rank {lease.rank} cannot restore {saved.name}: {error}"
+            self._observer.announce("failure", problem, saved.name)
+            raise ControllerError(problem) from None
+        self._observer.notice_restored(job, lease.rank)
 
     def _join(self, request: pb.JoinRequest) -> Job:
         if self._persistence.problem:
-            raise ControllerError(self._persistence.problem)
+            try:
+                self._persistence.commit()
+            except ControllerError as error:
+                self._plane.refuse(request.job, str(error), time.monotonic())
+                self._publish()
+                raise
         terms = Terms(
             request.size,
             AUTO if request.automatic_priority else request.priority,
@@ -229,22 +301,31 @@ class Runtime:
         )
 
     def _on_switch_change(self) -> None:
-        self._prober.notice_returns()
         self._observer.notice_switches()
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
             if self._obstacle(job):
                 self._wake_soon(job)
-            else:
-                self._plane.start(job, time.monotonic())
-                self._wake(job)
+            elif job.state is JobState.INSTALLING:
+                self._start(job)
         self._publish()
+
+    def _start(self, job: Job) -> None:
+        try:
+            self._persistence.commit([self._persistence.record(job)])
+        except ControllerError as error:
+            self._plane.refuse(job.name, str(error), time.monotonic())
+        else:
+            self._plane.start(job, time.monotonic())
+        self._wake(job)
 
     def _publish(self) -> None:
         changes = self._plane.take_changes()
         self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
         self._persistence.save(changes.records)
+        for job in changes.records:
+            self._receipts.pop(job, None)
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
@@ -280,6 +361,11 @@ def _report(lease: pb.Lease) -> Report | None:
     if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
         raise InputError(f"rank {lease.rank} reported more time than can have passed")
     return report
+
+
+def _require_key(lease: pb.Lease, digest: str) -> None:
+    if not hmac.compare_digest(digest.encode(), _digest(lease.key).encode()):
+        raise ControllerError(f"the lease of rank {lease.rank} belongs to another process")
 
 
 def _digest(key: bytes) -> str:

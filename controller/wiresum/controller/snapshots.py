@@ -30,7 +30,7 @@ class SavedJob:
     created: float  # by the wall clock
     profile: str
     members: list[SavedMember]  # by rank
-    forest: Forest
+    forest: Forest | None  # None in a receipt
     window: int
     first_tickets: dict[str, int]
     detour: bool
@@ -45,6 +45,7 @@ class SavedJob:
 class SavedFabric:
     epoch_count: int | None = None
     faults: list[tuple[Link, str]] = field(default_factory=list)
+    latest_job_id: int = 0
 
 
 def save_job(job: Job, profile: str, clock_offset: float) -> SavedJob:

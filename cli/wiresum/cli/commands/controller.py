@@ -56,7 +56,8 @@ def controller(
 
     It programs the topology's switches, whenever they start, and admits jobs. Workers find it
     through WIRESUM_CONTROLLER. It runs until it is interrupted or terminated, and carries on the
-    running jobs when it is started again. Beyond loopback it needs TLS and both tokens.
+    running jobs when it is started again. SIGHUP makes it apply the topology file anew. Beyond
+    loopback it needs TLS and both tokens.
 
     \b
     Example:
@@ -90,6 +91,7 @@ def controller(
             read_authority(switch_ca) if switch_ca else None,
             read_token(SWITCH_TOKEN, switch_token_file),
         ),
+        reread=lambda: load_topology(topology),
         on_listening=lambda address: print(f"controller listening on {address}", flush=True),
     )
 

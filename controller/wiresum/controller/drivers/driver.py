@@ -5,14 +5,14 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import finsy
 
 from wiresum import ControllerError
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
-from wiresum.controller.entries import GATE_TABLE, Entry, Row, plan_changes
+from wiresum.controller.entries import Entry, job_ids_by_epoch, plan_changes
 from wiresum.controller.jobs import Job
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import Switch
@@ -41,6 +41,8 @@ class Driver:
         """
         self.switch = switch
         self.problem = "connecting"  # empty while the switch is ready
+        self.surveyed = asyncio.Event()  # once its jobs have been read, or could not be
+        self._is_retired = False
         self._plane = plane
         self._schema = schema
         self._on_change = on_change
@@ -96,13 +98,13 @@ class Driver:
         if (offsets := self._offsets.get(job)) is None:
             return
         events = await inspection.read_events(connection, job.job_id)
-        if self._offsets.get(job) is offsets:
+        if self._offsets.get(job) is offsets and not self._is_retired:
             job.counters[self.switch.name] = {name: events[name] + offsets[name] for name in events}
 
     async def run(self) -> None:
         """Connects, and reconnects, until cancelled."""
         delay = _FIRST_RETRY_SECONDS
-        while True:
+        while not self._is_retired:
             try:
                 await self._session()
             except* ControllerError as errors:
@@ -112,13 +114,21 @@ class Driver:
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _LAST_RETRY_SECONDS)
 
+    def retire(self) -> None:
+        """Says that the plane no longer has this switch. Cancelling `run` takes effect later."""
+        self._is_retired = True
+        self._disconnect("it has left the topology")
+
+    def _disconnect(self, problem: str) -> None:
+        self._connection, self.problem = None, problem
+        self._settled.set()
+        self.surveyed.set()
+
     def _fail(self, problem: str) -> None:
         if self.ready:
             _log.warning("lost switch %s: %s", self.switch.name, problem)
             self._lost_at = time.monotonic()
-        self._connection = None
-        self.problem = problem
-        self._settled.set()
+        self._disconnect(problem)
         self._on_change()
 
     async def _session(self) -> None:
@@ -134,8 +144,9 @@ class Driver:
 
     async def _follow(self, connection: Connection) -> None:
         self._present = await connection.read_entries()
-        gates = [e for e in self._present if isinstance(e, Row) and e.table == GATE_TABLE]
-        epochs = {dict(gate.match)["epoch"] for gate in gates}
+        epochs = job_ids_by_epoch(self._present)
+        self._plane.postpone_job_ids(epochs.values())
+        self.surveyed.set()
         # A job that is missing was on the switch before it restarted, as were its counters.
         self._offsets = {job: at for job, at in self._offsets.items() if job.epoch in epochs}
         await self._reconcile(connection, sweep=True)
@@ -152,11 +163,14 @@ class Driver:
 
     async def _reconcile(self, connection: Connection, *, sweep: bool) -> None:
         """Removes before it adds, since a new job may have an old one's id or tickets."""
+        if self._is_retired:
+            raise ControllerError(self.problem)
         wanted = self._plane.entries(self.switch.name)
         jobs = set(self._plane.jobs_on(self.switch.name))
         plan = plan_changes(self._present, wanted)
         for batch in plan.removals:
             await connection.write(batch)
+            self._log_removals(job_ids_by_epoch(entry for _, entry in batch))
         for job in self._offsets.keys() - jobs:
             await inspection.free_slots(connection, job.job_id)
             await self.count(connection, job)
@@ -173,6 +187,23 @@ class Driver:
             await inspection.free_slots(connection, job_id)
         self._offsets.update(arrivals)
         self._present = wanted
+
+    def _log_removals(self, job_ids: Mapping[int, int]) -> None:
+        if not job_ids:
+            return
+        known = {
+            job.epoch: job for job in (*self._plane.finished, *self._offsets)
+        } | self._plane.jobs
+        for epoch, job_id in job_ids.items():
+            job = known.get(epoch)
+            _log.log(
+                logging.INFO if job else logging.WARNING,
+                "removed %s (id %d, epoch %d) from switch %s",
+                f"job {job.name!r}" if job else "an unknown job",
+                job_id,
+                epoch,
+                self.switch.name,
+            )
 
     async def _offset(self, connection: Connection, job: Job) -> dict[str, int]:
         so_far = job.counters.get(self.switch.name, {})

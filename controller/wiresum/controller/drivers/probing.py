@@ -32,6 +32,7 @@ class Prober:
     ) -> None:
         """`on_change` is called when the plane has been given other faults."""
         self._plane = plane
+        self._network = plane.network
         self._drivers = drivers
         self._on_change = on_change
         # Each direction's frame is a secret, so that a host cannot fake a verdict.
@@ -44,11 +45,16 @@ class Prober:
         }
         self._arrivals: dict[Direction, End] = {}
         self._absent: set[str] = set()
+        self._is_retired = False
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             for number, (frame, direction) in enumerate(self._directions.items()):
                 tasks.create_task(self._watch(direction, frame, number / _MOST_PROBES_A_SECOND))
+
+    def retire(self) -> None:
+        """Says that the plane has other links now. Cancelling `run` takes effect later."""
+        self._is_retired = True
 
     def take_frame(self, switch: str, port: int, frame: bytes) -> None:
         if direction := self._directions.get(frame[:_FRAME_BYTES]):
@@ -97,7 +103,7 @@ class Prober:
         """A lost switch may still forward, so it is given up only if no host depends on it."""
         near, far = direction.near[0], direction.far[0]
         lost = self._drivers[near].ready and self._drivers[far].seconds_away > _ABSENCE_SECONDS
-        if lost and far not in self._absent and not self._plane.network.hosts_on[far]:
+        if lost and far not in self._absent and not self._network.hosts_on[far]:
             self._absent.add(far)
             self._report()
 
@@ -108,7 +114,7 @@ class Prober:
                 faults.setdefault(direction.link, direction.problem)
             elif (far := direction.far[0]) in self._absent:
                 faults.setdefault(direction.link, f"unusable: switch {far} does not answer")
-        if faults == self._plane.faults:
+        if self._is_retired or faults == self._plane.faults:
             return
         for link in faults.keys() - self._plane.faults.keys():
             _log.warning("link %s is %s", name_link(link), faults[link])
