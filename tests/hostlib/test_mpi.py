@@ -11,7 +11,7 @@ import pytest
 from support.guides import LOCAL_MPI, run_guide, run_script
 
 SIZE = 3
-REFUSALS = ["x float64", "not contiguous", "has no 3601", "derived", "ranks disagree"]
+REFUSALS = ["x float64", "not contiguous", "has no 3601", "does not take", "ranks disagree"]
 REFUSALS += ["count must be a whole number", "no type code", "rank and size"]
 
 pytestmark = pytest.mark.skipif(
@@ -37,6 +37,7 @@ def test_results_are_mpis_own(reports):
 
 def test_only_what_the_fabric_lacks_is_left_to_mpi(reports):
     lacking = {"Allreduce c16 PROD", "Allreduce i4 BXOR", "maximum_with_location", "other_calls"}
+    lacking.add("own_operator")
     assert set(reports[0]["left to MPI"]) <= lacking
     assert reports[0]["chunks in switch"] > 0
 
@@ -55,6 +56,18 @@ def test_bad_buffers_are_refused_by_name(reports, index, words):
 
 def test_split_communicators_can_be_wrapped_at_once(reports):
     assert [report["sum of half"] for report in reports] == [2, 1, 2]
+
+
+def test_a_wrapped_communicator_keeps_its_topology(reports):
+    assert [report["sum round the ring"] for report in reports] == [[2, True]] * SIZE
+
+
+def test_exact_keeps_small_values_beside_large_ones(reports):
+    assert [report["exact sum"] for report in reports] == [0.75] * SIZE
+
+
+def test_float16_is_summed_even_where_mpi_lacks_it(reports):
+    assert reports[0]["sum of float16"] == [SIZE] * 4
 
 
 def test_init_finds_its_rank_under_mpirun(reports):

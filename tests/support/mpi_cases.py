@@ -1,6 +1,7 @@
 """One rank under mpirun: runs each case on MPI's communicator and on ours, and compares."""
 
 import array
+import ctypes
 import json
 import sys
 from pathlib import Path
@@ -113,7 +114,138 @@ def codes_and_nothing(comm):
     return [data]
 
 
+class OnlyDlpack:
+    def __init__(self, data):
+        self.__dlpack__, self.__dlpack_device__ = data.__dlpack__, data.__dlpack_device__
+
+
+class OnlyCudaInterface:
+    """Host memory, offered as a GPU's would be."""
+
+    def __init__(self, data):
+        self.data = data
+        self.__cuda_array_interface__ = data.__array_interface__
+
+
+def address(data):
+    return data.ctypes.data
+
+
+# Ways to give `count` doubles for each block of the array `x`.
+DESCRIPTIONS = {
+    "array": lambda x, count: x,
+    "DLPack": lambda x, count: OnlyDlpack(x),
+    "DLPack with a count": lambda x, count: (OnlyDlpack(x), np.int32(count)),
+    "CUDA interface": lambda x, count: OnlyCudaInterface(x),
+    "MPI.buffer": lambda x, count: [MPI.buffer(x), "d"],
+    "bare address": lambda x, count: [MPI.buffer.fromaddress(address(x), 0), count, MPI.DOUBLE],
+    "first element": lambda x, count: [x[:1], count, MPI.DOUBLE],
+    "Nones": lambda x, count: [x, None, None, None],
+    "ctypes": lambda x, count: (ctypes.c_double * x.size).from_buffer(x),
+}
+# A reduction takes these only with an operator of the program's own.
+DERIVED_DESCRIPTIONS = {
+    "contiguous": lambda x, count: [x, MPI.DOUBLE.Create_contiguous(count).Commit()],
+    "backwards": lambda x, count: [
+        x,
+        1,
+        MPI.DOUBLE.Create_indexed_block(1, range(count)[::-1]).Commit(),
+    ],
+    "interleaved": lambda x, count: [
+        x,
+        1,
+        MPI.DOUBLE.Create_vector(count, 1, x.size // count).Create_resized(0, 8).Commit(),
+    ],
+    "BOTTOM": lambda x, count: [
+        MPI.BOTTOM,
+        1,
+        MPI.DOUBLE.Create_hindexed([count], [address(x)]).Commit(),
+    ],
+}
+
+
+def described(call, describe, in_place=False):
+    """Rank 1 describes its buffers one way, and the others give plain arrays."""
+
+    def case(comm):
+        give = describe if RANK == 1 else DESCRIPTIONS["array"]
+        count = LENGTH // SIZE if call.startswith("All") and call != "Allreduce" else LENGTH
+        sent, received = values("f8", count if call == "Allgather" else LENGTH), -values("f8")
+        sendbuf, recvbuf = give(sent, count), give(received, count)
+        if call == "Bcast":
+            comm.Bcast(buf=sendbuf, root=1)
+            comm.Bcast(recvbuf, root=np.int64(0))
+        elif call == "Reduce":
+            comm.Reduce(sendbuf=sendbuf, recvbuf=None if RANK else recvbuf, op=MPI.MAX)
+            comm.Reduce([MPI.IN_PLACE, "d"] if RANK == 1 else sendbuf, recvbuf, root=1)
+        else:
+            sendbuf = [MPI.IN_PLACE, MPI.DOUBLE] if in_place else sendbuf
+            getattr(comm, call)(sendbuf=sendbuf, recvbuf=recvbuf)
+        return sent, received
+
+    return case
+
+
+def dlpack_on_one_rank(dtype):
+    def case(comm):
+        data = values(dtype)
+        comm.Allreduce(MPI.IN_PLACE, OnlyDlpack(data) if RANK == 1 else data)
+        return [data]
+
+    return case
+
+
+def gaps_are_left_alone(comm):
+    matrix, column = np.full((4, 4), RANK, "f8"), MPI.DOUBLE.Create_vector(4, 1, 4).Commit()
+    comm.Bcast([matrix, 4] if RANK == 2 else [matrix, 1, column], root=2)
+    comm.Bcast([matrix, 0, column])
+    pairs = np.full(5 * MPI.SHORT_INT.extent, RANK, "u1")
+    fields = MPI.Datatype.Create_struct([1, 1], [0, 4], [MPI.SHORT, MPI.INT]).Commit()
+    comm.Bcast([pairs, (3, 1), MPI.SHORT_INT if RANK else fields], root=1)
+    return matrix, pairs
+
+
+def every_named_type(comm):
+    named = {name: kind for name, kind in vars(MPI).items() if isinstance(kind, MPI.Datatype)}
+    del named["FLOAT16_T"]  # Open MPI 4 names it, but cannot send it.
+    outputs = []
+    for kind in [kind for _, kind in sorted(named.items()) if kind] + [*"?cSUwp", "Zf", "S1"]:
+        outputs.append(np.full(128, RANK, "u1"))
+        comm.Bcast([outputs[-1], 2, kind], root=1)
+    return outputs
+
+
+def own_operator(comm):
+    def add(source, target, datatype):
+        np.frombuffer(target)[:] += np.frombuffer(source)
+
+    data, pair = values("f8"), MPI.DOUBLE.Create_contiguous(2).Commit()
+    comm.Allreduce([MPI.IN_PLACE, pair], [data, pair], MPI.Op.Create(add, commute=True))
+    return [data]
+
+
+def receive_from_self_in_progress(comm):
+    """The copies that MPI makes for us must not land in it."""
+    data, note = values(), np.zeros(LENGTH, "f4")
+    request = MPI.COMM_SELF.Irecv(note)
+    comm.Bcast(OnlyDlpack(data))
+    MPI.COMM_SELF.Send(-data, 0)
+    request.Wait()
+    return data, note
+
+
 CASES = {
+    **{
+        f"{call} of {name}{' in place' * in_place}": described(call, describe, in_place)
+        for call in ("Allreduce", "Reduce", "Bcast", "Allgather", "Alltoall")
+        for name, describe in (DESCRIPTIONS | DERIVED_DESCRIPTIONS).items()
+        for in_place in ((False, True) if call.startswith("All") else (False,))
+        if name in DESCRIPTIONS or "reduce" not in call.lower()
+    },
+    **{
+        f"DLPack of {dtype}": dlpack_on_one_rank(dtype)
+        for dtype in ("f4", "c8", "c16", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+    },
     **{
         f"Allreduce {dtype} {op}": allreduce(dtype, getattr(MPI, op))
         for dtype in ("f4", "f8", "i4", "i8", "u2")
@@ -128,6 +260,7 @@ CASES = {
         for case in (
             *(reduce, reduce_in_place, bcast, allgather, alltoall, specifications),
             *(maximum_with_location, other_calls, send_in_progress, codes_and_nothing),
+            *(gaps_are_left_alone, every_named_type, own_operator, receive_from_self_in_progress),
         )
     },
 }
@@ -156,11 +289,14 @@ def main():
         WORLD.Allreduce(noise, theirs)
         report["float error"] = float(np.abs(ours - theirs).max())
         report["chunks in switch"] = comm.communicator.stats().chunks_in_switch
+        halves = np.ones(4, "f2")
+        comm.Allreduce(MPI.IN_PLACE, [halves, "f2"])
+        report["sum of float16"] = halves.tolist()
         report["refusals"] = [
             refusal(comm.Allreduce, values(), values("f8")),
             refusal(comm.Bcast, values()[::2]),
             refusal(comm.Bcast, [values(), LENGTH + 1]),
-            refusal(comm.Bcast, [values(), 1, MPI.FLOAT.Create_vector(2, 1, 2).Commit()]),
+            refusal(comm.Bcast, object()),
             refusal(comm.Allreduce, MPI.IN_PLACE, values(length=100 + RANK)),
             refusal(comm.Bcast, [values(), 1.5]),
             refusal(comm.Bcast, [values(), "nonsense"]),
@@ -170,6 +306,14 @@ def main():
             total = np.array([RANK])
             half.Allreduce(MPI.IN_PLACE, total)
             report["sum of half"] = int(total[0])
+        with wiresum.mpi.wrap(WORLD.Create_cart([SIZE], [True]), timeout=60) as ring:
+            total = np.array([ring.Shift(0, 1)[1] * RANK])
+            ring.Allreduce(MPI.IN_PLACE, total)
+            report["sum round the ring"] = int(total[0]), ring.communicator.stats().bytes_sent > 0
+        with wiresum.mpi.wrap(exact=True, timeout=60) as exact:
+            mixed = np.array([2e9] + [0.25] * LENGTH, "f4")
+            exact.Allreduce(MPI.IN_PLACE, mixed)
+            report["exact sum"] = float(mixed[1])
     with wiresum.init(timeout=60) as plain:
         report["found by init"] = [plain.rank, plain.size]
     Path(sys.argv[1], f"{RANK}.json").write_text(json.dumps(report))
