@@ -108,6 +108,7 @@ def _stop(follower: asyncio.Task[None]) -> None:
 
 
 async def _follow(session: _Session, epoch: int, updates: AsyncGenerator[pb.MemberUpdate]) -> None:
-    async with contextlib.aclosing(updates):
-        async for update in updates:
-            session.tell(epoch, update)
+    with contextlib.suppress(ControllerError):  # The rank's next renewal is refused too.
+        async with contextlib.aclosing(updates):
+            async for update in updates:
+                session.tell(epoch, update)
