@@ -22,7 +22,7 @@ from wiresum._congestion import CONTROLS, RULES
 from wiresum._core_plan import Cores
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
-from wiresum._membership import join
+from wiresum._membership import Membership, join
 from wiresum._offers import Fitter
 from wiresum._planning import PlanBook, read_file
 from wiresum._posting import Poster
@@ -101,7 +101,7 @@ def init(
 class Communicator(Collectives):
     """Made by `init`. Every rank must call the same collectives in the same order."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, beside: Membership | None = None) -> None:
         self._settings = settings
         self._rank = rank = settings.rank
         self._size = size = settings.size
@@ -122,6 +122,7 @@ class Communicator(Collectives):
             quota=settings.quota,
             window=settings.window,
             timeout=settings.timeout,
+            beside=beside,
         )
         try:
             with _cores.on_engine_cores():
@@ -137,7 +138,7 @@ class Communicator(Collectives):
                     congestion=RULES[settings.congestion],
                 )
         except OSError as error:
-            self._leave()
+            membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
         self._poster = Poster(self._engine, rank, size, self._votes_ring)
         self._started = time.monotonic()
@@ -209,13 +210,12 @@ class Communicator(Collectives):
             job=f"{self._settings.job[: MAX_NAME_LENGTH - len(suffix) - 1]}.{suffix}",
             rank=members.index(self._rank),
             size=len(members),
-            host=self._membership.host,
             remaining=self._remaining(),
             plan=None,
             timeout=timeout,
             exact=exact,
         )
-        return Communicator(settings)
+        return Communicator(settings, self._membership)
 
     def allgather_matmul(self, shard: T, weight: T, *, pieces: int = _fused.PIECES) -> T:
         """Returns every rank's rows, in rank order, times `weight`.
@@ -368,10 +368,6 @@ class Communicator(Collectives):
         try:
             self._engine.close(await_receives)
         finally:
-            self._leave()
+            self._membership.leave()
         with self._lock:
             self._backlog.forget_finished()
-
-    def _leave(self) -> None:
-        self._membership.leave()
-        self._membership.socket.close()

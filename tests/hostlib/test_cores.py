@@ -111,7 +111,7 @@ def test_real_ranks_divide_their_mask_and_a_waiting_engine_sleeps(fabric):
         report = json.loads(line.partition("] ")[2])
         assert report.pop("busy") < 0.1
         assert report == {
-            "engines": [[high], [high]],
+            "engines": [[high]],
             "compute": [low],
             "blas": [1],
             "told": [[high], [low], 1],

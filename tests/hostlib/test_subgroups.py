@@ -47,15 +47,19 @@ def test_members_alone_make_a_subgroup_twice_and_split_it_again(four):
     assert four.each(run) == [None, [3, 3, 3], None, [3, 3, 3]]
 
 
-def test_closing_gives_back_the_engines_descriptors_at_once(four):
+def test_the_last_of_a_family_to_close_gives_back_the_engines_descriptors_at_once(fabric):
     def timers():
         links = (path.resolve() for path in Path("/proc/self/fd").iterdir())
         return sum("timerfd" in link.name for link in links)
 
     before = timers()
-    groups = four.each(lambda comm: comm.split(0))
-    assert timers() == before + 4
-    four.each(lambda comm: groups[comm.rank].close())
+    with Ranks(fabric, 4) as ranks:
+        groups = ranks.each(lambda comm: comm.split(0))
+        ranks.each(lambda comm: comm.close())
+        assert timers() == before + 4
+        sums = ranks.each(lambda comm: groups[comm.rank].allreduce(np.ones(1)).item())
+        assert sums == [4] * 4
+        ranks.each(lambda comm: groups[comm.rank].close())
     assert timers() == before
     assert groups[0].stats().chunks_in_switch == 0
 
