@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 EXAMPLES = Path(__file__).parents[2] / "examples/workloads"
-VERSION_1 = Path(__file__).with_name("workload-v1.yaml")
+VERSION_1 = Path(__file__).parents[1] / "release/stored/workload-v1.yaml"
 
 
 def test_an_urgent_job_is_fastest_where_it_may_evict(wiresum):

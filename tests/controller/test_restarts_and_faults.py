@@ -30,7 +30,8 @@ def fill(plane):
     """What the sample holds."""
     admit(plane, ["h1", "h3"], "a", priority=3)
     finish(plane, admit(plane, ["h1", "h2"], "ended"))
-    job = admit(plane, ["h1", "h1", "h4"], AWKWARD_NAME, quota=5, window=64)
+    job = admit(plane, ["h1", "h1", "h4"], AWKWARD_NAME, quota=5, window=64, guarantee=2)
+    plane.set_priority(AWKWARD_NAME, 7)
     plane.depart(job.epoch, 1, RankState.LEFT, 0)
     plane.set_faults({UPLINK: "dead"})
     return plane

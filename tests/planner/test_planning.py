@@ -22,7 +22,7 @@ from wiresum.planner import (
     plan,
 )
 
-SAMPLE = Path(__file__).with_name("schedule-v1.json")
+SAMPLE = Path(__file__).parents[1] / "release/stored/schedule-v1.json"
 COLLECTIVES = ["allgather", "alltoall", "broadcast", "scatter", "gather"]
 COLLECTIVES += ["reduce_scatter", "allreduce"]
 

@@ -1,81 +1,35 @@
 """The bits of each kind of result, through a real fabric.
 
-Finite float sums and averages of 257 to 1,376 bytes without `exact=True` are left out: a tensor
-of that size is summed at full precision, which corrects the release's result.
+Two kinds are left out, because version 0.1.0 lost small values in them: finite float sums and
+averages of 257 to 1,376 bytes without `exact=True`, and PyTorch's coalesced calls.
 """
 
-import hashlib
+import json
+import subprocess
+import sys
+from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 
 from release import pins
+from release.tensors import COMPLEX, INTEGERS, LONG, digest_of, tensor, with_non_finite
 from support.ranks import Ranks
 
-INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 IN_16_BIT_LANES = ["float16", "bfloat16", "float32"]
 FLOATS = [*IN_16_BIT_LANES, "float64", "longdouble"]
-COMPLEX = ["complex64", "complex128"]
 OPERATORS = ["sum", "avg", "min", "max", "prod"]
 ADDITIONS = OPERATORS[:2]
 MODES = {"default": {}, "exact": {"exact": True}, "lanes16": {"lanes": 16}}
 ALWAYS_EXACT_BYTES = 256
 PACKET_BYTES = 1376
-LONG = 1500  # Elements: several blocks of either lane width, and part of another.
-
-
-def noise(seed, count, dtype):
-    """Unlike NumPy's random streams, a hash is the same in every version."""
-    dtype = np.dtype(dtype)
-    data = hashlib.shake_128(seed.encode()).digest(count * dtype.itemsize)
-    return np.frombuffer(data, dtype.newbyteorder("<")).astype(dtype)
-
-
-def tensor(name, count, rank, seed=""):
-    dtype = np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
-    own = f"{seed} rank {rank}"
-    if name == "bool":
-        return noise(own, count, "u1") < 128
-    if name in INTEGERS:
-        return noise(own, count, dtype)
-    if name in COMPLEX:
-        return tensor(np.finfo(dtype).dtype.type.__name__, 2 * count, rank, seed).view(dtype)
-    if name == "longdouble":
-        # Its precision depends on the processor. Four of these add and multiply exactly in 64 bits.
-        return np.ldexp(
-            noise(own, count, "i2").astype(dtype), noise(f"{own} scale", count, "u1") % 45
-        )
-    # Neighbours are far apart in size, so that fixed point rounds even the 16-bit types.
-    exponents = noise(f"{seed} scale", count, "u1").astype(int) % 28 - np.arange(count) // 400
-    values = np.ldexp((noise(own, count, "i8") >> 11).astype(np.float64), exponents - 76)
-    return values if name == "float64" else values.astype(np.float32).astype(dtype)
-
-
-def with_non_finite(values, rank):
-    """Only the first block gets any."""
-    for index, of_ranks in enumerate([{0: np.inf}, {1: np.nan}, {0: np.inf, 2: -np.inf}]):
-        values[5 + index] = of_ranks.get(rank, values[5 + index])
-    return values
-
-
-def portable_bytes(values):
-    """Without what depends on the processor: byte order, a NaN's bits, and long double's layout."""
-    if values.dtype.kind == "c":
-        values = values.view(values.real.dtype)
-    if values.dtype == np.longdouble:
-        high = values.astype(np.float64)
-        values = np.stack([high, (values - high).astype(np.float64)])
-    bits = values.view(f"u{values.itemsize}").copy()
-    bits[values != values] = np.iinfo(bits.dtype).max
-    return bits.astype(bits.dtype.newbyteorder("<")).tobytes()
 
 
 def digest(ranks, call):
     """Of the tensors that `call` returns on all the ranks."""
     results = ranks.each(call)
     tensors = [part for each in results for part in (each if isinstance(each, list) else [each])]
-    return hashlib.sha256(b"".join(map(portable_bytes, tensors))).hexdigest()[:10]
+    return digest_of(tensors)
 
 
 def modes(name, op):
@@ -181,3 +135,10 @@ def test_the_other_reductions_and_lists(four, name, form):
         return CALLS[form](comm, tensor(name, LONG, comm.rank), **options)
 
     assert_same_bits(f"in {form}", four, name, call, ["sum", "avg", "max"])
+
+
+def test_pytorchs_reductions_and_the_hook(fabric, clean_environment, tmp_path):
+    clean_environment.setenv("WIRESUM_CONTROLLER", fabric.controller)
+    program = [sys.executable, "-m", "release.torch_job", tmp_path]
+    subprocess.run(program, cwd=Path(__file__).parents[1], check=True, timeout=170)
+    pins.assert_all_kept("torch-bits.txt", json.loads((tmp_path / "digests.json").read_text()))

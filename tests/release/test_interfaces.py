@@ -8,8 +8,7 @@ import pytest
 from google.protobuf import descriptor_pool
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 
-from release import pins
-from wiresum.cli import main
+from release import calls, pins
 
 SERVICE = "wiresum.v1.Controller"
 SCOPE = ".wiresum.v1."
@@ -37,9 +36,8 @@ def accepted(text):
 
 
 @pytest.mark.parametrize("command", pins.read("flags.txt"))
-def test_a_command_keeps_its_flags_and_requires_no_more(command, capsys):
-    assert main([*command.split()[1:], "--help"]) == 0
-    forms = accepted(capsys.readouterr().out)
+def test_a_command_keeps_its_flags_and_requires_no_more(command):
+    forms = accepted(calls.output(*command.split()[1:], "--help"))
     # What was required may become optional, and a choice may become any value.
     pinned = pins.read("flags.txt")[command]
     freed = [form for form in pinned if re.sub(r"=[\w-]+", "=VALUE", form) in forms]

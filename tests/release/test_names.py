@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import pydoc
-import re
 import shutil
 from inspect import Parameter
 
@@ -12,19 +11,8 @@ import pytest
 
 from release import pins
 
-ENTRY = re.compile(r"([\w.]+)(?:\((.*)\)|: (.*)| < (.*))?")
 POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-
-
-def pinned_entries():
-    entries = {}
-    for line in pins.lines("names.txt"):
-        if line.startswith("["):
-            of_module = entries[line.strip("[]")] = []
-        else:
-            of_module.append(ENTRY.fullmatch(line).groups())
-    return entries
 
 
 def parse_parameters(text):
@@ -80,18 +68,18 @@ def losses(module, path, parameters, members, bases):
     return [f"it is no {base}" for base, cls in classes.items() if not issubclass(thing, cls)]
 
 
-@pytest.mark.parametrize(("name", "entries"), pinned_entries().items(), ids=list(pinned_entries()))
-def test_a_module_keeps_its_names_and_their_arguments(name, entries, monkeypatch):
+@pytest.mark.parametrize("name", pins.python_names())
+def test_a_module_keeps_its_names_and_their_arguments(name, monkeypatch):
     if name == "wiresum.mpi":
         monkeypatch.setenv("MPI4PY_RC_INITIALIZE", "0")
         if not shutil.which("mpirun"):
             pytest.skip("MPI is not installed")
-    module = importlib.import_module(name)
+    module, entries = importlib.import_module(name), pins.python_names()[name]
     assert [f"{entry[0]}: {loss}" for entry in entries for loss in losses(module, *entry)] == []
 
 
 def test_a_star_import_gives_the_librarys_names():
-    names = {path.partition(".")[0] for path, *_ in pinned_entries()["wiresum"]}
+    names = {path.partition(".")[0] for path, *_ in pins.python_names()["wiresum"]}
     assert names - set(importlib.import_module("wiresum").__all__) == set()
 
 
