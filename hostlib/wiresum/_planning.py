@@ -6,17 +6,17 @@ import os
 import time
 import zlib
 from dataclasses import dataclass
-from pathlib import Path
 
 import grpc
 
 from wiresum._algorithm import choose
 from wiresum._errors import InputError
+from wiresum._files import read_bytes
 from wiresum._membership import Membership
 from wiresum._offers import Need
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import error_of
-from wiresum._rpc.limits import MAX_FILE_BYTES, MAX_REQUEST_BYTES, PLANNING_SECONDS
+from wiresum._rpc.limits import MAX_REQUEST_BYTES, PLANNING_SECONDS
 from wiresum._settings import Settings
 
 # Below this a call is mostly round trips, of which a plan has more.
@@ -32,15 +32,8 @@ def read_file(name: str, given: object) -> pb.GivenFile | None:
         raise InputError(f"{name} must be the path of a file, not {given!r}")
     if (path := (os.environ.get(variable) or None) if given is None else given) is None:
         return None
-    try:
-        with Path(path).open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        raise InputError(f"{name} must be the path of a file, not {given!r}") from None
-    deflated = zlib.compress(content)
-    if len(content) > MAX_FILE_BYTES or len(deflated) > 0.45 * MAX_REQUEST_BYTES:
+    deflated = zlib.compress(read_bytes(path))
+    if len(deflated) > 0.45 * MAX_REQUEST_BYTES:
         raise InputError(f"{path} is too large to send to the controller")
     return pb.GivenFile(name=os.fsencode(path).decode(errors="replace"), deflated=deflated)
 

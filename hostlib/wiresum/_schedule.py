@@ -6,11 +6,12 @@ epochs only say when the plan expects each transfer, and so which ready one to s
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from pathlib import Path
 from typing import Any, Literal
 
 from wiresum._errors import InputError
+from wiresum._files import FilePath, check_name, parse_json, read_plan_bytes
 
 FORMAT = "wiresum-schedule"
 FORMAT_VERSION = 1
@@ -149,29 +150,47 @@ def parse_schedule(content: str | bytes, origin: str = "the schedule") -> Schedu
     """Checks the form alone. The planner's checker says whether the schedule is right."""
     from pydantic import TypeAdapter, ValidationError
 
-    try:
-        data = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{origin}: not valid JSON: {error}") from None
+    data = parse_json(content, origin)
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise InputError(f"{origin}: not a schedule: 'format' is not {FORMAT!r}")
-    if data.get("version") != FORMAT_VERSION:
+    if (version := data.get("version")) not in (FORMAT_VERSION, str(FORMAT_VERSION)):
         raise InputError(
-            f"{origin}: format version {data.get('version')!r} is not {FORMAT_VERSION}, "
+            f"{origin}: format version {version!r:.40} is not {FORMAT_VERSION}, "
             "which this wiresum reads"
         )
     try:
-        return TypeAdapter(Schedule).validate_python(data)
+        schedule = TypeAdapter(Schedule).validate_python(data)
     except ValidationError as error:
         fault = error.errors()[0]
         raise InputError(f"{origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
+    _check_names(schedule, origin)
+    return schedule
 
 
-def read_schedule(path: Path) -> Schedule:
-    try:
-        return parse_schedule(path.read_bytes(), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+def read_schedule(path: FilePath) -> Schedule:
+    return parse_schedule(read_plan_bytes(path), str(path))
+
+
+def _check_names(schedule: Schedule, origin: str) -> None:
+    checked: set[str] = set()
+    for place, names in _names(schedule):
+        if not checked.issuperset(names):
+            try:
+                checked.update(map(check_name, names))
+            except InputError as error:
+                raise InputError(f"{origin}: {place}: {error}") from None
+
+
+def _names(schedule: Schedule) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """All of a schedule's free text, each with its place."""
+    yield "topology", (schedule.topology,)
+    yield "solver", (schedule.solver,) if schedule.solver else ()
+    for number, job in enumerate(schedule.jobs):
+        yield f"jobs.{number}", (job.name, *job.hosts, *filter(None, [job.root]))
+    for number, chunk in enumerate(schedule.chunks):
+        yield f"chunks.{number}", chunk.origins + chunk.targets
+    for number, transfer in enumerate(schedule.transfers):
+        yield f"transfers.{number}", transfer.path
 
 
 def _entry(record: Any) -> dict[str, Any]:

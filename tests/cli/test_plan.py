@@ -18,6 +18,11 @@ def test_plan_writes_what_check_accepts(wiresum):
     assert "<svg" in (wiresum.folder / "plan.svg").read_text()
     assert "finishes in 4 ms" in wiresum.output("plan", *STAR, "--check", "plan.json")
     assert "another topology" in wiresum.refusal("plan", *STAR[:3], "9mbit", "--check", "plan.json")
+    plan = (wiresum.folder / "plan.json").read_text()
+    (wiresum.folder / "bad.json").write_text(plan.replace('"name": "', '"name": "\\u001b[2J'))
+    assert r"jobs.0: '\x1b[2Jalltoall' is not a name" in wiresum.refusal(
+        "plan", *STAR, "--check", "bad.json"
+    )
 
 
 def test_solve_follows_its_input_file(wiresum):

@@ -1,6 +1,8 @@
 import codecs
 import json
+import re
 from collections import Counter
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv4Network
 
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wiresum import InputError
+from wiresum._files import MAX_FILE_BYTES
 from wiresum.controller.topology import (
     Link,
     load_topology,
@@ -17,7 +20,7 @@ from wiresum.controller.topology import (
     parse_time,
     write_topology,
 )
-from wiresum.controller.topology.document import MAX_BYTES, parse_document
+from wiresum.controller.topology.document import parse_document
 from wiresum.controller.topology.resolve import resolve
 
 SAMPLE = """\
@@ -72,6 +75,11 @@ def test_what_a_file_leaves_out_is_assigned():
         pytest.param(SAMPLE.replace("\n", "\r\n"), id="CRLF"),
         pytest.param(SAMPLE.replace("  ", "\t"), id="tabs of two"),
         pytest.param(SAMPLE.replace("\n    ", "\n\t"), id="tabs of four"),
+        pytest.param(SAMPLE.replace("  - {name: spine", "\t- {name: spine"), id="one tab"),
+        pytest.param(SAMPLE.replace("\n    ", "\r\t").replace("\n", "\r"), id="tabs and CR"),
+        pytest.param(SAMPLE.replace("  - ", "-\t").replace("    ", "\t"), id="tab after dash"),
+        pytest.param(SAMPLE.encode("utf-32"), id="UTF-32"),
+        pytest.param(SAMPLE.encode("utf-16-le"), id="UTF-16 unmarked, little-endian"),
         pytest.param(SAMPLE.replace(" ", "\xa0"), id="no-break spaces"),
         pytest.param(SAMPLE.replace("100mbit", "100 Mbps"), id="rate"),
         pytest.param(SAMPLE.replace("02:00:00:00:aa:01", "02-00-00-00-AA-01"), id="Windows MAC"),
@@ -88,7 +96,7 @@ def test_files_as_people_save_them(content):
     assert read(content) == read(SAMPLE)
 
 
-@pytest.mark.parametrize("name", ["no", "on", "010", "1.10", "1e3", "2024-01-01"])
+@pytest.mark.parametrize("name", ["no", "on", "010", "1.10", "1e3", "2024-01-01", "null", "NULL"])
 def test_names_and_macs_stay_as_written(name, tmp_path):
     topology = read(f"switches: [s]\nhosts:\n- name: {name}\n  switch: s\n  mac: 10:20:30:40:50:59")
     assert (topology.hosts[0].name, topology.hosts[0].mac) == (name, "10:20:30:40:50:59")
@@ -132,6 +140,10 @@ def test_names_and_macs_stay_as_written(name, tmp_path):
         ("hosts:", "  - spare\nhosts:", "t:8: switches[3]: switch spare is cut off"),
         ("links:", "---\nlinks:", "t:16: a second document"),
         ("slots: 0}", "slots: 0", "not valid YAML or JSON"),
+        ("  - {name: leaf2", "\t\t\t- {name: leaf2", "the line has a tab, so try spaces"),
+        ("1gbit", "2,5gbit", "t:16: '2,5gbit' is ambiguous"),
+        ("version: 1", "mtu: 9.000", "t:1: mtu: '9.000' is ambiguous"),
+        ("version: 1", "```yaml", ", at '```yaml'"),
         ("h1", "h\x01", "t: not a text file"),
         pytest.param(SAMPLE, "# nothing", "t: the file is empty", id="empty"),
         pytest.param(SAMPLE, "[" * 50 + "]" * 50, "t:1: nested deeper", id="deep"),
@@ -219,7 +231,7 @@ def test_bad_sources(source, message):
 
 def test_a_huge_file_is_refused(tmp_path):
     with (tmp_path / "t.yaml").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="larger than the limit"):
         load_topology(tmp_path / "t.yaml")
 
@@ -242,7 +254,7 @@ def test_the_service_address_is_on_the_smallest_subnet_with_room(ips, subnet):
 @pytest.mark.parametrize("name", ["t.yaml", "t.json"])
 def test_a_written_file_loads_as_the_same_topology(name, tmp_path):
     topology = read(SAMPLE.replace("1.5ms", "7us, gateway: '127.0.0.1:4000'") + "mtu: 9000")
-    write_topology(topology, tmp_path / name)
+    write_topology(topology, str(tmp_path / name))
     assert load_topology(str(tmp_path / name)) == topology
     assert topology.jumbo
 
@@ -255,7 +267,34 @@ def test_a_written_file_loads_as_the_same_topology(name, tmp_path):
         (parse_rate, "2.5Gbit/s", 25 * 10**8),
         (parse_rate, "10G", 10**10),
         (parse_rate, "12.5MB/s", 10**8),
+        (parse_rate, "1.25 GB/S", 10**10),
+        (parse_rate, "1.25 GB / sec", 10**10),
+        (parse_rate, "1.25 gigabytes per second", 10**10),
+        (parse_rate, "12.5MBps", 10**8),
+        (parse_rate, "100 MBPS", 10**8),
+        (parse_rate, "100 MBIT/S", 10**8),
+        (parse_rate, "100mb/s", 10**8),
+        (parse_rate, "941 Mbits/sec", 941 * 10**6),
+        (parse_rate, "112 MBytes/sec", 896 * 10**6),
+        (parse_rate, "10Gb", 10**10),
+        (parse_rate, "10GbE", 10**10),
+        (parse_rate, "25GE", 25 * 10**9),
+        (parse_rate, "1 GigE", 10**9),
+        (parse_rate, "100 MiB/s", 800 * 2**20),
+        (parse_rate, "100 Mibit/s", 100 * 2**20),
+        (parse_rate, "10 000 Mbps", 10**10),
         (parse_size, "0", 0),
+        (parse_size, "512 bytes", 512),
+        (parse_size, "2 MBytes", 2 * 10**6),
+        (parse_size, "16Mi", 2**24),
+        (parse_size, "1_048_576", 2**20),
+        (parse_size, "1.024MB", 1_024_000),
+        (parse_size, "1.024e3", 1024),
+        (parse_time, "1h", 3600),
+        (parse_time, "5 sec", 5),
+        (parse_time, "2 Minutes", 120),
+        (parse_time, "250 usecs", 2.5e-4),
+        (parse_time, "1 day", 86_400),
         (parse_size, "10MB", 10**7),
         (parse_size, "16 MiB", 2**24),
         (parse_size, "64k", 2**16),
@@ -278,8 +317,45 @@ def test_units(parse, text, value):
         (parse_size, "1e99"),
         (parse_size, "10 mbit"),
         (parse_time, "5"),
+        (parse_rate, "10 G/s"),
+        (parse_rate, "10E"),
     ],
 )
 def test_bad_units(parse, text):
     with pytest.raises(InputError, match=text):
         parse(text)
+
+
+@pytest.mark.parametrize(
+    ("parse", "text"),
+    [
+        (parse_rate, "1,5gbit"),
+        (parse_rate, "10GB"),
+        (parse_rate, "100 mib/s"),
+        (parse_size, "1,024"),
+        (parse_size, "1.024"),
+        (parse_time, "5m"),
+        (parse_time, "0,5 s"),
+    ],
+)
+def test_ambiguous_units(parse, text):
+    with pytest.raises(InputError, match=f"'{text}' is ambiguous: write"):
+        parse(text)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+@pytest.mark.parametrize("step", [2, 4])
+def test_a_tab_is_as_wide_as_the_indents_need(width, step):
+    data = {"jobs": [{"a": "x: [", "matrix": [["0", "1"], ["2", "3"]], "b": {"c": {"d": "e"}}}] * 2}
+    text = yaml.safe_dump(json.loads(json.dumps(data)), indent=step)
+    tabbed = re.sub(f"(?m)^( {{{width}}})+", lambda run: "\t" * (len(run[0]) // width), text)
+    assert parse_document(tabbed.encode(), "t").data == data
+
+
+@pytest.mark.parametrize("ending", ["", "\t\t\t- x\n"], ids=["good", "bad"])
+def test_a_file_with_tabs_is_parsed_once(monkeypatch, ending):
+    texts, parse = [], yaml.parse
+    monkeypatch.setattr(yaml, "parse", lambda text, **how: texts.append(text) or parse(text, **how))
+    with suppress(InputError):
+        read(SAMPLE.replace("  ", "\t") + ending)
+    assert [text[: len(SAMPLE)] for text in texts] == [SAMPLE]

@@ -84,3 +84,37 @@ def test_a_bad_graph_names_its_fault(saved, old, new, cause):
 def test_bad_jobs_name_their_fault(saved, old, new, cause):
     with pytest.raises(InputError, match=cause):
         load_jobs(saved(JOBS.replace(old, new)))
+
+
+@pytest.mark.parametrize(
+    ("written", "name"),
+    [
+        ("name: null", "null"),
+        ("name: 'null'", "null"),
+        ("name: ~", "job1"),
+        ('"name": null', "job1"),
+        ("name: Gr\xf6\xdfe (fp16)", "Gr\xf6\xdfe (fp16)"),
+        ('name: "a // b"', "a // b"),
+    ],
+)
+def test_a_job_keeps_its_name(saved, written, name):
+    assert load_jobs(str(saved(JOBS.replace("name: train", written))))[0].name == name
+
+
+def test_dumped_nulls_are_keys_left_out(saved):
+    job = "- {name: null, collective: broadcast, size: 1MB, root: null, hosts: null}\n"
+    jobs = load_jobs(saved("jobs:\n" + 2 * job))
+    assert [(job.name, job.root) for job in jobs] == [("job1", None), ("job2", None)]
+
+
+def test_a_host_may_be_named_null(saved):
+    links = "links: [{a: null, b: x, from: null, to: null, rate: 1gbit, delay: null}]"
+    graph = load_graph(saved(f"hosts: [null, x]\n{links}"))
+    assert graph.edges == (Edge("null", "x", 1e9), Edge("x", "null", 1e9))
+    (job,) = load_jobs(saved("jobs: [{collective: gather, size: 2, hosts: [x, null], root: null}]"))
+    assert (job.hosts, job.root) == (("x", "null"), "null")
+
+
+def test_a_matrix_needs_no_spaces(saved):
+    tight = JOBS.replace("[[0, 1kB], [2kB, 0]]", "[[0,1kB],[2kB,0]]")
+    assert load_jobs(saved(tight)) == load_jobs(saved(JOBS))

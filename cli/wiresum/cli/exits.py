@@ -10,6 +10,7 @@ from pathlib import Path
 import typer
 
 from wiresum import Error, InputError
+from wiresum._files import printable
 from wiresum._signals import Interrupted, interrupt_on_signals
 
 FAILURE = 1
@@ -67,7 +68,7 @@ def _usage_message(error: typer.TyperException) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    line = " ".join(part.strip() for part in message.splitlines())
+    line = printable(" ".join(part.strip() for part in message.splitlines()))
     with suppress(OSError):
         print(f"wiresum: {line}", file=sys.stderr, flush=True)
     try:

@@ -12,8 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from wiresum import Error, InputError, p4
+from wiresum._files import MAX_FILE_BYTES, check_file_size
 from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.limits import MAX_FILE_BYTES, PLANNING_SECONDS
+from wiresum._rpc.limits import PLANNING_SECONDS
 from wiresum._schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
 from wiresum.controller.questions import Advice, File, Question
 from wiresum.controller.topology import Host, Link
@@ -64,8 +65,7 @@ def _inflate(file: File) -> bytes:
     inflater = zlib.decompressobj()
     with contextlib.suppress(zlib.error):
         content = inflater.decompress(file.deflated, MAX_FILE_BYTES + 1)
-        if len(content) > MAX_FILE_BYTES:
-            raise InputError(f"{file.name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+        check_file_size(file.name, len(content))
         if inflater.eof:
             return content
     raise InputError(f"{file.name} was damaged on its way to the controller")

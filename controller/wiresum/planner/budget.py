@@ -3,11 +3,10 @@
 import math
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 from wiresum import DeadlineError, InputError
+from wiresum._memory import available_memory
 
 
 @dataclass
@@ -51,21 +50,9 @@ class Budget:
 
 
 def require_memory(what: str, needed: float, remedy: str) -> None:
-    available = _available_memory()
+    available = available_memory()
     if needed > available:
         raise InputError(
             f"{what} would need about {needed / 1e9:,.1f} GB of memory, and "
             f"{available / 1e9:,.1f} GB is available: {remedy}"
         )
-
-
-def _available_memory() -> float:
-    limits = [math.inf]
-    with suppress(OSError):
-        for line in Path("/proc/meminfo").read_text().splitlines():
-            if line.startswith("MemAvailable:"):
-                limits.append(int(line.split()[1]) * 1024)
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return min(limits)

@@ -3,18 +3,19 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Self, cast, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from wiresum._files import FilePath
 from wiresum._schedule import Collective
 from wiresum.controller.topology import load_topology, parse_size, schema
-from wiresum.controller.topology.document import Document, read_document
+from wiresum.controller.topology.document import Document, NullWord, read_document
 from wiresum.controller.topology.resolve import resolve
 from wiresum.controller.topology.validation import (
     Delay,
     Entry,
+    JobName,
     Name,
     Rate,
     scalar,
@@ -62,6 +63,11 @@ class _LinkEntry(Entry):
     rate: Rate | None = None
     delay: Delay = 0.0
 
+    @classmethod
+    def needs_name(cls, key: str, data: dict[str, object]) -> bool:
+        other_end = data.get({"a": "b", "b": "a", "from": "to", "to": "from"}.get(key, ""))
+        return other_end is not None and not isinstance(other_end, NullWord)
+
     @property
     def directions(self) -> list[tuple[str, str]]:
         if self.a and self.b and not (self.source or self.to):
@@ -85,7 +91,7 @@ class _FlowEntry(Entry):
 
 
 class _JobEntry(Entry):
-    name: Name | None = None
+    name: JobName | None = None
     collective: Annotated[Collective, scalar(parse_collective)] = "demands"
     size: _Size = 0
     hosts: _Names = Field([])
@@ -93,6 +99,11 @@ class _JobEntry(Entry):
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     demands: list[_FlowEntry] = Field([])
     matrix: list[list[_Size]] = Field([])
+
+    @classmethod
+    def needs_name(cls, key: str, data: dict[str, object]) -> bool:
+        hosts = data.get("hosts")
+        return key == "name" or (key == "root" and isinstance(hosts, list) and data[key] in hosts)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -118,12 +129,14 @@ class _JobsFile(Entry):
     jobs: Annotated[list[_JobEntry], Field(min_length=1, fail_fast=True)]
 
 
-def load_graph(source: str, *, rate: int | None = None, mode: SwitchMode | None = None) -> Graph:
+def load_graph(
+    source: FilePath, *, rate: int | None = None, mode: SwitchMode | None = None
+) -> Graph:
     """Reads a graph file, or a fabric from a generator or from a file whose hosts name a switch.
 
     `rate` is for links that have none, and `mode` replaces that of the switches.
     """
-    described = read_document(Path(source)) if os.path.lexists(source) else source
+    described = read_document(source) if os.path.lexists(source) else os.fspath(source)
     return graph_of(described, rate=rate, mode=mode)
 
 
@@ -183,11 +196,14 @@ def _read_graph(document: Document, rate: int | None) -> Graph:
     return Graph(tuple(nodes.values()), tuple(edges.values()))
 
 
-def load_jobs(path: Path) -> list[Job]:
+def load_jobs(path: FilePath) -> list[Job]:
     document = read_document(path)
     jobs: dict[str, Job] = {}
-    for number, entry in enumerate(validate_as(document, _JobsFile, JOBS_VERSION).jobs):
-        name = entry.name or f"job{number + 1}"
+    entries = validate_as(document, _JobsFile, JOBS_VERSION).jobs
+    # A program that dumps its jobs as YAML writes `name: null` for each that has no name.
+    unnamed = (None, "null") if sum(entry.name == "null" for entry in entries) > 1 else (None,)
+    for number, entry in enumerate(entries):
+        name = f"job{number + 1}" if entry.name in unnamed else str(entry.name)
         if name in jobs:
             raise document.error(("jobs", number), f"the name {name} is used twice")
         hosts, flows = tuple(entry.hosts), tuple(entry.flows())

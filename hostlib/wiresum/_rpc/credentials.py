@@ -3,11 +3,13 @@
 import os
 import re
 import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from wiresum._errors import InputError
+from wiresum._files import decode, read_bytes
 
-_MOST_FILE_BYTES = 1 << 20
 _TOKEN = re.compile(r"[!-~]{16,1024}")
 
 
@@ -18,7 +20,7 @@ def read_token(variable: str, file: Path | None = None) -> str | None:
     if file is not None:
         # A token given where its file's name belongs must not be echoed either.
         source = f"the file for {variable}"
-        token = _read(file, source).decode("utf-8-sig", errors="replace").strip()
+        token = decode(read_bytes(file, source)).strip()
     elif not (token := os.environ.get(source := variable, "").strip()):
         return None
     if not _TOKEN.fullmatch(token):
@@ -32,9 +34,10 @@ def token_metadata(token: str) -> tuple[tuple[str, str]]:
 
 def read_authority(path: Path) -> bytes:
     """The certificates that a client trusts."""
-    certificates = _read(path, str(path))
+    certificates = _read_pem(path)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+        with _in_memory(certificates) as file:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(file)
     except OSError:
         raise InputError(f"{path} holds no PEM certificate") from None
     return certificates
@@ -46,17 +49,23 @@ def read_identity(certificate: Path | None, key: Path | None) -> tuple[bytes, by
         return None
     if certificate is None or key is None:
         raise InputError("TLS needs both --tls-cert and --tls-key")
-    identity = _read(key, str(key)), read_authority(certificate)
+    identity = _read_pem(key), read_authority(certificate)
     try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+        with _in_memory(identity[0]) as private, _in_memory(identity[1]) as chain:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(chain, private, password="")
     except OSError:
         raise InputError(f"{key} is not the unencrypted PEM key of {certificate}") from None
     return identity
 
 
-def _read(path: Path, label: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(_MOST_FILE_BYTES)
-    except OSError as error:
-        raise InputError(f"cannot read {label}: {error.strerror}") from None
+def _read_pem(path: Path) -> bytes:
+    return "".join(f"{line}\n" for line in decode(read_bytes(path)).splitlines()).encode()
+
+
+@contextmanager
+def _in_memory(content: bytes) -> Iterator[str]:
+    """A path to `content`. OpenSSL takes only paths, and a pipe cannot be read twice."""
+    with os.fdopen(os.memfd_create("pem"), "wb") as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}"

@@ -3,12 +3,12 @@
 from typing import Final, Literal
 
 from wiresum._errors import InputError
+from wiresum._files import MAX_NAME_LENGTH as MAX_NAME_LENGTH
+from wiresum._files import is_name
 
 MAX_RANKS = 256
 MAX_WINDOW = 1024
-MAX_NAME_LENGTH = 200
 MAX_REQUEST_BYTES = 1 << 20
-MAX_FILE_BYTES = 16 << 20
 PLANNING_SECONDS = 20.0
 _MAX_UINT32 = (1 << 32) - 1
 MAX_PRIORITY = _MAX_UINT32
@@ -34,7 +34,7 @@ def _check_range(name: str, value: Priority | None) -> None:
 
 
 def check_job_name(job: str) -> None:
-    if not (0 < len(job) <= MAX_NAME_LENGTH and job.isprintable()):
+    if not is_name(job):
         raise InputError(
             f"a job's name has 1 to {MAX_NAME_LENGTH} printable characters, not {job[:40]!r}"
         )

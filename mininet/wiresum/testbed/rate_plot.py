@@ -31,4 +31,4 @@ def draw_rates(runs: Sequence[Rates], title: str, path: Path) -> None:
             axes.margins(x=0)
         panels[-1].set_xlabel("seconds")
         if len(runs[0].by_job) <= _MOST_LEGEND_ENTRIES:
-            figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right center")
+            figure.legend(panels[0].collections, list(runs[0].by_job), loc="outside right center")

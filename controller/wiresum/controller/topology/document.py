@@ -4,28 +4,41 @@ Scalars stay text. YAML's own guesses would turn the name `no` into False, the n
 and an all-digit MAC address into a number in base 60.
 """
 
-import codecs
+import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 import yaml
 
 from wiresum import InputError
-
-MAX_BYTES = 16 * 2**20
-MAX_DEPTH = 16
-MAX_VALUES = 1_000_000
+from wiresum._files import MAX_DEPTH, MAX_VALUES, FilePath, decode, read_bytes
+from wiresum.controller.topology.tabs import QUOTED, expand_tabs
+from wiresum.controller.topology.units import ambiguous_comma
 
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 Place: TypeAlias = tuple[str | int, ...]
 
 _PARSER = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
-_TAB_WIDTHS = (8, 4, 2)
-_NULLS = {"", "~", "null", "Null", "NULL"}
+_NULL_WORDS = {"null", "Null", "NULL"}
+_DIGITS = tuple("0123456789")
+_QUOTED_OR_SLASHES = re.compile(rf"({QUOTED})|(?<!\S)//")
+_SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+
+
+class NullWord(str):
+    """An unquoted `null` in YAML: a name where one is expected, and else no value."""
+
+
+class AfterComma(str):
+    """A list's item whose first digit follows a digit and a comma, as `5MB` does in `[12,5MB]`."""
+
+    __slots__ = ()
+
+
+class AfterJsonComma(AfterComma):
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
@@ -36,62 +49,50 @@ class Document:
     data: Value
     lines: Mapping[Place, int] = field(default_factory=dict)
 
+    def line(self, place: Place) -> int | None:
+        """The line of the place, or else of the nearest that encloses it."""
+        enclosing = (place[:length] for length in range(len(place), -1, -1))
+        return next((self.lines[outer] for outer in enclosing if outer in self.lines), None)
+
     def error(self, place: Place, message: str, *, key: str = "") -> InputError:
         """An error that names the file, the place and its line, or the line of `key` within it."""
-        enclosing = ((*place, key)[:length] for length in range(len(place) + 1, -1, -1))
-        line = next((self.lines[outer] for outer in enclosing if outer in self.lines), None)
+        line = self.line((*place, key))
         where = f"{self.origin}:{line}" if line else self.origin
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in place)
         return InputError(": ".join(filter(None, [where, path.lstrip("."), message])))
 
 
-def read_document(path: Path) -> Document:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB")
-    return parse_document(content, str(path))
+def read_document(path: FilePath) -> Document:
+    return parse_document(read_bytes(path), str(path))
 
 
 def parse_document(content: bytes, origin: str) -> Document:
-    # YAML refuses tabs, no-break spaces and `//` comments, none of which a value of ours holds.
-    text = _decode(content).replace("\N{NO-BREAK SPACE}", " ")
-    text = re.sub(r"(^|[ \t])//", r"\1#", text, flags=re.MULTILINE)
-    *others, last = _TAB_WIDTHS if "\t" in text else _TAB_WIDTHS[-1:]
-    for width in others:
-        with suppress(InputError):
-            return _parse(text.expandtabs(width), origin)
-    return _parse(text.expandtabs(last), origin)
-
-
-def _parse(text: str, origin: str) -> Document:
+    # YAML refuses tabs, no-break spaces and `//` comments.
+    text = decode(content).replace("\N{NO-BREAK SPACE}", " ")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _QUOTED_OR_SLASHES.sub(_as_yaml, text)
     try:
-        builder = _Builder(origin, yaml.parse(text, Loader=_PARSER))
+        builder = _Builder(origin, yaml.parse(expand_tabs(text), Loader=_PARSER))
         return Document(origin, builder.build(), builder.lines)
     except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = " ".join(filter(None, [error.problem, error.context]))
-        raise InputError(f"{origin}{line}: not valid YAML or JSON: {problem}") from None
+        if mark := error.problem_mark:
+            origin += f":{mark.line + 1}"
+            line = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
+            if "\t" in line:
+                problem += "; the line has a tab, so try spaces"
+            elif rest := line[mark.column :][:20]:
+                problem += f", at {rest!r}"
+        raise InputError(f"{origin}: not valid YAML or JSON: {problem}") from None
     except (yaml.YAMLError, UnicodeError):
         raise InputError(f"{origin}: not a text file: it holds control characters") from None
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif content[:1] == b"\0":
-        encoding = "utf-16-be"
-    elif content[1:2] == b"\0":
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
-    # Bytes of a legacy code page are harmless in comments, and no name or number accepts them.
-    return content.decode(encoding, errors="replace")
+def _as_yaml(match: re.Match[str]) -> str:
+    """What JSON spells its own way: a comment, and an emoji as two escapes."""
+    if not match[1]:
+        return "#"
+    return _SURROGATE_PAIR.sub(lambda pair: json.loads(f'"{pair[0]}"'), match[1])
 
 
 class _Anchor(NamedTuple):
@@ -114,13 +115,14 @@ class _Builder:
         data: Value = None
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
-                value = self._value(event, ())
+                value = self._value(event, (), in_json=True)
                 if data is not None and value is not None:
                     raise self._error(event, "a second document starts here; a file holds one")
                 data = value if data is None else data
         return data
 
-    def _value(self, event: yaml.Event, place: Place) -> Value:
+    def _value(self, event: yaml.Event, place: Place, in_json: bool) -> Value:
+        """A value counts as `in_json` unless its key is unquoted."""
         assert isinstance(event, yaml.NodeEvent)
         self._check_depth(event, len(place))
         self.lines.setdefault(place, _line(event))
@@ -135,27 +137,53 @@ class _Builder:
         before = self._count
         self._spend(event, 1)
         if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _NULLS else event.value.strip()
+            value = _scalar(event, in_json)
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(item, (*place, i)) for i, item in enumerate(self._children())]
+            value = self._sequence(place, in_json)
         else:
             value = self._mapping(place)
         if event.anchor:
             self._anchors[event.anchor] = _Anchor(value, self._count - before, _depth(value))
         return value
 
+    def _sequence(self, place: Place, in_json: bool) -> list[Value]:
+        items: list[Value] = []
+        line, previous = self.lines[place], None
+        for event in self._children():
+            if not isinstance(event, yaml.ScalarEvent) or event.anchor:
+                items.append(self._value(event, (*place, len(items)), in_json))
+                previous = None
+                continue
+            # The short way for most of a large file. An item on its list's line needs no entry.
+            self._spend(event, 1)
+            if (own_line := _line(event)) != line:
+                self.lines[(*place, len(items))] = own_line
+            if previous and _splits_digits(previous, event):
+                items.append((AfterJsonComma if in_json else AfterComma)(event.value))
+            else:
+                items.append(_scalar(event, in_json))
+            previous = event
+        return items
+
     def _mapping(self, place: Place) -> dict[str, Value]:
         own: dict[str, Value] = {}
         inherited: dict[str, Value] = {}
+        previous = None
         for event in self._children():
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key must be plain text")
             key = event.value.strip()
+            if previous and _splits_digits(previous, event):
+                # `{size: 1,5MB}` has the key `5MB`.
+                doubt = ambiguous_comma(f"{previous.value},{key}", "quote text that has commas")
+                raise self._error(event, str(doubt))
             if key in own:
                 first = self.lines[(*place, key)]
                 raise self._error(event, f"duplicate key {key[:40]!r}, first given on line {first}")
             self.lines[(*place, key)] = _line(event)
-            own[key] = value = self._value(next(self._events), (*place, key))
+            start = next(self._events)
+            own[key] = value = self._value(start, (*place, key), in_json=event.style == '"')
+            previous = start if isinstance(start, yaml.ScalarEvent) else None
             if key == "<<":
                 for base in reversed(value) if isinstance(value, list) else [value]:
                     if not isinstance(base, dict):
@@ -179,6 +207,24 @@ class _Builder:
 
     def _error(self, event: yaml.Event, message: str) -> InputError:
         return InputError(f"{self._origin}:{_line(event)}: {message}")
+
+
+def _scalar(event: yaml.ScalarEvent, in_json: bool) -> str | None:
+    if not event.style and event.value in _NULL_WORDS:
+        return None if in_json else NullWord(event.value)
+    return None if not event.style and event.value in ("", "~") else event.value.strip()
+
+
+def _splits_digits(first: yaml.ScalarEvent, second: yaml.ScalarEvent) -> bool:
+    """Whether a comma alone stands between the last digit of one and the first of the other."""
+    return (
+        second.value.startswith(_DIGITS)
+        and first.value.endswith(_DIGITS)
+        and not (first.style or second.style)
+        and (end := first.end_mark) is not None
+        and (start := second.start_mark) is not None
+        and (end.line, end.column + 1) == (start.line, start.column)
+    )
 
 
 def _depth(value: Value) -> int:

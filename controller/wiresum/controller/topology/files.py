@@ -8,13 +8,14 @@ from pathlib import Path
 import yaml
 
 from wiresum import InputError
+from wiresum._files import FilePath
 from wiresum.controller.topology import generators
 from wiresum.controller.topology.document import read_document
 from wiresum.controller.topology.model import FORMAT_VERSION, Host, Link, Switch, Topology
 from wiresum.controller.topology.resolve import resolve
 
 
-def load_topology(source: str | Path) -> Topology:
+def load_topology(source: FilePath) -> Topology:
     """Builds a generator's topology, or reads a YAML or JSON file. Raises InputError."""
     if isinstance(source, str) and not (source and os.path.lexists(source)):
         if generators.names_generator(source):
@@ -22,10 +23,10 @@ def load_topology(source: str | Path) -> Topology:
         raise InputError(
             f"topology {source!r} is neither a file nor a generator ({generators.USAGE})"
         )
-    return resolve(read_document(Path(source)))
+    return resolve(read_document(source))
 
 
-def write_topology(topology: Topology, path: Path) -> None:
+def write_topology(topology: Topology, path: FilePath) -> None:
     """Writes a file that loads as the same topology: JSON if the name ends so, else YAML."""
     data = {
         "version": FORMAT_VERSION,
@@ -36,6 +37,7 @@ def write_topology(topology: Topology, path: Path) -> None:
         "hosts": [_entry(host) for host in topology.hosts],
         "links": [_entry(link) for link in topology.links],
     }
+    path = Path(path)
     if path.suffix.lower() == ".json":
         text = json.dumps(data, indent=2) + "\n"
     else:

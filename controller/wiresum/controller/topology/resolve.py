@@ -81,7 +81,7 @@ class _Claims:
             raise self._document.error(
                 place, f"{thing} is used twice: by {self._owners[thing]} and by {owner}"
             )
-        line = self._document.lines.get(place)
+        line = self._document.line(place)
         self._owners[thing] = f"{owner} (line {line})" if line else owner
 
 

@@ -1,18 +1,20 @@
 """Checks a document against a form. Topology, graph, jobs and workload files share this."""
 
 import difflib
+import itertools
 import re
 from collections.abc import Callable
 from typing import Annotated, ClassVar, TypeVar
 
-from pydantic import BaseModel, PlainValidator, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
 
-from wiresum.controller.topology.document import Document
-from wiresum.controller.topology.units import parse_rate, parse_time
+from wiresum._files import check_name, check_node_name
+from wiresum.controller.topology.document import AfterComma, AfterJsonComma, Document, NullWord
+from wiresum.controller.topology.units import ambiguous_comma, parse_integer, parse_rate, parse_time
 
 _T = TypeVar("_T")
 _File = TypeVar("_File", bound=BaseModel)
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}")
+_UNIT_OR_ZERO = re.compile(r"[0-9]+[^0-9.]|[0-9]{3}\.|0[0-9]")
 _MESSAGES = {
     "list_type": "expected a list",
     "too_short": "expected at least one entry",
@@ -25,31 +27,40 @@ def scalar(parse: Callable[[str], _T]) -> PlainValidator:
     def validate(value: object) -> _T:
         if not isinstance(value, str):
             raise ValueError("expected a single value")
-        return parse(value)
+        return parse(str(value))
 
     return PlainValidator(validate)
 
 
 def integer(least: int, most: int) -> PlainValidator:
-    def parse(text: str) -> int:
-        match = re.fullmatch(r"\+?([0-9]{1,20})(\.0*)?", text)
-        if not match or not least <= int(match[1]) <= most:
-            raise ValueError(f"{text[:40]!r} is not a whole number from {least} to {most}")
-        return int(match[1])
-
-    return scalar(parse)
+    return scalar(lambda text: parse_integer(text, least, most))
 
 
-def _name(text: str) -> str:
-    if not _NAME.fullmatch(text):
-        raise ValueError(
-            f"{text[:40]!r} is not a name: use up to 63 letters, digits, '.', '_' and '-', "
-            "starting with a letter or a digit"
-        )
-    return text
+def one_or_more_numbers(*, often_thousands: bool) -> BeforeValidator:
+    """Refuses a list in which a comma may belong to a number, as in `[12,5MB]` or `[1,024]`.
+
+    With `often_thousands`, even `[65,536]` is in doubt.
+    """
+
+    def validate(value: object) -> object:
+        if not isinstance(value, list):
+            return [value]
+        has_spaces = not all(isinstance(item, AfterComma) for item in value[1:])
+        digits = "[0-9]+" if has_spaces else "[0-9]{1,3}"
+        for first, second in itertools.pairwise(value):
+            if not (isinstance(second, AfterComma) and re.fullmatch(digits, first)):
+                continue
+            in_json = isinstance(second, AfterJsonComma)
+            may_group = first != "0" and (has_spaces or (often_thousands and not in_json))
+            if _UNIT_OR_ZERO.match(second) or (may_group and re.fullmatch("[0-9]{3}", second)):
+                raise ambiguous_comma(f"{first},{second}", "put a space between two values")
+        return value
+
+    return BeforeValidator(validate)
 
 
-Name = Annotated[str, scalar(_name)]
+Name = Annotated[str, scalar(check_node_name)]
+JobName = Annotated[str, scalar(check_name)]
 Rate = Annotated[int, scalar(parse_rate)]
 Delay = Annotated[float, scalar(parse_time)]
 
@@ -81,7 +92,17 @@ class Entry(BaseModel):
         for key in data:
             if key not in known:
                 raise _UnknownKeyError(key, known)
-        return {key: value for key, value in data.items() if value is not None}
+        return {
+            key: value
+            for key, value in data.items()
+            if value is not None and (not isinstance(value, NullWord) or cls.needs_name(key, data))
+        }
+
+    @classmethod
+    def needs_name(cls, key: str, data: dict[str, object]) -> bool:
+        """Whether `null` for that key is a name, and does not leave the key out."""
+        fields = cls.model_fields.items()
+        return key == "name" or any(f.is_required() for n, f in fields if key == (f.alias or n))
 
 
 def validate_as(document: Document, form: type[_File], newest: int) -> _File:

@@ -1,17 +1,16 @@
 """Reads a file in TE-CCL's output format, ours or TE-CCL's own, and hands it to the checker."""
 
-import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from wiresum import InputError
+from wiresum._files import FilePath, parse_json, printable, read_plan_bytes
 from wiresum._schedule import Chunk, PlannedJob, Schedule, Transfer
 from wiresum.planner.checker import InvalidPlanError, LinkTimes, check_schedule
 from wiresum.planner.jobs import require_room
@@ -46,18 +45,14 @@ class _Hop(NamedTuple):
     volume: float
 
 
-def check_output(settings: Settings, path: Path) -> Schedule:
+def check_output(settings: Settings, path: FilePath) -> Schedule:
     """Raises InvalidPlanError unless the file is a valid plan at its own epoch length."""
     try:
-        output = _Output.model_validate(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+        output = _Output.model_validate(parse_json(read_plan_bytes(path), str(path)))
     except ValidationError as error:
         fault = error.errors()[0]
-        where = ": ".join(map(str, (*fault["loc"][:2], fault["msg"])))
+        where = printable(": ".join(str(part)[:100] for part in (*fault["loc"][:2], fault["msg"])))
         raise InputError(f"{path}: not in TE-CCL's output format: {where}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not valid JSON: {error}") from None
     require_room(settings.graph, len(settings.graph.hosts) ** 2 * settings.chunks)
     return _Reader(settings, output).check()
 

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
+from wiresum._files import FilePath, printable
 from wiresum._schedule import Collective, TimeModel
-from wiresum.controller.topology.document import Document, Place, Value, read_document
+from wiresum.controller.topology.document import Document, NullWord, Place, Value, read_document
 from wiresum.controller.topology.validation import suggestion
 from wiresum.planner.budget import require_memory
 from wiresum.planner.graph import Graph
@@ -47,11 +47,11 @@ class _Section:
         data = document.data.get(name) if isinstance(document.data, dict) else None
         if not isinstance(data, dict):
             raise document.error((), f"not an input of TE-CCL: the object {name!r} is missing")
-        self._unread = dict(data)
+        self._unread = {key: None if isinstance(v, NullWord) else v for key, v in data.items()}
 
     @property
     def ignored(self) -> list[str]:
-        return [f"{self._name}.{key}" for key in self._unread]
+        return [f"{self._name}.{printable(key)}" for key in self._unread]
 
     def error(self, place: Place, message: str) -> Exception:
         return self._document.error((self._name, *place), message)
@@ -104,8 +104,10 @@ class _Section:
         return number
 
 
-def read_settings(path: Path) -> Settings:
+def read_settings(path: FilePath) -> Settings:
     document = read_document(path)
+    if document.data is None:
+        raise document.error((), "the file is empty")
     names = ("TopologyParams", "GurobiParams", "InstanceParams")
     topology, gurobi, instance = sections = [_Section(document, name) for name in names]
     name = topology.text("name", "DGX1")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wiresum import InputError
+from wiresum._files import FilePath
 from wiresum.controller.topology import Topology, load_topology
 from wiresum.controller.topology.document import Document, read_document
 from wiresum.controller.topology.validation import suggestion, validate_as
@@ -20,9 +21,9 @@ class Workload:
     hosts: dict[str, list[str]]  # by job, and then by rank
 
 
-def load_workload(path: Path) -> Workload:
+def load_workload(path: FilePath) -> Workload:
     """Reads YAML or JSON. A topology file that it names is looked for beside it."""
-    return resolve(read_document(path), path.parent)
+    return resolve(read_document(path), Path(path).parent)
 
 
 def resolve(document: Document, folder: Path) -> Workload:

@@ -3,12 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
 from wiresum._rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
 from wiresum.controller.plane import TICK_SECONDS
 from wiresum.controller.topology import parse_size, parse_time
-from wiresum.controller.topology.validation import Entry, Name, Rate, integer, scalar
+from wiresum.controller.topology.validation import (
+    Entry,
+    JobName,
+    Name,
+    Rate,
+    integer,
+    one_or_more_numbers,
+    scalar,
+)
 from wiresum.softswitch.config import SWITCH_QUEUE
 from wiresum.testbed.simulator.simulation import DEFAULT_DELAY, DEFAULT_RATE
 
@@ -42,7 +50,8 @@ def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
     return parse
 
 
-_OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+_Sizes = one_or_more_numbers(often_thousands=True)
+_Counts = one_or_more_numbers(often_thousands=False)
 _NotEmpty = Field(min_length=1, fail_fast=True)
 Time = Annotated[float, _time(0)]
 Count = Annotated[int, integer(0, 2**32 - 1)]
@@ -54,13 +63,13 @@ class Stall(Entry):
 
 
 class JobEntry(Entry):
-    name: Name
+    name: JobName
     workers: Annotated[int, integer(1, MAX_RANKS)] | None = None
     hosts: Annotated[list[Name], _NotEmpty] | None = None
     arrival: Time = 0.0
     arrival_jitter: Time = 0.0
     iterations: Annotated[int, integer(1, 10**6)] = 1
-    tensors: Annotated[list[Annotated[int, scalar(_tensor)]], _NotEmpty, _OneOrMore]
+    tensors: Annotated[list[Annotated[int, scalar(_tensor)]], _NotEmpty, _Sizes]
     compute: Time = 0.0
     compute_jitter: Time = 0.0
     stall: Stall | None = None
@@ -102,8 +111,8 @@ class WorkloadFile(Entry):
     delay: Time = DEFAULT_DELAY
     jitter: Time = 0.0
     queue: Annotated[int, integer(1, 2**16)] = SWITCH_QUEUE
-    memory: Annotated[list[Annotated[int, scalar(parse_size)]], _OneOrMore] = Field([])
-    slots: Annotated[list[Count], _OneOrMore] = Field([])
+    memory: Annotated[list[Annotated[int, scalar(parse_size)]], _Sizes] = Field([])
+    slots: Annotated[list[Count], _Counts] = Field([])
     period: Annotated[float, _time(_SHORTEST_PERIOD)] = TICK_SECONDS
     jobs: Annotated[list[JobEntry], _NotEmpty]
 
