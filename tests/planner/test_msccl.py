@@ -1,12 +1,14 @@
-from collections import defaultdict, deque
+import re
+from collections import Counter, defaultdict, deque
 from xml.etree import ElementTree
 
 import pytest
 
 from support.graphs import star
 from wiresum import InputError
+from wiresum._schedule import Chunk, PlannedJob, Schedule, TimeModel, Transfer
 from wiresum.planner import Edge, Graph, Job, Node, plan
-from wiresum.planner.msccl import to_msccl
+from wiresum.planner.msccl import selection_note, to_msccl
 
 RANKS = range(4)
 
@@ -37,6 +39,46 @@ def interpret(xml):
     return {(rank, n): value for (rank, buffer, n), value in memory.items() if buffer == "o"}
 
 
+def check_as_msccl_would(xml, call_bytes):
+    """What MSCCL asks of a file before it runs a call by it."""
+    root = ElementTree.fromstring(xml)
+    gpus, per_loop = int(root.get("ngpus")), int(root.get("nchunksperloop"))
+    assert re.fullmatch(r"[A-Za-z0-9_.-]{1,63}", root.get("name"))
+    assert int(root.get("minBytes")) <= call_bytes < int(root.get("maxBytes"))
+    assert len(root) == gpus <= 1024
+    assert int(root.get("nchannels")) <= 32
+    shares = {"allgather": (gpus, 1), "reduce_scatter": (1, gpus)}.get(root.get("coll"), (1, 1))
+    for gpu in root:
+        room = {buffer: int(gpu.get(f"{buffer}_chunks")) for buffer in "ios"}
+        assert room["i"] * shares[0] == room["o"] * shares[1] == per_loop <= 2**15
+        assert [int(block.get("id")) for block in gpu] == list(range(len(gpu)))
+        assert len(gpu) <= 216
+        assert gpus + len(list(gpu.iter())) < 4096
+        for way in ("send", "recv"):
+            peers = Counter(block.get("chan") for block in gpu if block.get(way) != "-1")
+            assert max(peers.values(), default=0) <= 32
+        assert all(len(block) <= 256 for block in gpu)
+        for step in gpu.iter("step"):
+            assert int(step.get("depid")) < 128
+            for end in {"s": ["src"], "r": ["dst"]}.get(step.get("type"), ["src", "dst"]):
+                assert int(step.get(f"{end}off")) < room[step.get(f"{end}buf")]
+
+
+def direct(collective, gpus, parts=1):
+    """Every block goes straight from or to rank 0. Planning so many would take long."""
+    hosts, chunks, transfers = tuple(f"h{rank}" for rank in range(gpus)), [], []
+    for rank, host in enumerate(hosts[1:], start=1):
+        ends = ("h0", host) if collective == "scatter" else (host, "h0")
+        for part in range(parts):
+            transfers.append(Transfer(len(chunks), ends, 0, add=collective == "reduce_scatter"))
+            block = 0 if collective == "reduce_scatter" else rank
+            chunks.append(Chunk(0, block, part, parts, ends[:1], ends[1:]))
+    if collective == "reduce_scatter":
+        transfers = [Transfer(0, transfer.path, 0, add=True) for transfer in transfers]
+    job = PlannedJob("job", collective, hosts, 4 * gpus * parts, "h0", 1, 1, 1)
+    return Schedule("", "", TimeModel(1, 4), 1, 1, (job,), tuple(chunks), tuple(transfers))
+
+
 EXPECTED = {
     "allgather": {(r, s): [(s, 0)] for r in RANKS for s in RANKS},
     "alltoall": {(r, s): [(s, r)] for r in RANKS for s in RANKS},
@@ -57,6 +99,56 @@ def test_the_steps_compute_the_collective(collective, mode):
             to_msccl(schedule)
     else:
         assert interpret(to_msccl(schedule)) == EXPECTED[collective]
+
+
+@pytest.mark.parametrize("size", [4800, 3 << 29])
+@pytest.mark.parametrize("collective", EXPECTED)
+def test_msccl_would_load_and_select_it(collective, size):
+    job = Job(collective, size, name='<"Gr\xfc\xdfe" & more> ' * 9 + "x")
+    check_as_msccl_would(to_msccl(plan(star(3, "forward"), [job], chunks=2)), size)
+
+
+@pytest.mark.parametrize(("size", "end"), [(3000, 2**27 + 1), (3 << 30, (3 << 30) + 1)])
+def test_scratch_memory_bounds_the_sizes(size, end):
+    line = Graph((Node("a"), Node("b"), Node("c")), (Edge("a", "b", 1e9), Edge("b", "c", 1e9)))
+    root = ElementTree.fromstring(to_msccl(plan(line, [Job("scatter", size)], chunks=1)))
+    assert (root[1].get("s_chunks"), int(root.get("maxBytes"))) == ("1", end)
+
+
+@pytest.mark.parametrize(
+    ("collective", "fits", "too_large", "limit"),
+    [
+        ("gather", (2, 256), (2, 257), "256 steps"),
+        ("gather", (216, 1), (217, 1), "216 thread blocks on a GPU"),
+        ("reduce_scatter", (130, 1), (131, 1), "128 thread blocks that others wait for"),
+        ("scatter", (89, 44), (63, 63), "4,095 XML elements"),
+        ("scatter", (2, 1), (1025, 1), "1,024 GPUs"),
+        ("scatter", (2, 1), (129, 255), "32,768 chunks"),
+    ],
+)
+def test_an_export_beyond_a_limit_is_refused(collective, fits, too_large, limit):
+    check_as_msccl_would(to_msccl(direct(collective, *fits)), 1)
+    with pytest.raises(InputError, match=f"MSCCL allows {limit}"):
+        to_msccl(direct(collective, *too_large))
+
+
+def test_a_count_beyond_32_bits_needs_a_power_of_two_of_chunks():
+    job = Job("allgather", 3 << 30)
+    check_as_msccl_would(to_msccl(plan(star(4, "forward"), [job], chunks=1)), job.size)
+    with pytest.raises(InputError, match="2,147,483,647 bytes in a call of 3 chunks"):
+        to_msccl(plan(star(3, "forward"), [job], chunks=1))
+
+
+@pytest.mark.parametrize(
+    ("job", "ending"),
+    [
+        (Job("allreduce", 2400), "a multiple of 6 values; set NCCL_ALGO=MSCCL,RING,TREE"),
+        (Job("reduce_scatter", 4096), "6 values, which 4,096 bytes of float32 are not"),
+        (Job("broadcast", 4096, root="h2"), "a multiple of 2 bytes; the root is always rank 1"),
+    ],
+)
+def test_the_note_says_which_calls_are_selected(job, ending):
+    assert selection_note(plan(star(3, "forward"), [job], chunks=2)).endswith(ending)
 
 
 def test_a_relay_outside_the_job_is_skipped():

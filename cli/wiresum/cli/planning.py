@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from wiresum import DeadlineError, InputError
+from wiresum._files import printable
 from wiresum._signals import Interrupted
 from wiresum.cli.options import plot_option
 
@@ -25,9 +27,7 @@ Solver = Annotated[
 ]
 Cold = Annotated[bool, typer.Option("--cold", help="Run the solver without the search's plan.")]
 Plot = Annotated[Path | None, plot_option("the timeline")]
-Msccl = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Write MSCCL's XML (never yet run on MSCCL).")
-]
+Msccl = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the plan as MSCCL's XML.")]
 Check = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Check this plan instead of making one.")
 ]
@@ -90,13 +90,14 @@ def write(path: Path, content: bytes) -> None:
 
 
 def export(graph: "Graph", schedule: "Schedule", plot: Path | None, msccl: Path | None) -> None:
-    from wiresum.planner.msccl import to_msccl
+    from wiresum.planner.msccl import selection_note, to_msccl
     from wiresum.planner.timeline import draw_timeline
 
     if plot:
         draw_timeline(graph, schedule, plot)
     if msccl:
         write(msccl, to_msccl(schedule).encode())
+        print(f"wiresum: {msccl}: {selection_note(schedule)}", file=sys.stderr)
 
 
 def report(
@@ -151,4 +152,4 @@ def report(
     if ignored:
         output.show("", f"No effect: {', '.join(ignored)}")
     if written:
-        output.show("", f"Wrote {', '.join(written)}")
+        output.show("", f"Wrote {printable(', '.join(written))}")
