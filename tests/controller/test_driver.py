@@ -8,11 +8,14 @@ from dataclasses import replace
 import finsy
 import pytest
 
-from support.planes import admit
+from support.planes import admit, finish
 from support.switches import TARGETS
 from wiresum import p4
-from wiresum.controller.drivers.connection import Connection
+from wiresum.controller.drivers import connection as connections
+from wiresum.controller.drivers import election
+from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.entries import Group, job_id_of
 from wiresum.controller.jobs import RankState
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import load_topology
@@ -112,17 +115,89 @@ def test_a_new_controller_writes_only_the_difference(address, monkeypatch):
     assert ("insert", "routes") in written
 
 
-def test_a_second_controller_leaves_the_switch_to_the_first(address):
-    def refused(driver):
-        return driver.problem == "another controller is its primary"
+def test_a_second_controller_leaves_the_switch_to_the_first(address, monkeypatch):
+    monkeypatch.setattr(election, "HEARTBEAT_SECONDS", 0.1)
+    refusals = []
+
+    def refused_often(driver):
+        refusals.append(driver.problem)
+        return refusals.count("another controller is its primary") == 7
 
     async def scenario():
         plane = make_plane(address)
         admit(plane, ["h1", "h2"], "job")
-        async with driving(plane) as first, driving(make_plane(address), until=refused):
+        async with driving(plane) as first, driving(make_plane(address), until=refused_often):
             await assert_in_step(first, plane)
 
     asyncio.run(scenario())
+    assert "" not in refusals
+
+
+def test_a_successor_takes_the_switch_from_controllers_that_lost_power(address, monkeypatch):
+    """To the switch, such a controller is a stream that stays open and says nothing."""
+    monkeypatch.setattr(election, "HEARTBEAT_SECONDS", 0.05)
+    plane = make_plane(address)
+    schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
+
+    class Impatient:
+        def has_vanished(self, *signs):
+            return True
+
+    async def scenario():
+        async with contextlib.AsyncExitStack() as stack:
+            for _ in range(2):
+                vanished = Connection(plane.topology.switch_by_name[SWITCH], schema, SwitchAccess())
+                stack.push_async_callback(vanished.close)
+                await vanished.open(Impatient())
+            admit(plane, ["h1", "h2"], "job")
+            async with driving(plane) as successor:
+                await assert_in_step(successor, plane)
+
+    asyncio.run(scenario())
+
+
+def test_a_job_whose_groups_find_no_room_is_held_back_alone(address, monkeypatch, request):
+    hosts = ["h1", "h2"] * 127  # Sixteen such jobs all but use up BMv2's 4,096 nodes.
+    if request.node.callspec.params["address"] == "embedded":
+        hosts = ["h1", "h2"]
+        # The embedded switch has room for every job, so it is made to refuse one by its number.
+        encode = Connection._encode
+
+        def overflowing(self, change, entry):
+            ids = {job.name: job.job_id for job in plane.jobs.values()}
+            if isinstance(entry, Group) and entry.group_id == ids.get("last") and "job0" in ids:
+                entry = replace(entry, group_id=40_000)
+            return encode(self, change, entry)
+
+        monkeypatch.setattr(Connection, "_encode", overflowing)
+        monkeypatch.setattr(connections, "_NO_ROOM", [finsy.GRPCStatusCode.OUT_OF_RANGE])
+    plane = make_plane(address)
+
+    async def scenario():
+        async with driving(plane) as driver:
+            connection = driver.connection
+            fitting = [admit(plane, hosts, f"job{n}") for n in range(16)]
+            await assert_in_step(driver, plane)
+            last, small = admit(plane, hosts, "last"), admit(plane, ["h1"], "small")
+            driver.refresh()
+            await driver.settle()
+            assert driver.crowded_out == {last}
+            assert [job for job in plane.jobs.values() if driver.holds(job)] == [*fitting, small]
+            assert last.job_id not in map(job_id_of, await connection.read_entries())
+            finish(plane, fitting[0])
+            await assert_in_step(driver, plane)
+            assert (driver.crowded_out, driver.holds(last)) == (set(), True)
+            assert driver.connection is connection
+
+    asyncio.run(scenario())
+
+
+def test_only_three_missed_heartbeats_in_a_row_unseat_a_primary():
+    watch = election.PrimaryWatch()
+    assert not any(watch.has_vanished(10, second // 14, second) for second in range(100))
+    assert not watch.has_vanished(10, 7, 10_000)
+    watch = election.PrimaryWatch()
+    assert [watch.has_vanished(10, 0, second) for second in range(17)].index(True) == 16
 
 
 def test_a_cancelled_read_leaves_the_session_open(address):

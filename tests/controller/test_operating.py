@@ -96,6 +96,36 @@ def test_what_cannot_be_stored_is_refused_until_it_can(fabric, client, eventuall
         assert [job.priority for job in ask(fabric, Client.jobs)] == [9]
 
 
+def test_a_job_outlives_the_state_file(fabric):
+    with Trainers(fabric, "orphan", ["h1", "h3"]) as job:
+        job.advance()
+        (before,) = ask(fabric, Client.jobs)
+        restart(fabric, losing_state=True)
+        job.advance()
+        (after,) = ask(fabric, Client.jobs)
+        assert (after.name, after.job_id, after.epoch) == ("orphan", before.job_id, before.epoch)
+        assert job.finish()["steps"] > 2
+
+
+@pytest.mark.slow
+def test_a_suspended_job_is_given_up_by_a_new_controller_and_goes_on(fabric, eventually):
+    with Trainers(fabric, "suspended", ["h1", "h3"]) as job:
+        job.advance()
+        for process in job.processes:
+            process.send_signal(signal.SIGSTOP)
+        ask(fabric, lambda client: client.set_priority("suspended", 5))
+        restart(fabric, losing_state=False)
+        eventually(lambda: not ask(fabric, Client.jobs))
+        for process in job.processes:
+            process.send_signal(signal.SIGCONT)
+        job.advance()
+        assert [status.priority for status in ask(fabric, Client.jobs)] == [5]
+        assert job.finish()["steps"] > 2
+    told = [event.message for event in ask(fabric, Client.events) if event.job == "suspended"]
+    assert "rank 0, rank 1 of suspended fell silent" in told
+    assert not [message for message in told if "died" in message]
+
+
 def admitted(stub, name):
     """Each rank's stream and lease, in a job that no library looks after."""
     keys = [b"zero", b"one"]
@@ -117,7 +147,7 @@ def resume(stub, lease, **changes):
 
 
 def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
-    restart(fabric, losing_state=True)
+    restart(fabric, losing_state=True)  # So that both controllers would begin at the same job id.
     _streams, leases = admitted(stub, "forgotten")
     (before,) = ask(fabric, Client.jobs)
     restart(fabric, losing_state=True)

@@ -6,6 +6,8 @@ from enum import Enum
 from itertools import groupby
 from typing import NamedTuple, Self, cast
 
+from wiresum import p4
+
 Value = int | tuple[int, int]
 """A number, or an address and a prefix length."""
 
@@ -70,6 +72,13 @@ class Plan(NamedTuple):
             for row in rows
             if row.table == "holders" and isinstance(job_id := dict(row.match)["job"], int)
         ]
+
+
+def job_id_of(entry: Entry) -> int | None:
+    """None for an entry that belongs to no job."""
+    if isinstance(entry, Group):
+        return entry.group_id % p4.JOBS
+    return cast(int | None, dict(entry.match).get("job"))
 
 
 def job_ids_by_epoch(entries: Iterable[Entry]) -> dict[int, int]:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from wiresum import ControllerError
 from wiresum.controller.diagnosis import why_on_hosts
 from wiresum.controller.drivers import inspection
-from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
 from wiresum.controller.events import Chronicle, EventLog
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.link_health import name_link
@@ -67,6 +67,9 @@ class Observer:
         self._seen_ready.update(name for name, driver in self._drivers.items() if driver.ready)
         lost = {name: self._drivers[name] for name in self._seen_ready}
         problems = {name: f"lost ({d.problem})" for name, d in lost.items() if not d.ready}
+        for name, driver in self._drivers.items():
+            if waiting := [job.name for job in driver.crowded_out if job.state is JobState.RUNNING]:
+                problems[name] = f"{OUT_OF_MULTICAST}, and holds up {', '.join(sorted(waiting))}"
         self._chronicle.notice_problems("switch", problems)
 
     async def poll_evictions(self) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from wiresum import ControllerError, InputError
 from wiresum.controller.events import EventLog
@@ -26,6 +26,7 @@ class Persistence:
         self._fabric = file.fabric
         self._clock_offset = time.time() - time.monotonic()
         self._unsaved: dict[int, Job | None] = {}  # by epoch; None for a job to forget
+        self._ahead: dict[int, SavedJob] = {}  # stored before the plane made the change
         plane.restore_fabric(file.fabric)
         for saved in file.jobs:
             try:
@@ -37,8 +38,18 @@ class Persistence:
     def record(self, job: Job) -> SavedJob:
         return save_job(job, self._plane.profile.name, self._clock_offset)
 
-    def save(self, jobs: Iterable[Job]) -> None:
+    def changed(self, jobs: Iterable[Job]) -> list[Job]:
+        """Those of `jobs` whose change was not committed ahead."""
+        ahead, self._ahead = self._ahead, {}
+        return [
+            job
+            for job in jobs
+            if job.state is not JobState.RUNNING or ahead.get(job.epoch) != self.record(job)
+        ]
+
+    def save(self, jobs: Iterable[Job] = ()) -> None:
         """Stores the changed `jobs`. What cannot be written is tried again by the next call."""
+        self._clock_offset = time.time() - time.monotonic()
         for job in jobs:
             self._unsaved[job.epoch] = job if job.state is JobState.RUNNING else None
         is_behind = self._unsaved or self.events.latest != self._events_saved
@@ -46,9 +57,9 @@ class Persistence:
             with contextlib.suppress(ControllerError):
                 self.commit()
 
-    def commit(self, records: Iterable[SavedJob] = ()) -> None:
+    def commit(self, records: Sequence[SavedJob] = ()) -> None:
         """Stores all that is unsaved and the `records` of changes about to be made, or raises."""
-        fabric, self._clock_offset = self._plane.saved_fabric(), time.time() - time.monotonic()
+        fabric = self._plane.saved_fabric()
         try:
             self._file.write(
                 fabric,
@@ -66,3 +77,4 @@ class Persistence:
         self._fabric, self.problem = fabric, ""
         self._events_saved = self.events.latest
         self._unsaved.clear()
+        self._ahead.update((record.epoch, record) for record in records)

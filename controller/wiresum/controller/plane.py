@@ -130,12 +130,10 @@ class ControlPlane:
             self._changes.records.add(job)
         return job
 
-    def refuse(self, name: str, cause: str, now: float) -> None:
-        """Ends the jobs of this name that have not started."""
-        for job in list(self.jobs.values()):
-            if job.name == name and job.state is not JobState.RUNNING:
-                job.refusal = cause
-                self._remove(job, now)
+    def refuse(self, job: Job, cause: str, now: float) -> None:
+        """Ends a job that has not started."""
+        job.refusal = cause
+        self._remove(job, now)
 
     def named(self, name: str) -> list[Job]:
         """The unfinished jobs of this name, of which there must be one."""

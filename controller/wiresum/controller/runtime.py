@@ -2,9 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
-import hmac
-import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from dataclasses import replace
@@ -13,20 +10,21 @@ from wiresum import ControllerError, InputError, p4
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import host_and_port
 from wiresum._rpc.limits import AUTO, Priority
+from wiresum.controller import requests
 from wiresum.controller.admission import ConflictError
 from wiresum.controller.drivers.connection import SwitchAccess
-from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
 from wiresum.controller.drivers.switches import Switches, check_addresses
-from wiresum.controller.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.jobs import Job, JobState, RankState
 from wiresum.controller.link_health import name_link
 from wiresum.controller.observer import Observer
-from wiresum.controller.pace import Report
 from wiresum.controller.persistence import Persistence
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.plans import Plans, has_unequal_links
-from wiresum.controller.receipts import Receipt, Signer
+from wiresum.controller.receipts import Signer
 from wiresum.controller.reloading import describe_difference
 from wiresum.controller.reports import Event
+from wiresum.controller.restoring import Restorer
 from wiresum.controller.state import StateFile
 from wiresum.controller.topology import Topology
 
@@ -34,7 +32,6 @@ from wiresum.controller.topology import Topology
 _CONFLICT_RETRIES = 5
 _CONFLICT_RETRY_SECONDS = 0.1
 _SLOW_SWITCH_SECONDS = 1.0
-_LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
 # News is gathered for this long, or n ranks joining one by one would cost n * n messages.
 _NEWS_SECONDS_PER_RANK = 0.004
 
@@ -53,8 +50,7 @@ class Runtime:
         self._switches = Switches(plane, access, self._on_switch_change)
         self.drivers = self._switches.drivers
         self._observer = Observer(plane, self.drivers, self._persistence.events)
-        self._signer = signer
-        self._receipts: dict[Job, bytes] = {}
+        self._restorer = Restorer(plane, self._persistence, self._observer, signer)
         self._tasks = asyncio.TaskGroup()
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
@@ -74,10 +70,12 @@ class Runtime:
                     await asyncio.gather(*map(self._read_demand, self.drivers.values()))
                 self._plane.tick(time.monotonic())
                 self._publish()
+                self._persistence.save()
 
     def prepare_to_stop(self) -> None:
         """Ends the workers' streams, without taking that for their death: their jobs go on."""
         self._stopping = True
+        self._persistence.save()
         for job in self._streams:
             self._wake(job)
 
@@ -104,7 +102,7 @@ class Runtime:
     def resume(self, lease: pb.Lease) -> Job:
         """For a rank that is about to open its stream of `updates` again."""
         if lease.receipt and lease.epoch not in self._plane.jobs:
-            self._restore(lease)
+            self._restorer.restore(lease)
         return self._renew(lease)
 
     async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
@@ -114,7 +112,7 @@ class Runtime:
         priority: Priority = request.priority if request.HasField("priority") else AUTO
         running = [job for job in self._plane.named(request.job) if job.state is JobState.RUNNING]
         self._persistence.commit(
-            replace(self._persistence.record(job), override=priority) for job in running
+            [replace(self._persistence.record(job), override=priority) for job in running]
         )
         self._plane.set_priority(request.job, priority)
         self._publish()
@@ -138,6 +136,7 @@ class Runtime:
         """Includes the latest evictions, unless a switch is slow to answer."""
         async with _unless_slow():
             await self._observer.poll_evictions()
+        self._persistence.save()
         return self._persistence.events.after(after)
 
     async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
@@ -151,7 +150,9 @@ class Runtime:
             while not self._stopping and job.state is not JobState.FINISHED:
                 news.clear()
                 update = self._update(job, rank)
-                if job.state is JobState.RUNNING and held != (receipt := self._receipt(job)):
+                if job.state is JobState.RUNNING and held != (
+                    receipt := self._restorer.receipt(job)
+                ):
                     update.receipt = held = receipt
                 yield update
                 await news.wait()
@@ -199,65 +200,34 @@ class Runtime:
         job = self._plane.jobs.get(lease.epoch)
         member = job.members.get(lease.rank) if job else None
         if member:
-            _require_key(lease, member.key_digest)
+            requests.require_key(lease, member.key_digest)
 
     def _renew(self, lease: pb.Lease) -> Job:
         self._check_key(lease)
-        job = self._plane.renew(lease.epoch, lease.rank, time.monotonic(), _report(lease))
+        job = self._plane.renew(
+            lease.epoch, lease.rank, time.monotonic(), requests.report_of(lease)
+        )
         self._publish()
         return job
-
-    def _receipt(self, job: Job) -> bytes:
-        if job not in self._receipts:
-            count = self._plane.saved_fabric().epoch_count or 0
-            self._receipts[job] = self._signer.sign(Receipt(self._persistence.record(job), count))
-        return self._receipts[job]
-
-    def _restore(self, lease: pb.Lease) -> None:
-        receipt = self._signer.read(lease.receipt)
-        saved = receipt.job
-        # A stopped rank's receipt does not say what has happened since.
-        for old in self._plane.finished:
-            if old.epoch == saved.epoch and old.terms == saved.terms:
-                newer = self._persistence.record(old)
-                saved = replace(saved, members=newer.members, override=newer.override)
-        member = saved.members[lease.rank] if lease.rank < saved.terms.size else None
-        if saved.epoch != lease.epoch or member is None or member.state is RankState.LEFT:
-            return
-        _require_key(lease, member.key_digest)
-        try:
-            job = self._plane.restore_job(
-                saved, now=time.monotonic(), wall_clock=time.time(), epoch_count=receipt.epoch_count
-            )
-        except InputError as error:
-            problem = f"rank {lease.rank} cannot restore {saved.name}: {error}"
-            self._observer.announce("failure", problem, saved.name)
-            raise ControllerError(problem) from None
-        self._observer.notice_restored(job, lease.rank)
 
     def _join(self, request: pb.JoinRequest) -> Job:
         if self._persistence.problem:
             try:
                 self._persistence.commit()
             except ControllerError as error:
-                self._plane.refuse(request.job, str(error), time.monotonic())
+                for job in list(self._plane.jobs.values()):
+                    if job.name == request.job and job.state is JobState.FORMING:
+                        self._plane.refuse(job, str(error), time.monotonic())
                 self._publish()
                 raise
-        terms = Terms(
-            request.size,
-            AUTO if request.automatic_priority else request.priority,
-            request.quota if request.HasField("quota") else None,
-            request.window if request.HasField("window") else None,
-            request.guarantee,
-        )
         job = self._plane.join(
             request.job,
             request.rank,
-            terms,
+            requests.terms_of(request),
             host=request.host if request.HasField("host") else None,
             udp_port=request.udp_port,
             now=time.monotonic(),
-            key_digest=_digest(request.key),
+            key_digest=requests.digest(request.key),
         )
         if job.state is JobState.INSTALLING:
             self._installing.add(job)
@@ -304,9 +274,13 @@ class Runtime:
         self._observer.notice_switches()
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
-            if self._obstacle(job):
+            if full := [name for name, d in self.drivers.items() if job in d.crowded_out]:
+                cause = f"{job.name} was refused: switch {full[0]} is {OUT_OF_MULTICAST}"
+                self._observer.announce("failure", cause, job.name)
+                self._plane.refuse(job, cause, time.monotonic())
+            elif self._obstacle(job):
                 self._wake_soon(job)
-            elif job.state is JobState.INSTALLING:
+            else:
                 self._start(job)
         self._publish()
 
@@ -314,7 +288,7 @@ class Runtime:
         try:
             self._persistence.commit([self._persistence.record(job)])
         except ControllerError as error:
-            self._plane.refuse(job.name, str(error), time.monotonic())
+            self._plane.refuse(job, str(error), time.monotonic())
         else:
             self._plane.start(job, time.monotonic())
         self._wake(job)
@@ -323,9 +297,10 @@ class Runtime:
         changes = self._plane.take_changes()
         self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
-        self._persistence.save(changes.records)
-        for job in changes.records:
-            self._receipts.pop(job, None)
+        # Events alone wait for the next write or tick, since each write waits for the disk.
+        if records := self._persistence.changed(changes.records):
+            self._persistence.save(records)
+        self._restorer.notice_changes(changes.records)
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
@@ -349,24 +324,3 @@ async def _unless_slow() -> AsyncIterator[None]:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
             yield
-
-
-def _report(lease: pb.Lease) -> Report | None:
-    if not lease.HasField("report"):
-        return None
-    values = {field.name: value for field, value in lease.report.ListFields()}
-    if not all(0 <= value < math.inf for value in values.values()):
-        raise InputError(f"rank {lease.rank} reported a figure that is negative or not finite")
-    report = Report(**values)
-    if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
-        raise InputError(f"rank {lease.rank} reported more time than can have passed")
-    return report
-
-
-def _require_key(lease: pb.Lease, digest: str) -> None:
-    if not hmac.compare_digest(digest.encode(), _digest(lease.key).encode()):
-        raise ControllerError(f"the lease of rank {lease.rank} belongs to another process")
-
-
-def _digest(key: bytes) -> str:
-    return hashlib.sha256(key).hexdigest()

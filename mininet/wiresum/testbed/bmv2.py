@@ -4,7 +4,9 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from wiresum import Error
+from wiresum import Error, p4
+from wiresum._rpc.limits import MAX_RANKS
+from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Switch
 from wiresum.softswitch.config import CPU_PORT
 from wiresum.testbed.children import Children
@@ -16,6 +18,15 @@ _PROGRAM = "simple_switch_grpc"
 # The switches' namespace has a loopback of its own, where no port is taken.
 _FIRST_GRPC_PORT = 9559
 _FIRST_THRIFT_PORT = 19090
+# Each of a job's trees takes a group, and a node for each rank. By default there are 4,096 groups
+# and nodes, which sixteen large jobs use up.
+_GROUPS = p4.JOBS * MAX_STRIPES
+_NODES = _GROUPS * (MAX_RANKS + 1)
+_MULTICAST_LIMITS = {
+    "--max-mc-groups": _GROUPS,
+    "--max-l1-entries": _NODES,
+    "--max-l2-entries": _NODES,
+}
 
 
 class Bmv2Switches:
@@ -59,5 +70,8 @@ class Bmv2Switches:
             command += ["--thrift-port", str(_FIRST_THRIFT_PORT + number - 1)]
         if "--notifications-addr" in self._usage:
             command += ["--notifications-addr", f"ipc://{self._directory}/switch-{number}.ipc"]
-        address = self.address(number)
-        return [*command, "--", "--grpc-server-addr", address, "--cpu-port", str(CPU_PORT)]
+        command += ["--", "--grpc-server-addr", self.address(number), "--cpu-port", str(CPU_PORT)]
+        for option, limit in _MULTICAST_LIMITS.items():
+            if option in self._usage:
+                command += [option, str(limit)]
+        return command

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import logging
+import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,11 +17,11 @@ from finsy.proto import U128, p4r, rpc_code
 from wiresum import ControllerError, InputError, p4
 from wiresum._rpc.channel import socket_path, tls_problem
 from wiresum._rpc.credentials import token_metadata
+from wiresum.controller.drivers import election
 from wiresum.controller.entries import Batch, Change, Entry, Group, Row
 from wiresum.controller.topology import Switch
 
-# Every controller asks for the same id, so a switch refuses a second one.
-_ELECTION_ID = 10
+_NOT_PRIMARY = "another controller is its primary"
 _HANDSHAKE_SECONDS = 10.0
 _REPLY_SECONDS = 2.0
 _PACKET_ATTEMPTS = 4
@@ -30,6 +32,16 @@ _UPDATE_TYPES = {
     Change.MODIFY: p4r.Update.MODIFY,
     Change.DELETE: p4r.Update.DELETE,
 }
+# BMv2 gives no better reason than the first for a group that it has no room for.
+_NO_ROOM = (finsy.GRPCStatusCode.UNKNOWN, finsy.GRPCStatusCode.RESOURCE_EXHAUSTED)
+
+_log = logging.getLogger(__name__)
+
+
+class RefusedGroupsError(ControllerError):
+    def __init__(self, groups: list[Group]) -> None:
+        super().__init__("it has no room for more multicast groups")
+        self.groups = groups
 
 
 @dataclass(frozen=True)
@@ -67,22 +79,26 @@ class Connection:
         self._client = finsy.P4Client(
             switch.address, access.credentials(switch.address), wait_for_ready=False
         )
-        self._election_id = _ELECTION_ID
+        self._election_id = 0
         self._tags = itertools.count(1)
         self._replies: dict[int, asyncio.Future[dict[str, int]]] = {}
         self._sending = asyncio.Lock()
         self._closed = False
 
-    async def open(self) -> None:
-        """Becomes the switch's primary controller, and loads the pipeline unless it is there."""
+    async def open(self, watch: election.PrimaryWatch | None = None) -> None:
+        """Becomes the switch's primary controller, and loads the pipeline unless it is there.
+
+        It takes the switch from another only once `watch`, kept between attempts, finds it gone.
+        """
         await self._client.open(schema=self._schema)
-        async with self._call(_HANDSHAKE_SECONDS):
-            answer = await self._arbitrate()
-            if answer.status.code == rpc_code.NOT_FOUND:
-                # There is no primary, but an earlier one had a higher id.
-                self._election_id = U128.decode(answer.election_id)
-                answer = await self._arbitrate()
-        _require_primary(answer)
+        answer = await self._arbitrate(election.backup_id())
+        highest = U128.decode(answer.election_id)
+        if answer.status.code == rpc_code.ALREADY_EXISTS and highest >= election.LEAST_PRIMARY_ID:
+            if watch is None or not await self._has_vanished(highest, watch):
+                raise ControllerError(_NOT_PRIMARY)
+            _log.warning("taking switch %s from a controller that is silent", self._switch.name)
+            highest += 1
+        _require_primary(await self._arbitrate(max(highest, election.LEAST_PRIMARY_ID)))
         async with self._call():
             if await self._cookie() != self._schema.p4cookie:
                 await self._load_pipeline()
@@ -133,17 +149,27 @@ class Connection:
         return {cell.index: (cell.packet_count, cell.byte_count) for cell in cells}
 
     async def write(self, batch: Batch) -> None:
+        """Raises RefusedGroupsError only once all the rest of the batch is written."""
+        refused: list[Group] = []
         for start in range(0, len(batch), _UPDATES_PER_WRITE):
+            part = batch[start : start + _UPDATES_PER_WRITE]
             request = p4r.WriteRequest(
                 device_id=self._switch.device_id,
                 election_id=U128.encode(self._election_id),
                 updates=[
                     p4r.Update(type=_UPDATE_TYPES[change], entity=self._encode(change, entry))
-                    for change, entry in batch[start : start + _UPDATES_PER_WRITE]
+                    for change, entry in part
                 ],
             )
             async with self._call():
-                await self._client.request(request)
+                try:
+                    await self._client.request(request)
+                except finsy.P4ClientError as error:
+                    if not (groups := _groups_without_room(part, error)):
+                        raise
+                    refused += groups
+        if refused:
+            raise RefusedGroupsError(refused)
 
     async def _send(self, payload: bytes, /, **fields: int) -> None:
         message = finsy.P4PacketOut(payload, **fields).encode_update(self._schema)
@@ -156,19 +182,33 @@ class Connection:
         async with self._sending, self._call(_HANDSHAKE_SECONDS):
             await self._client.send(message)
 
-    async def _arbitrate(self) -> p4r.MasterArbitrationUpdate:
+    async def _arbitrate(self, election_id: int) -> p4r.MasterArbitrationUpdate:
+        self._election_id = election_id
         bid = p4r.MasterArbitrationUpdate(
-            device_id=self._switch.device_id, election_id=U128.encode(self._election_id)
+            device_id=self._switch.device_id, election_id=U128.encode(election_id)
         )
-        try:
-            await self._client.send(p4r.StreamMessageRequest(arbitration=bid))
-        except (finsy.P4ClientError, asyncio.InvalidStateError):
-            # gRPC loses the cause if a stream is refused before its first write. A call keeps it.
-            await self._client.request(p4r.CapabilitiesRequest())
-            raise
-        while not (message := await self._client.receive()).HasField("arbitration"):
-            pass
+        async with self._call(_HANDSHAKE_SECONDS):
+            try:
+                await self._client.send(p4r.StreamMessageRequest(arbitration=bid))
+            except (finsy.P4ClientError, asyncio.InvalidStateError):
+                # gRPC loses the cause if a stream is refused before its first write. A call has it.
+                await self._client.request(p4r.CapabilitiesRequest())
+                raise
+            while not (message := await self._client.receive()).HasField("arbitration"):
+                pass
         return message.arbitration
+
+    async def _has_vanished(self, primary: int, watch: election.PrimaryWatch) -> bool:
+        packet_outs = 0
+        async with self._call():
+            has_pipeline = await self._cookie() is not None
+        if has_pipeline:
+            try:
+                counts = await self.read_counter("port_received", [p4.CPU_PORT])
+            except ControllerError:
+                return False  # It runs another program, whose controller is none of ours.
+            packet_outs, _ = counts[p4.CPU_PORT]
+        return watch.has_vanished(primary, packet_outs, time.monotonic())
 
     async def _cookie(self) -> int | None:
         request = p4r.GetForwardingPipelineConfigRequest(
@@ -250,14 +290,25 @@ class Connection:
         if error.code == finsy.GRPCStatusCode.UNAUTHENTICATED:
             return "it refuses the controller's switch token"
         if error.is_election_id_used:
-            return "another controller is its primary"
+            return _NOT_PRIMARY
         details = next(iter(error.details.values()), error)
         return f"P4Runtime error {error.code.name}: {details.message}"
 
 
 def _require_primary(update: p4r.MasterArbitrationUpdate) -> None:
     if update.status.code != rpc_code.OK:
-        raise ControllerError("another controller is its primary")
+        raise ControllerError(_NOT_PRIMARY)
+
+
+def _groups_without_room(batch: Batch, error: finsy.P4ClientError) -> list[Group]:
+    """Empty if anything else went wrong."""
+    groups = [
+        entry
+        for index, (change, entry) in enumerate(batch)
+        if isinstance(entry, Group) and change is not Change.DELETE
+        if index in error.details and error.details[index].canonical_code in _NO_ROOM
+    ]
+    return groups if len(groups) == len(error.details) else []
 
 
 def _plain(entity: Any) -> Entry:

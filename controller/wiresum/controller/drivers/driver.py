@@ -10,16 +10,19 @@ from collections.abc import AsyncIterator, Callable, Mapping
 import finsy
 
 from wiresum import ControllerError
-from wiresum.controller.drivers import inspection
-from wiresum.controller.drivers.connection import Connection, SwitchAccess
-from wiresum.controller.entries import Entry, job_ids_by_epoch, plan_changes
+from wiresum.controller.drivers import election, inspection
+from wiresum.controller.drivers.connection import Connection, RefusedGroupsError, SwitchAccess
+from wiresum.controller.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
 from wiresum.controller.jobs import Job
 from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import Switch
 
+OUT_OF_MULTICAST = (
+    "out of multicast groups or nodes (BMv2 has more if it is started with --max-mc-groups, "
+    "--max-l1-entries and --max-l2-entries)"
+)
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 1.0
-_HEARTBEAT_SECONDS = 5.0
 _IN_THE_CLEAR = SwitchAccess()
 
 _log = logging.getLogger(__name__)
@@ -42,7 +45,9 @@ class Driver:
         self.switch = switch
         self.problem = "connecting"  # empty while the switch is ready
         self.surveyed = asyncio.Event()  # once its jobs have been read, or could not be
+        self.crowded_out: set[Job] = set()  # the jobs whose multicast groups it has no room for
         self._is_retired = False
+        self._watch = election.PrimaryWatch()
         self._plane = plane
         self._schema = schema
         self._on_change = on_change
@@ -120,7 +125,7 @@ class Driver:
         self._disconnect("it has left the topology")
 
     def _disconnect(self, problem: str) -> None:
-        self._connection, self.problem = None, problem
+        self._connection, self.problem, self.crowded_out = None, problem, set()
         self._settled.set()
         self.surveyed.set()
 
@@ -134,7 +139,7 @@ class Driver:
     async def _session(self) -> None:
         connection = Connection(self.switch, self._schema, self._access)
         try:
-            await connection.open()
+            await connection.open(self._watch)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(connection.listen(self._on_frame))
                 tasks.create_task(_beat(connection))
@@ -181,11 +186,14 @@ class Driver:
             for job_id in {slot.job_id for slot in slots if slot.epoch not in epochs}:
                 await inspection.free_slots(connection, job_id)
         arrivals = {job: await self._offset(connection, job) for job in jobs - self._offsets.keys()}
-        for batch in plan.additions:
-            await connection.write(batch)
+        refused, unwritten = await _add(connection, plan.additions)
         for job_id in set(plan.unseated) & {job.job_id for job in jobs - arrivals.keys()}:
             await inspection.free_slots(connection, job_id)
-        self._offsets.update(arrivals)
+        self.crowded_out = {job for job in jobs if job.job_id in refused}
+        self._offsets.update({j: at for j, at in arrivals.items() if j not in self.crowded_out})
+        if unwritten:
+            keys = {entry.key for entry in unwritten}
+            wanted = wanted - unwritten | {entry for entry in self._present if entry.key in keys}
         self._present = wanted
 
     def _log_removals(self, job_ids: Mapping[int, int]) -> None:
@@ -211,8 +219,23 @@ class Driver:
         return {name: so_far.get(name, 0) - count for name, count in baseline.items()}
 
 
+async def _add(connection: Connection, batches: list[Batch]) -> tuple[set[int | None], set[Entry]]:
+    """Leaves out the jobs whose groups are refused. Returns their ids, and what was not written."""
+    refused: set[int | None] = set()
+    unwritten: set[Entry] = set()
+    for batch in batches:
+        if refused:
+            unwritten.update(entry for _, entry in batch if job_id_of(entry) in refused)
+        try:
+            await connection.write([change for change in batch if change[1] not in unwritten])
+        except RefusedGroupsError as error:
+            refused.update(map(job_id_of, error.groups))
+            unwritten.update(error.groups)
+    return refused, unwritten
+
+
 async def _beat(connection: Connection) -> None:
     """A switch that hangs or loses power closes no connection."""
     while True:
-        await asyncio.sleep(_HEARTBEAT_SECONDS)
+        await asyncio.sleep(election.HEARTBEAT_SECONDS)
         await inspection.ping(connection)
