@@ -13,7 +13,7 @@ demo: .venv/base.stamp
 test: native .venv-p4sh/installed.stamp
 	$(BIN)/pytest -n 2 --dist loadfile
 
-test-slow: native
+test-slow: native .venv/trainers.stamp
 	$(BIN)/pytest -m slow
 
 seeds: native
@@ -52,6 +52,11 @@ $(BIN)/pip: | prerequisites
 	@echo "Installing wiresum, its extras and the test tools into .venv; PyTorch is large."
 	@$(BIN)/python $(INSTALL) --editable '.[dev]'
 	@touch $@ .venv/base.stamp
+
+# With the dev extra, so that its PyTorch stays.
+.venv/trainers.stamp: .venv/dev.stamp
+	$(BIN)/python $(INSTALL) --editable '.[dev,trainers]'
+	@touch $@
 
 # p4runtime-shell pins an old protobuf, so it cannot share an environment with the rest.
 .venv-p4sh/installed.stamp: | prerequisites
