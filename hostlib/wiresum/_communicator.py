@@ -29,6 +29,7 @@ from wiresum._posting import Poster
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.limits import MAX_NAME_LENGTH, Priority
 from wiresum._settings import Settings
+from wiresum._shrinking import join_survivors
 from wiresum._signature import digest
 from wiresum._stats import Stats
 from wiresum._steps import Call
@@ -88,7 +89,7 @@ def init(
     )
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
-    comm = Communicator(settings)
+    comm = Communicator(settings, _join(settings))
     if engine_cores is not None:
         try:
             _cores.divide(comm, engine_cores)
@@ -98,10 +99,26 @@ def init(
     return comm
 
 
+def _join(settings: Settings, beside: Membership | None = None) -> Membership:
+    return join(
+        controller=settings.controller,
+        job=settings.job,
+        rank=settings.rank,
+        size=settings.size,
+        host=settings.host,
+        priority=settings.priority,
+        guarantee=settings.guarantee,
+        quota=settings.quota,
+        window=settings.window,
+        timeout=settings.timeout,
+        beside=beside,
+    )
+
+
 class Communicator(Collectives):
     """Made by `init`. Every rank must call the same collectives in the same order."""
 
-    def __init__(self, settings: Settings, beside: Membership | None = None) -> None:
+    def __init__(self, settings: Settings, membership: Membership) -> None:
         self._settings = settings
         self._rank = rank = settings.rank
         self._size = size = settings.size
@@ -111,19 +128,9 @@ class Communicator(Collectives):
         self._backlog = Backlog()
         self._subgroups: Counter[tuple[int, ...]] = Counter()
         self._closed = False
-        self._membership = membership = join(
-            controller=settings.controller,
-            job=settings.job,
-            rank=rank,
-            size=size,
-            host=settings.host,
-            priority=settings.priority,
-            guarantee=settings.guarantee,
-            quota=settings.quota,
-            window=settings.window,
-            timeout=settings.timeout,
-            beside=beside,
-        )
+        self._membership = membership
+        self._gone: tuple[int, ...] = ()
+        self._last_completed = 0
         try:
             with _cores.on_engine_cores():
                 self._engine = Engine(
@@ -165,6 +172,22 @@ class Communicator(Collectives):
     def cores(self) -> Cores | None:
         """This process's share of its machine, or None if `engine_cores` was never set."""
         return _cores.current()
+
+    @property
+    def collectives_started(self) -> int:
+        """The number of this rank's latest collective. They count from 1, as in errors."""
+        return self._poster.collectives
+
+    @property
+    def gone(self) -> tuple[int, ...]:
+        """If `shrink` made this communicator, the ranks of the old one that are not in it."""
+        return self._gone
+
+    @property
+    def last_completed(self) -> int:
+        """If `shrink` made this communicator, the old one's last collective that all its ranks
+        completed. It is 0 if there was none."""
+        return self._last_completed
 
     def barrier(self) -> None:
         """Returns once every rank has called it and this rank's earlier collectives have ended."""
@@ -215,7 +238,41 @@ class Communicator(Collectives):
             timeout=timeout,
             exact=exact,
         )
-        return Communicator(settings, self._membership)
+        return Communicator(settings, _join(settings, beside=self._membership))
+
+    def shrink(self, *, timeout: float | None = None) -> "Communicator":
+        """Closes this communicator, and returns one of the ranks that are left, in their old order.
+
+        Every rank that gets an error calls it, and all get the same `gone` and `last_completed`.
+        It waits up to `timeout` for ranks that have neither ended nor missed a deadline. A rank
+        that the others have given up on gets PeerError.
+        """
+        self._check_open()
+        settings = self._settings
+        timeout = _settings.seconds("timeout", settings.timeout if timeout is None else timeout)
+        self._engine.abort()  # Ranks that are still in a call fail now, and so come too.
+        with self._lock:
+            for work in self._backlog.works():
+                work.done()
+        membership, survivors = join_survivors(
+            self._membership,
+            settings.controller,
+            self._poster.completed,
+            self._engine.failure(),
+            timeout,
+        )
+        settings = settings._replace(
+            job=survivors.job,
+            rank=membership.lease.rank,
+            size=len(survivors.ranks),
+            remaining=self._remaining(),
+            plan=None,
+        )
+        successor = Communicator(settings, membership)
+        successor._gone = tuple(sorted(set(range(self._size)) - set(survivors.ranks)))
+        successor._last_completed = survivors.completed
+        self._close_now()
+        return successor
 
     def allgather_matmul(self, shard: T, weight: T, *, pieces: int = _fused.PIECES) -> T:
         """Returns every rank's rows, in rank order, times `weight`.
@@ -334,8 +391,7 @@ class Communicator(Collectives):
         )
 
     def _suspect(self, ranks: frozenset[int]) -> None:
-        for rank in ranks:
-            self._engine.suspect(rank)
+        self._engine.suspect(bytes(ranks))
 
     def _check_process(self) -> None:
         if os.getpid() != self._process:

@@ -6,6 +6,7 @@ from enum import IntEnum
 from wiresum._errors import DeadlineError, Error, PeerError
 
 _MOST_RANKS_NAMED = 16
+_SILENT = "silent: perhaps stopped or cut off, but not known to have ended"
 
 
 class Cause(IntEnum):
@@ -40,7 +41,7 @@ def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) 
     """The error for `call` on `rank`. The failure may have been witnessed by another rank."""
     cause, witness, absent, late = failure[0], failure[1], *map(members, failure[2:])
     if cause == Cause.TIMED_OUT:
-        reasons = [f"{name_ranks(absent)} did not answer"] if absent else []
+        reasons = [f"{name_ranks(absent)} did not answer ({_SILENT})"] if absent else []
         reasons += [f"{name_ranks(late)} had not made the call"] if late else []
         reason = "; ".join(reasons) or "every rank is in the call, so the fabric is losing its data"
         if witness != rank and rank in (*absent, *late):

@@ -7,7 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import grpc
 
@@ -155,7 +155,7 @@ def join(
         window=window,
         guarantee=guarantee,
     )
-    deadline = time.monotonic() + timeout
+    started = time.monotonic()
     session = beside.session if beside else Session(controller)
     if beside:
         session.acquire()
@@ -181,7 +181,7 @@ def join(
             )
             updates = session.stub.Join(request)
             on_failure.callback(updates.cancel)  # That withdraws the rank.
-            first = _admission(updates, job, deadline, timeout)
+            first = await_update(updates, "admission", f"job {job!r}", timeout, started)
         except grpc.RpcError as failure:
             raise error_of(failure, controller) from None
         if not beside:
@@ -224,8 +224,15 @@ def _is_own_address(ip: str) -> bool:
     return True
 
 
-def _admission(updates: "_Updates", job: str, deadline: float, timeout: float) -> pb.MemberUpdate:
-    """Waits for the update that admits this rank."""
+def await_update(
+    updates: "_Updates",
+    field: Literal["admission", "survivors"],
+    job: str,
+    timeout: float,
+    started: float | None = None,
+) -> pb.MemberUpdate:
+    """Waits for an update that has `field`. `job` is how an error names what did not start."""
+    deadline = (started or time.monotonic()) + timeout
     # The stream outlives this wait, so it cannot carry the deadline itself.
     alarm = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), updates.cancel)
     alarm.daemon = True
@@ -233,19 +240,19 @@ def _admission(updates: "_Updates", job: str, deadline: float, timeout: float) -
     obstacle = "the controller did not answer"
     try:
         for update in updates:
-            if update.HasField("admission"):
+            if update.HasField(field):
                 return update
             absent = name_ranks(update.absent)
             obstacle = f"{absent} did not join" if absent else update.obstacle
     except grpc.RpcError:
         if time.monotonic() >= deadline:
-            message = f"job {job!r} did not start within {timeout:g} s: {obstacle}"
+            message = f"{job} did not start within {timeout:g} s: {obstacle}"
             raise DeadlineError(message) from None
         if updates.code() != grpc.StatusCode.UNAVAILABLE:
             raise
     finally:
         alarm.cancel()
-    raise ControllerError(f"the controller stopped before job {job!r} started")
+    raise ControllerError(f"the controller stopped before {job} started")
 
 
 def _connect(datagrams: socket.socket, admission: pb.Admission) -> None:

@@ -67,9 +67,15 @@ class Poster:
         self._size = size
         self._votes_ring = votes_ring
         self.offers: Callable[[Collective], Offer | None] | None = None
-        self._collectives = 0
+        self.collectives = 0
+        self._first_failed: int | None = None
         self._sent: Counter[tuple[int, int]] = Counter()
         self._taken: dict[int, Array] = defaultdict(lambda: np.zeros(size, np.uint64))
+
+    @property
+    def completed(self) -> int:
+        """Once all have been finished, the collectives before the first that failed."""
+        return self.collectives if self._first_failed is None else self._first_failed - 1
 
     def post(self, call: Call[Any]) -> Posting:
         steps = call.steps()
@@ -101,7 +107,7 @@ class Poster:
             explain_imbalance is not None,
             offer.name,
         )
-        self._collectives = number = self._collectives + 1
+        self.collectives = number = self.collectives + 1
         operations = [opening]
         for peer, data in receives:
             operations.append(engine.expect(peer, (COLLECTIVE_CHANNEL, number), data, opening))
@@ -120,6 +126,7 @@ class Poster:
                 length = steps.receives[index - 1].data.size
                 raise disagreement(number, _wrong_length(operation, length_sent, length))
             if outcome != Outcome.DONE:
+                self._first_failed = min(number, self._first_failed or number)
                 call = f"collective {number}, {steps.signature},"
                 raise failure_error(self._engine.failure(), self._rank, call)
             if steps.explain_imbalance and index == 0 and steps.reduction.target.any():

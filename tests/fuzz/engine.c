@@ -128,7 +128,7 @@ static void step(void) {
     case 6: deliver_in_order(1); break;
     case 7: deliver_in_order(take_byte()); break;
     case 8: deliver_altered(false); break;
-    case 9: ws_engine_suspect(engines[rank], take_byte() % 8, now); break;
+    case 9: ws_engine_suspect(engines[rank], &(ws_ranks){{take_byte()}}, now); break;
     case 10:
         (take_byte() % 2 ? ws_engine_close : ws_engine_close_after_receives)(engines[rank], now);
         break;

@@ -94,6 +94,79 @@ def test_a_call_behind_a_long_one_gets_its_whole_timeout_afterwards():
     assert "collective 2, alltoall(float64), timed out: rank 1 had not made the call" in error
 
 
+def stop(ranks, at, seconds):
+    def disturb(simulation, workers):
+        for rank in ranks:
+            simulation.after(at, lambda rank=rank: workers[rank].pause(seconds))
+
+    return disturb
+
+
+def two_sums(comm):
+    first = yield from outcome([comm.iallreduce(np.ones(1))])
+    yield 1 + comm.rank
+    return [*first, (yield from outcome([comm.iallreduce(np.ones(1))]))]
+
+
+def test_a_stopped_rank_is_waited_for_until_the_timeout_and_then_called_silent():
+    assert simulate(two_sums, 2, timeout=300, disturb=stop([1], 0.5, 290)) == [[2, [2]]] * 2
+    (_, error), _ = simulate(two_sums, 2, timeout=300, disturb=stop([1], 0.5, 310))
+    assert "timed out: rank 1 did not answer (silent" in str(error)
+
+
+def test_a_job_that_is_stopped_whole_for_longer_than_its_timeout_goes_on():
+    assert simulate(two_sums, 2, timeout=4, disturb=stop([0, 1], 1.5, 100)) == [[2, [2]]] * 2
+
+
+def test_a_rank_that_missed_the_news_of_a_failure_is_told_when_it_goes_on():
+    def program(comm):
+        yield 50 * comm.rank
+        error = yield from outcome([comm.ibarrier()])
+        ended = comm.now()
+        yield 100
+        return round(ended), str(error)
+
+    def disturb(simulation, workers):
+        simulation.after(39, lambda: simulation.restart_switch("s1", 5))
+
+    ended, error = simulate(program, 2, timeout=40, disturb=disturb)[1]
+    assert ended == 50
+    assert error.endswith("so rank 0 gave up")
+
+
+@pytest.mark.parametrize("is_withdrawn", [True, False], ids=["by the controller", "by answering"])
+def test_suspicion_is_cleared(is_withdrawn):
+    def program(comm):
+        comm.engine.suspect(bytes([1]))
+        if is_withdrawn:
+            comm.engine.suspect(b"")
+        else:
+            yield 0.5 * comm.rank
+            yield from finish([comm.ibarrier()])
+        yield 10 - comm.now()
+        return (yield from outcome([comm.iallreduce(np.ones(1))]))
+
+    def disturb(simulation, workers):
+        simulation.after(9.9, lambda: simulation.restart_switch("s1", 2))
+
+    assert simulate(program, 2, ticks=False, disturb=disturb) == [[2]] * 2
+
+
+def test_a_stop_does_not_lengthen_later_retransmission_timeouts():
+    def program(comm):
+        start = comm.isend if comm.rank else comm.irecv
+        yield from finish([start(np.ones(1), 1 - comm.rank)])
+        yield 110 - comm.now()
+        yield from finish([start(np.ones(1), 1 - comm.rank)])
+        return comm.now()
+
+    def disturb(simulation, workers):
+        simulation.after(1e-6, lambda: workers[1].pause(100))
+        simulation.after(109.9, lambda: simulation.restart_switch("s1", 0.2))
+
+    assert max(simulate(program, 2, timeout=1000, disturb=disturb)) < 115
+
+
 def test_the_timeout_of_a_communicator_can_be_changed(fabric):
     with Ranks(fabric, 2, timeout=3600) as ranks:
         comm = ranks.comms[0]

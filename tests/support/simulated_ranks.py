@@ -1,40 +1,14 @@
-"""The library's own calls on the simulator's engines."""
+"""Runs a program of the library's own calls on each rank of a simulated job."""
 
 from functools import cache, partial
 
-from wiresum._collectives import Collectives
-from wiresum._offers import Fitter
-from wiresum._posting import Poster
 from wiresum._rpc import controller_pb2 as pb
-from wiresum._work import Work
 from wiresum.controller.questions import Question
 from wiresum.planner.advice import advise
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Simulation
-
-
-class SimulatedRank(Collectives):
-    """Has the non-blocking calls. A program waits by `results = yield from finish(works)`."""
-
-    def __init__(self, worker, ring, find_plan=None):
-        self.rank = self._rank = worker.rank
-        self.size = self._size = worker.size
-        self._poster = Poster(worker.engine, worker.rank, worker.size, lambda _: ring)
-        self.engine = worker.engine
-        self.now = lambda: worker.now - worker.started
-        if find_plan:
-            self._poster.offers = Fitter(worker.rank, worker.size, find_plan).offer
-
-    def _start(self, call, kind=Work):
-        return kind(call.value, self._poster.post(call), lambda: None)
-
-    def _wait(self, work):
-        raise NotImplementedError("virtual time passes only while a program yields")
-
-
-def finish(works):
-    yield [operation for work in works for operation in work._posting.operations]
-    return [work.wait() for work in works]
+from wiresum.testbed.simulator.library import SimulatedRank
+from wiresum.testbed.simulator.library import finish as finish
 
 
 @cache

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from dataclasses import replace
 
 from wiresum import ControllerError, InputError, p4
+from wiresum._failures import name_ranks
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import host_and_port
 from wiresum._rpc.limits import AUTO, Priority
@@ -25,6 +26,8 @@ from wiresum.controller.receipts import Signer
 from wiresum.controller.reloading import describe_difference
 from wiresum.controller.reports import Event
 from wiresum.controller.restoring import Restorer
+from wiresum.controller.roll_calls import RollCalls
+from wiresum.controller.shrinking import Outcome
 from wiresum.controller.state import StateFile
 from wiresum.controller.topology import Topology
 
@@ -51,6 +54,7 @@ class Runtime:
         self.drivers = self._switches.drivers
         self._observer = Observer(plane, self.drivers, self._persistence.events)
         self._restorer = Restorer(plane, self._persistence, self._observer, signer)
+        self._roll_calls = RollCalls(plane, self._publish, self._on_shrink)
         self._tasks = asyncio.TaskGroup()
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
@@ -104,6 +108,30 @@ class Runtime:
         if lease.receipt and lease.epoch not in self._plane.jobs:
             self._restorer.restore(lease)
         return self._renew(lease)
+
+    async def shrink(self, request: pb.ShrinkRequest) -> AsyncGenerator[pb.MemberUpdate]:
+        """Says who goes on, and gives a survivor its `updates` in the new job."""
+        self._persistence.commit()  # The old job must not end if the new one cannot be stored.
+        try:
+            job = self.renew(request.lease)
+        except ControllerError:
+            yield pb.MemberUpdate(survivors=pb.Survivors())
+            return
+        outcome = await self._roll_calls.answer(job, request)
+        survivors = pb.Survivors(ranks=outcome.survivors, completed=outcome.completed)
+        if outcome.successor is None or request.lease.rank not in outcome.survivors:
+            yield pb.MemberUpdate(survivors=survivors)
+            return
+        survivors.job = outcome.successor.name
+        rank = outcome.survivors.index(request.lease.rank)
+        async with contextlib.aclosing(self.updates(outcome.successor, rank)) as updates:
+            # With its stream begun, the rank's death is noticed from here on.
+            first = await anext(updates, None)
+            yield pb.MemberUpdate(survivors=survivors)
+            if first is not None:
+                yield first
+            async for update in updates:
+                yield update
 
     async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
         return await self._plans.answer(self.renew(request.lease), request)
@@ -269,6 +297,16 @@ class Runtime:
         return ", ".join(
             obstacles or (f"link {name_link(k)} is {self._plane.faults[k]}" for k in faults)
         )
+
+    def _on_shrink(self, job: Job, outcome: Outcome) -> None:
+        if successor := outcome.successor:
+            self._installing.add(successor)
+            gone = name_ranks(
+                [rank for rank in sorted(job.members) if rank not in outcome.survivors]
+            )
+            news = f"{job.name} goes on as {successor.name}{gone and f', without {gone}'}"
+            self._observer.announce("recovery", news, job.name)
+        self._publish()
 
     def _on_switch_change(self) -> None:
         self._observer.notice_switches()

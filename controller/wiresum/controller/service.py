@@ -5,7 +5,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import asdict
 from typing import Any, TypeAlias
 
@@ -15,7 +15,6 @@ from wiresum import Error
 from wiresum._rpc import controller_pb2 as pb
 from wiresum._rpc.channel import status_of
 from wiresum._rpc.controller_pb2_grpc import ControllerServicer
-from wiresum.controller.jobs import Job
 from wiresum.controller.rates import RateLimit, TooManyCallsError
 from wiresum.controller.reporting import Reporter
 from wiresum.controller.runtime import Runtime
@@ -23,7 +22,7 @@ from wiresum.controller.sessions import Sessions
 
 # What the workers' token opens. Every other method needs the operator's.
 WORKER_METHODS = frozenset(
-    {"Join", "Resume", "Renew", "Leave", "Attend", "RenewAll", "GetPlans", "GetFabric"}
+    {"Join", "Resume", "Renew", "Leave", "Attend", "RenewAll", "Shrink", "GetPlans", "GetFabric"}
 )
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -38,11 +37,13 @@ class Service(ControllerServicer):
 
     async def Join(self, request: pb.JoinRequest, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
-            await self._stream(await self._runtime.join(request), request.rank, context)
+            job = await self._runtime.join(request)
+            await _stream(self._runtime.updates(job, request.rank), context)
 
     async def Resume(self, request: pb.Lease, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
-            await self._stream(self._runtime.resume(request), request.rank, context)
+            job = self._runtime.resume(request)
+            await _stream(self._runtime.updates(job, request.rank), context)
 
     async def Renew(self, request: pb.Lease, context: _Context) -> pb.Empty:
         async with self._serving(context):
@@ -58,13 +59,16 @@ class Service(ControllerServicer):
             return pb.Empty()
 
     async def Attend(self, request: pb.Empty, context: _Context) -> None:  # type: ignore[override]
-        async with self._serving(context), contextlib.aclosing(self._sessions.attend()) as news:
-            async for update in news:
-                await context.write(update)
+        async with self._serving(context):
+            await _stream(self._sessions.attend(), context)
 
     async def RenewAll(self, request: pb.Renewals, context: _Context) -> pb.Refusals:
         async with self._serving(context):
             return await self._sessions.renew(request)
+
+    async def Shrink(self, request: pb.ShrinkRequest, context: _Context) -> None:  # type: ignore[override]
+        async with self._serving(context):
+            await _stream(self._runtime.shrink(request), context)
 
     async def GetPlans(self, request: pb.PlanRequest, context: _Context) -> pb.PlanList:
         async with self._serving(context):
@@ -116,12 +120,6 @@ class Service(ControllerServicer):
             events = await self._runtime.events(request.after)
             return pb.EventList(events=[pb.Event(**asdict(event)) for event in events])
 
-    async def _stream(self, job: Job, rank: int, context: _Context) -> None:
-        # Writing, unlike yielding, closes `updates` the moment that the call is cancelled.
-        async with contextlib.aclosing(self._runtime.updates(job, rank)) as updates:
-            async for update in updates:
-                await context.write(update)
-
     @contextlib.asynccontextmanager
     async def _serving(self, context: _Context) -> AsyncIterator[None]:
         try:
@@ -131,3 +129,10 @@ class Service(ControllerServicer):
             await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
         except Error as error:
             await context.abort(status_of(error), str(error))
+
+
+async def _stream(updates: AsyncGenerator[object], context: _Context) -> None:
+    # Writing, unlike yielding, closes `updates` the moment that the call is cancelled.
+    async with contextlib.aclosing(updates):
+        async for update in updates:
+            await context.write(update)

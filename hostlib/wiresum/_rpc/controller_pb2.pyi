@@ -247,6 +247,7 @@ class MemberUpdate(_message.Message):
     SLOTS_FIELD_NUMBER: _builtins.int
     SILENT_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    SURVIVORS_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """What a complete job still waits for."""
     slots: _builtins.int
@@ -268,6 +269,8 @@ class MemberUpdate(_message.Message):
     def silent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Ranks whose lease has expired. They may only be stopped."""
 
+    @_builtins.property
+    def survivors(self) -> Global___Survivors: ...
     def __init__(
         self,
         *,
@@ -278,14 +281,81 @@ class MemberUpdate(_message.Message):
         slots: _builtins.int = ...,
         silent: _abc.Iterable[_builtins.int] | None = ...,
         receipt: _builtins.bytes = ...,
+        survivors: Global___Survivors | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "survivors", b"survivors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "silent", b"silent", "slots", b"slots"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___MemberUpdate: _TypeAlias = MemberUpdate  # noqa: Y015
+
+@_typing.final
+class ShrinkRequest(_message.Message):
+    """Mirrors wiresum.controller.shrinking.Answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    COMPLETED_FIELD_NUMBER: _builtins.int
+    ABSENT_FIELD_NUMBER: _builtins.int
+    LATE_FIELD_NUMBER: _builtins.int
+    TIMEOUT_FIELD_NUMBER: _builtins.int
+    completed: _builtins.int
+    timeout: _builtins.float
+    """Seconds to wait for ranks that may still call."""
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    @_builtins.property
+    def absent(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def late(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        completed: _builtins.int = ...,
+        absent: _abc.Iterable[_builtins.int] | None = ...,
+        late: _abc.Iterable[_builtins.int] | None = ...,
+        timeout: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "completed", b"completed", "late", b"late", "lease", b"lease", "timeout", b"timeout"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ShrinkRequest: _TypeAlias = ShrinkRequest  # noqa: Y015
+
+@_typing.final
+class Survivors(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANKS_FIELD_NUMBER: _builtins.int
+    COMPLETED_FIELD_NUMBER: _builtins.int
+    JOB_FIELD_NUMBER: _builtins.int
+    completed: _builtins.int
+    """The collectives that all of them completed there."""
+    job: _builtins.str
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """In the old job."""
+
+    def __init__(
+        self,
+        *,
+        ranks: _abc.Iterable[_builtins.int] | None = ...,
+        completed: _builtins.int = ...,
+        job: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["completed", b"completed", "job", b"job", "ranks", b"ranks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Survivors: _TypeAlias = Survivors  # noqa: Y015
 
 @_typing.final
 class SessionUpdate(_message.Message):

@@ -64,6 +64,11 @@ class ControllerStub:
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.Renewals.SerializeToString,
                 response_deserializer=wiresum_dot___rpc_dot_controller__pb2.Refusals.FromString,
                 _registered_method=True)
+        self.Shrink = channel.unary_stream(
+                '/wiresum.v1.Controller/Shrink',
+                request_serializer=wiresum_dot___rpc_dot_controller__pb2.ShrinkRequest.SerializeToString,
+                response_deserializer=wiresum_dot___rpc_dot_controller__pb2.MemberUpdate.FromString,
+                _registered_method=True)
         self.GetPlans = channel.unary_unary(
                 '/wiresum.v1.Controller/GetPlans',
                 request_serializer=wiresum_dot___rpc_dot_controller__pb2.PlanRequest.SerializeToString,
@@ -161,6 +166,14 @@ class ControllerServicer:
 
     def RenewAll(self, request, context):
         """As Renew for the ranks that the session carries, and as Resume into the session for others.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Shrink(self, request, context):
+        """Ends the job, and makes a new one of the ranks that call this. The first update says who they
+        are. For them the stream then goes on as Join's does, and the lease's key stays the same.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -266,6 +279,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.RenewAll,
                     request_deserializer=wiresum_dot___rpc_dot_controller__pb2.Renewals.FromString,
                     response_serializer=wiresum_dot___rpc_dot_controller__pb2.Refusals.SerializeToString,
+            ),
+            'Shrink': grpc.unary_stream_rpc_method_handler(
+                    servicer.Shrink,
+                    request_deserializer=wiresum_dot___rpc_dot_controller__pb2.ShrinkRequest.FromString,
+                    response_serializer=wiresum_dot___rpc_dot_controller__pb2.MemberUpdate.SerializeToString,
             ),
             'GetPlans': grpc.unary_unary_rpc_method_handler(
                     servicer.GetPlans,
@@ -485,6 +503,33 @@ class Controller:
             '/wiresum.v1.Controller/RenewAll',
             wiresum_dot___rpc_dot_controller__pb2.Renewals.SerializeToString,
             wiresum_dot___rpc_dot_controller__pb2.Refusals.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Shrink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/wiresum.v1.Controller/Shrink',
+            wiresum_dot___rpc_dot_controller__pb2.ShrinkRequest.SerializeToString,
+            wiresum_dot___rpc_dot_controller__pb2.MemberUpdate.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,10 @@ class ControllerStub:
     """
     RenewAll: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Renewals, _controller_pb2.Refusals]
     """As Renew for the ranks that the session carries, and as Resume into the session for others."""
+    Shrink: _grpc.UnaryStreamMultiCallable[_controller_pb2.ShrinkRequest, _controller_pb2.MemberUpdate]
+    """Ends the job, and makes a new one of the ranks that call this. The first update says who they
+    are. For them the stream then goes on as Join's does, and the lease's key stays the same.
+    """
     GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
     """Answers once the plan is made, or from the cache."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]
@@ -76,6 +80,10 @@ class ControllerAsyncStub(ControllerStub):
     """
     RenewAll: _aio.UnaryUnaryMultiCallable[_controller_pb2.Renewals, _controller_pb2.Refusals]  # type: ignore[assignment]
     """As Renew for the ranks that the session carries, and as Resume into the session for others."""
+    Shrink: _aio.UnaryStreamMultiCallable[_controller_pb2.ShrinkRequest, _controller_pb2.MemberUpdate]  # type: ignore[assignment]
+    """Ends the job, and makes a new one of the ranks that call this. The first update says who they
+    are. For them the stream then goes on as Join's does, and the lease's key stays the same.
+    """
     GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
     """Answers once the plan is made, or from the cache."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]  # type: ignore[assignment]
@@ -140,6 +148,16 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.Refusals, _abc.Awaitable[_controller_pb2.Refusals]]:
         """As Renew for the ranks that the session carries, and as Resume into the session for others."""
+
+    @_abc_1.abstractmethod
+    def Shrink(
+        self,
+        request: _controller_pb2.ShrinkRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.MemberUpdate], _abc.AsyncIterator[_controller_pb2.MemberUpdate]]:
+        """Ends the job, and makes a new one of the ranks that call this. The first update says who they
+        are. For them the stream then goes on as Join's does, and the lease's key stays the same.
+        """
 
     @_abc_1.abstractmethod
     def GetPlans(

@@ -151,7 +151,10 @@ static bool is_ours(const ws_engine *engine, const ws_packet *packet) {
 static void dispatch(ws_engine *engine, const ws_packet *packet) {
     const ws_header *header = &packet->header;
     if (header->kind == WS_PROBE || header->kind == WS_STATUS) ws_liveness_status(engine, packet);
-    if (engine->failure.cause) return;
+    if (engine->failure.cause) {
+        ws_liveness_remind(engine, header);
+        return;
+    }
     switch (header->kind) {
     case WS_RESULT: ws_stream_result(engine, packet); break;
     case WS_CONTRIBUTION:
@@ -191,7 +194,7 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
     engine->statistics.step_bytes = engine->governor.rhythm.step_packets * engine->payload_bytes;
     if (engine->out_of_memory)
         ws_fail(engine, &(ws_failure){.cause = WS_OUT_OF_MEMORY, .witness = engine->config.rank});
-    return ws_earlier(next, ws_liveness_advance(engine));
+    return engine->liveness.due_at = ws_earlier(next, ws_liveness_advance(engine));
 }
 
 void ws_engine_mark_step(ws_engine *engine) { ws_rhythm_mark(&engine->governor.rhythm); }

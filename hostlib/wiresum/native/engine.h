@@ -195,8 +195,9 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now);
 
 /* Says that the next data to be sent begins a training step. */
 void ws_engine_mark_step(ws_engine *engine);
-/* Says that a rank is probably dead, so that its silence is believed before the timeout. */
-void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now);
+/* Says which ranks have probably died, so that their silence is believed before the timeout. A
+ * rank is cleared when it is no longer named, or has answered since. */
+void ws_engine_suspect(ws_engine *engine, const ws_ranks *suspects, ws_time now);
 /* Fails all pending work, and tells the peers. */
 void ws_engine_abort(ws_engine *engine, ws_time now);
 /* Withdraws tagged receives that have not begun, and aborts if other work is pending. The engine

@@ -28,7 +28,7 @@ bool ws_liveness_init(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
     liveness->peers = calloc(engine->config.size, sizeof *liveness->peers);
     liveness->probe_at = liveness->plan_moved_at = LONG_AGO;
-    liveness->closing.at = liveness->failing.at = WS_NEVER;
+    liveness->closing.at = liveness->failing.at = liveness->due_at = WS_NEVER;
     for (unsigned rank = 0; liveness->peers && rank < engine->config.size; rank++)
         liveness->peers[rank] = (ws_peer){.heard_at = LONG_AGO, .suspected_at = WS_NEVER};
     return liveness->peers;
@@ -87,6 +87,7 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     peer->is_waiting = payload[ACTIVITY] & WAITING;
     peer->is_receiving = payload[ACTIVITY] & RECEIVING;
     if (!(status->header.flags & WS_TO_ALL)) peer->answered = ws_load_u64(payload + ANSWERS);
+    if (peer->answered > peer->statuses_when_suspected) peer->suspected_at = WS_NEVER;
     peer->posted = ws_load_u64(payload + POSTED);
     peer->finished = ws_load_u64(payload + FINISHED);
     peer->awaits_our_ack = ws_ranks_has(&unacknowledged, engine->config.rank);
@@ -101,11 +102,26 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     if (status->header.kind == WS_PROBE) send_status(engine, WS_STATUS, status->header.source);
 }
 
-void ws_engine_suspect(ws_engine *engine, unsigned rank, ws_time now) {
-    if (rank >= engine->config.size || rank == engine->config.rank) return;
-    ws_peer *peer = &engine->liveness.peers[rank];
-    peer->suspected_at = ws_earlier(peer->suspected_at, now);
-    engine->liveness.any_peer_left = true;
+/* A peer that retries has missed the news of our failure, perhaps while it was stopped. */
+void ws_liveness_remind(ws_engine *engine, const ws_header *header) {
+    if (header->kind == WS_ASK || header->kind == WS_COLLECT ||
+        (header->kind == WS_SEGMENT && header->flags & WS_URGENT))
+        send_status(engine, WS_STATUS, header->source);
+}
+
+void ws_engine_suspect(ws_engine *engine, const ws_ranks *suspects, ws_time now) {
+    ws_liveness *liveness = &engine->liveness;
+    for (unsigned rank = 0; rank < engine->config.size; rank++) {
+        ws_peer *peer = &liveness->peers[rank];
+        if (!ws_ranks_has(suspects, rank)) {
+            peer->suspected_at = WS_NEVER;
+        } else if (rank != engine->config.rank && !ws_ranks_has(&liveness->suspects, rank)) {
+            peer->suspected_at = now;
+            peer->statuses_when_suspected = liveness->statuses;
+            liveness->any_peer_left = true;
+        }
+    }
+    liveness->suspects = *suspects;
 }
 
 /* One by one: the copies of a multicast, and the answers, come in a burst that a queue may cut. */
@@ -284,8 +300,9 @@ static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
     /* A status that was long under way says nothing of what the peer has sent us since. */
     bool is_fresh = peer->answered > engine->liveness.closing.statuses;
     if (is_fresh && peer->finished >= finished(engine) && !peer->awaits_our_ack) return false;
-    ws_time silence = peer->suspected_at == WS_NEVER ? CLOSING_SILENCE : SUSPECT_SILENCE;
-    return engine->now < ws_later(peer->heard_at, closing_at) + silence;
+    if (peer->suspected_at != WS_NEVER)
+        return engine->now < ws_later(peer->heard_at, peer->suspected_at) + SUSPECT_SILENCE;
+    return engine->now < ws_later(peer->heard_at, closing_at) + CLOSING_SILENCE;
 }
 
 /* Serves repair until each peer has finished all that we took part in, and lets receives end. */
@@ -332,6 +349,9 @@ static ws_time announce_failure(ws_engine *engine) {
 
 ws_time ws_liveness_advance(ws_engine *engine) {
     if (engine->liveness.closed) return WS_NEVER;
+    /* While this process was stopped it heard nobody, which says nothing of the others. */
+    if (engine->now - SUSPECT_SILENCE > engine->liveness.due_at)
+        engine->liveness.progress_at = engine->now;
     ws_time next = ws_has_pending(engine) ? watch_progress(engine) : WS_NEVER;
     if (engine->failure.cause) return announce_failure(engine);
     return engine->liveness.closing.at == WS_NEVER ? next : ws_earlier(next, linger(engine));

@@ -298,9 +298,12 @@ static PyObject *engine_follow(Engine *self, PyObject *arguments) {
 }
 
 static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
-    unsigned rank;
-    if (!PyArg_ParseTuple(arguments, "I", &rank)) return NULL;
-    WITH_ENGINE(self, ws_engine_suspect(engine, rank, now));
+    const uint8_t *bytes;
+    Py_ssize_t length;
+    if (!PyArg_ParseTuple(arguments, "y#", &bytes, &length)) return NULL;
+    ws_ranks suspects = {0};
+    while (length--) ws_ranks_add(&suspects, bytes[length]);
+    WITH_ENGINE(self, ws_engine_suspect(engine, &suspects, now));
     Py_RETURN_NONE;
 }
 

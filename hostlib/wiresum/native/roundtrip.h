@@ -10,6 +10,8 @@ typedef struct {
 } ws_roundtrip;
 
 #define WS_SAMPLES_PER_GROUP 128
+/* After a rank was stopped, every recent sample may be as long as the stop. */
+#define WS_LONGEST_PATIENCE WS_SECOND
 
 static inline void ws_roundtrip_sample(ws_roundtrip *trip, ws_time sample) {
     if (!trip->smoothed) *trip = (ws_roundtrip){sample, sample / 2, {sample, sample}, 0};
@@ -29,7 +31,7 @@ static inline ws_time ws_patience(const ws_roundtrip *trip) {
     if (!trip->smoothed) return 10 * WS_MILLISECOND;
     ws_time margin = ws_later(4 * trip->variation, trip->smoothed / 4 + 2 * WS_MILLISECOND);
     ws_time ceiling = 4 * ws_earlier(trip->shortest[0], trip->shortest[1]) + 12 * WS_MILLISECOND;
-    return ws_earlier(trip->smoothed + margin, ceiling);
+    return ws_earlier(trip->smoothed + margin, ws_earlier(ceiling, WS_LONGEST_PATIENCE));
 }
 
 /* How long complete silence may last. The floor allows for a peer that has lost its core. */

@@ -57,6 +57,7 @@ typedef struct {
     bool is_waiting, is_receiving, awaits_our_ack;
     ws_failure failure;
     ws_time heard_at, suspected_at;
+    uint64_t statuses_when_suspected; /* An answer to a later probe shows that it lives. */
 } ws_peer;
 
 /* When this rank began to tell its peers, and how many statuses it had sent before. */
@@ -68,7 +69,9 @@ typedef struct {
 typedef struct {
     ws_peer *peers;
     bool any_peer_left; /* Closed, failed or suspected. */
+    ws_ranks suspects;  /* As last given. */
     ws_time progress_at, probe_at;
+    ws_time due_at;        /* When the engine asked to be advanced. */
     ws_time plan_moved_at; /* When a peer's part of a plan last did. */
     uint64_t statuses;
     ws_farewell closing, failing;
@@ -242,4 +245,5 @@ void ws_plans_clear(ws_engine *engine);
 /* liveness.c: deadlines, blame and closing. */
 bool ws_liveness_init(ws_engine *engine);
 void ws_liveness_status(ws_engine *engine, const ws_packet *status);
+void ws_liveness_remind(ws_engine *engine, const ws_header *header);
 ws_time ws_liveness_advance(ws_engine *engine);

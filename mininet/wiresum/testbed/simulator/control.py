@@ -20,6 +20,7 @@ class Controller:
         write_time: Callable[[], float],
         tell: Callable[[Job], None],
     ) -> None:
+        self.is_paused = False
         self._plane = plane
         self._switches = switches
         self._clock = clock
@@ -35,6 +36,8 @@ class Controller:
 
     def apply(self) -> None:
         """Passes the plane's changes on to switches and workers."""
+        if self.is_paused:
+            return
         changes = self._plane.take_changes()
         for name in sorted(changes.switches):
             self._refresh(name)

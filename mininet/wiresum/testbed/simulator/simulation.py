@@ -141,16 +141,43 @@ class Simulation:
         terms = Terms(
             len(hosts), priority=priority, quota=quota, window=window, guarantee=guarantee
         )
-        workers = []
         for rank, host in enumerate(hosts):
-            udp_port = next(self._udp_ports[host])
+            udp_port = self.free_port(host)
             job = self.plane.join(name, rank, terms, host=host, udp_port=udp_port, now=self.now)
-            workers.append(Worker(job, rank, program, self._clock, self._depart, congestion))
-            self._jobs[job] = workers, timeout
-        self._present += len(workers)
         self._clock.note(f"{name} joins on {' '.join(hosts)}")
+        return self.add_workers(job, program, timeout, congestion)
+
+    def free_port(self, host: str) -> int:
+        return next(self._udp_ports[host])
+
+    def add_workers(
+        self, job: Job, program: Program, timeout: float, congestion: str = DEFAULT_CONTROL
+    ) -> list[Worker]:
+        """For a job that all its ranks have just joined."""
+        workers = [
+            Worker(job, rank, program, self._clock, self._depart, congestion)
+            for rank in range(job.terms.size)
+        ]
+        self._jobs[job] = workers, timeout
+        self._present += len(workers)
         self._controller.apply()
         return workers
+
+    @property
+    def is_controller_paused(self) -> bool:
+        return self._controller.is_paused
+
+    def pause_controller(self, seconds: float) -> None:
+        """Stops it as SIGSTOP does. It wakes to check its leases before any is renewed."""
+
+        def resume() -> None:
+            self.note("the controller goes on")
+            self._controller.is_paused = False
+            self.plane.tick(self.now)
+
+        self.note(f"the controller is stopped for {seconds:g} s")
+        self._controller.is_paused = True
+        self.after(seconds, resume)
 
     def restart_switch(self, name: str, down_for: float) -> None:
         """The switch loses everything, and is programmed again once it is back."""
@@ -202,9 +229,11 @@ class Simulation:
         self.close()
 
     def _tick(self) -> None:
+        if self.is_controller_paused:
+            return
         for job in self.plane.jobs.values():
             for worker in self._jobs[job][0]:
-                if worker.is_running:
+                if worker.is_running and job.members[worker.rank].present:
                     self.plane.renew(job.epoch, worker.rank, self.now)
         self.plane.tick(self.now)
 
@@ -212,13 +241,12 @@ class Simulation:
         if job.state is not JobState.RUNNING or job.layout is None:
             return
         workers, timeout = self._jobs[job]
-        lost = job.lost
+        lost = bytes(job.lost)
         for worker, host in zip(workers, job.layout.hosts, strict=True):
             if worker.started is None:
                 number = self._wiring.host_numbers[host.name]
                 worker.start(number, self.plane.profile.blocks, timeout)
-            for rank in lost:
-                worker.engine.suspect(rank)
+            worker.engine.suspect(lost)
 
     def _depart(self, worker: Worker, state: RankState) -> None:
         self._present -= 1

@@ -1,0 +1,44 @@
+"""The library's own calls on a simulated worker's engine."""
+
+from collections.abc import Generator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wiresum._collectives import Collectives
+from wiresum._offers import Finder, Fitter
+from wiresum._posting import Poster
+from wiresum._steps import Call
+from wiresum._work import Work
+from wiresum.testbed.simulator.workers import Worker
+
+if TYPE_CHECKING:
+    from wiresum._engine import Operation
+
+T = TypeVar("T")
+
+
+class SimulatedRank(Collectives):
+    """Has the non-blocking calls. A program waits by `results = yield from finish(works)`."""
+
+    def __init__(self, worker: Worker, ring: bool = False, find_plan: Finder | None = None) -> None:
+        self.rank = self._rank = worker.rank
+        self.size = self._size = worker.size
+        self.engine = worker.engine
+        self.poster = Poster(worker.engine, worker.rank, worker.size, lambda _: ring)
+        self._worker = worker
+        if find_plan:
+            self.poster.offers = Fitter(worker.rank, worker.size, find_plan).offer
+
+    def now(self) -> float:
+        """Seconds since the job started."""
+        return self._worker.now - (self._worker.started or 0)
+
+    def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]:
+        return kind(call.value, self.poster.post(call), lambda: None)
+
+    def _wait(self, work: Work[T]) -> T:
+        raise NotImplementedError("virtual time passes only while a program yields")
+
+
+def finish(works: Sequence[Work[Any]]) -> "Generator[list[Operation], None, list[Any]]":
+    yield [operation for work in works for operation in work._posting.operations]
+    return [work.wait() for work in works]
