@@ -17,7 +17,7 @@ class Counter(lightning.LightningModule):
         self.model = counting.small_model()
 
     def training_step(self, batch: list[torch.Tensor]) -> torch.Tensor:
-        loss = counting.next_token_loss(self.model, batch[0])
+        loss: torch.Tensor = counting.next_token_loss(self.model, batch[0])
         self.print(f"step {self.global_step + 1}: loss {self.all_gather(loss).mean():.6f}")
         return loss
 
