@@ -37,18 +37,7 @@ class SwitchMemory:
             self._ticket_limit = min(p4.TICKETS, room // p4.TICKET_BYTES)
         else:
             self._ticket_limit = p4.TICKETS if slots else 0
-
-    @property
-    def slots(self) -> int:
-        if self._fixed_slots is not None:
-            return self._fixed_slots
-        return min(
-            self._profile.slots, (self._bytes - self.ticket_bytes) // self._profile.slot_bytes
-        )
-
-    @property
-    def ticket_bytes(self) -> int:
-        return sum(self._ranges.values()) * p4.TICKET_BYTES
+        self._take_stock()
 
     def offer(self, wanted: int) -> int:
         """The window, up to `wanted`, for which there are tickets here; 0 if there is no room."""
@@ -66,22 +55,33 @@ class SwitchMemory:
         return min([wanted, *self._ranges.values()])
 
     def has_room(self, window: int) -> bool:
-        return any(length >= window for _, length in self._gaps())
+        return self._longest_gap >= window
 
     def claim(self, first_ticket: int, window: int) -> bool:
         """Takes a given range of tickets, if it is free."""
         if free := any(0 <= first_ticket - at <= length - window for at, length in self._gaps()):
             self._ranges[first_ticket] = window
+            self._take_stock()
         return free
 
     def reserve(self, window: int) -> int:
         """Takes the tightest range of tickets that fits, and returns its first."""
         _, first = min((length, first) for first, length in self._gaps() if length >= window)
         self._ranges[first] = window
+        self._take_stock()
         return first
 
     def release(self, first_ticket: int) -> None:
         del self._ranges[first_ticket]
+        self._take_stock()
+
+    def _take_stock(self) -> None:
+        """Every job on the switch asks for these figures, far more often than they change."""
+        self.ticket_bytes = sum(self._ranges.values()) * p4.TICKET_BYTES
+        room = (self._bytes - self.ticket_bytes) // self._profile.slot_bytes
+        fixed = self._fixed_slots
+        self.slots = min(self._profile.slots, room) if fixed is None else fixed
+        self._longest_gap = max(length for _, length in self._gaps())
 
     def _gaps(self) -> Iterator[tuple[int, int]]:
         start = 0

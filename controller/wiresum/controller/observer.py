@@ -11,6 +11,7 @@ from wiresum.controller.diagnosis import why_on_hosts
 from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
 from wiresum.controller.events import Chronicle, EventLog
+from wiresum.controller.idleness import watched
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.link_health import name_link
 from wiresum.controller.plane import ControlPlane
@@ -81,11 +82,11 @@ class Observer:
         jobs = self._plane.jobs_on(name)
         with contextlib.suppress(ControllerError):
             await driver.settle()
-            evictors = {}
+            evictors, rivals = {}, watched(jobs)
             if len(jobs) > 1:
-                evictors = await inspection.last_evictors(driver.connection, jobs)
+                evictors = await inspection.last_evictors(driver.connection, rivals)
             if any(evictors.values()):
-                await asyncio.gather(*(driver.count(driver.connection, job) for job in jobs))
+                await asyncio.gather(*(driver.count(driver.connection, job) for job in rivals))
             self._preemptions_on(name).notice(jobs, evictors, time.monotonic())
 
     def _preemptions_on(self, switch: str) -> Preemptions:

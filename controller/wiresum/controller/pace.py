@@ -9,6 +9,7 @@ _ASSUMED_REMAINING_SECONDS = 3600.0
 # Communication may overlap all of a job's computation, which then cannot be seen.
 _LEAST_SHARE = 0.05
 _MEMORY = 0.8  # The weight that each report leaves to those before it.
+_IDLE_AFTER_SECONDS = 6.0
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,23 @@ class Pace:
     report: Report | None = None
     _elapsed: float = 0.0
     _communicating: float = 0.0
+    _active_at: float = -math.inf
 
     def take(self, report: Report) -> None:
         last, self.report = self.report or Report(), report
+        if report.communicating > last.communicating:
+            self._active_at = report.elapsed
         if report.elapsed > last.elapsed:
             self._elapsed = self._elapsed * _MEMORY + report.elapsed - last.elapsed
             self._communicating *= _MEMORY
             self._communicating += report.communicating - last.communicating
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the rank says that it has been in no collective of late."""
+        return (
+            self.report is not None and self.report.elapsed > self._active_at + _IDLE_AFTER_SECONDS
+        )
 
     @property
     def share(self) -> float | None:

@@ -13,6 +13,7 @@ from wiresum._rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 from wiresum.controller import admission, tables
 from wiresum.controller.entries import Entry
 from wiresum.controller.identifiers import Epochs, JobIds
+from wiresum.controller.idleness import watched
 from wiresum.controller.jobs import LEASE_SECONDS as LEASE_SECONDS
 from wiresum.controller.jobs import (
     LONGEST_SILENCE_SECONDS,
@@ -123,7 +124,9 @@ class ControlPlane:
             member.pace.take(report)
             if is_first:
                 rank_automatically(job)
-                self._unscheduled.update(job.shares)
+                self._unscheduled.update(
+                    s for s in job.shares if job.is_automatic or job.merges_on(s)
+                )
         if member.state is not RankState.LIVE:
             member.state = RankState.LIVE
             self._changes.jobs.add(job)
@@ -181,13 +184,14 @@ class ControlPlane:
         """
         for moving, forest in self.placer.rebalance(now).items():
             self._move(moving, forest, detour=bool(self.faults))
-        for job in list(self.jobs.values()):
-            if job.state is not JobState.RUNNING:
-                continue
-            self._changes.jobs.add(job)
+        running = [job for job in self.jobs.values() if job.state is JobState.RUNNING]
+        for job in running:
             measure(job, self.memory)
+        for job in watched(running):
             rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]
             self.scheduler.age(job, rivals, now)
+        for job in running:
+            self._changes.jobs.add(job)
             self._unscheduled.update(job.shares)
             for member in job.members.values():
                 member.check_lease(now)

@@ -16,6 +16,7 @@ from wiresum.controller.admission import ConflictError
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
 from wiresum.controller.drivers.switches import Switches, check_addresses
+from wiresum.controller.idleness import watched
 from wiresum.controller.jobs import Job, JobState, RankState
 from wiresum.controller.link_health import name_link
 from wiresum.controller.observer import Observer
@@ -221,7 +222,7 @@ class Runtime:
         """A job that has a switch to itself contends with nobody, and is not worth a reading."""
         jobs = self._plane.jobs_on(driver.switch.name)
         with contextlib.suppress(ControllerError):
-            for job in jobs if len(jobs) > 1 else ():
+            for job in watched(jobs) if len(jobs) > 1 else ():
                 await driver.count(driver.connection, job)
 
     def _check_key(self, lease: pb.Lease) -> None:

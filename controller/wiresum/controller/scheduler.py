@@ -1,5 +1,6 @@
 """Decides, switch by switch, which jobs have tickets and what share of the slots each gets."""
 
+import functools
 import operator
 import traceback
 from collections.abc import Mapping, Sequence
@@ -29,10 +30,10 @@ class Scheduler:
         demands = [_demand(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
         for job in jobs:
-            share = shares.get(job, Share(job.priority))
-            caps = [cap for cap in (share.quota, job.terms.quota) if cap is not None]
-            share = replace(share, quota=min(caps, default=None))
-            if job.shares.get(switch) != share:
+            share = shares.get(job) or _plain_share(job.priority)
+            if (cap := job.terms.quota) is not None and (share.quota is None or cap < share.quota):
+                share = replace(share, quota=cap)
+            if (old := job.shares.get(switch)) is not share and old != share:
                 job.shares[switch] = share
                 changed.add(job)
         return changed
@@ -60,16 +61,20 @@ class Scheduler:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""
         changed, memory = set(), self._memory[switch]
         waiting = [job for job in jobs if self._waits(job, switch)]
+        holders = [job for job in jobs if job.layout and switch in job.layout.first_tickets]
+        lowest = min((job.priority for job in holders), default=MAX_PRIORITY)
         for job in sorted(waiting, key=lambda job: (-job.priority, job.created)):
             assert job.layout is not None
             window = job.layout.window
-            if not memory.has_room(window) and self.policy.evicts:
-                victims = [other for other in jobs if _yields_to(other, job, switch)]
+            may_evict = self.policy.evicts and (job.priority > lowest or job.terms.guarantee)
+            if may_evict and not memory.has_room(window):
+                victims = [other for other in holders if _yields_to(other, job, switch)]
                 if victim := min(victims, key=lambda j: (j.priority, -j.created), default=None):
                     memory.release(_set_tickets(victim, switch, None))
                     changed.add(victim)
             if memory.has_room(window):
                 _set_tickets(job, switch, memory.reserve(window))
+                holders.append(job)
                 changed.add(job)
         return changed
 
@@ -85,6 +90,11 @@ class Scheduler:
             self.problem = f"the policy {name} failed{_place_of(error)}: {error!r}"
             return [Share()] * len(demands)
         return shares
+
+
+@functools.lru_cache
+def _plain_share(priority: int) -> Share:
+    return Share(priority)
 
 
 def measure(job: Job, memory: Mapping[str, SwitchMemory]) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from wiresum.controller.idleness import watched
 from wiresum.controller.jobs import Job, JobState
 from wiresum.controller.memory import SwitchMemory
 from wiresum.controller.network import Network
@@ -81,7 +82,7 @@ class Placer:
             self.unsettle()
         movable = [
             job
-            for job in self._footprints
+            for job in watched(self._footprints)
             if job.state is JobState.RUNNING and job.terms.sums and job not in self._moved_at
         ]
         waiting = [job for job in movable if job not in self._settled]
