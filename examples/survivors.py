@@ -26,8 +26,7 @@ Weights = npt.NDArray[np.float32]
 def gradient(weights: Weights) -> Weights:
     time.sleep(STEP_SECONDS)
     inputs = np.random.default_rng().standard_normal((BATCH, FEATURES), np.float32)
-    slope: Weights = inputs.T @ (inputs @ (weights - TRUE_WEIGHTS)) / BATCH
-    return slope
+    return np.asarray(inputs.T @ (inputs @ (weights - TRUE_WEIGHTS)) / BATCH, np.float32)
 
 
 def train(comm: wiresum.Communicator, step: int, weights: Weights) -> tuple[int, Weights]:

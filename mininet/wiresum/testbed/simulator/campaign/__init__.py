@@ -10,4 +10,5 @@ ACTIONS = (*trial.ACTIONS, *survival.ACTIONS)
 
 def run_seed(seed: int, *, traces: bool = False) -> Verdict:
     """Every tenth seed is a job that outlives its ranks, and the others try the data path."""
-    return (survival if seed % 10 == 9 else trial).run_seed(seed, traces=traces)
+    run = survival.run_seed if seed % 10 == 9 else trial.run_seed
+    return run(seed, traces=traces)
