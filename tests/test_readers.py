@@ -216,7 +216,8 @@ def test_a_comma_that_may_be_in_a_number_is_refused(listed, key, text, doubt):
         ("tensors", "[12, 5MB]", [12, 5 * 10**6]),
         ("tensors", "[1kB,2kB]", [1000, 2000]),
         ("tensors", "[512,4096,1MB]", [512, 4096, 10**6]),
-        ('"tensors"', "[256,512]", [256, 512]),
+        ('"tensors"', "[200,500]", [200, 500]),
+        ("tensors", "[64,256,512]", [64, 256, 512]),
         ("slots", "[0,64,128,256]", [0, 64, 128, 256]),
     ],
 )

@@ -15,6 +15,7 @@ from wiresum.controller.topology.units import ambiguous_comma, parse_integer, pa
 _T = TypeVar("_T")
 _File = TypeVar("_File", bound=BaseModel)
 _UNIT_OR_ZERO = re.compile(r"[0-9]+[^0-9.]|[0-9]{3}\.|0[0-9]")
+_POWERS_OF_TWO = {str(2**power) for power in range(10)}
 _MESSAGES = {
     "list_type": "expected a list",
     "too_short": "expected at least one entry",
@@ -39,7 +40,8 @@ def integer(least: int, most: int) -> PlainValidator:
 def one_or_more_numbers(*, often_thousands: bool) -> BeforeValidator:
     """Refuses a list in which a comma may belong to a number, as in `[12,5MB]` or `[1,024]`.
 
-    With `often_thousands`, even `[65,536]` is in doubt.
+    With `often_thousands`, even `[65,536]` is in doubt, though powers of two like `[256,512]` are
+    not.
     """
 
     def validate(value: object) -> object:
@@ -50,8 +52,8 @@ def one_or_more_numbers(*, often_thousands: bool) -> BeforeValidator:
         for first, second in itertools.pairwise(value):
             if not (isinstance(second, AfterComma) and re.fullmatch(digits, first)):
                 continue
-            in_json = isinstance(second, AfterJsonComma)
-            may_group = first != "0" and (has_spaces or (often_thousands and not in_json))
+            is_plain = isinstance(second, AfterJsonComma) or {first, second} <= _POWERS_OF_TWO
+            may_group = first != "0" and (has_spaces or (often_thousands and not is_plain))
             if _UNIT_OR_ZERO.match(second) or (may_group and re.fullmatch("[0-9]{3}", second)):
                 raise ambiguous_comma(f"{first},{second}", "put a space between two values")
         return value
