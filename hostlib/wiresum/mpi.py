@@ -68,14 +68,14 @@ class Comm(MPI.Intracomm):
             return super().Reduce(sendbuf, recvbuf, op, root)
         name, buffer = reduction
         values = self._filled(buffer, sendbuf) if is_root else buffer.elements()
-        work = self.communicator.ireduce(values, root, name)
+        work = self.communicator.ireduce(values, _rank(root), name)
         return self._finish(work, buffer if is_root else None)
 
     def Bcast(self, buf: Any, root: int = 0) -> None:  # noqa: N802
         if self.communicator is None:
             return super().Bcast(buf, root)
         buffer = Buffer(buf, self._loopback)
-        work = self.communicator.ibroadcast(buffer.flat_bytes(), root)
+        work = self.communicator.ibroadcast(buffer.flat_bytes(), _rank(root))
         return self._finish(work, None if self.rank == root else buffer)
 
     def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:  # noqa: N802
@@ -164,6 +164,11 @@ class Comm(MPI.Intracomm):
         work.wait()
         if receiving is not None:
             receiving.write_back()
+
+
+def _rank(root: int) -> int:
+    """mpi4py takes a bool as a number, and the library does not."""
+    return int(root) if isinstance(root, bool) else root
 
 
 class _Cartcomm(Comm, MPI.Cartcomm):

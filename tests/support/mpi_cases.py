@@ -173,7 +173,7 @@ def described(call, describe, in_place=False):
         sent, received = values("f8", count if call == "Allgather" else LENGTH), -values("f8")
         sendbuf, recvbuf = give(sent, count), give(received, count)
         if call == "Bcast":
-            comm.Bcast(buf=sendbuf, root=1)
+            comm.Bcast(buf=sendbuf, root=True)
             comm.Bcast(recvbuf, root=np.int64(0))
         elif call == "Reduce":
             comm.Reduce(sendbuf=sendbuf, recvbuf=None if RANK else recvbuf, op=MPI.MAX)
