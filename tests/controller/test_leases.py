@@ -3,9 +3,11 @@
 import pytest
 
 from support.planes import admit, all_entries
+from wiresum.cli.views import draw_jobs
 from wiresum.controller.events import Chronicle, EventLog
 from wiresum.controller.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
 from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.reporting import Reporter
 from wiresum.controller.topology import load_topology
 
 PAST_A_LEASE = LEASE_SECONDS + 2 * TICK_SECONDS
@@ -58,6 +60,12 @@ def test_a_stopped_rank_is_silent_keeps_its_place_and_comes_back(bench):
     bench.run(TICK_SECONDS, renewing=[0, 1])
     assert bench.verdict == {"lost": [], "silent": []}
     assert bench.events() == ["rank 1 of job fell silent", "rank 1 of job came back"]
+
+
+def test_the_list_of_jobs_names_silent_ranks(bench):
+    bench.run(PAST_A_LEASE, renewing=[0])
+    jobs = Reporter(bench.plane, {}).jobs(finished=False, now=bench.now)
+    assert "job has silent ranks: rank 1." in draw_jobs(jobs).renderables
 
 
 def test_a_silent_rank_outlasts_a_dead_one(bench):

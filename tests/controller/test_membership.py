@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
+from support.bare_ranks import admitted
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum._membership import join
 from wiresum._rpc import controller_pb2 as pb
@@ -170,14 +171,6 @@ def stub(fabric):
         yield ControllerStub(channel)
 
 
-def admitted(stub, size):
-    """Each rank's stream and lease, in a job that no library looks after."""
-    joins = [pb.JoinRequest(job="bare", rank=rank, size=size, udp_port=9) for rank in range(size)]
-    streams = [stub.Join(request, timeout=60) for request in joins]
-    epochs = [next(u for u in each if u.HasField("admission")).admission.epoch for each in streams]
-    return streams, [pb.Lease(epoch=epoch, rank=rank) for rank, epoch in enumerate(epochs)]
-
-
 def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client, eventually):
     streams, leases = admitted(stub, 2)
     streams[0].cancel()
@@ -190,7 +183,7 @@ def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client, eventually):
 
 def test_requests_that_make_no_sense_are_refused(stub):
     _streams, (lease,) = admitted(stub, 1)
-    ancient = pb.Lease(epoch=lease.epoch, report=pb.Report(elapsed=1.7e308))
+    ancient = pb.Lease(epoch=lease.epoch, key=lease.key, report=pb.Report(elapsed=1.7e308))
     for call, request, cause in [
         (stub.Renew, ancient, "more time than"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, collective="demands"), "no 'demands'"),

@@ -12,6 +12,7 @@ import grpc
 import numpy as np
 import pytest
 
+from support.bare_ranks import admitted
 from support.ranks import Ranks
 from support.trainer import Trainers
 from wiresum import ControllerError, init
@@ -126,20 +127,6 @@ def test_a_suspended_job_is_given_up_by_a_new_controller_and_goes_on(fabric, eve
     assert not [message for message in told if "died" in message]
 
 
-def admitted(stub, name):
-    """Each rank's stream and lease, in a job that no library looks after."""
-    keys = [b"zero", b"one"]
-    streams = [
-        stub.Join(pb.JoinRequest(job=name, rank=rank, size=2, udp_port=9, key=key), timeout=60)
-        for rank, key in enumerate(keys)
-    ]
-    updates = [next(u for u in stream if u.HasField("admission")) for stream in streams]
-    return streams, [
-        pb.Lease(epoch=update.admission.epoch, rank=rank, key=keys[rank], receipt=update.receipt)
-        for rank, update in enumerate(updates)
-    ]
-
-
 def resume(stub, lease, **changes):
     fields = {field.name: value for field, value in lease.ListFields()} | changes
     stream = stub.Resume(pb.Lease(**fields), timeout=60, wait_for_ready=True)
@@ -148,12 +135,12 @@ def resume(stub, lease, **changes):
 
 def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
     restart(fabric, losing_state=True)  # So that both controllers would begin at the same job id.
-    _streams, leases = admitted(stub, "forgotten")
+    _streams, leases = admitted(stub, 2, "forgotten")
     (before,) = ask(fabric, Client.jobs)
     restart(fabric, losing_state=True)
     assert f"removed an unknown job (id 1, epoch {before.epoch}) from switch leaf1" in log(fabric)
     for changes, cause in [
-        ({"key": b"one"}, "belongs to another process"),
+        ({"key": leases[1].key}, "belongs to another process"),
         ({"epoch": before.epoch + 1}, "holds no lease"),
         ({"rank": 2}, "holds no lease"),
         ({"receipt": leases[0].receipt.replace(b"h2", b"h3")}, "was not signed"),
@@ -161,7 +148,7 @@ def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
         with pytest.raises(grpc.RpcError, match=cause):
             resume(stub, leases[0], **changes)
     assert ask(fabric, Client.jobs) == []
-    _others, (other, _) = admitted(stub, "newcomer")
+    _others, (other, _) = admitted(stub, 2, "newcomer")
     assert other.epoch != before.epoch
     _stream, update = resume(stub, leases[0])
     assert (update.admission.job_id, update.admission.epoch) == (before.job_id, before.epoch)
@@ -171,7 +158,7 @@ def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
 
 
 def test_a_receipt_revives_neither_the_dead_nor_those_who_left(fabric, stub, client, eventually):
-    streams, leases = admitted(stub, "ended")
+    streams, leases = admitted(stub, 2, "ended")
     stub.Leave(leases[0], timeout=60)
     streams[1].cancel()
     eventually(lambda: not client.jobs())
@@ -183,7 +170,7 @@ def test_a_receipt_revives_neither_the_dead_nor_those_who_left(fabric, stub, cli
 
 
 def test_no_worker_can_sign_for_the_operator_or_slip_nonsense_in(stub):
-    _streams, (lease, _) = admitted(stub, "signed")
+    _streams, (lease, _) = admitted(stub, 2, "signed")
     receipt = Signer(None).read(lease.receipt)
     operator = Signer("the operator's token")
     assert Signer("the operator's token").read(operator.sign(receipt)) == receipt
