@@ -22,8 +22,10 @@ from wiresum._congestion import CONTROLS, RULES
 from wiresum._core_plan import Cores
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
+from wiresum._failures import warn_once_of
 from wiresum._membership import Membership, join
 from wiresum._offers import Fitter
+from wiresum._path_check import check_paths
 from wiresum._planning import PlanBook, read_file
 from wiresum._posting import Poster
 from wiresum._rpc import controller_pb2 as pb
@@ -90,12 +92,13 @@ def init(
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
     comm = Communicator(settings, _join(settings))
-    if engine_cores is not None:
-        try:
+    try:
+        check_paths(comm._engine, comm._membership, size, timeout)
+        if engine_cores is not None:
             _cores.divide(comm, engine_cores)
-        except BaseException:
-            comm._close_now()
-            raise
+    except BaseException:
+        comm._close_now()
+        raise
     return comm
 
 
@@ -383,6 +386,8 @@ class Communicator(Collectives):
         return None if ends is None else abs(ends - time.monotonic())
 
     def _report(self) -> pb.Report:
+        if error := self._engine.socket_error():
+            warn_once_of(error)
         return pb.Report(
             elapsed=time.monotonic() - self._started,
             communicating=self._engine.statistics()["collective_nanoseconds"] / 1e9,

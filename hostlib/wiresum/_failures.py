@@ -1,11 +1,21 @@
 """Turns the engine's account of a failure into an error that says whom to look at."""
 
+import errno
+import functools
+import logging
+import os
 from collections.abc import Sequence
 from enum import IntEnum
 
 from wiresum._errors import DeadlineError, Error, PeerError
 
 _MOST_RANKS_NAMED = 16
+_USUAL_CAUSES = {
+    errno.EPERM: "a firewall rule drops the packets",
+    errno.EACCES: "a routing rule or a security policy forbids the packets",
+    errno.ENETUNREACH: "the interface is down, or has lost its address or route",
+    errno.ECONNREFUSED: "nothing listens at the fabric's address",
+}
 _SILENT = "silent: perhaps stopped or cut off, but not known to have ended"
 
 
@@ -18,6 +28,7 @@ class Cause(IntEnum):
     PEER_DIED = 3
     ABORTED = 4
     OUT_OF_MEMORY = 5
+    MTU_TOO_SMALL = 6
 
 
 class Outcome(IntEnum):
@@ -37,12 +48,29 @@ def name_ranks(ranks: Sequence[int]) -> str:
     return f"{named} and {unnamed} more" if unnamed > 0 else named
 
 
-def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) -> Error:
+def describe_errno(number: int) -> str:
+    text = f"{errno.errorcode.get(number, number)}, {os.strerror(number)}"
+    return f"{text}: usually {_USUAL_CAUSES[number]}" if number in _USUAL_CAUSES else text
+
+
+@functools.cache
+def warn_once_of(number: int) -> None:
+    """An error that may pass ends nothing, but must not leave a stall unexplained for minutes."""
+    logging.getLogger("wiresum").warning(
+        "wiresum is retrying: the kernel reports %s", describe_errno(number)
+    )
+
+
+def failure_error(
+    failure: tuple[int, int, bytes, bytes], rank: int, call: str, socket_error: int = 0
+) -> Error:
     """The error for `call` on `rank`. The failure may have been witnessed by another rank."""
     cause, witness, absent, late = failure[0], failure[1], *map(members, failure[2:])
     if cause == Cause.TIMED_OUT:
         reasons = [f"{name_ranks(absent)} did not answer ({_SILENT})"] if absent else []
         reasons += [f"{name_ranks(late)} had not made the call"] if late else []
+        if socket_error:
+            reasons.insert(0, f"the kernel reports {describe_errno(socket_error)}")
         reason = "; ".join(reasons) or "every rank is in the call, so the fabric is losing its data"
         if witness != rank and rank in (*absent, *late):
             reason += f", so rank {witness} gave up"
@@ -52,6 +80,10 @@ def failure_error(failure: tuple[int, int, bytes, bytes], rank: int, call: str) 
     if cause == Cause.PEER_DIED:
         return PeerError(f"{call} failed: {name_ranks(absent)} died")
     what = "ran out of memory" if cause == Cause.OUT_OF_MEMORY else "was interrupted or closed"
+    if cause == Cause.MTU_TOO_SMALL:
+        what = "found an MTU too small for full-size packets"
+        if socket_error == errno.EMSGSIZE:
+            what += f" ({describe_errno(socket_error)})"
     return (Error if witness == rank else PeerError)(f"{call} failed: rank {witness} {what}")
 
 

@@ -44,6 +44,7 @@ class Membership:
         self.blocks = first.admission.blocks
         self.host = first.admission.host
         self.unequal_links = first.admission.unequal_links
+        self.tree_stripes = tuple(first.admission.tree_stripes)
         self.lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
         self.slots = first.slots
         self.lost = frozenset(first.lost)

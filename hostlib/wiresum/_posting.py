@@ -128,7 +128,9 @@ class Poster:
             if outcome != Outcome.DONE:
                 self._first_failed = min(number, self._first_failed or number)
                 call = f"collective {number}, {steps.signature},"
-                raise failure_error(self._engine.failure(), self._rank, call)
+                raise failure_error(
+                    self._engine.failure(), self._rank, call, self._engine.socket_error()
+                )
             if steps.explain_imbalance and index == 0 and steps.reduction.target.any():
                 raise disagreement(number, f"in {steps.signature}, {steps.explain_imbalance()}")
         for source, target in steps.copies:
@@ -156,7 +158,9 @@ class Poster:
                 raise PeerError(f"{call} failed: {senders} closed its communicator first")
             if outcome == Outcome.WITHDRAWN:
                 raise ClosedError(f"{call} failed: the communicator was closed first")
-            raise failure_error(self._engine.failure(), self._rank, call)
+            raise failure_error(
+                self._engine.failure(), self._rank, call, self._engine.socket_error()
+            )
 
         return Posting([operation], judge, writes)
 

@@ -280,6 +280,7 @@ class Runtime:
             peer_ip=peer_ip,
             peer_port=peer_port,
             unequal_links=has_unequal_links(self._plane.topology, job.layout),
+            tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
         )
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)

@@ -203,6 +203,7 @@ class Admission(_message.Message):
     PEER_IP_FIELD_NUMBER: _builtins.int
     PEER_PORT_FIELD_NUMBER: _builtins.int
     UNEQUAL_LINKS_FIELD_NUMBER: _builtins.int
+    TREE_STRIPES_FIELD_NUMBER: _builtins.int
     job_id: _builtins.int
     epoch: _builtins.int
     window: _builtins.int
@@ -214,6 +215,10 @@ class Admission(_message.Message):
     peer_port: _builtins.int
     unequal_links: _builtins.bool
     """Whether a plan might beat the usual algorithm."""
+    @_builtins.property
+    def tree_stripes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """One stripe of each of the job's trees."""
+
     def __init__(
         self,
         *,
@@ -225,10 +230,11 @@ class Admission(_message.Message):
         peer_ip: _builtins.str = ...,
         peer_port: _builtins.int = ...,
         unequal_links: _builtins.bool = ...,
+        tree_stripes: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "unequal_links", b"unequal_links", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "tree_stripes", b"tree_stripes", "unequal_links", b"unequal_links", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

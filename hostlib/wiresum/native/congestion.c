@@ -1,6 +1,7 @@
 /* What the controls have in common, and MLCC, which steers a base algorithm by the job's steps. */
 #include "congestion.h"
 
+#include <limits.h>
 #include <math.h>
 
 #define STEPS_THAT_A_MARK_LASTS 32
@@ -56,9 +57,14 @@ void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned 
     ws_congestion_path_changed(control);
 }
 
+unsigned ws_buffer_share(const ws_governor *governor, unsigned flows) {
+    if (!governor->buffer_packets) return UINT_MAX;
+    unsigned share = governor->buffer_packets / (flows ? flows : 1);
+    return share > WS_SMALLEST_WINDOW ? share : WS_SMALLEST_WINDOW;
+}
+
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight) {
-    const ws_governor *governor = control->governor;
-    if (governor->buffer_packets && in_flight >= governor->buffer_packets) return false;
+    if (in_flight >= ws_buffer_share(control->governor, 1)) return false;
     if (in_flight + 1 <= control->window) return true;
     control->filled = true;
     return false;

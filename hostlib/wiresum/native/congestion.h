@@ -62,6 +62,8 @@ typedef struct {
 /* Under DCTCP, only marks take the window below `least`. */
 void ws_congestion_init(ws_congestion *control, ws_governor *governor, unsigned least,
                         unsigned unhurried, unsigned initial, unsigned most);
+/* The packets that each of so many flows may have in flight, if all are to fit the buffer. */
+unsigned ws_buffer_share(const ws_governor *governor, unsigned flows);
 /* Whether one more packet may be sent. */
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight);
 void ws_congestion_sent(ws_congestion *control, ws_time now);

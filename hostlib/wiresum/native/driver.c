@@ -96,7 +96,7 @@ static void advance(ws_driver *driver) {
     endpoint *shared = driver->shared;
     ws_socket_state state = ws_datagrams_state(shared->datagrams);
     state.buffer_bytes /= shared->senders + !driver->is_sending;
-    ws_engine_set_socket(driver->engine, &state);
+    ws_engine_set_socket(driver->engine, &state, shared->now);
     driver->deadline = ws_engine_advance(driver->engine, shared->now);
     set_sending(driver, ws_engine_is_sending(driver->engine));
     wake_by(shared, driver->deadline);

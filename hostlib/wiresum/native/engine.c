@@ -64,6 +64,7 @@ static void address(ws_engine *engine, uint8_t *bytes, const ws_packet *sealed, 
     header.target = target == WS_ALL_PEERS ? engine->config.rank : target;
     header.flags |= flags | (target == WS_ALL_PEERS ? WS_TO_ALL : 0);
     ws_write_header(bytes, &header);
+    if (header.kind == WS_ECHO) return;
     engine->statistics.packets_sent++;
     engine->statistics.bytes_sent += WS_HEADER_BYTES + sealed->length;
 }
@@ -141,9 +142,10 @@ void ws_engine_follow(ws_engine *engine, ws_plan *plan, ws_time now) {
 static bool is_ours(const ws_engine *engine, const ws_packet *packet) {
     const ws_header *header = &packet->header;
     const ws_config *config = &engine->config;
-    bool from_switch = header->kind == WS_CONTRIBUTION || header->kind == WS_RESULT;
+    bool may_be_own =
+        header->kind == WS_CONTRIBUTION || header->kind == WS_RESULT || header->kind == WS_ECHO;
     return header->job == config->job && header->epoch == config->epoch &&
-           header->source < config->size && (from_switch || header->source != config->rank) &&
+           header->source < config->size && (may_be_own || header->source != config->rank) &&
            (header->flags & WS_TO_ALL || header->target == config->rank) &&
            packet->length <= engine->payload_bytes;
 }
@@ -170,9 +172,14 @@ static void dispatch(ws_engine *engine, const ws_packet *packet) {
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
     ws_packet packet;
     engine->now = now;
+    bool is_intact = ws_parse(&packet, datagram, length);
+    if (is_intact && packet.header.kind == WS_ECHO && is_ours(engine, &packet)) {
+        ws_echo_receive(engine, &packet);
+        return;
+    }
     engine->statistics.packets_received++;
     engine->statistics.bytes_received += length;
-    if (!ws_parse(&packet, datagram, length))
+    if (!is_intact)
         engine->statistics.packets_damaged++;
     else if (!is_ours(engine, &packet))
         engine->statistics.packets_foreign++;

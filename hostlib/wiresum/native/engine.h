@@ -151,6 +151,8 @@ typedef enum {
     WS_PEER_DIED,
     WS_ABORTED,
     WS_OUT_OF_MEMORY,
+    WS_MTU_TOO_SMALL,
+    WS_CAUSE_COUNT,
 } ws_cause;
 
 typedef struct {

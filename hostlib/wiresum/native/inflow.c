@@ -3,6 +3,7 @@
 #include "state.h"
 
 #define ACK_DELAY (2 * WS_MILLISECOND)
+#define ACTIVE_FOR (100 * WS_MILLISECOND)
 /* Beyond this, messages that nobody expects yet are not acknowledged, and so come again. */
 #define MOST_EARLY_BYTES (64 << 20)
 
@@ -10,7 +11,7 @@ typedef struct {
     uint64_t base;     /* The first segment that is missing. */
     ws_ranks received; /* Counted from `base`. */
     unsigned unacknowledged, marks;
-    ws_time ack_at;
+    ws_time ack_at, active_until;
 } inflow;
 
 struct ws_inbox {
@@ -142,6 +143,7 @@ void ws_inflow_segment(ws_engine *engine, const ws_packet *segment) {
     if (outcome == REFUSED) return;
     ws_ranks_add(&flow->received, ahead);
     slide(flow);
+    if (!(header->flags & WS_GRANT)) flow->active_until = engine->now + ACTIVE_FOR;
     flow->marks += header->flags & WS_CONGESTED;
     bool is_due = ++flow->unacknowledged * engine->config.blocks >= WS_BLOCKS_PER_ACK ||
                   header->flags & WS_URGENT;
@@ -149,10 +151,26 @@ void ws_inflow_segment(ws_engine *engine, const ws_packet *segment) {
         ws_earlier(flow->ack_at, engine->now + (is_due || outcome == URGENT ? 0 : ACK_DELAY));
 }
 
-static void acknowledge(ws_engine *engine, unsigned peer, inflow *flow, uint8_t flags) {
+/* The flows that are sending, or about to, share this rank's buffer equally. */
+static uint8_t room_for_each(const ws_engine *engine) {
+    unsigned flows = 0, buffer = engine->governor.buffer_packets;
+    for (unsigned peer = 0; buffer && peer < engine->config.size; peer++) {
+        const ws_inbox *inbox = engine->inboxes[peer];
+        if (!inbox) continue;
+        unsigned active = (engine->now < inbox->flows[0].active_until) +
+                          (engine->now < inbox->flows[1].active_until);
+        flows += active ? active : inbox->expected.count > 0;
+    }
+    unsigned room = ws_buffer_share(&engine->governor, flows);
+    return room < WS_FLOW_SPAN ? room : 0;
+}
+
+static void acknowledge(ws_engine *engine, unsigned peer, inflow *flow, uint8_t flags,
+                        uint8_t room) {
     ws_packet ack = {
         .header = {.kind = WS_ACK, .sequence = flow->base, .received = flow->received}};
     ack.header.marks = ws_smaller(flow->marks, UINT8_MAX);
+    ack.header.room = room;
     ws_seal(engine, &ack);
     ws_transmit(engine, &ack, peer, flags);
     flow->unacknowledged = flow->marks = 0;
@@ -160,11 +178,13 @@ static void acknowledge(ws_engine *engine, unsigned peer, inflow *flow, uint8_t 
 }
 
 ws_time ws_inflow_advance(ws_engine *engine) {
+    uint8_t room = engine->uses_messages ? room_for_each(engine) : 0;
     ws_time next = WS_NEVER;
     for (unsigned peer = 0; engine->uses_messages && peer < engine->config.size; peer++) {
         for (int to_all = 0; engine->inboxes[peer] && to_all < 2; to_all++) {
             inflow *flow = &engine->inboxes[peer]->flows[to_all];
-            if (flow->ack_at <= engine->now) acknowledge(engine, peer, flow, to_all * WS_MULTICAST);
+            if (flow->ack_at <= engine->now)
+                acknowledge(engine, peer, flow, to_all * WS_MULTICAST, room);
             next = ws_earlier(next, flow->ack_at);
         }
     }

@@ -76,7 +76,7 @@ void ws_liveness_status(ws_engine *engine, const ws_packet *status) {
     const uint8_t *payload = status->payload;
     ws_peer *peer = &engine->liveness.peers[status->header.source];
     if (status->length != STATUS_BYTES || status->header.sequence <= peer->status) return;
-    if (payload[PHASE] > WS_STOPPED || payload[CAUSE] > WS_OUT_OF_MEMORY ||
+    if (payload[PHASE] > WS_STOPPED || payload[CAUSE] >= WS_CAUSE_COUNT ||
         (payload[PHASE] == WS_STOPPED) != (payload[CAUSE] != WS_HEALTHY))
         return;
     ws_ranks unacknowledged = ws_load_ranks(payload + UNACKNOWLEDGED);

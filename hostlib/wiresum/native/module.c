@@ -4,8 +4,10 @@
 #include <unistd.h>
 
 #include "driver.h"
+#include "echo.h"
 #include "lanes.h"
 #include "plan_table.h"
+#include "socket_state.h"
 
 /* How often a blocked call looks for Ctrl-C. */
 #define SIGNAL_INTERVAL (50 * WS_MILLISECOND)
@@ -324,6 +326,39 @@ static PyObject *engine_abort(Engine *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+static bool read_path(PyObject *number, unsigned *path) {
+    if (!PyArg_Parse(number, "I", path)) return false;
+    if (*path >= WS_ECHO_PATHS) PyErr_SetString(PyExc_ValueError, "the path is out of range");
+    return *path < WS_ECHO_PATHS;
+}
+
+static PyObject *engine_send_echoes(Engine *self, PyObject *number) {
+    unsigned path;
+    if (!read_path(number, &path)) return NULL;
+    WITH_ENGINE(self, ws_engine_send_echoes(engine, path, now));
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_echoes(Engine *self, PyObject *number) {
+    unsigned path;
+    ws_echoes echoes;
+    if (!read_path(number, &path)) return NULL;
+    WITH_ENGINE(self, echoes = ws_engine_echoes(engine, path));
+    return Py_BuildValue("IINi", echoes.small, echoes.full, PyBool_FromLong(echoes.is_moot),
+                         echoes.socket_error);
+}
+
+static PyObject *engine_fail_for_mtu(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    WITH_ENGINE(self, ws_engine_fail_for_mtu(engine, now));
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_socket_error(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    int error;
+    WITH_ENGINE(self, error = ws_engine_socket_error(engine));
+    return PyLong_FromLong(error);
+}
+
 static PyObject *engine_close(Engine *self, PyObject *arguments) {
     int receives = false;
     if (!PyArg_ParseTuple(arguments, "|p", &receives)) return NULL;
@@ -394,6 +429,10 @@ static PyTypeObject engine_type = {
                                   METHOD("set_timeout", engine_set_timeout, METH_O),
                                   METHOD("mark_step", engine_mark_step, METH_NOARGS),
                                   METHOD("abort", engine_abort, METH_NOARGS),
+                                  METHOD("send_echoes", engine_send_echoes, METH_O),
+                                  METHOD("echoes", engine_echoes, METH_O),
+                                  METHOD("fail_for_mtu", engine_fail_for_mtu, METH_NOARGS),
+                                  METHOD("socket_error", engine_socket_error, METH_NOARGS),
                                   METHOD("close", engine_close, METH_VARARGS),
                                   METHOD("failure", engine_failure, METH_NOARGS),
                                   METHOD("statistics", engine_statistics, METH_NOARGS),

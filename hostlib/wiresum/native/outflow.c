@@ -25,6 +25,8 @@ struct ws_outflow {
     ws_message *messages, **end; /* `end` is the last link. */
     uint64_t base, next;
     unsigned in_flight, silences;
+    unsigned room;        /* What the receivers' buffers allow. */
+    unsigned room_setter; /* The receiver that allows least. */
     ws_time resend_at, silence_at;
     ws_congestion congestion;
     ws_roundtrip roundtrip;
@@ -48,6 +50,8 @@ static ws_outflow *flow_to(ws_engine *engine, unsigned peer) {
     if (!flow) return NULL;
     engine->uses_messages = true;
     flow->peer = peer;
+    flow->room = LEAST_IN_FLIGHT;
+    flow->room_setter = WS_ALL_PEERS;
     flow->end = &flow->messages;
     if (peer == WS_ALL_PEERS)
         flow->receivers = engine->others;
@@ -67,12 +71,20 @@ static void insert(ws_outflow *flow, ws_message **link, ws_message *message) {
     if (!message->next) flow->end = &message->next;
 }
 
+static void set_room(ws_outflow *flow, unsigned room, unsigned setter) {
+    flow->room = room;
+    flow->room_setter = setter;
+}
+
 void ws_outflow_post(ws_engine *engine, ws_message *message) {
     ws_outflow *flow = flow_to(engine, message->peer);
     if (!flow || !ws_ranks_count(&flow->receivers)) {
         ws_settle_message(engine, message, flow ? WS_DONE : WS_FAILED);
         return;
     }
+    /* Until a receiver says otherwise, every other rank may be sending to it too. */
+    if (!flow->messages)
+        set_room(flow, ws_buffer_share(&engine->governor, engine->config.size - 1), WS_ALL_PEERS);
     if (message->length > ws_eager_bytes(engine)) message->ungranted = flow->receivers;
     ws_message **link = message->turn ? &flow->messages : flow->end;
     while (*link && message->turn >= (*link)->turn) link = &(*link)->next;
@@ -144,11 +156,12 @@ static bool awaits_grant(const ws_engine *engine, const ws_message *message) {
 }
 
 /* Returns whether the flow has room for another segment. */
-static bool send_next(ws_engine *engine, ws_outflow *flow) {
+static bool send_next(ws_engine *engine, ws_outflow *flow, unsigned share) {
+    unsigned room = ws_smaller(flow->room, share);
     ws_message *message = flow->messages;
     while (message && (is_all_sent(message) || awaits_grant(engine, message)))
         message = message->next;
-    if (!message || flow->next == flow->base + WS_FLOW_SPAN ||
+    if (!message || flow->next == flow->base + WS_FLOW_SPAN || flow->in_flight >= room ||
         !ws_congestion_allows(&flow->congestion, flow->in_flight))
         return false;
     flow->segments[flow->next % WS_FLOW_SPAN] = (segment){
@@ -161,7 +174,8 @@ static bool send_next(ws_engine *engine, ws_outflow *flow) {
     ws_congestion_sent(&flow->congestion, engine->now);
     /* A receiver waits for several segments, which so small a window would never give it. */
     bool stalls = (flow->in_flight + 1) * engine->config.blocks < WS_BLOCKS_PER_ACK &&
-                  !ws_congestion_allows(&flow->congestion, flow->in_flight + 1);
+                  (flow->in_flight + 1 >= room ||
+                   !ws_congestion_allows(&flow->congestion, flow->in_flight + 1));
     transmit(engine, flow, flow->next++, flow->peer, stalls ? WS_URGENT : 0);
     message->started = true;
     message->offset = ws_smaller(message->offset + engine->payload_bytes, message->length);
@@ -223,7 +237,9 @@ static void delivered(ws_engine *engine, ws_outflow *flow, segment *part) {
 void ws_outflow_acknowledged(ws_engine *engine, const ws_header *ack) {
     ws_outflow *flow = engine->outflows[ack->flags & WS_MULTICAST ? WS_ALL_PEERS : ack->source];
     if (!flow || ack->sequence > flow->next) return;
-    unsigned marks = ack->marks;
+    unsigned marks = ack->marks, room = ack->room ? ack->room : WS_FLOW_SPAN;
+    if (room < flow->room || flow->room_setter == ack->source || flow->room_setter == WS_ALL_PEERS)
+        set_room(flow, room, ack->source);
     bool overtaken = false;
     for (uint64_t sequence = flow->next; sequence-- > flow->base;) {
         segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
@@ -249,10 +265,14 @@ void ws_outflow_acknowledged(ws_engine *engine, const ws_header *ack) {
 
 ws_time ws_outflow_advance(ws_engine *engine) {
     ws_time next = WS_NEVER;
+    /* What this rank sends must fit its own buffer, and that of a software switch. */
+    unsigned flows = 0;
+    EACH_FLOW (engine, flow) flows += flow->messages && !flow->messages->is_grant;
+    unsigned share = ws_buffer_share(&engine->governor, flows);
     EACH_FLOW (engine, flow) {
         if (flow->resend_at <= engine->now) resend_overdue(engine, flow);
         if (flow->silence_at <= engine->now) break_silence(engine, flow);
-        while (send_next(engine, flow)) continue;
+        while (send_next(engine, flow, share)) continue;
         next = ws_earlier(next, ws_earlier(flow->resend_at, flow->silence_at));
     }
     return next;

@@ -2,25 +2,51 @@
  * ranks' contributions. None of this touches a switch's slots. */
 #include "state.h"
 
+/* Bounds the burst of requests for a lost tail. */
+#define MOST_SUSPECTED 64
+
 static void restart_silence(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     ws_time wait = ws_backed_off(ws_silence(&stream->roundtrip), stream->silences);
     stream->silence_at = stream->in_flight ? engine->now + ws_staggered(engine, wait) : WS_NEVER;
 }
 
+static void ask_by(ws_stream *stream, ws_chunk *chunk, ws_time overdue_at) {
+    chunk->ask_at = ws_earlier(chunk->ask_at, overdue_at);
+    stream->ask_at = ws_earlier(stream->ask_at, overdue_at);
+}
+
+/* A full buffer drops a run of chunks, and no later result need come to expose them: a rank with a
+ * smaller window sends no further. So while results come only by repair, age makes a chunk overdue.
+ */
+static void suspect_tail(ws_engine *engine) {
+    ws_stream *stream = &engine->stream;
+    if (stream->suspected < stream->frontier) stream->suspected = stream->frontier;
+    if (!stream->is_tail_lost) return;
+    uint64_t end = ws_smaller(stream->next, stream->frontier + MOST_SUSPECTED);
+    for (; stream->suspected < end; stream->suspected++) {
+        ws_chunk *chunk = ws_chunk_at(engine, stream->suspected);
+        if (!chunk->is_opening)
+            ask_by(stream, chunk, chunk->sent_at + ws_patience(&stream->roundtrip));
+    }
+}
+
 void ws_repair_sent(ws_engine *engine) {
+    suspect_tail(engine);
     if (engine->stream.silence_at == WS_NEVER) restart_silence(engine);
 }
 
 /* Ranks send in order, so a result shows that they have all sent every earlier chunk. */
-void ws_repair_result(ws_engine *engine, uint64_t sequence) {
+void ws_repair_result(ws_engine *engine, const ws_header *result) {
     ws_stream *stream = &engine->stream;
-    for (; stream->frontier <= sequence; stream->frontier++) {
-        if (ws_has_result(engine, stream->frontier)) continue;
-        ws_time overdue_at = engine->now + ws_patience(&stream->roundtrip);
-        ws_chunk_at(engine, stream->frontier)->ask_at = overdue_at;
-        stream->ask_at = ws_earlier(stream->ask_at, overdue_at);
-    }
+    if (result->sequence >= stream->frontier)
+        stream->is_tail_lost =
+            result->flags & WS_REPAIR && !ws_chunk_at(engine, result->sequence)->is_opening;
+    for (; stream->frontier <= result->sequence; stream->frontier++)
+        if (!ws_has_result(engine, stream->frontier))
+            ask_by(stream, ws_chunk_at(engine, stream->frontier),
+                   engine->now + ws_patience(&stream->roundtrip));
+    suspect_tail(engine);
     stream->silences = 0;
     restart_silence(engine);
 }
@@ -60,7 +86,7 @@ void ws_repair_collect(ws_engine *engine, uint64_t sequence) {
 static void ask_for_overdue(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     stream->ask_at = WS_NEVER;
-    for (uint64_t sequence = stream->base; sequence < stream->frontier; sequence++) {
+    for (uint64_t sequence = stream->base; sequence < stream->suspected; sequence++) {
         ws_chunk *chunk = ws_chunk_at(engine, sequence);
         if (!chunk->collective) continue;
         if (chunk->ask_at <= engine->now) {
@@ -72,8 +98,8 @@ static void ask_for_overdue(ws_engine *engine) {
     }
 }
 
-/* Silence may only mean that a rank is still computing, so ask little. The newest chunk's result
- * will expose any others that are lost. */
+/* Silence may only mean that a rank is still computing, so ask little. Either chunk's result will
+ * expose any others that are lost. */
 static void break_silence(ws_engine *engine) {
     ws_stream *stream = &engine->stream;
     uint64_t oldest = stream->base, newest = stream->next - 1;

@@ -1,4 +1,5 @@
-/* What a driver tells its engine about the socket. An engine that is never told assumes no limit. */
+/* What a driver tells its engine about the socket. An engine that is never told assumes no limit.
+ */
 #pragma once
 
 #include "engine.h"
@@ -9,6 +10,8 @@ typedef struct {
     ws_time error_at;
 } ws_socket_state;
 
-void ws_engine_set_socket(ws_engine *engine, const ws_socket_state *state);
+void ws_engine_set_socket(ws_engine *engine, const ws_socket_state *state, ws_time now);
+/* The kernel's complaint since work last made progress, or 0. */
+int ws_engine_socket_error(const ws_engine *engine);
 /* Whether any of its data is in flight, and so may fill a buffer. */
 bool ws_engine_is_sending(const ws_engine *engine);

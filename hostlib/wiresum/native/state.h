@@ -4,11 +4,13 @@
 #include <stdlib.h>
 
 #include "congestion.h"
+#include "echo.h"
 #include "engine.h"
 #include "fit.h"
 #include "index.h"
 #include "lanes.h"
 #include "roundtrip.h"
+#include "socket_state.h"
 
 /* This rank's part in one chunk. It is kept until the result of the chunk a window later, which
  * proves that every rank has this one's. */
@@ -40,7 +42,14 @@ typedef struct {
     ws_roundtrip roundtrip;
     ws_time ask_at, silence_at;
     unsigned silences;
+    uint64_t suspected; /* Chunks before this have a time at which to ask, if they are data. */
+    bool is_tail_lost;  /* The result at the frontier came by repair. */
 } ws_stream;
+
+typedef struct {
+    unsigned small, full;
+    ws_time multicast_from;
+} ws_echo_path;
 
 typedef struct ws_gathering ws_gathering;
 typedef struct ws_outflow ws_outflow;
@@ -111,6 +120,8 @@ struct ws_engine {
     bool uses_messages;
     size_t early_bytes;
     ws_liveness liveness;
+    ws_socket_state socket;
+    ws_echo_path echoes[WS_ECHO_PATHS];
 };
 
 static inline unsigned ws_owner(const ws_engine *engine, uint64_t sequence) {
@@ -201,7 +212,7 @@ void ws_gather_answer(ws_engine *engine, uint64_t sequence, unsigned asker);
 
 /* repair.c: notices missing results, and supplies contributions again. */
 void ws_repair_sent(ws_engine *engine);
-void ws_repair_result(ws_engine *engine, uint64_t sequence);
+void ws_repair_result(ws_engine *engine, const ws_header *result);
 void ws_repair_supply(ws_engine *engine, uint64_t sequence);
 void ws_repair_collect(ws_engine *engine, uint64_t sequence);
 ws_time ws_repair_advance(ws_engine *engine);
@@ -241,6 +252,9 @@ void ws_plan_agreed(ws_engine *engine, ws_collective *collective);
 void ws_plans_post(ws_engine *engine, ws_plan *plan);
 ws_time ws_plans_advance(ws_engine *engine);
 void ws_plans_clear(ws_engine *engine);
+
+/* echo.c: tries the paths' MTU. */
+void ws_echo_receive(ws_engine *engine, const ws_packet *echo);
 
 /* liveness.c: deadlines, blame and closing. */
 bool ws_liveness_init(ws_engine *engine);

@@ -187,7 +187,7 @@ void ws_stream_result(ws_engine *engine, const ws_packet *result) {
     while (ws_has_result(engine, stream->base)) stream->base++;
     account_time(engine);
     engine->liveness.progress_at = engine->now;
-    ws_repair_result(engine, sequence);
+    ws_repair_result(engine, &result->header);
     ws_gather_finish(engine, result);
     settle_finished(engine);
 }

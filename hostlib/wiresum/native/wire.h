@@ -21,6 +21,7 @@ typedef enum {
     WS_STATUS,
     WS_SEGMENT, /* Part of a message. */
     WS_ACK,
+    WS_ECHO, /* Tries a path's MTU. */
 } ws_kind;
 
 enum {
@@ -45,7 +46,10 @@ typedef struct {
     uint8_t source, target;
     union {
         uint8_t exponents[WS_MAX_BLOCKS];
-        uint8_t marks; /* In an acknowledgement: marked segments since the last one. */
+        struct {           /* In an acknowledgement. */
+            uint8_t marks; /* Marked segments since the last one. */
+            uint8_t room;  /* The segments that the flow may have in flight, or 0 for any number. */
+        };
     };
     union {
         ws_ranks ranks;
