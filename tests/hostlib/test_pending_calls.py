@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.simulated_ranks import finish, lose, simulate
 from wiresum._overlap import MemoryMap
 
 MANY = 1500
@@ -67,3 +68,18 @@ def test_the_memory_map_finds_exactly_the_conflicts(calls):
         users[user] = reads, writes
         memory.discard(finished)
         users.pop(finished, None)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_receive_from_any_sender_finds_a_message_that_overtook_another(seed):
+    """Rank 2's second message can be taken only once a receive has claimed its lost first."""
+
+    def program(comm):
+        if comm.rank:
+            yield 1 + 5e-5 * (comm.rank == 1)
+            sends = [comm.isend(np.full(1, 10 * comm.rank + n), 0) for n in range(comm.rank)]
+            return (yield from finish(sends))
+        receipts = [comm.irecv(np.zeros(1, int), source) for source in (None, 2, None)]
+        return sorted(message.item() for message in (yield from finish(receipts)))
+
+    assert simulate(program, 3, seed=seed, disturb=lose(0.2))[0] == [10, 20, 21]

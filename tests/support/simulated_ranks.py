@@ -6,7 +6,7 @@ from wiresum._rpc import controller_pb2 as pb
 from wiresum.controller.questions import Question
 from wiresum.planner.advice import advise
 from wiresum.testbed import FabricOptions
-from wiresum.testbed.simulator import Simulation
+from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.library import SimulatedRank
 from wiresum.testbed.simulator.library import finish as finish
 
@@ -20,6 +20,16 @@ def _find_plan(layout, hosts, rank, need):
     ((common, hops),) = _advice(layout, hosts, need.collective, need.root)
     assert not common.problem
     return "plan", pb.Plan.FromString(common.SerializeToString() + hops[rank])
+
+
+def lose(chance):
+    """A `disturb` under which every wire loses frames."""
+
+    def disturb(simulation, workers):
+        for wire in simulation.wires:
+            wire.set_faults(Faults(loss=chance))
+
+    return disturb
 
 
 def simulate(program, size, *, topology=None, mtu=None, ring=False, disturb=None, **options):

@@ -119,13 +119,16 @@ static void release_followers(ws_engine *engine, uint64_t tag) {
 }
 
 void ws_deferred_arrived(ws_engine *engine, unsigned sender, uint64_t tag) {
-    for (ws_message *first; (first = first_with_tag(engine, tag));) {
-        if (!can_take(engine, first, sender)) return;
+    ws_message *first = first_with_tag(engine, tag);
+    if (!first || !can_take(engine, first, sender)) return;
+    engine->liveness.progress_at = engine->now;
+    /* A follower may claim a message that is still missing, and so uncover its sender's next. */
+    do {
         take_unmatched(engine, first, NULL);
-        engine->liveness.progress_at = engine->now;
         match(engine, first, sender);
         release_followers(engine, tag);
-    }
+        first = first_with_tag(engine, tag);
+    } while (first && (sender = early_sender(engine, first)) != WS_ALL_PEERS);
 }
 
 void ws_deferred_withdraw(ws_engine *engine, ws_message *receive, ws_outcome outcome) {
