@@ -5,7 +5,7 @@ import pytest
 
 import wiresum
 from support.ranks import Ranks
-from support.simulated_ranks import finish, simulate
+from support.simulated_ranks import finish, lose, simulate
 from support.testbeds import eventually
 
 LONG = 300_000  # A message of this many bytes waits for its receive.
@@ -230,3 +230,54 @@ def test_receives_can_be_given_up_without_failing_the_peers(fabric):
                 listener.wait()
         first.send(np.ones(1), 2)
         assert waiting.source == 1
+
+
+def close_listening(comm, source):
+    """As `close` with a receive open. Says when that ended, and how."""
+    listener = comm.irecv(np.zeros(1), source)
+    comm.engine.close(True)
+    while not listener.done():
+        yield 0.5
+    try:
+        return comm.now(), listener.wait().item()
+    except wiresum.Error as error:
+        return comm.now(), str(error)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_closing_rank_stays_until_its_sender_has_the_acknowledgement(seed):
+    def program(comm):
+        if comm.rank == 0:
+            return (yield from close_listening(comm, 1))[1]
+        yield 10
+        sent = yield from outcome([comm.isend(np.ones(1), 0)])
+        yield 1
+        return sent
+
+    assert simulate(program, 2, seed=seed, disturb=lose(0.2)) == [1, [1]]
+
+
+def test_a_closing_rank_that_listens_is_not_taken_for_gone_because_it_is_quiet():
+    def program(comm):
+        if comm.rank == 0:
+            return (yield from close_listening(comm, 1))[1]
+        if comm.rank == 2:
+            yield 20
+            return (yield from outcome([comm.isend(np.ones(1), 1)]))
+        other = comm.irecv(np.zeros(1), 2)
+        other._posting.operations[0].set_awaited(True)  # As another thread's `wait` would.
+        yield 10
+        return (yield from outcome([comm.isend(np.ones(1), 0), other]))
+
+    assert simulate(program, 3) == [1, [1, 1], [1]]
+
+
+def test_a_closing_rank_hears_that_its_sender_closes_though_that_one_listens_too():
+    def program(comm):
+        yield (0, 5, 50)[comm.rank]
+        if comm.rank < 2:
+            return (yield from close_listening(comm, comm.rank + 1))
+
+    ended, error = simulate(program, 3)[0]
+    assert 5 <= ended < 6
+    assert "rank 1 closed its communicator first" in error

@@ -137,8 +137,10 @@ static ws_time probe_every(ws_engine *engine, const ws_ranks *ranks, ws_time int
     return liveness->probe_at;
 }
 
-/* A closing rank probes while it lingers, so once silent it will acknowledge nothing more. */
+/* After its receives a closing rank probes while it lingers, so once silent it will acknowledge
+ * nothing more. */
 static bool has_finished_closing(const ws_engine *engine, const ws_peer *peer) {
+    if (peer->is_receiving) return false;
     ws_time silence = ws_earlier(CLOSING_SILENCE, engine->config.timeout * 3 / 4);
     return engine->now >= ws_later(peer->heard_at, engine->liveness.progress_at) + silence;
 }
@@ -294,9 +296,13 @@ static void finish_closing(ws_engine *engine) {
     engine->completions++;
 }
 
+static bool needs_news(const ws_peer *peer) {
+    return peer->phase == WS_RUNNING || peer->is_receiving;
+}
+
 static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
     ws_time closing_at = engine->liveness.closing.at;
-    if (peer->phase != WS_RUNNING) return false;
+    if (!needs_news(peer)) return false;
     /* A status that was long under way says nothing of what the peer has sent us since. */
     bool is_fresh = peer->answered > engine->liveness.closing.statuses;
     if (is_fresh && peer->finished >= finished(engine) && !peer->awaits_our_ack) return false;
@@ -308,17 +314,22 @@ static bool may_need_us(const ws_engine *engine, const ws_peer *peer) {
 /* Serves repair until each peer has finished all that we took part in, and lets receives end. */
 static ws_time linger(ws_engine *engine) {
     ws_liveness *liveness = &engine->liveness;
+    ws_time deadline =
+        ws_later(liveness->closing.at, liveness->progress_at) + engine->config.timeout;
+    if (engine->now >= deadline) withdraw_receives(engine);
+    if (engine->failure.cause) return engine->now;
+    /* Earlier answers do not show that a sender has our acknowledgement of its message. */
+    if (liveness->is_receiving && !ws_has_pending(engine))
+        begin_farewell(engine, &liveness->closing);
+    liveness->is_receiving = ws_has_pending(engine);
+
     ws_ranks needy = {0};
     for (unsigned rank = 0; rank < engine->config.size; rank++)
         if (rank != engine->config.rank && may_need_us(engine, &liveness->peers[rank]))
             ws_ranks_add(&needy, rank);
     if (ws_ranks_count(&needy) && engine->now < liveness->closing.at + engine->config.timeout)
         return repeat_farewell(engine, &liveness->closing, &needy);
-    ws_time deadline =
-        ws_later(liveness->closing.at, liveness->progress_at) + engine->config.timeout;
-    if (ws_has_pending(engine) && engine->now < deadline) return deadline;
-    withdraw_receives(engine);
-    if (engine->failure.cause) return engine->now;
+    if (liveness->is_receiving) return deadline;
     /* Nobody answers the last word, so it is said twice. */
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
     send_status(engine, WS_STATUS, WS_ALL_PEERS);
@@ -336,7 +347,7 @@ static ws_time announce_failure(ws_engine *engine) {
     ws_ranks unaware = {0};
     for (unsigned rank = 0; rank < engine->config.size; rank++) {
         const ws_peer *peer = &liveness->peers[rank];
-        if (rank != engine->config.rank && peer->phase == WS_RUNNING &&
+        if (rank != engine->config.rank && needs_news(peer) &&
             peer->answered <= liveness->failing.statuses && peer->suspected_at == WS_NEVER &&
             !ws_ranks_has(&engine->failure.absent, rank))
             ws_ranks_add(&unaware, rank);

@@ -84,6 +84,7 @@ typedef struct {
     ws_time plan_moved_at; /* When a peer's part of a plan last did. */
     uint64_t statuses;
     ws_farewell closing, failing;
+    bool is_receiving; /* While it closes. */
     bool closed;
 } ws_liveness;
 
