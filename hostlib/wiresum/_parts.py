@@ -35,8 +35,7 @@ class Group:
     def write_back(self) -> None:
         pieces = cut(self.flat_bytes(), [array.nbytes for array in self.arrays])
         for member, piece in zip(self.members, pieces, strict=True):
-            member.flat_bytes()[:] = piece
-            member.write_back()
+            member.write_back(piece)
 
 
 class Parts:

@@ -90,9 +90,12 @@ class Tensor:
             self._flat = plain.reshape(-1).view(np.uint8)
         return self._flat
 
-    def write_back(self) -> None:
+    def write_back(self, result: Array | None = None) -> None:
+        """`result` holds the bytes, if the call did not work on `flat_bytes`."""
         if self._torch_memory is not None:
             self._torch_memory.check_unmoved()
+        if result is not None:
+            self.flat_bytes()[:] = result
         if self._is_staged:
             self.array[...] = self.flat_bytes().view(self.type.dtype).reshape(self.array.shape)
 

@@ -88,11 +88,17 @@ def test_a_torch_tensor_can_still_be_resized_afterwards(three, dtype):
     assert three.each(call) == [[0, 0]] * 3
 
 
-def test_a_storage_that_is_resized_during_its_call_is_named(three):
-    moved = torch.ones(2, 50).T  # Not contiguous, so the engine works on a copy.
-    work = three.comms[0].iallreduce(moved)
-    moved.untyped_storage().resize_(0)
-    three.each(lambda comm: comm.rank and comm.allreduce(torch.ones(100)))
+@pytest.mark.parametrize("is_listed", [False, True], ids=["transposed", "in a list"])
+def test_a_storage_that_is_resized_during_its_call_is_named(three, is_listed):
+    """Either way the engine works on a copy. Memory this large is unmapped when it is freed."""
+    memory = torch.empty(10**7)
+
+    def argument(values):
+        return [torch.ones(1), values] if is_listed else values.view(2, 50).T
+
+    work = three.comms[0].iallreduce(argument(memory[:100].fill_(1)))
+    memory.untyped_storage().resize_(0)
+    three.each(lambda comm: comm.rank and comm.allreduce(argument(torch.ones(100))))
     with pytest.raises(wiresum.InputError, match="resized before its call had ended"):
         work.wait()
 
