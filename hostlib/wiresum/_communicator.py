@@ -257,12 +257,9 @@ class Communicator(Collectives):
         with self._lock:
             for work in self._backlog.works():
                 work.done()
+            completed = self._poster.completed  # Before another thread starts one more.
         membership, survivors = join_survivors(
-            self._membership,
-            settings.controller,
-            self._poster.completed,
-            self._engine.failure(),
-            timeout,
+            self._membership, settings.controller, completed, self._engine.failure(), timeout
         )
         settings = settings._replace(
             job=survivors.job,
