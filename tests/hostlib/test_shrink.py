@@ -6,6 +6,7 @@ import subprocess
 import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ import pytest
 import wiresum
 from support.guides import ROOT
 from support.ranks import Ranks
+from support.testbeds import eventually
 from wiresum.controller.client import Client
+from wiresum.testbed import FabricOptions, start_fabric
 
 PROLOGUE = "import os, sys, numpy as np, wiresum\ncomm = wiresum.init()\n"
 
@@ -137,6 +140,38 @@ def test_a_busy_rank_is_waited_for_only_until_the_timeout(fabric):
             assert (alone.size, alone.gone) == (1, (1,))
         with pytest.raises(wiresum.PeerError, match="given up on it"):
             ranks.comms[1].shrink()
+
+
+def job_names(fabric):
+    """Empty while this process's connection still backs off from a controller that was killed."""
+    with suppress(wiresum.ControllerError), Client(fabric.controller) as client:
+        return [job.name for job in client.jobs()]
+    return []
+
+
+def test_a_rank_that_was_left_out_does_not_go_on_alone_under_a_new_controller():
+    """That controller has not heard of the decision, so the rank's receipt restores the old job."""
+    sleeper = """
+os.kill(os.getpid(), 19)
+input()
+try:
+    print(comm.shrink(timeout=0.2))
+except wiresum.Error as error:
+    print(error)
+"""
+    place = {"RANK": "1", "WORLD_SIZE": "2", "WIRESUM_JOB": "old"}
+    command = [sys.executable, "-uc", PROLOGUE + sleeper]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with start_fabric(FabricOptions(topology="star:2")) as fabric:
+        process = fabric.popen("h1", command, place, **pipes)
+        comm = wiresum.init(rank=0, size=2, job="old", controller=fabric.controller)
+        os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+        with comm, comm.shrink(timeout=0.2) as second, second.shrink():
+            fabric.kill_controller()
+            fabric.start_controller()
+            process.send_signal(signal.SIGCONT)
+            assert eventually(lambda: "old" in job_names(fabric))
+            assert "the other ranks have given up on it" in process.communicate("\n", 60)[0]
 
 
 def test_the_example_trains_through_a_kill_and_takes_the_replacement_back():

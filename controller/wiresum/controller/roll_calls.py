@@ -31,7 +31,7 @@ class RollCalls:
         if not 0 < request.timeout < math.inf:
             raise InputError(f"a timeout cannot be {request.timeout} seconds")
         rank, now = request.lease.rank, time.monotonic()
-        roll_call = self._open.setdefault(job, RollCall(self._plane, job))
+        roll_call = self._open[job] = self._open.get(job) or RollCall(self._plane, job)
         answer = roll_call.answers[rank] = Answer(
             request.completed,
             frozenset(request.absent),

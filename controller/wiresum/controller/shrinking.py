@@ -42,12 +42,15 @@ class RollCall:
         self.outcome: Outcome | None = None
         self._plane = plane
         self._job = job
+        self._is_superseded = _is_superseded(job, plane)
 
     def decide(self, now: float) -> Outcome | None:
         if self.outcome is None:
             present = {rank for rank, member in self._job.members.items() if member.present}
             answers = {rank: self.answers[rank] for rank in sorted(present & self.answers.keys())}
-            if answers and _has_heard_enough(answers, present, now):
+            if self._is_superseded:
+                self.outcome = self._replace_job({}, now)
+            elif answers and _has_heard_enough(answers, present, now):
                 self.outcome = self._replace_job({r: answers[r] for r in _survivors(answers)}, now)
         return self.outcome
 
@@ -72,6 +75,19 @@ class RollCall:
             successor.override = old.override
         completed = min((answer.completed for answer in survivors.values()), default=0)
         return Outcome(successor, tuple(survivors), completed)
+
+
+def _is_superseded(job: Job, plane: ControlPlane) -> bool:
+    """Whether some of its ranks have gone on already. They keep their keys when they do.
+
+    A rank that was left out can restore such a job, once the controller has forgotten its end.
+    """
+    keys = _keys(job)
+    return any(_keys(other) < keys for other in plane.jobs.values() if other.members)
+
+
+def _keys(job: Job) -> set[str]:
+    return {member.key_digest for member in job.members.values()}
 
 
 def _has_heard_enough(answers: dict[int, Answer], present: set[int], now: float) -> bool:
