@@ -17,8 +17,9 @@ class Core:
 # Rate, loss, duplication, reordering, delay and reordering delay in ns, seed, and queue length.
 _LinkPlan = tuple[float, float, float, float, int, int, int, int]
 # Number, descriptor, longest frame, ingress, egress, whether UDP_SEGMENT works, an edge's headers,
-# an interface's receive ring and the size of its slots.
-_PortPlan = tuple[int, int, int, _LinkPlan, _LinkPlan, bool, bytes, mmap | None, int]
+# an interface's receive ring and the size of its slots, whether the system capped the socket's
+# buffer, and the descriptor of a tunnel's peer or -1.
+_PortPlan = tuple[int, int, int, _LinkPlan, _LinkPlan, bool, bytes, mmap | None, int, bool, int]
 
 class Forwarder:
     def __new__(cls, ports: tuple[_PortPlan, ...], /) -> Forwarder: ...

@@ -64,6 +64,8 @@ class Tunnel:
     fd: int
     """A socket from `launch.bind_udp`. Keep it open to restart the switch at the same address."""
     peer_port: int
+    peer_fd: int | None = None
+    """The socket at that port, if the caller has it. The tunnel then waits while that is full."""
 
     def __post_init__(self) -> None:
         _require("the peer's port", self.peer_port, *_UDP_PORTS)

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import IO, Any, Self
 
 from wiresum import DeadlineError, Error, InputError
-from wiresum.softswitch.config import Interface, SwitchConfig, encode
+from wiresum.softswitch.config import Interface, SwitchConfig, Tunnel, encode
 
 
 def bind_udp() -> socket.socket:
@@ -43,12 +43,14 @@ class SwitchProcess:
         self._label = "switch " + ", ".join(config.name for config in configs)
         self._owes_counts = False
         wires = [port.wire for config in configs for port in config.ports]
+        own = [wire.fd for wire in wires if not isinstance(wire, Interface)]
+        peers = [wire.peer_fd for wire in wires if isinstance(wire, Tunnel)]
         self.process = subprocess.Popen(
             [*prefix, sys.executable, "-P", "-m", "wiresum.softswitch"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            pass_fds=[wire.fd for wire in wires if not isinstance(wire, Interface)],
+            pass_fds={*own, *(fd for fd in peers if fd is not None)},
             # Ctrl-C goes to the owner, which stops the parts of a fabric in order.
             start_new_session=True,
             text=True,

@@ -50,7 +50,8 @@ class Ports:
         """
         by_port = {}
         for number, counts in zip(self._sockets, self._forwarder.counts(), strict=True):
-            counts["ingress"]["losses"]["socket_full"] = self._sockets[number].overflows()
+            overflows = self._sockets[number].overflows() + counts.pop("workers_overflows")
+            counts["ingress"]["losses"]["socket_full"] = overflows
             by_port[str(number)] = counts
         return by_port
 
@@ -77,6 +78,8 @@ class Ports:
             opened.edge_header,
             opened.ring,
             opened.slot_bytes,
+            opened.is_capped,
+            opened.peer_fd,
         )
 
 

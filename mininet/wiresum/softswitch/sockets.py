@@ -32,7 +32,12 @@ class PortSocket:
     edge_header: bytes = b""
     ring: mmap.mmap | None = None
     slot_bytes: int = 0
+    peer_fd: int = -1
     _ring_overflows: int = 0
+
+    @property
+    def is_capped(self) -> bool:
+        return self.socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF) < _BUFFER_BYTES
 
     def overflows(self) -> int:
         """What the kernel dropped because the switch did not read in time."""
@@ -70,7 +75,9 @@ def _open_udp(wire: Tunnel | Edge) -> PortSocket:
         udp.connect(("127.0.0.1", wire.peer_port))
     _enlarge_buffers(udp)
     _try_option(udp, socket.IPPROTO_UDP, _UDP_GRO, 1)
-    return PortSocket(udp, _try_option(udp, socket.IPPROTO_UDP, _UDP_SEGMENT, 0), header)
+    can_segment = _try_option(udp, socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
+    peer_fd = wire.peer_fd if isinstance(wire, Tunnel) else None
+    return PortSocket(udp, can_segment, header, peer_fd=-1 if peer_fd is None else peer_fd)
 
 
 def _open_interface(wire: Interface, mtu: int) -> PortSocket:

@@ -33,8 +33,10 @@ class LocalNetwork:
         for link in topology.links:
             a, b = (link.a, link.a_port), (link.b, link.b_port)
             for near, far in ((a, b), (b, a)):
-                peer_port = self._sockets[far].getsockname()[1]
-                self._wires[near] = Tunnel(fd=self._sockets[near].fileno(), peer_port=peer_port)
+                own, peer = self._sockets[near], self._sockets[far]
+                self._wires[near] = Tunnel(
+                    fd=own.fileno(), peer_port=peer.getsockname()[1], peer_fd=peer.fileno()
+                )
         hosts = []
         for host in topology.hosts:
             edge = self._sockets[host.switch, host.port]

@@ -55,6 +55,4 @@ int forwarder_start(Forwarder *forwarder);
 /* Waits for the thread to finish its round. Nothing queued is lost. */
 void forwarder_stop(Forwarder *forwarder);
 
-uint64_t monotonic_ns(void);
-
 #endif

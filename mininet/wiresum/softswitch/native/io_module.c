@@ -39,10 +39,10 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     PyObject *ring;
     const char *edge_header;
     Py_ssize_t edge_header_bytes, slot_bytes;
-    int can_segment;
-    if (!PyArg_ParseTuple(description, "HiIO&O&py#On", &port.number, &port.fd, &port.max_frame,
+    int can_segment, is_capped;
+    if (!PyArg_ParseTuple(description, "HiIO&O&py#Onpi", &port.number, &port.fd, &port.max_frame,
                           parse_link, &ingress, parse_link, &egress, &can_segment, &edge_header,
-                          &edge_header_bytes, &ring, &slot_bytes))
+                          &edge_header_bytes, &ring, &slot_bytes, &is_capped, &port.peer.fd))
         return false;
     if (port.number >= DATAPATH_DROP_PORT || self->forwarder->by_number[port.number]) {
         PyErr_Format(PyExc_ValueError, "port %d is out of range or taken", port.number);
@@ -53,6 +53,7 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     port.slot_bytes = (size_t)slot_bytes;
     port.offloads = can_segment && ring != Py_None;
     port.is_edge = edge_header_bytes == EDGE_HEADER_BYTES;
+    port.workers.need_sockets = port.is_edge && is_capped;
     if (port.is_edge)
         memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
     if (ring != Py_None && !attach_ring(self, &port, ring))
@@ -143,8 +144,9 @@ static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ign
     for (size_t i = 0; counts && i < self->forwarder->port_count; i++) {
         const Port *port = &self->forwarder->ports[i];
         PyObject *both = Py_BuildValue(
-            "{sNsN}", "ingress", direction_counts(&port->ingress, &port->ingress_losses), "egress",
-            direction_counts(&port->egress, &port->egress_losses));
+            "{sNsNsK}", "ingress", direction_counts(&port->ingress, &port->ingress_losses),
+            "egress", direction_counts(&port->egress, &port->egress_losses), "workers_overflows",
+            (unsigned long long)workers_overflows(port));
         if (both)
             PyList_SET_ITEM(counts, (Py_ssize_t)i, both);
         else

@@ -16,6 +16,9 @@
 #define SHORTEST_TICK_NS 50000
 #define MOST_FRAMES_A_TICK 32
 
+/* Nothing signals that a peer's socket has room again. */
+#define PEER_RETRY_NS 100000
+
 #define LOAD_WINDOW_NS 4000000
 #define SATURATED_SHARE 0.75
 
@@ -80,6 +83,8 @@ static uint64_t next_deadline(const Forwarder *forwarder, uint64_t tick_ns) {
         if (!port->outbox->blocked) {
             dequeue_ns = smaller(dequeue_ns, link_next_dequeue(&port->egress));
             arrival_ns = smaller(arrival_ns, link_next_arrival(&port->egress));
+        } else if (port->peer.blocks_outbox) {
+            arrival_ns = smaller(arrival_ns, forwarder->now_ns + PEER_RETRY_NS);
         }
     }
     if (dequeue_ns == LINK_NEVER)
@@ -99,24 +104,34 @@ static void poll_until(Forwarder *forwarder, struct pollfd *polled, size_t count
 static void wait_for_work(Forwarder *forwarder, struct pollfd *polled, uint64_t tick_ns,
                           bool input_remains) {
     polled[0] = (struct pollfd){.fd = forwarder->stop_fd, .events = POLLIN};
+    size_t count = FIRST_POLLED_PORT + forwarder->port_count; /* Workers' sockets come last. */
     for (size_t i = 0; i < forwarder->port_count; i++) {
         const Port *port = &forwarder->ports[i];
-        short events = POLLIN | (port->outbox->blocked ? POLLOUT : 0);
+        short events = POLLIN | (port->outbox->blocked && !port->peer.blocks_outbox ? POLLOUT : 0);
         polled[FIRST_POLLED_PORT + i] = (struct pollfd){.fd = port->fd, .events = events};
+        for (size_t j = 0; j < port->workers.count; j++)
+            polled[count++] = (struct pollfd){.fd = port->workers.sockets[j].fd, .events = POLLIN};
     }
     uint64_t deadline_ns = input_remains ? 0 : next_deadline(forwarder, tick_ns);
     if (forwarder->saturated && !input_remains) {
         poll_until(forwarder, polled, FIRST_POLLED_PORT + FIRST_DATA_PORT, deadline_ns);
         deadline_ns = 0;
     }
-    poll_until(forwarder, polled, FIRST_POLLED_PORT + forwarder->port_count, deadline_ns);
+    poll_until(forwarder, polled, count, deadline_ns);
 }
 
 /* An interface that went down or a peer that has gone reports it until someone asks. */
-static void clear_error(const Port *port) {
+static void clear_error(int fd) {
     int error;
     socklen_t size = sizeof error;
-    getsockopt(port->fd, SOL_SOCKET, SO_ERROR, &error, &size);
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &size);
+}
+
+static bool read_socket(Forwarder *forwarder, Port *port, const struct pollfd *polled) {
+    if (polled->revents & POLLERR)
+        clear_error(polled->fd);
+    return polled->revents & POLLIN &&
+           port_receive(port, polled->fd, &forwarder->inbox, forwarder_accept, forwarder);
 }
 
 /* Returns whether some port may have more input. */
@@ -127,19 +142,21 @@ static bool run_round(Forwarder *forwarder, const struct pollfd *polled, uint64_
         forwarder->next_tick_ns = tick_after(forwarder, forwarder->now_ns, tick_ns);
     for (size_t i = 0; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
-        bool writable = polled[i].revents & POLLOUT;
+        bool writable = polled[i].revents & POLLOUT || port->peer.blocks_outbox;
         if (writable)
             port_flush(port);
         forwarder_deliver(forwarder, port);
         if (ticked || writable)
             forwarder_drain(forwarder, port);
     }
+    const struct pollfd *worker = polled + forwarder->port_count;
     for (size_t i = 0; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
-        if (polled[i].revents & POLLERR)
-            clear_error(port);
-        if (polled[i].revents & POLLIN)
-            input_remains |= port_receive(port, &forwarder->inbox, forwarder_accept, forwarder);
+        const struct pollfd *last_worker = worker + port->workers.count;
+        input_remains |= read_socket(forwarder, port, &polled[i]);
+        while (worker < last_worker)
+            input_remains |= read_socket(forwarder, port, worker++);
+        workers_close_idle(port, forwarder->started_ns + forwarder->now_ns);
     }
     for (size_t i = 0; i < forwarder->port_count; i++)
         if (!forwarder->ports[i].outbox->blocked)
@@ -160,7 +177,7 @@ static void ask_for_punctuality(const Forwarder *forwarder) {
 
 static void *run(void *argument) {
     Forwarder *forwarder = argument;
-    struct pollfd polled[FIRST_POLLED_PORT + DATAPATH_DROP_PORT];
+    struct pollfd polled[FIRST_POLLED_PORT + DATAPATH_DROP_PORT * (1 + WORKER_SOCKETS)];
     uint64_t tick_ns = choose_tick(forwarder);
     bool input_remains = false;
     ask_for_punctuality(forwarder);

@@ -2,6 +2,8 @@
 #ifndef WIRESUM_PORT_H
 #define WIRESUM_PORT_H
 
+#include <netinet/in.h>
+
 #include "link.h"
 
 #define EDGE_HEADER_BYTES 42 /* Ethernet, IPv4 and UDP */
@@ -28,7 +30,7 @@ typedef struct {
 typedef struct {
     Outgoing frames[OUTBOX_FRAMES];
     size_t count, used, last_used;
-    bool blocked; /* the socket's buffer is full */
+    bool blocked; /* the socket's buffer is full, or its peer's */
     uint8_t bytes[OUTBOX_BYTES + DATAPATH_MAX_FRAME];
 } Outbox;
 
@@ -42,6 +44,31 @@ typedef struct {
     uint64_t send_failed; /* the kernel refused it */
 } PortLosses;
 
+#define WORKER_SOCKETS 16
+
+typedef struct {
+    int fd;
+    uint16_t udp_port; /* the worker's, in network order */
+    uint64_t idle_at_ns;
+} WorkerSocket;
+
+/* The workers that send to an edge whose buffer is small. */
+typedef struct {
+    bool need_sockets;
+    WorkerSocket first; /* uses the edge's own */
+    WorkerSocket sockets[WORKER_SOCKETS];
+    size_t count;
+    uint64_t past_overflows;
+} Workers;
+
+/* The socket at a tunnel's far end. */
+typedef struct {
+    int fd;      /* -1 if unknown */
+    size_t room; /* as the kernel counts, and no more than there is */
+    uint64_t full_since_ns;
+    bool blocks_outbox;
+} Peer;
+
 typedef struct {
     uint16_t number;
     int fd;
@@ -54,6 +81,9 @@ typedef struct {
     /* Edges only: the headers to put on a datagram, with zero lengths and source port. */
     bool is_edge;
     uint8_t edge_header[EDGE_HEADER_BYTES];
+    Workers workers;
+
+    Peer peer;
 
     bool offloads;    /* an interface whose frames each follow a virtio_net_hdr */
     bool can_segment; /* the kernel takes a burst of UDP datagrams in one piece */
@@ -67,8 +97,9 @@ typedef struct {
 
 typedef void FrameHandler(void *context, Port *port, const uint8_t *frame, size_t length);
 
-/* Hands one batch of waiting frames to `handle` without blocking. True if more may wait. */
-bool port_receive(Port *port, Inbox *inbox, FrameHandler *handle, void *context);
+/* Hands one batch of the frames that wait at one of the port's sockets to `handle`, without
+ * blocking. True if more may wait. */
+bool port_receive(Port *port, int fd, Inbox *inbox, FrameHandler *handle, void *context);
 
 /* Room for one frame of any length, flushing if need be. NULL while the socket is full. */
 uint8_t *port_reserve(Port *port);
@@ -78,6 +109,17 @@ void port_commit(Port *port, size_t length, unsigned copies);
 
 /* Sends what was committed, or as much as the socket takes. */
 void port_flush(Port *port);
+
+/* Says that a worker has sent to an edge, and opens a socket for it if it needs one. */
+void workers_notice(Port *port, const struct sockaddr_in *source, uint64_t now_ns);
+void workers_close_idle(Port *port, uint64_t now_ns);
+/* What the kernel has dropped at the workers' sockets. */
+uint64_t workers_overflows(const Port *port);
+
+/* Whether to send a message of this length to the peer now. If so, it is counted as sent. */
+bool peer_takes(Peer *peer, size_t bytes);
+
+uint64_t monotonic_ns(void);
 
 /* Whether the MTU allows the frame. As in Linux, a VLAN tag comes free. */
 static inline bool port_allows(const Port *port, const uint8_t *frame, size_t length) {

@@ -88,7 +88,8 @@ static void split_message(Port *port, struct mmsghdr *message, FrameHandler *han
     } while (left);
 }
 
-static bool receive_datagrams(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
+static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *handle,
+                              void *context) {
     struct mmsghdr messages[INBOX_MESSAGES];
     struct {
         struct iovec data;
@@ -108,13 +109,17 @@ static bool receive_datagrams(Port *port, Inbox *inbox, FrameHandler *handle, vo
             .msg_controllen = sizeof parts[i].control,
         };
     }
-    int count = recvmmsg(port->fd, messages, wanted, MSG_DONTWAIT, NULL);
+    int count = recvmmsg(fd, messages, wanted, MSG_DONTWAIT, NULL);
     port->coalescing = false;
+    if (port->workers.need_sockets) {
+        uint64_t now_ns = monotonic_ns();
+        for (int i = 0; i < count; i++) workers_notice(port, &parts[i].source, now_ns);
+    }
     for (int i = 0; i < count; i++) split_message(port, &messages[i], handle, context);
     return count == (int)wanted;
 }
 
-bool port_receive(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
+bool port_receive(Port *port, int fd, Inbox *inbox, FrameHandler *handle, void *context) {
     return port->ring ? receive_from_ring(port, inbox, handle, context)
-                      : receive_datagrams(port, inbox, handle, context);
+                      : receive_datagrams(port, fd, inbox, handle, context);
 }

@@ -166,6 +166,23 @@ static void retire_message(Batch *batch, unsigned index) {
             frames[i]->bytes = NULL;
 }
 
+/* How many of the messages from `first` on the port's peer has room for. */
+static unsigned messages_with_room(Port *port, const Batch *batch, unsigned first) {
+    if (port->peer.fd < 0)
+        return batch->message_count - first;
+    unsigned end = first;
+    for (; end < batch->message_count; end++) {
+        const struct msghdr *message = &batch->messages[end].msg_hdr;
+        size_t bytes = 0;
+        for (size_t i = 0; i < message->msg_iovlen; i++)
+            bytes += message->msg_iov[i].iov_len;
+        if (!peer_takes(&port->peer, bytes))
+            break;
+    }
+    port->peer.blocks_outbox = end == first;
+    return end - first;
+}
+
 void port_flush(Port *port) {
     Outbox *outbox = port->outbox;
     if (outbox->count == 0)
@@ -174,11 +191,12 @@ void port_flush(Port *port) {
     plan_batch(&batch, port);
     for (unsigned next = 0; next < batch.message_count;) {
         struct mmsghdr *pending = &batch.messages[next];
-        int sent = sendmmsg(port->fd, pending, batch.message_count - next, MSG_DONTWAIT);
+        unsigned count = messages_with_room(port, &batch, next);
+        int sent = count ? sendmmsg(port->fd, pending, count, MSG_DONTWAIT) : 0;
         if (sent > 0) {
             while (sent--)
                 retire_message(&batch, next++);
-        } else if (errno == EAGAIN) {
+        } else if (!count || errno == EAGAIN) {
             outbox->blocked = true;
             return;
         } else if (frames_in(port, pending) > 1 &&

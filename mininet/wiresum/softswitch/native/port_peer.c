@@ -1,0 +1,41 @@
+/* Loopback drops what a socket has no room for, and does not tell the sender. A tunnel that can see
+ * its peer's socket waits for room instead, so a backlog forms in the port's queue, where the
+ * program can mark it. */
+#include <linux/sock_diag.h>
+#include <sys/socket.h>
+
+#include "port.h"
+
+/* A peer that has not read for this long is gone, and what is sent to it may as well be lost. */
+#define LONGEST_WAIT_NS 100000000
+#define RECORD_BYTES 1024 /* More than the kernel charges for its records of a message. */
+#define UNPAGED_BYTES 16384
+
+/* The kernel keeps a short message in one buffer, whose size is a power of two. */
+static size_t charge(size_t bytes) {
+    return (bytes < UNPAGED_BYTES ? 2 * bytes : bytes + UNPAGED_BYTES / 4) + RECORD_BYTES;
+}
+
+static void measure(Peer *peer, size_t wanted) {
+    uint32_t memory[SK_MEMINFO_VARS] = {0};
+    getsockopt(peer->fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){sizeof memory});
+    uint32_t size = memory[SK_MEMINFO_RCVBUF], used = memory[SK_MEMINFO_RMEM_ALLOC];
+    peer->room = used < size ? size - used : 0;
+    if (!used && peer->room < wanted)
+        peer->room = wanted; /* An empty socket takes a message of any size. */
+}
+
+bool peer_takes(Peer *peer, size_t bytes) {
+    size_t wanted = charge(bytes);
+    if (peer->room < wanted)
+        measure(peer, wanted);
+    if (peer->room >= wanted) {
+        peer->room -= wanted;
+        peer->full_since_ns = 0;
+        return true;
+    }
+    uint64_t now_ns = monotonic_ns();
+    if (!peer->full_since_ns)
+        peer->full_since_ns = now_ns;
+    return now_ns - peer->full_since_ns >= LONGEST_WAIT_NS;
+}
