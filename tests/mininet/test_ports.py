@@ -18,11 +18,12 @@ from support.namespaces import in_new_network, needs_root
 from support.p4client import TIMEOUT
 from support.panel import frame, number_of, open_tunnel, peer_of, start_panel
 from support.sanitized_switch import build_sanitized_switch
+from support.stock_buffers import build_stock_buffers
 from support.switches import CPU_PORT, wait_until
-from wiresum.softswitch.config import Edge, Interface, Port, Shaping
+from wiresum.softswitch.config import Edge, Interface, Port, Shaping, Tunnel
 from wiresum.softswitch.launch import bind_udp
 
-UDP_SEGMENT, UDP_GRO, SO_NO_CHECK = 103, 104, 11
+UDP_SEGMENT, UDP_GRO, SO_NO_CHECK, SO_MEMINFO = 103, 104, 11, 55
 GAUGE = 0x88B6
 PERFECT = Shaping()
 ETHERNET = Ether(src="02:00:00:00:00:02", dst="02:00:00:00:00:01")
@@ -336,3 +337,45 @@ def test_interfaces_carry_frames_unchanged(rig, tmp_path, mtu):
         assert panel.receive().packet.payload == frame(7)
 
     in_new_network(scenario)
+
+
+@pytest.fixture(scope="module")
+def stock_prefix(sanitized, tmp_path_factory):
+    library = build_stock_buffers(tmp_path_factory.mktemp("stock"))
+    return [f"{word}:{library}" if word.startswith("LD_PRELOAD") else word for word in sanitized]
+
+
+def test_each_worker_of_an_edge_has_a_stock_buffer_to_itself(stock_prefix):
+    with Rig(stock_prefix) as rig:
+        panel, edge, far = rig.edge()
+        workers = [rig.enter_context(peer_of(edge)) for _ in range(4)]
+        for worker in workers * 2:
+            worker.send(b"hello")
+            assert far.recv(2000) == wrapped(b"hello", worker.getsockname()[1])
+        with paused(panel):
+            for worker in workers * 150:
+                worker.send(bytes(1472))
+        counts = settled(panel, 1, "ingress", 608)
+        assert (counts["frames"], counts["losses"]["socket_full"]) == (608, 0)
+
+
+def test_a_tunnel_waits_for_room_at_its_peer_but_not_for_ever(rig):
+    (first, near), inner = open_tunnel(rig), rig.enter_context(bind_udp())
+    far = rig.enter_context(peer_of(inner))
+    far.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 20_000)
+    second = Tunnel(fd=inner.fileno(), peer_port=far.getsockname()[1], peer_fd=far.fileno())
+    panel = rig.panel([Port(1, first), Port(2, second)])
+    panel.wire(1, 2)
+    far.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
+
+    def offer():
+        with paused(panel):
+            for number in range(80):
+                near.send(frame(number, 1400 + number))  # Unequal, so that none join a burst.
+
+    offer()
+    time.sleep(0.01)
+    assert [number_of(far.recv(2000)) for _ in range(80)] == list(range(80))
+    offer()
+    wait_until(lambda: panel.counts(2, "egress")["frames"] == 160)
+    wait_until(lambda: int.from_bytes(far.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36)[-4:]) > 0)

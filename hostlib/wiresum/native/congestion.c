@@ -64,7 +64,11 @@ unsigned ws_buffer_share(const ws_governor *governor, unsigned flows) {
 }
 
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight) {
-    if (in_flight >= ws_buffer_share(control->governor, 1)) return false;
+    const ws_governor *governor = control->governor;
+    unsigned in_other_flows = governor->in_flight - control->in_flight;
+    if (governor->buffer_packets && in_flight >= WS_SMALLEST_WINDOW &&
+        in_flight + in_other_flows >= governor->buffer_packets)
+        return false;
     if (in_flight + 1 <= control->window) return true;
     control->filled = true;
     return false;

@@ -99,6 +99,9 @@ static bool may_send(ws_engine *engine) {
     unsigned excused = ws_smaller(stream->in_repair, stream->congestion.window);
     bool needs_slots = collective->in_lanes && collective->route == WS_THROUGH_SWITCHES;
     if (needs_slots && stream->in_flight - excused >= stream->fit.limit) return false;
+    /* A host that merges gets other ranks' parts as well as results. */
+    unsigned fitting = ws_buffer_share(&engine->governor, 1) / 3 * 2;
+    if (!needs_slots && stream->in_flight - excused > fitting) return false;
     return ws_congestion_allows(&stream->congestion, stream->in_flight - excused);
 }
 
