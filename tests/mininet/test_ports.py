@@ -366,7 +366,6 @@ def test_a_tunnel_waits_for_room_at_its_peer_but_not_for_ever(rig):
     second = Tunnel(fd=inner.fileno(), peer_port=far.getsockname()[1], peer_fd=far.fileno())
     panel = rig.panel([Port(1, first), Port(2, second)])
     panel.wire(1, 2)
-    far.setsockopt(socket.SOL_UDP, UDP_GRO, 1)
 
     def offer():
         with paused(panel):

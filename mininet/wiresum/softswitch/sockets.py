@@ -68,6 +68,15 @@ def open_cpu_port() -> tuple[PortSocket, socket.socket]:
     return PortSocket(inner), outer
 
 
+def granted_buffer_bytes() -> int:
+    """The smaller of the two buffers that this process can get for a socket, as sysctl counts."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        _enlarge_buffers(probe)
+        options = socket.SO_RCVBUF, socket.SO_SNDBUF
+        # The kernel doubles what it grants, to allow for its own records.
+        return min(probe.getsockopt(socket.SOL_SOCKET, option) for option in options) // 2
+
+
 def _open_udp(wire: Tunnel | Edge) -> PortSocket:
     header = edge_header(wire) if isinstance(wire, Edge) else b""
     udp = socket.fromfd(wire.fd, socket.AF_INET, socket.SOCK_DGRAM)

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wiresum import InputError
+from wiresum.softswitch.sockets import granted_buffer_bytes
 
 _P4LANG = "the p4lang project's apt repository, or use its container image"
+_AMPLE_BUFFER_BYTES = 4 << 20  # Holds the largest window twice over.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Check:
 def run_checks() -> list[Check]:
     compiler = shlex.split(os.environ.get("CC") or "cc")[0]
     return [
+        socket_buffer_check(),
         _program(compiler, "running a changed P4 program", "apt install build-essential"),
         _program(
             "p4c-bm2-ss",
@@ -53,6 +56,17 @@ def mininet_checks() -> list[Check]:
         _mininet_package(purpose),
         *(_program(name, purpose, f"apt install {package}") for name, package in packages.items()),
     ]
+
+
+def socket_buffer_check() -> Check:
+    granted = granted_buffer_bytes()
+    detail = f"{granted:,} bytes"
+    if not (ok := granted >= _AMPLE_BUFFER_BYTES):
+        detail = (
+            f"net.core.rmem_max or wmem_max caps them at {detail}, so fewer packets are in flight"
+        )
+    limits = " ".join(f"net.core.{name}={_AMPLE_BUFFER_BYTES}" for name in ("rmem_max", "wmem_max"))
+    return Check("large socket buffers", "full speed", ok, detail, f"sudo sysctl -w {limits}")
 
 
 def bmv2_check() -> Check:

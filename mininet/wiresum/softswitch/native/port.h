@@ -116,8 +116,9 @@ void workers_close_idle(Port *port, uint64_t now_ns);
 /* What the kernel has dropped at the workers' sockets. */
 uint64_t workers_overflows(const Port *port);
 
-/* Whether to send a message of this length to the peer now. If so, it is counted as sent. */
-bool peer_takes(Peer *peer, size_t bytes);
+/* Whether to send a message of this length to the peer now. If so, it is counted as sent.
+ * `is_next` says that all that was counted before has really gone. */
+bool peer_takes(Peer *peer, size_t bytes, bool is_next);
 
 uint64_t monotonic_ns(void);
 

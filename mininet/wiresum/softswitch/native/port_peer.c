@@ -7,7 +7,7 @@
 #include "port.h"
 
 /* A peer that has not read for this long is gone, and what is sent to it may as well be lost. */
-#define LONGEST_WAIT_NS 100000000
+#define LONGEST_WAIT_NS 1000000000
 #define RECORD_BYTES 1024 /* More than the kernel charges for its records of a message. */
 #define UNPAGED_BYTES 16384
 
@@ -25,15 +25,17 @@ static void measure(Peer *peer, size_t wanted) {
         peer->room = wanted; /* An empty socket takes a message of any size. */
 }
 
-bool peer_takes(Peer *peer, size_t bytes) {
+bool peer_takes(Peer *peer, size_t bytes, bool is_next) {
     size_t wanted = charge(bytes);
-    if (peer->room < wanted)
+    if (peer->room < wanted && is_next)
         measure(peer, wanted);
     if (peer->room >= wanted) {
         peer->room -= wanted;
         peer->full_since_ns = 0;
         return true;
     }
+    if (!is_next)
+        return false;
     uint64_t now_ns = monotonic_ns();
     if (!peer->full_since_ns)
         peer->full_since_ns = now_ns;

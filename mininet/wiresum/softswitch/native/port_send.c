@@ -176,7 +176,7 @@ static unsigned messages_with_room(Port *port, const Batch *batch, unsigned firs
         size_t bytes = 0;
         for (size_t i = 0; i < message->msg_iovlen; i++)
             bytes += message->msg_iov[i].iov_len;
-        if (!peer_takes(&port->peer, bytes))
+        if (!peer_takes(&port->peer, bytes, end == first))
             break;
     }
     port->peer.blocks_outbox = end == first;
