@@ -1,7 +1,7 @@
 """The PyTorch backend. The cases run in one set of processes, since each import is slow."""
 
-import importlib.util
-import json
+import importlib.metadata
+import re
 import signal
 import subprocess
 import sys
@@ -9,28 +9,10 @@ import sys
 import pytest
 
 from support import torch_cases
-from support.guides import ROOT, run_guide, run_script
+from support.guides import run_guide, run_script
+from support.torch_jobs import DEADLINE, GUIDE, SIZE, needs_torch, run_ranks
 
-SIZE = 3
-
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
-
-
-def run_ranks(fabric, folder, script, *arguments, timeout=170):
-    """Each rank's exit status and report. Unlike a launcher, it lets ranks outlive each other."""
-    ranks = [
-        fabric.popen(
-            f"h{rank + 1}",
-            [sys.executable, str(ROOT / "tests/support" / script), str(folder), *arguments],
-            {"RANK": str(rank), "WORLD_SIZE": str(SIZE), "OMP_NUM_THREADS": "1"},
-        )
-        for rank in range(SIZE)
-    ]
-    try:
-        statuses = [rank.wait(timeout) for rank in ranks]
-    finally:
-        fabric.end(ranks)
-    return statuses, [json.loads((folder / f"{rank}.json").read_text()) for rank in range(SIZE)]
+pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +34,27 @@ def test_the_survivors_exit_cleanly_without_destroying_their_groups(job):
 def test_the_entry_point_and_the_package_load_nothing_heavy():
     code = "import sys, wiresum._autoload; print({'torch', 'mpi4py', 'grpc'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    "distributed",
+    [
+        "None",
+        "Stub(is_available=lambda: True, Backend=Stub(register_backend=lambda name, func: 0))",
+    ],
+    ids=["that cannot be imported", "that takes other arguments"],
+)
+def test_the_entry_point_survives_a_torch_distributed(distributed):
+    code = f"""
+import sys
+from types import SimpleNamespace as Stub
+sys.modules["torch.distributed"] = distributed = {distributed}
+sys.modules["torch"] = Stub(distributed=distributed, __path__=[])
+from wiresum._autoload import register
+register()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "PyTorch refused the backend wiresum" in done.stderr
 
 
 def accuracy(output):
@@ -82,6 +85,8 @@ def test_conformance_wherever_gloo_passes_but_for_the_documented_exceptions(fabr
         names = reports[0][backend]
         return {name for name in names if all(r[backend][name] == "passed" for r in reports)}
 
-    guide = (ROOT / "docs/pytorch.md").read_text()
+    release = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+    excepted = re.findall(r"`(test_\w+)`", GUIDE.read_text()) if release < (2, 14) else []
+    print(f"Gloo passes {len(passed('gloo'))}, and wiresum {len(passed('wiresum'))}")
     assert len(passed("gloo")) > 100
-    assert passed("gloo") - passed("wiresum") == {n for n in passed("gloo") if f"`{n}`" in guide}
+    assert passed("gloo") - passed("wiresum") == passed("gloo") & set(excepted)

@@ -1,14 +1,21 @@
-"""One rank of a PyTorch job: `torch_cases.py FOLDER` runs each case and writes FOLDER/RANK.json.
+"""One rank of a PyTorch job: `torch_cases.py FOLDER [CASE]...` writes FOLDER/RANK.json.
 
 The world uses wiresum, and `gloo` is a group of the same ranks to compare with. A case that names
 wiresum's own classes imports them itself, so that the backend is found by its entry point.
 """
 
+import copy
+import faulthandler
+import gc
+import io
 import json
 import os
 import signal
 import sys
+import threading
+import time
 import traceback
+import weakref
 from datetime import timedelta
 from pathlib import Path
 
@@ -53,6 +60,13 @@ def losses(model, steps=5):
     return torch.stack(found)
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
 def with_lanes16(model):
     from wiresum.torch import ErrorFeedback, lanes16_hook
 
@@ -72,13 +86,13 @@ def every_collective(group, dtype):
         dist.all_reduce(everywhere, op := getattr(dist.ReduceOp, name), group)
         dist.reduce(at_root, 1, op, group)
         at_root *= RANK == 1  # Gloo leaves scraps on the other ranks.
-        dist.reduce_scatter_single(mine, own(SIZE * 700, dtype=dtype), op, group)
+        dist.reduce_scatter_tensor(mine, own(SIZE * 700, dtype=dtype), op, group)
         dist.all_reduce_coalesced(both, op, group)
     data, is_root = own(SIZE, 400, dtype=dtype), RANK == 1
-    dist.broadcast(copy := data.clone(), 1, group)
+    dist.broadcast(shared := data.clone(), 1, group)
     dist.all_gather(listed := parts(SIZE, 400), data, group)
-    dist.all_gather_single(whole := data.new_zeros(SIZE * SIZE, 400), data, group)
-    dist.reduce_scatter_single(shard := data.new_zeros(1, 400), data, group=group)
+    dist.all_gather_into_tensor(whole := data.new_zeros(SIZE * SIZE, 400), data, group)
+    dist.reduce_scatter_tensor(shard := data.new_zeros(1, 400), data, group=group)
     dist.reduce_scatter(part := data.new_zeros(400), list(data.clone()), group=group)
     dist.gather(data, gathered := parts(SIZE, 400) if is_root else None, 1, group)
     dist.scatter(dealt := data.new_zeros(400), list(data) if is_root else None, 1, group)
@@ -86,7 +100,7 @@ def every_collective(group, dtype):
     received = data.new_zeros(RANK * SIZE, 90)
     dist.all_to_all_single(received, sent, splits, list(range(SIZE)), group)
     dist.all_gather_object(objects := [None] * SIZE, {"rank": RANK}, group)
-    return [*results, copy, listed, whole, shard, part, gathered, dealt, received, objects]
+    return [*results, shared, listed, whole, shard, part, gathered, dealt, received, objects]
 
 
 @case
@@ -101,7 +115,7 @@ def each_rank_may_multiply_before_a_sum(gloo):
     everywhere, at_root, whole = (torch.full((SIZE, 400), 4.0) for _ in range(3))
     dist.all_reduce(everywhere, op)
     dist.reduce(at_root, 1, op)
-    dist.reduce_scatter_single(shard := torch.zeros(1, 400), whole, op)
+    dist.reduce_scatter_tensor(shard := torch.zeros(1, 400), whole, op)
     dist.reduce_scatter(part := torch.zeros(400), list(whole), op)
     found = [tensor.unique().item() for tensor in (everywhere, shard, part, at_root, whole)]
     assert found == [total, total, total, total if RANK == 1 else 4, 4]
@@ -223,11 +237,224 @@ def error_feedback_halves_the_bytes_and_loses_nothing_for_good(gloo):
 
 
 @case
+def fsdp1_follows_gloo(gloo):
+    from torch.distributed.fsdp import FullyShardedDataParallel
+
+    def train(group):
+        cpu = torch.device("cpu")
+        return losses(FullyShardedDataParallel(network(), process_group=group, device_id=cpu))
+
+    assert_close(train(None), train(gloo))
+
+
+@case
+def compiled_code_may_call_collectives(gloo):
+    def overlapped(tensor):
+        work = dist.all_reduce(total := tensor * 2, async_op=True)
+        rest = tensor.sin()
+        work.wait()
+        return total + rest - rest
+
+    compiled = torch.compile(overlapped, backend="eager")
+    assert_close(compiled(torch.ones(500)), torch.full((500,), 2.0 * SIZE))
+    wanted = losses(DistributedDataParallel(network(), process_group=gloo))
+    for prepare in (lambda model: model, with_lanes16):
+        model = torch.compile(prepare(DistributedDataParallel(network())), backend="eager")
+        assert_close(losses(model), wanted, rtol=1e-3, atol=0)
+
+
+@case
+def ranks_that_run_out_of_data_leave_the_average(gloo):
+    model = DistributedDataParallel(nn.Linear(4, 1))
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(1 + RANK):
+            model.zero_grad()
+            output = model(torch.ones(4))
+            gc.collect(0)  # Only DDP's C++ now holds the work that counts the active ranks.
+            output.backward()
+            assert model.module.bias.grad.item() == 1
+
+
+@case
+def a_dropped_work_ends_and_is_freed(gloo):
+    tensor = torch.full((500,), 1 << RANK)
+    dist.all_reduce(tensor, dist.ReduceOp.BOR, async_op=True)
+    dist.all_reduce(scratch := own(500), async_op=True)
+    memory = weakref.ref(scratch.untyped_storage())
+    del scratch
+    dist.barrier()
+    dist.barrier()
+    assert tensor.eq(2**SIZE - 1).all()
+    assert memory() is None
+
+
+@case
+def a_future_is_complete_when_wait_returns(gloo):
+    for _ in range(100):
+        work = dist.all_reduce(torch.ones(1), async_op=True)
+        future = work.get_future()
+        work.wait()
+        assert future.value()[0].item() == SIZE
+
+
+@case
+def pending_futures_share_a_few_threads(gloo):
+    if RANK:
+        dist.barrier(gloo)
+    threads, order = threading.active_count(), []
+    works = [dist.all_reduce(torch.ones(1), async_op=True) for _ in range(200)]
+    works += [dist.irecv(torch.zeros(1), 1, tag=tag) for tag in range(200 * (RANK == 0))]
+    futures = [work.get_future().then(order.append) for work in works]
+    del works
+    if RANK == 0:
+        assert threading.active_count() <= threads + 2
+        dist.barrier(gloo)
+    for tag in reversed(range(200 * (RANK == 1))):
+        dist.send(torch.ones(1), 0, tag=tag)
+    torch.futures.wait_all(futures)
+    assert sum(future.value()[0].item() for future in order) == 200 * (SIZE + (RANK == 0))
+
+
+@case
+def callbacks_may_wait_for_later_futures(gloo):
+    if RANK:
+        dist.barrier(gloo)
+    futures = [dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in range(6)]
+    chained = [
+        first.then(lambda done, last=futures[-1]: done.value()[0] + last.wait()[0])
+        for first in futures[:-1]
+    ]
+    if RANK == 0:
+        dist.barrier(gloo)
+    eventually(lambda: all(future.done() for future in chained))
+    assert [future.value().item() for future in chained] == [2 * SIZE] * 5
+
+
+@case
+def starting_a_call_does_not_look_at_those_pending(gloo):
+    """Counts function calls, which a busy machine does not change as it does times."""
+
+    def steps_to_start(count):
+        steps = []
+        sys.setprofile(lambda *_: steps.append(None))
+        try:
+            for _ in range(count):
+                futures.append(dist.all_reduce(torch.ones(1), async_op=True).get_future())
+        finally:
+            sys.setprofile(None)
+        return len(steps) / count
+
+    futures = []
+    if RANK:
+        dist.barrier(gloo)
+    few, many = steps_to_start(30), steps_to_start(300)
+    if RANK == 0:
+        dist.barrier(gloo)
+    torch.futures.wait_all(futures)
+    assert RANK or many < 1.2 * few
+
+
+@case
+def an_idle_receive_holds_nothing_up(gloo):
+    group, flag = dist.new_group(), torch.zeros(1)
+    group.set_timeout(timedelta(seconds=0.3))
+    if RANK == 1:
+        heard = dist.irecv(flag, 0, group).get_future()
+        dist.irecv(torch.zeros(1), 2, group).get_future()  # Rank 2 never sends.
+    time.sleep(1)
+    group.set_timeout(timedelta(seconds=40))
+    dist.barrier(group)
+    if RANK == 0:
+        dist.send(torch.ones(1), 1, group)
+    if RANK == 1:
+        assert heard.wait()[0].item() == 1
+    dist.barrier(gloo)
+    start = time.monotonic()
+    dist.destroy_process_group(group)
+    assert time.monotonic() - start < 20
+
+
+@case
+def small_values_survive_beside_large_ones(gloo):
+    def mixed(length):
+        return torch.cat([torch.tensor([3e9]), torch.full((length,), 0.25)])
+
+    exact = dist.new_group(pg_options={"exact": True})
+    dist.all_reduce(metrics := mixed(300))
+    dist.all_reduce_coalesced(apart := list(mixed(5000).split([1, 5000])))
+    dist.all_reduce(long := mixed(5000), group=exact)
+    for small in (metrics[1:], apart[1], long[1:]):
+        assert small.eq(0.25 * SIZE).all()
+    hooked = with_lanes16(DistributedDataParallel(network(), process_group=exact))
+    assert_close(losses(hooked), losses(DistributedDataParallel(network())), rtol=1e-3, atol=0)
+    dist.destroy_process_group(exact)
+
+
+@case
+def a_hooked_model_can_be_copied_and_saved(gloo):
+    model = with_lanes16(DistributedDataParallel(network()))
+    losses(model)
+    torch.save(model, file := io.BytesIO())
+    file.seek(0)
+    for twin in (copy.deepcopy(model), torch.load(file, weights_only=False)):
+        assert_close(twin.state_dict(), model.state_dict(), rtol=0, atol=0)
+        losses(twin)
+
+
+@case
+def a_resumed_run_continues_bit_for_bit(gloo):
+    from wiresum import InputError
+    from wiresum.torch import ErrorFeedback, lanes16_hook
+
+    def hooked(module, feedback):
+        model = DistributedDataParallel(module, bucket_cap_mb=0.01)
+        model.register_comm_hook(feedback, lanes16_hook)
+        return model
+
+    def resumed(feedback):
+        module = network()
+        module.load_state_dict(weights)
+        losses(hooked(module, feedback))
+        return module.state_dict()
+
+    model = hooked(network(), feedback := ErrorFeedback())
+    losses(model)
+    torch.save([model.module.state_dict(), feedback.state_dict()], file := io.BytesIO())
+    copied = copy.deepcopy(feedback)
+    losses(model)
+    file.seek(0)
+    weights, state = torch.load(file, weights_only=True)
+    (loaded := ErrorFeedback()).load_state_dict(state)
+    for each in (loaded, copied):
+        assert_close(resumed(each), model.module.state_dict(), rtol=0, atol=0)
+    assert not resumed(ErrorFeedback())["0.weight"].equal(model.module[0].weight)
+    (misplaced := ErrorFeedback()).load_state_dict(state)
+    with pytest.raises(InputError, match="a different model"):
+        losses(hooked(nn.Linear(30, 3), misplaced))
+
+
+@case
+def the_profiler_shows_starting_and_waiting(gloo):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        dist.all_reduce(own(3))
+    assert {"wiresum:all_reduce", "wiresum:wait"} <= {event.name for event in profile.events()}
+
+
+@case
+def our_attributes_cannot_clash_with_pytorchs(gloo):
+    world = dist.group.WORLD
+    assert (type(world) is dist.ProcessGroup) == (torch.__version__ >= (2, 16))
+    for each in (world, dist.barrier(async_op=True)):
+        assert all("__" in name for name in getattr(each, "__dict__", ()))
+
+
+@case
 def bad_input_is_refused_by_name(gloo):
     import wiresum
 
-    with pytest.raises(wiresum.InputError, match="on meta; only CPU"):
-        dist.all_reduce(torch.ones(3, device="meta"))
+    with pytest.raises(wiresum.InputError, match="not defined for") as caught:
+        dist.all_reduce(own(3), dist.ReduceOp.BXOR)
+    assert isinstance(caught.value, dist.DistBackendError)
     with pytest.raises(RuntimeError, match=r"BAND is not defined for torch\.float32"):
         dist.all_reduce(own(3), dist.ReduceOp.BAND)
     with pytest.raises(wiresum.MismatchError, match="rank 1 called allreduce"):
@@ -248,7 +475,7 @@ def a_silent_rank_becomes_an_exception_in_backward(gloo):
 
 
 @case
-def a_killed_rank_becomes_an_exception_everywhere(gloo):
+def a_killed_rank_becomes_an_exception_and_the_rest_can_go_on(gloo):
     """It ends the job, so it comes last. Each group has seen none of the others fail."""
     from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.fsdp import fully_shard
@@ -260,12 +487,20 @@ def a_killed_rank_becomes_an_exception_everywhere(gloo):
     ]
     for model in models:
         losses(model, steps=3)
+    spare = dist.new_group()
     dist.barrier(gloo)
     if RANK == SIZE - 1:
         os.kill(os.getpid(), signal.SIGKILL)
     for model in models:
         with pytest.raises(RuntimeError, match=f"rank {SIZE - 1} died"):
             losses(model)
+    if hasattr(dist, "shrink_group"):
+        with pytest.raises(RuntimeError, match="died"):
+            dist.barrier(spare)
+        survivors = dist.shrink_group([SIZE - 1], spare, dist.distributed_c10d.SHRINK_ABORT)
+        dist.all_reduce(count := torch.ones(900), group=survivors)
+        assert count.eq(SIZE - 1).all()
+        losses(with_lanes16(DistributedDataParallel(network(), process_group=survivors)))
     dist.all_reduce(own(3), async_op=True).get_future()  # Left behind for the exit to deal with.
 
 
@@ -275,9 +510,10 @@ def main(folder):
     dist.init_process_group("wiresum", store=store, rank=RANK, world_size=SIZE, timeout=timeout)
     gloo = dist.new_group(backend="gloo", timeout=timeout)
     outcomes = {}
-    for name, function in CASES.items():
+    for name in sys.argv[2:] or CASES:
+        faulthandler.dump_traceback_later(120, exit=True)
         try:
-            function(gloo)
+            CASES[name](gloo)
             outcomes[name] = "passed"
         except (Exception, pytest.fail.Exception):
             outcomes[name] = traceback.format_exc()

@@ -4,8 +4,8 @@ PyTorch finds the backend by itself. Import this only for the names below.
 """
 
 from wiresum._autoload import register
-from wiresum.torch._group import communicator
 from wiresum.torch._hook import ErrorFeedback, lanes16_hook
+from wiresum.torch._joining import communicator
 
 __all__ = ["ErrorFeedback", "communicator", "lanes16_hook"]
 

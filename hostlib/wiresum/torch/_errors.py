@@ -16,12 +16,16 @@ _ON_DEADLINE = "; give a longer timeout if the job is only slow"
 def as_backend_errors() -> Iterator[None]:
     try:
         yield
-    except DistBackendError:
-        raise
     except Error as error:
-        advice = _ON_DEADLINE if isinstance(error, DeadlineError) else ""
-        kind: type = type(error)
-        raise _also_backend_error(kind)(f"{error}{advice}") from None
+        raise backend_error(error) from None
+
+
+def backend_error(error: Error) -> Error:
+    if isinstance(error, DistBackendError):
+        return error
+    advice = _ON_DEADLINE if isinstance(error, DeadlineError) else ""
+    kind: type = type(error)
+    return _also_backend_error(kind)(f"{error}{advice}")
 
 
 @cache

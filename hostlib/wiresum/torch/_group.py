@@ -1,249 +1,188 @@
-"""A process group that hands each of PyTorch's collectives to a communicator."""
+"""A group in place of PyTorch's own, for releases whose groups hide most of a Python `Work`.
 
-# PyTorch's stubs overload every collective; its own callers use only the forms here.
-# mypy: disable-error-code="override, assignment"
+They pass on its `wait` and its future, but not `is_completed`, `result` or the sender. So this
+hands each call to one of PyTorch's own groups, which parses and dispatches it as it does for
+Gloo, and then returns the whole work.
+"""
 
-import atexit
-import functools
-import os
+# PyTorch's stubs describe a class that cannot be extended.
+# mypy: disable-error-code="call-arg, override"
+
+from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec
+from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 from wiresum._autoload import NAME
-from wiresum._communicator import Communicator
-from wiresum._errors import InputError
-from wiresum._work import Work
-from wiresum.torch._errors import as_backend_errors
-from wiresum.torch._reductions import Reducer
-from wiresum.torch._work import Tensors, TorchWork, Watchers, profiled
+from wiresum.torch import _kernels
+from wiresum.torch._backend import Backend
+from wiresum.torch._collectives import CPU, TITLES, Collectives
+from wiresum.torch._work import Pending, TorchWork, uncompiled
 
-P = ParamSpec("P")
-
-_CALLBACK_SECONDS = 10.0
-_CPU = torch.device("cpu")
-
-
-def _collective(title: str) -> Callable[[Callable[P, TorchWork]], Callable[P, TorchWork]]:
-    """Gives a method PyTorch's kind of errors, and a name in its profiler."""
-
-    def decorate(method: Callable[P, TorchWork]) -> Callable[P, TorchWork]:
-        @functools.wraps(method)
-        def call(*arguments: P.args, **keywords: P.kwargs) -> TorchWork:
-            with as_backend_errors(), profiled(title):
-                return method(*arguments, **keywords)
-
-        return call
-
-    return decorate
+_HAS_PYTHON_BACKENDS = torch.__version__ >= (2, 14)  # type: ignore[operator]
+_OTHER_NAMES = (
+    "_allgather_base",
+    "allgather_into_tensor_coalesced",
+    "_reduce_scatter_base",
+    "reduce_scatter_tensor_coalesced",
+    "alltoall_base",
+    "gather_into_tensor",
+)
+_WORKS_KEPT = 1024
+_MOST_BYTES_KEPT = 64
 
 
 class Group(dist.ProcessGroup):
-    def __init__(self, comm: Communicator, name: str) -> None:
-        super().__init__(comm.rank, comm.size)  # type: ignore[call-arg]
-        self.comm = comm
-        self._name = name
-        self._description = ""
-        self._watchers = Watchers()
-        self._process = os.getpid()
-        atexit.register(self.abort)
+    """Its attributes have mangled names, since PyTorch's releases add to the base class."""
 
-    def work(
+    def __init__(self, collectives: Collectives, store: c10d.Store, name: Any) -> None:
+        rank, size = collectives.comm.rank, collectives.comm.size
+        super().__init__(rank, size)  # PyTorch gives a subclass no store.
+        self.__collectives = collectives
+        self.__inner = dist.ProcessGroup(store, rank, size)
+        self.__dropped: deque[TorchWork] = deque(maxlen=_WORKS_KEPT)
+        self.__splits = 0
+        backend = (Backend if _HAS_PYTHON_BACKENDS else _kernels.placeholder)(collectives)
+        for group in (self, self.__inner):
+            group._set_default_backend(self.BackendType.CUSTOM)
+            group._register_backend(CPU, self.BackendType.CUSTOM, backend)
+            group._set_group_name(name)
+
+    def wiresum_collectives(self) -> Collectives:
+        return self.__collectives
+
+    def wiresum_start(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        latest = self.__collectives.latest
+        latest.call = None
+        _kernels.caller.op = _operator([*arguments, *keywords.values()])
+        try:
+            work = getattr(self.__inner, method)(*arguments, **keywords)
+        finally:
+            _kernels.caller.op = None
+        call = latest.call and latest.call()
+        # With fake tensors, PyTorch answers without asking the backend.
+        return _BareWork(call, self.__dropped) if call else work
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        self.__collectives.monitored_barrier(timeout, wait_all_ranks)
+
+    def split_group(
         self,
-        works: Sequence[Work[Any]],
-        outputs: Tensors = (),
-        finish: Callable[[], None] | None = None,
-    ) -> TorchWork:
-        return TorchWork(works, outputs, self._watchers, finish)
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "Group | None":
+        self.__splits += 1
+        name = group_name or f"{self.group_name}:split:{self.__splits}:{list(ranks)}"
+        collectives = self.__collectives.split(ranks, timeout or self.__collectives.timeout)
+        if collectives is None:
+            return None
+        group = Group(collectives, c10d.PrefixStore(f"{name}/", self.get_group_store()), name)
+        group._set_group_desc(group_desc or f"{self.group_desc}:split:{self.__splits}")
+        return group
 
-    def allreduce(self, tensors: Tensors, opts: Any = None) -> TorchWork:
-        with as_backend_errors():
-            return self.allreduce_coalesced([_only(tensors)], opts)
+    def get_group_store(self) -> c10d.Store:
+        return self.__inner.get_group_store()
 
-    @_collective("all_reduce")
-    def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> TorchWork:
-        reducer = Reducer(self.comm, opts)
-        reducer.allreduce(tensors)
-        return self.work(reducer.works, tensors, reducer.finish)
-
-    @_collective("reduce")
-    def reduce(self, tensors: Tensors, opts: Any) -> TorchWork:
-        tensor, reducer = _only(tensors), Reducer(self.comm, opts)
-        reducer.reduce(tensor, opts.rootRank)
-        return self.work(reducer.works, [tensor], reducer.finish)
-
-    @_collective("broadcast")
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> TorchWork:
-        tensor = _only(tensors)
-        return self.work([self.comm.ibroadcast(tensor, _root(opts))], [tensor])
-
-    @_collective("all_gather")
-    def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> TorchWork:
-        parts = list(_only(outputs))
-        return self.work([self.comm.iallgather(_only(inputs), parts)], parts)
-
-    @_collective("all_gather")
-    def allgather_coalesced(
-        self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
-    ) -> TorchWork:
-        if len(outputs) != self.comm.size or any(len(row) != len(inputs) for row in outputs):
-            raise InputError(f"the outputs must be {self.comm.size} lists of {len(inputs)} tensors")
-        columns = map(list, zip(*outputs, strict=True))
-        works = list(map(self.comm.iallgather, inputs, columns))
-        return self.work(works, [tensor for row in outputs for tensor in row])
-
-    def all_gather_single(
-        self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
-    ) -> TorchWork:
-        return self.all_gather_single_coalesced([output], [input], opts)
-
-    @_collective("all_gather")
-    def all_gather_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> TorchWork:
-        pairs = zip(inputs, outputs, strict=True)
-        return self.work([self.comm.iallgather(*pair) for pair in pairs], outputs)
-
-    @_collective("reduce_scatter")
-    def reduce_scatter(
-        self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None
-    ) -> TorchWork:
-        reducer = Reducer(self.comm, opts)
-        reducer.reduce_scatter(list(_only(inputs)), _only(outputs))
-        return self.work(reducer.works, outputs, reducer.finish)
-
-    def reduce_scatter_single(
-        self, output: torch.Tensor, input: torch.Tensor, opts: Any = None
-    ) -> TorchWork:
-        return self.reduce_scatter_single_coalesced([output], [input], opts)
-
-    @_collective("reduce_scatter")
-    def reduce_scatter_single_coalesced(
-        self, outputs: Tensors, inputs: Tensors, opts: Any = None
-    ) -> TorchWork:
-        reducer = Reducer(self.comm, opts)
-        for whole, out in zip(inputs, outputs, strict=True):
-            reducer.reduce_scatter(whole, out)
-        return self.work(reducer.works, outputs, reducer.finish)
-
-    @_collective("all_to_all")
-    def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> TorchWork:
-        return self.work([self.comm.ialltoall(list(inputs), list(outputs))], outputs)
-
-    @_collective("all_to_all")
-    def all_to_all_single(
-        self,
-        output: torch.Tensor,
-        input: torch.Tensor,
-        output_splits: Sequence[int] | None,
-        input_splits: Sequence[int] | None,
-        opts: Any = None,
-    ) -> TorchWork:
-        work = self.comm.ialltoall(
-            input, output, splits=input_splits or None, out_splits=output_splits or None
-        )
-        return self.work([work], [output])
-
-    @_collective("gather")
-    def gather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None) -> TorchWork:
-        parts = list(_only(outputs)) if outputs else []
-        return self.work([self.comm.igather(_only(inputs), parts or None, _root(opts))], parts)
-
-    @_collective("scatter")
-    def scatter(self, outputs: Tensors, inputs: Sequence[Tensors], opts: Any = None) -> TorchWork:
-        parts = list(_only(inputs)) if inputs else []
-        return self.work([self.comm.iscatter(parts or None, _only(outputs), _root(opts))], outputs)
-
-    @_collective("send")
-    def send(self, tensors: Tensors, dest: int, tag: int = 0) -> TorchWork:
-        return self.work([self.comm.isend(_only(tensors), dest, tag)], tensors)
-
-    @_collective("recv")
-    def recv(self, tensors: Tensors, source: int, tag: int = 0) -> TorchWork:
-        return self.work([self.comm.irecv(_only(tensors), source, tag)], tensors)
-
-    @_collective("recvAnySource")
-    def recv_anysource(self, tensors: Tensors, tag: int = 0) -> TorchWork:
-        return self.work([self.comm.irecv(_only(tensors), None, tag)], tensors)
-
-    @_collective("barrier")
-    def barrier(self, opts: Any = None) -> TorchWork:
-        """As with Gloo, this rank's earlier collectives have ended when it has."""
-        earlier = self.comm._unfinished_collectives()
-
-        def finish() -> None:
-            for work in earlier:
-                self.comm._settle(work)
-
-        work = self.work([self.comm.ibarrier()], finish=finish)
-        work.timeout = getattr(opts, "timeout", None)
-        return work
-
-    # The names that PyTorch used before 2.13, which libraries still call.
-    _allgather_base = all_gather_single
-    _reduce_scatter_base = reduce_scatter_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
-    alltoall_base = all_to_all_single
+    def set_timeout(self, timeout: timedelta) -> None:
+        self.__collectives.set_timeout(timeout)
 
     def shutdown(self) -> None:
-        try:
-            self.comm.close()
-        finally:
-            self.abort()
+        self.__collectives.shutdown()
 
     def abort(self) -> None:
-        if os.getpid() == self._process:
-            atexit.unregister(self.abort)
-            self.comm._close_now()
-            self._watchers.join(_CALLBACK_SECONDS)
-
-    # PyTorch's C++ keeps these in a group's per-device backends, and this group has none.
-    @property
-    def _device_types(self) -> list[torch.device]:
-        return [_CPU]
-
-    def _get_backend(self, device: torch.device) -> Any:
-        return self if device.type == _CPU.type else super()._get_backend(device)
+        self.__collectives.abort()
 
     def getBackendName(self) -> str:  # noqa: N802
         return NAME
 
-    def getGroupName(self) -> str:  # noqa: N802
-        return self._name
+    def _get_sequence_number_for_group(self) -> int:
+        return self.__collectives.started
 
-    def setGroupName(self, name: str) -> None:  # noqa: N802
-        self._name = name
+    def _set_sequence_number_for_group(self) -> None:
+        """Every rank counts from zero, so there is nothing to agree on."""
 
-    def getGroupDesc(self) -> str:  # noqa: N802
-        return self._description
-
-    def setGroupDesc(self, description: str) -> None:  # noqa: N802
-        self._description = description
+    def _get_backend(self, device: torch.device) -> Any:
+        backend = super()._get_backend(device)
+        return backend if _HAS_PYTHON_BACKENDS else _AsBackend(self)
 
 
-def wiresum_group(group: dist.ProcessGroup | None) -> Group:
-    group = dist.group.WORLD if group is None else group
-    if not isinstance(group, Group):
-        raise InputError('this needs a process group that was made with the backend "wiresum"')
-    return group
+def _starter(method: str) -> Callable[..., Any]:
+    @uncompiled
+    def start(self: Group, *arguments: Any, **keywords: Any) -> Any:
+        return self.wiresum_start(method, *arguments, **keywords)
+
+    return start
 
 
-def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
-    """The communicator behind a process group, by default the world. PyTorch closes it."""
-    return wiresum_group(group).comm
+for _method in (*TITLES, *_OTHER_NAMES):
+    if hasattr(dist.ProcessGroup, _method):
+        setattr(Group, _method, _starter(_method))
 
 
-def _only(tensors: Any) -> Any:
-    if isinstance(tensors, torch.Tensor):
-        return tensors
-    if len(tensors) != 1:
-        raise InputError(f"a collective takes one tensor from each rank, not {len(tensors)}")
-    return tensors[0]
+def _operator(arguments: Sequence[Any]) -> Any:
+    for argument in arguments:
+        if isinstance(op := getattr(argument, "reduceOp", argument), dist.ReduceOp):
+            return op
+    return dist.ReduceOp.SUM
 
 
-def _root(options: Any) -> int:
-    """`options` holds the root, or is the root, or is None for rank 0."""
-    return int(getattr(options, "rootRank", options or 0))
+class _BareWork(TorchWork):
+    """A work that no C++ wrapper keeps alive.
+
+    DDP's `join` gives one to C++ and drops it, and a later wait would then never end. So one that
+    is dropped before anybody has waited stays for a while, though without its large outputs.
+    """
+
+    def __init__(self, pending: Pending, dropped: deque[TorchWork]) -> None:
+        super().__init__(pending)
+        self.__call = pending
+        self.__dropped = dropped
+
+    def __del__(self) -> None:
+        call = self.__call
+        if not call.is_claimed:
+            call.outputs = [tensor.data for tensor in call.outputs if _is_small(tensor)]
+            self.__dropped.append(self)
+
+
+def _is_small(tensor: torch.Tensor) -> bool:
+    return not tensor.is_sparse and tensor.untyped_storage().nbytes() <= _MOST_BYTES_KEPT
+
+
+class _AsBackend:
+    """The group, for code that asks for its backend where that is only a placeholder."""
+
+    supports_splitting = supports_coalescing = supports_time_estimate = False
+    supports_shrinking = True
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._set_default_timeout = group.set_timeout
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`_set_pg_timeout` passes over any backend that is not Gloo or NCCL."""
+        return getattr(c10d, "ProcessGroupGloo", _AsBackend)
+
+    @property
+    def options(self) -> c10d.Backend.Options:
+        return c10d.Backend.Options(NAME, self._group.wiresum_collectives().timeout)
+
+    def shrink(self, excluded: Sequence[int], flags: int = 0, options: object = None) -> Any:
+        return _kernels.placeholder(self._group.wiresum_collectives().shrink(excluded, flags))
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._group, name)

@@ -6,35 +6,72 @@ import secrets
 from collections.abc import Mapping
 from typing import Any
 
+import torch
 import torch.distributed as dist
 
-from wiresum._communicator import init
+from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
+from wiresum.torch._backend import Backend
+from wiresum.torch._collectives import CPU, Collectives
 from wiresum.torch._errors import as_backend_errors
 from wiresum.torch._group import Group
+from wiresum.torch._kernels import behind
 
+# Whether PyTorch's own group passes all of a Python backend's `Work` on to the caller.
+_PASSES_WORK_ON = torch.__version__ >= (2, 16)  # type: ignore[operator]
 _PYTORCH_SETS = ("rank", "size", "timeout")
 _OPTIONS = [name for name in inspect.signature(init).parameters if name not in _PYTORCH_SETS]
 
 
-def create_group(place: Any, options: object) -> Group:
+def create_group(place: Any, options: object) -> Backend | Group:
     """`place` is PyTorch's account of the new group, and `options` the caller's `pg_options`."""
     timeout = place.timeout.total_seconds()
     world = dist.group.WORLD
     with as_backend_errors():
         settings = _settings(options)
-        if isinstance(world, Group):
-            if settings:
-                raise InputError("a subgroup has the world's settings, and takes no pg_options")
-            comm = world.comm.subgroup(place.global_ranks_in_group, timeout=timeout)
+        if parent := _find(world):
+            if not set(settings) <= {"exact"}:
+                raise InputError("a subgroup has the world's settings, and takes only `exact`")
+            comm = parent.comm.subgroup(place.global_ranks_in_group, timeout=timeout, **settings)
         else:
             settings.setdefault("job", _job_name(place, is_world=world is None))
             comm = init(rank=place.group_rank, size=place.group_size, timeout=timeout, **settings)
-    return Group(comm, place.group_id)
+    collectives = Collectives(comm, place.timeout)
+    if _PASSES_WORK_ON or _has_other_backends(place):
+        return Backend(collectives)
+    return Group(collectives, place.store.underlying_store, place.group_id)
+
+
+def collectives_of(group: dist.ProcessGroup | None) -> Collectives:
+    collectives = _find(dist.group.WORLD if group is None else group)
+    if collectives is None:
+        raise InputError('this needs a process group that was made with the backend "wiresum"')
+    return collectives
+
+
+def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
+    """The communicator behind a process group, by default the world. PyTorch closes it."""
+    return collectives_of(group).comm
+
+
+def _find(group: Any) -> Collectives | None:
+    if not isinstance(group, dist.ProcessGroup) or CPU not in group._device_types:
+        return None
+    backend: Any = group._get_backend(CPU)
+    backend = getattr(backend, "wrapped_pg", backend)  # With TORCH_DISTRIBUTED_DEBUG=DETAIL.
+    if backend in behind:
+        return behind[backend]()
+    return backend.wiresum_collectives() if hasattr(backend, "wiresum_collectives") else None
+
+
+def _has_other_backends(place: Any) -> bool:
+    """As with "cpu:wiresum,cuda:nccl", where only PyTorch's own group can serve both."""
+    return hasattr(place, "process_group") and place.process_group.name() != "custom"
 
 
 def _settings(options: object) -> dict[str, Any]:
-    if options is None:
+    # Like Gloo, this ignores the options of other backends, which a mixed group gives to each.
+    if options is None or isinstance(options, Backend.Options):
         return {}
     if not isinstance(options, Mapping) or not set(options) <= set(_OPTIONS):
         raise InputError(

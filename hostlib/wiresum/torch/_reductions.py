@@ -1,13 +1,11 @@
 """PyTorch's reductions, with those that Gloo or NCCL has and the engine lacks."""
 
 import functools
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.distributed import ReduceOp
 
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
@@ -26,6 +24,14 @@ _BITWISE: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "BOR": torch.bitwise_or,
     "BXOR": torch.bitwise_xor,
 }
+_FOLDS: dict[str, Any] = _BITWISE | {
+    "MIN": torch.minimum,
+    "MAX": torch.maximum,
+    "PRODUCT": torch.mul,
+    "SUM": torch.add,
+    "PREMUL_SUM": torch.add,
+    "AVG": torch.add,
+}
 
 
 class Reducer:
@@ -34,36 +40,35 @@ class Reducer:
     A bitwise operator gathers the ranks' values, and `finish` folds them.
     """
 
-    def __init__(self, comm: Communicator, options: Any) -> None:
-        """`options` holds the operator, or is the operator, or is None for a sum."""
+    def __init__(self, comm: Communicator, op: Any) -> None:
         self.works: list[Work[Any]] = []
         self._comm = comm
-        op: Any = getattr(options, "reduceOp", ReduceOp.SUM if options is None else options)
         self._name = str(getattr(op, "op", op).name)
         if self._name not in _OPERATORS | _BITWISE:
             raise InputError(f"the wiresum backend has no ReduceOp.{self._name}")
         self._op = _OPERATORS.get(self._name)
-        self._factor: Any = getattr(op, "factor", None) if self._name == "PREMUL_SUM" else 1
+        self._factor: Any = _factor(op) if self._name == "PREMUL_SUM" else 1
         if self._factor is None:
             raise InputError("ReduceOp.PREMUL_SUM needs its factor")
         self._gathered: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
 
-    def allreduce(self, tensors: Iterable[torch.Tensor]) -> None:
-        by_type = defaultdict(list)
-        for tensor in tensors:
-            self._check(tensor)
-            by_type[tensor.dtype].append(tensor)
-        for alike in by_type.values():
-            if len(alike) == 1 and alike[0].is_sparse:
-                self._sum_sparse(alike[0])
-            elif self._op:
-                scaled = [self._scaled(tensor, in_place=True) for tensor in alike]
-                self.works.append(self._comm.iallreduce(scaled, self._op))
-            else:
-                self.works += [self._comm.iallgather(each, self._room(each)) for each in alike]
+    def allreduce(self, tensor: torch.Tensor, others: Sequence[torch.Tensor] = ()) -> None:
+        """`others` are further contributions of this rank, and get the result too."""
+        self.check(tensor)
+        if tensor.is_sparse:
+            self._sum_sparse([tensor, *others])
+            return
+        for other in others:
+            tensor.data.copy_(_FOLDS[self._name](tensor.data, other.data))
+            self._copies.append((other, tensor))
+        if self._op:
+            self.works.append(self._comm.iallreduce(self._scaled(tensor, in_place=True), self._op))
+        else:
+            self.works.append(self._comm.iallgather(tensor, self._room(tensor)))
 
     def reduce(self, tensor: torch.Tensor, root: int) -> None:
-        self._check(tensor)
+        self.check(tensor)
         is_root = self._comm.rank == root
         if self._op:
             work = self._comm.ireduce(self._scaled(tensor, in_place=is_root), root, self._op)
@@ -72,7 +77,7 @@ class Reducer:
         self.works.append(work)
 
     def reduce_scatter(self, whole: torch.Tensor | list[torch.Tensor], out: torch.Tensor) -> None:
-        self._check(out)
+        self.check(out)
         if not self._op:
             self.works.append(self._comm.ialltoall(whole, self._room(out)))
             return
@@ -82,8 +87,10 @@ class Reducer:
     def finish(self) -> None:
         for tensor, stacked in self._gathered:
             tensor.data.copy_(functools.reduce(_BITWISE[self._name], stacked))
+        for other, tensor in self._copies:
+            other.data.copy_(tensor)
 
-    def _check(self, tensor: torch.Tensor) -> None:
+    def check(self, tensor: torch.Tensor) -> None:
         is_float = tensor.is_floating_point() or tensor.is_complex()
         if self._name in (_BITWISE if is_float else ["PREMUL_SUM"]):
             raise InputError(f"ReduceOp.{self._name} is not defined for {tensor.dtype}")
@@ -99,11 +106,11 @@ class Reducer:
         self._gathered.append((result, stacked))
         return stacked
 
-    def _sum_sparse(self, tensor: torch.Tensor) -> None:
+    def _sum_sparse(self, tensors: Sequence[torch.Tensor]) -> None:
         """Gathers every rank's entries. It blocks, since it must first learn how many there are."""
         if self._name != "SUM":
             raise InputError(f"sparse tensors have only ReduceOp.SUM, not ReduceOp.{self._name}")
-        comm, own = self._comm, tensor.detach().coalesce()
+        comm, own = self._comm, functools.reduce(torch.add, tensors).detach().coalesce()
         indices, values = own.indices().T.contiguous(), own.values()
         counts = comm.allgather(np.array([len(values)]), np.empty(comm.size, np.int64)).tolist()
 
@@ -113,7 +120,13 @@ class Reducer:
             return whole
 
         total = torch.sparse_coo_tensor(
-            gathered(indices).T, gathered(values), tensor.shape, check_invariants=True
+            gathered(indices).T, gathered(values), own.shape, check_invariants=True
         )
         with torch.no_grad():
-            tensor.copy_(total.coalesce())
+            for tensor in tensors:
+                tensor.copy_(total.coalesce())
+
+
+def _factor(op: Any) -> Any:
+    """Every release pickles the factor, and only later ones have an attribute for it."""
+    return None if isinstance(op, torch.distributed.ReduceOp.RedOpType) else op.__getstate__()[1]

@@ -1,22 +1,30 @@
-"""A collective in progress, as PyTorch sees one."""
+"""A call in progress, as PyTorch sees one."""
 
 import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch.futures import Future
 
 from wiresum._autoload import NAME
+from wiresum._errors import DeadlineError, Error, InputError
 from wiresum._work import Receipt, Work
-from wiresum.torch._errors import as_backend_errors
+from wiresum.torch._errors import as_backend_errors, backend_error
+from wiresum.torch._futures import Completer, for_caller
 
+F = TypeVar("F", bound=Callable[..., Any])
 Tensors = Sequence[torch.Tensor]
+
+
+def uncompiled(function: F) -> F:
+    """Keeps `torch.compile` from tracing into the function."""
+    return cast(F, torch.compiler.disable(function))
 
 
 def profiled(title: str) -> AbstractContextManager[object]:
@@ -26,104 +34,151 @@ def profiled(title: str) -> AbstractContextManager[object]:
     return nullcontext()
 
 
-class Watchers:
-    """The threads that complete futures.
+def seconds(timeout: timedelta | None) -> float | None:
+    """PyTorch writes "no timeout of its own" as zero or less."""
+    return timeout.total_seconds() if timeout and timeout > timedelta(0) else None
 
-    Each future has its own, because a future's callback may wait for another future.
+
+class Pending:
+    """One of PyTorch's calls: the library's calls that it became, and a step that finishes it.
+
+    `number` is its place among the group's collectives, or None for a message. `forget` is given
+    that number once the call has ended.
     """
 
-    def __init__(self) -> None:
-        self._threads: list[threading.Thread] = []
-        self._lock = threading.Lock()
-
-    def start(self, watch: Callable[[], None]) -> None:
-        thread = threading.Thread(target=watch, name="wiresum-future", daemon=True)
-        with self._lock:
-            thread.start()
-            self._threads = [*filter(threading.Thread.is_alive, self._threads), thread]
-
-    def join(self, timeout: float) -> None:
-        """A thread that is inside PyTorch when the interpreter ends aborts the process."""
-        deadline = time.monotonic() + timeout
-        for thread in self._threads:
-            if thread is not threading.current_thread():
-                thread.join(deadline - time.monotonic())
-
-
-class TorchWork(dist.Work):
     def __init__(
         self,
         works: Sequence[Work[Any]],
         outputs: Tensors,
-        watchers: Watchers,
+        completer: Completer,
         finish: Callable[[], None] | None = None,
+        number: int | None = None,
+        forget: Callable[[int], None] | None = None,
     ) -> None:
-        super().__init__()
-        self.timeout: timedelta | None = None
+        self.outputs = list(outputs)
+        self.number = number
+        self.source: int | None = None
+        self.error: Error | None = None
+        self.is_claimed = False
         self._works = works
-        self._outputs = list(outputs)
-        self._watchers = watchers
         self._finish = finish
+        self._forget = forget
+        self._completer = completer
+        self._has_ended = False
+        self._trigger: Future[Any] | None = None
         self._future: Future[list[torch.Tensor]] | None = None
         self._lock = threading.RLock()
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
-        """PyTorch writes "no timeout" as zero. The group's timeout always applies."""
-        timeout = timeout or self.timeout
-        seconds = timeout.total_seconds() if timeout else 0
-        start = time.monotonic()
-        with as_backend_errors(), profiled("wait"):
-            for work in self._works:
-                work._wait(seconds if seconds > 0 else math.inf, time.monotonic() - start)
-        with self._lock, torch.inference_mode():
-            if self._finish is not None:
-                self._finish()
-                self._finish = None
+    def settle(self, limit: float = 0.0) -> bool:
+        """Whether the call ends within `limit` seconds, which do not count as waiting for it."""
+        if not all(work._settle(limit, awaited=False) for work in self._works):
+            return False
+        with self._lock:
+            if not self._has_ended:
+                self._end()
         return True
 
-    def get_future(self) -> Future[list[torch.Tensor]]:
+    def wait(self, limit: float | None = None) -> None:
+        """As with Gloo, `limit` replaces a message's timeout but cannot extend a collective's."""
+        start = time.monotonic()
+        with as_backend_errors():
+            for work in self._works:
+                if limit and self.number is None:
+                    work._set_timeout(limit)
+                if not work._settle(max((limit or math.inf) + start - time.monotonic(), 0)):
+                    raise DeadlineError(
+                        f"the call timed out: it is still running after {limit:g} s"
+                    )
+        self.is_claimed = True
+        self.settle()
+        if self._future is not None:
+            self.complete_future()
+            # The completer may have been first, and not be through yet.
+            with suppress(RuntimeError):
+                self._future.wait()
+        self._result()
+
+    def future(self) -> Future[list[torch.Tensor]]:
         with self._lock:
+            self.is_claimed = True
             if self._future is None:
                 # DDP crashes on a future that was given `set_exception`, but not on one whose
                 # callback raised.
-                ended: Future[Any] = Future()
-                self._future = ended.then(lambda _: self.result())
-                self._watchers.start(lambda: self._announce(ended))
+                self._trigger = Future()
+                self._future = self._trigger.then(lambda _: self._result())
+                if self.settle():
+                    self.complete_future()
+                else:
+                    self._completer.add(self)
             return self._future
 
-    def is_completed(self) -> bool:
-        if not all(work.done() for work in self._works):
-            return False
-        self.exception()  # A caller that polls may never wait, and still needs the outputs.
-        return True
+    def complete_future(self) -> None:
+        """Runs the future's callbacks, unless another thread has come first."""
+        with self._lock:
+            trigger, self._trigger = self._trigger, None
+        if trigger is not None:
+            trigger.set_result(None)
 
-    def is_success(self) -> bool:
-        return self.is_completed() and self.exception() is None
-
-    def exception(self) -> Exception | None:
-        try:
-            if all(work.done() for work in self._works):
-                self.wait()
-        except dist.DistBackendError as error:
-            return error
-        return None
-
-    def result(self) -> list[torch.Tensor]:
-        self.wait()
-        return self._outputs
-
-    def source_rank(self) -> int:
-        self.wait()
-        receive = self._works[0]
-        if not isinstance(receive, Receipt):
-            raise RuntimeError("only a receive has a source rank")
-        return receive.source
-
-    _source_rank = source_rank
-
-    def _announce(self, ended: Future[Any]) -> None:
+    def _end(self) -> None:
         try:
             for work in self._works:
-                work._settle(math.inf)
-        finally:
-            ended.set_result(None)
+                work.wait()
+                if isinstance(work, Receipt):
+                    self.source = work.source
+            if self._finish is not None:
+                with torch.inference_mode():
+                    self._finish()
+        except Error as error:
+            self.error = error
+        self._works, self._finish, self._has_ended = (), None, True
+        if self._forget and self.number:
+            self._forget(self.number)
+
+    def _result(self) -> list[torch.Tensor]:
+        if self.error is not None:
+            raise backend_error(self.error)
+        return self.outputs
+
+
+class TorchWork(dist.Work):
+    """Its one attribute has a mangled name, since PyTorch's releases add to the base class."""
+
+    def __init__(self, pending: Pending) -> None:
+        super().__init__()
+        self.__pending = pending
+
+    @uncompiled
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        with profiled("wait"):
+            self.__pending.wait(seconds(timeout))
+        return True
+
+    @uncompiled
+    def get_future(self) -> Future[list[torch.Tensor]]:
+        return for_caller(self.__pending.future(), self.__pending.outputs)
+
+    @uncompiled
+    def is_completed(self) -> bool:
+        return self.__pending.settle()
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    @uncompiled
+    def exception(self) -> Exception | None:
+        error = self.__pending.error if self.__pending.settle() else None
+        return error and backend_error(error)
+
+    @uncompiled
+    def result(self) -> list[torch.Tensor]:
+        self.__pending.wait()
+        return self.__pending.outputs
+
+    @uncompiled
+    def source_rank(self) -> int:
+        self.__pending.wait()
+        if self.__pending.source is None:
+            raise backend_error(InputError("only a receive has a source rank"))
+        return self.__pending.source
+
+    _source_rank = source_rank
