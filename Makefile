@@ -3,8 +3,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
+TORCH_TESTS := tests/hostlib/test_torch.py tests/hostlib/test_torch_differential.py
+TORCH_MARKS ?= slow or not slow
 
-.PHONY: demo test test-slow seeds fuzz lint p4 prerequisites native clean
+.PHONY: demo test test-slow test-torch test-torch-newest seeds fuzz lint p4 prerequisites native clean
 
 demo: .venv/base.stamp
 	@$(BIN)/python hatch_build.py
@@ -15,6 +17,18 @@ test: native .venv-p4sh/installed.stamp
 
 test-slow: native .venv/trainers.stamp
 	$(BIN)/pytest -m slow
+
+# The PyTorch backend's tests, with PyTorch's own conformance suite.
+test-torch: native
+	$(BIN)/pytest -m '$(TORCH_MARKS)' $(TORCH_TESTS)
+
+# The same on the newest PyTorch that pip installs, whatever that is today.
+test-torch-newest: native
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python $(INSTALL) --upgrade torch expecttest hypothesis pytest pytest-timeout \
+		--editable '.[torch,examples]'
+	.venv-newest/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
+	.venv-newest/bin/pytest -m '$(TORCH_MARKS)' $(TORCH_TESTS)
 
 seeds: native
 	$(BIN)/python -m wiresum.testbed.simulator.campaign
@@ -65,5 +79,5 @@ $(BIN)/pip: | prerequisites
 	@touch $@
 
 clean:
-	rm -rf .venv .venv-p4sh build dist
+	rm -rf .venv .venv-newest .venv-p4sh build dist
 	find hostlib mininet -name '*.so' -delete
