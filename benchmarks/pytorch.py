@@ -3,11 +3,13 @@
     sudo python benchmarks/pytorch.py speed      # DDP's step on shaped links, against Gloo
     python benchmarks/pytorch.py digits          # Accuracy with 16-bit lanes
     python benchmarks/pytorch.py distilgpt2      # Needs `pip install transformers`
+    python benchmarks/pytorch.py pending         # Time to start 1,000 and 10,000 calls
 
 The same processes run every variant, each on its own process group.
 """
 
 import copy
+import itertools
 import os
 import statistics
 import subprocess
@@ -21,6 +23,7 @@ RATE = 100e6
 TCP_PAYLOAD_SHARE = 1448 / 1514
 LAUNCHES = {
     "speed": "-n 4 --topology star:4 --fabric mininet --rate 100mbit -- python",
+    "pending": "-n 2 -- python",
     "digits": "-n 4 -- python",
     "distilgpt2": "-n 1 -- torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2",
 }
@@ -80,6 +83,45 @@ def speed(rank: int, size: int) -> Iterator[str]:
     yield f"gradients: {bits / 8e6:.1f} MB"
 
 
+def pending(rank: int, size: int) -> Iterator[str]:
+    """Rank 1 holds back until rank 0 has started all its calls, so that none of them ends."""
+    import torch
+    import torch.distributed as dist
+
+    gloo, repeats = dist.new_group(backend="gloo"), 5
+    calls = {
+        "all_reduce": [lambda tensor: dist.all_reduce(tensor, async_op=True)] * 2,
+        "isend": [lambda tensor: dist.isend(tensor, 1), lambda tensor: dist.irecv(tensor, 0)],
+        "irecv": [lambda tensor: dist.irecv(tensor, 1), lambda tensor: dist.isend(tensor, 0)],
+    }
+
+    def seconds_to_start(call: Any, count: int, with_futures: bool) -> float:
+        tensors = [torch.ones(100) for _ in range(count)]
+        dist.barrier()
+        if rank == 1:
+            dist.barrier(gloo)
+        start = time.perf_counter()
+        works = [call(each).get_future() if with_futures else call(each) for each in tensors]
+        seconds = time.perf_counter() - start
+        if rank == 0:
+            dist.barrier(gloo)
+        for work in works:
+            work.wait()
+        return seconds
+
+    for (name, pair), with_futures in itertools.product(calls.items(), (False, True)):
+        few, many = (
+            statistics.median(
+                seconds_to_start(pair[rank], count, with_futures) for _ in range(repeats)
+            )
+            for count in (1000, 10_000)
+        )
+        yield (
+            f"{name}{' with futures' * with_futures}: 1,000 in {few:.3f} s, "
+            f"10,000 in {many:.3f} s, {many / few:.1f} times as long"
+        )
+
+
 def digits(rank: int, size: int) -> Iterator[str]:
     import torch
     from sklearn.datasets import load_digits
@@ -133,7 +175,9 @@ def worker(experiment: str) -> None:
 
     dist.init_process_group("wiresum")
     torch.manual_seed(0)
-    run = {"speed": speed, "digits": digits, "distilgpt2": distilgpt2}[experiment]
+    run = {"speed": speed, "pending": pending, "digits": digits, "distilgpt2": distilgpt2}[
+        experiment
+    ]
     for line in run(dist.get_rank(), dist.get_world_size()):
         if dist.get_rank() == 0:
             print(line, flush=True)
