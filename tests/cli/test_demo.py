@@ -1,16 +1,29 @@
+import os
 import re
 
 import numpy as np
 import pytest
 
+from support.stock_buffers import build_stock_buffers
 from wiresum.cli.demo.check import share_of_bound
 from wiresum.cli.demo.model import Network
 from wiresum.cli.demo.traffic import LinkTraffic, compare_links
 from wiresum.controller.reports import LinkLoad, RankStatus, Tree, TreeLink, TreeNode
 
+NOBODY = 65534
+# The right to read is kept, since Python and the checkout may lie in root's home.
+READING = "-all,+dac_read_search"
+AS_NOBODY = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+AS_NOBODY += [f"--{caps}={READING}" for caps in ("inh-caps", "ambient-caps", "bounding-set")]
+AS_NOBODY += ["--securebits=+no_setuid_fixup"]
 
-def test_the_demo_fits_80_columns_and_cleans_up(wiresum):
-    result = wiresum("demo")
+
+def test_an_ordinary_users_demo_fits_80_columns_and_cleans_up(wiresum):
+    stock = {"LD_PRELOAD": build_stock_buffers(wiresum.folder), "HOME": str(wiresum.folder)}
+    if is_root := os.geteuid() == 0:
+        for folder in (wiresum.folder, wiresum.runtime):
+            os.chown(folder, NOBODY, NOBODY)
+    result = wiresum("demo", prefix=AS_NOBODY if is_root else [], env=stock)
     assert (result.returncode, result.stderr) == (0, "")
     lines = result.stdout.splitlines()
     assert max(map(len, lines)) <= 80

@@ -7,6 +7,7 @@ from collections import defaultdict
 import pytest
 import typer
 
+from support.stock_buffers import build_stock_buffers
 from wiresum.cli.app import app
 
 COMMANDS = list(typer.main.get_command(app).commands)
@@ -142,6 +143,12 @@ def test_doctor_says_how_to_get_what_is_missing(wiresum):
     text = wiresum.output("doctor", env=bare)
     assert all(check["remedy"] and check["remedy"] in text for check in missing)
     assert all(tool in str(missing) for tool in ("mnexec", "simple_switch_grpc", "p4c"))
+
+
+def test_doctor_names_the_cap_on_socket_buffers(wiresum):
+    text = wiresum.output("doctor", env={"LD_PRELOAD": build_stock_buffers(wiresum.folder)})
+    assert "caps them at 212,992 bytes" in text
+    assert "sysctl -w net.core.rmem_max=4194304" in text
 
 
 def test_bmv2_not_installed(wiresum):

@@ -6,6 +6,7 @@ from wiresum.controller.jobs import Job
 
 # Ranks report a period late, so a fabric with only a few jobs watches them all.
 _IDLE_JOBS_WATCHED = 8
+IDLE_RENEWAL_SECONDS = 8.0  # For the jobs that are not watched.
 
 
 def watched(jobs: Iterable[Job]) -> list[Job]:

@@ -13,7 +13,7 @@ from wiresum._rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 from wiresum.controller import admission, tables
 from wiresum.controller.entries import Entry
 from wiresum.controller.identifiers import Epochs, JobIds
-from wiresum.controller.idleness import watched
+from wiresum.controller.idleness import IDLE_RENEWAL_SECONDS, watched
 from wiresum.controller.jobs import LEASE_SECONDS as LEASE_SECONDS
 from wiresum.controller.jobs import (
     LONGEST_SILENCE_SECONDS,
@@ -188,13 +188,15 @@ class ControlPlane:
         for job in running:
             measure(job, self.memory)
         for job in watched(running):
+            self._changes.jobs.add(job)
             rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]
             self.scheduler.age(job, rivals, now)
         for job in running:
-            self._changes.jobs.add(job)
             self._unscheduled.update(job.shares)
             for member in job.members.values():
                 member.check_lease(now)
+                if member.present and member.silence >= IDLE_RENEWAL_SECONDS:
+                    self._changes.jobs.add(job)
             self._remove_if_abandoned(job, now)
 
     def set_faults(self, faults: Mapping[Link, str]) -> None:

@@ -46,8 +46,8 @@ void ws_echo_receive(ws_engine *engine, const ws_packet *echo) {
         state->full += echo->length == engine->payload_bytes;
     } else if (path < WS_FROM_TREE) {
         send_echo(engine, SEQUENCE_OF(path), echo->header.source, echo->length);
-    } else if (engine->now >= state->multicast_from) {
-        state->multicast_from = engine->now + MULTICAST_INTERVAL;
+    } else if (engine->now >= state->quiet_until) {
+        state->quiet_until = engine->now + MULTICAST_INTERVAL;
         send_pair(engine, SEQUENCE_OF(path), WS_ALL_PEERS);
     }
 }

@@ -48,7 +48,7 @@ typedef struct {
 
 typedef struct {
     unsigned small, full;
-    ws_time multicast_from;
+    ws_time quiet_until;
 } ws_echo_path;
 
 typedef struct ws_gathering ws_gathering;
