@@ -61,6 +61,7 @@ class Runtime:
         self._streams: dict[Job, dict[int, asyncio.Event]] = {}
         self._installing: set[Job] = set()
         self._with_news: set[Job] = set()
+        self._will_publish = False
         self._stopping = False
 
     async def run(self, next_topology: _Reloader) -> None:
@@ -193,7 +194,7 @@ class Runtime:
                 if not self._streams[job]:
                     del self._streams[job]
                 self._plane.disconnect(job.epoch, rank, time.monotonic())
-                self._publish()
+                self._publish_soon()
 
     async def _reload(self, next_topology: _Reloader) -> None:
         while True:
@@ -333,7 +334,14 @@ class Runtime:
             self._plane.start(job, time.monotonic())
         self._wake(job)
 
+    def _publish_soon(self) -> None:
+        """A process may take a thousand ranks with it, and one write then stores them all."""
+        if not self._will_publish:
+            self._will_publish = True
+            asyncio.get_running_loop().call_soon(self._publish)
+
     def _publish(self) -> None:
+        self._will_publish = False
         changes = self._plane.take_changes()
         self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
