@@ -39,9 +39,8 @@ def wrap(
     # One program may wrap several communicators, so the launcher's name alone would clash.
     name = comm.bcast(f"{os.environ.get('WIRESUM_JOB') or 'mpi'}-{secrets.token_hex(4)}")
     wrapped = _WITH_TOPOLOGY.get(comm.topology, Comm)(comm)
-    wrapped.communicator = init(
-        rank=comm.rank, size=comm.size, exact=exact, **{"job": name, **options}
-    )
+    wrapped.communicator = init(rank=comm.rank, size=comm.size, **{"job": name, **options})
+    wrapped._exact = exact
     wrapped._loopback = MPI.COMM_SELF.Dup()
     return wrapped
 
@@ -50,6 +49,7 @@ class Comm(MPI.Intracomm):
     """Made by `wrap`. Every call that is not defined here is MPI's own."""
 
     communicator: Communicator | None = None  # None in the copies that `Dup` makes.
+    _exact: bool | None = None
     _loopback: MPI.Intracomm  # Our own, so that no receive of the program takes its messages.
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:  # noqa: N802
@@ -57,7 +57,7 @@ class Comm(MPI.Intracomm):
             return super().Allreduce(sendbuf, recvbuf, op)
         name, buffer = reduction
         values = self._filled(buffer, sendbuf)
-        return self._finish(self.communicator.iallreduce(values, name), buffer)
+        return self._finish(self.communicator.iallreduce(values, name, exact=self._exact), buffer)
 
     def Reduce(  # noqa: N802
         self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM, root: int = 0
@@ -68,7 +68,7 @@ class Comm(MPI.Intracomm):
             return super().Reduce(sendbuf, recvbuf, op, root)
         name, buffer = reduction
         values = self._filled(buffer, sendbuf) if is_root else buffer.elements()
-        work = self.communicator.ireduce(values, _rank(root), name)
+        work = self.communicator.ireduce(values, _rank(root), name, exact=self._exact)
         return self._finish(work, buffer if is_root else None)
 
     def Bcast(self, buf: Any, root: int = 0) -> None:  # noqa: N802

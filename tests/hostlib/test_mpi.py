@@ -64,6 +64,7 @@ def test_a_wrapped_communicator_keeps_its_topology(reports):
 
 def test_exact_keeps_small_values_beside_large_ones(reports):
     assert [report["exact sum"] for report in reports] == [0.75] * SIZE
+    assert [report["sum of the library"] for report in reports] == [0] * SIZE
 
 
 def test_float16_is_summed_even_where_mpi_lacks_it(reports):

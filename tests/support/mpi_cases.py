@@ -314,6 +314,7 @@ def main():
             mixed = np.array([2e9] + [0.25] * LENGTH, "f4")
             exact.Allreduce(MPI.IN_PLACE, mixed)
             report["exact sum"] = float(mixed[1])
+            report["sum of the library"] = float(exact.communicator.allreduce(mixed)[1])
     with wiresum.init(timeout=60) as plain:
         report["found by init"] = [plain.rank, plain.size]
     Path(sys.argv[1], f"{RANK}.json").write_text(json.dumps(report))
