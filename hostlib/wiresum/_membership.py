@@ -185,6 +185,9 @@ def join(
             first = await_update(updates, "admission", f"job {job!r}", timeout, started)
         except grpc.RpcError as failure:
             raise error_of(failure, controller) from None
+        if not first.admission.tree_stripes:
+            # Nor has it sessions, so nobody would hear of a death.
+            raise ControllerError(f"the controller at {controller} is too old: upgrade it first")
         if not beside:
             _connect(session.socket, first.admission)
         membership = Membership(session, updates, first, request)

@@ -14,7 +14,9 @@ import pytest
 
 import wiresum
 from support.ranks import Ranks
+from support.sanitized_switch import build_sanitized
 from support.testbeds import eventually
+from wiresum._tensors import Tensor, operator_code
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 
@@ -119,3 +121,13 @@ def test_subgroups_close_quickly_without_the_controller_and_the_rest_resume():
         fabric.wait_ready()
         with kept, Client(fabric.controller) as client:
             assert eventually(lambda: len(client.jobs()) == 2 and kept._membership.connections)
+
+
+@pytest.mark.slow
+def test_engines_come_and_go_on_one_socket_under_sanitizers(tmp_path):
+    sources = Path(wiresum.__file__).with_name("native").glob("*.c")
+    prefix = build_sanitized(sources, tmp_path / "_engine.so")
+    script = Path(__file__).parents[1] / "support/shared_socket.py"
+    int32 = Tensor(np.zeros(1, np.int32)).type
+    codes = map(str, (int32.engine_code, operator_code("sum", int32)))
+    subprocess.run([*prefix, sys.executable, "-P", script, tmp_path, *codes], check=True)

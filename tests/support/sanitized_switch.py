@@ -12,14 +12,19 @@ from wiresum import softswitch
 _FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared", "-fPIC"]
 
 
-def build_sanitized_switch(folder):
-    """Returns the `prefix` with which a `SwitchProcess` uses the copy."""
+def build_sanitized(sources, extension):
+    """Returns what to put before a Python that is to load the extension."""
     runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
     if not Path(runtime).is_absolute():
         pytest.skip("the C compiler has no libasan")
-    package = shutil.copytree(Path(softswitch.__file__).parent, folder / "wiresum/softswitch")
-    extension = package / f"_switch{sysconfig.get_config_var('EXT_SUFFIX')}"
-    command = ["cc", *_FLAGS, "-I", sysconfig.get_path("include"), *package.glob("native/*.c")]
+    command = ["cc", *_FLAGS, "-I", sysconfig.get_path("include"), *sources]
     subprocess.run([*command, "-lm", "-o", extension], check=True)
     # Python itself does not free everything when it exits.
-    return ["env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0", f"PYTHONPATH={folder}"]
+    return ["env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0"]
+
+
+def build_sanitized_switch(folder):
+    """Returns the `prefix` with which a `SwitchProcess` uses the copy."""
+    package = shutil.copytree(Path(softswitch.__file__).parent, folder / "wiresum/softswitch")
+    extension = package / f"_switch{sysconfig.get_config_var('EXT_SUFFIX')}"
+    return [*build_sanitized(package.glob("native/*.c"), extension), f"PYTHONPATH={folder}"]
