@@ -375,6 +375,28 @@ def an_idle_receive_holds_nothing_up(gloo):
 
 
 @case
+def a_receive_outlives_a_short_wait_but_not_its_group_timeout(gloo):
+    group, message = dist.new_group(), torch.zeros(1)
+    if RANK == 0:
+        receive = dist.irecv(message, 1, group)
+        with pytest.raises(TimeoutError, match="still running"):
+            receive.wait(timedelta(milliseconds=20))
+        time.sleep(0.1)
+    dist.barrier(gloo)
+    if RANK == 1:
+        dist.send(torch.ones(1), 0, group)
+    dist.barrier(group)
+    if RANK == 0:
+        receive.wait()
+        assert message.item() == 1
+        group.set_timeout(timedelta(seconds=0.3))
+        with pytest.raises(TimeoutError, match="timed out: rank 2"):
+            dist.recv(message, 2, group)
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
+@case
 def small_values_survive_beside_large_ones(gloo):
     def mixed(length):
         return torch.cat([torch.tensor([3e9]), torch.full((length,), 0.25)])

@@ -1,7 +1,7 @@
 """The collectives as a backend inside PyTorch's own group, which is possible from PyTorch 2.14."""
 
 # PyTorch's stubs describe a class that cannot be extended.
-# mypy: disable-error-code="call-arg, override"
+# mypy: disable-error-code="assignment, call-arg, misc, override"
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -14,41 +14,17 @@ from wiresum.torch._collectives import MESSAGES, TITLES, Collectives
 from wiresum.torch._work import TorchWork, uncompiled
 
 
-class Backend(c10d.Backend):
-    """Its one attribute has a mangled name, since PyTorch's releases add to the base class."""
+class Plugin:
+    """What a backend and a group have in common.
+
+    Attributes have mangled or prefixed names, since PyTorch's releases add to its classes.
+    """
 
     def __init__(self, collectives: Collectives) -> None:
-        super().__init__(collectives.comm.rank, collectives.comm.size)
         self.__collectives = collectives
-        # PyTorch's debugging wrapper would let go of this object's Python half.
-        collectives.backend = self
 
     def wiresum_collectives(self) -> Collectives:
         return self.__collectives
-
-    @property
-    def options(self) -> c10d.Backend.Options:
-        return c10d.Backend.Options(NAME, self.__collectives.timeout)
-
-    @property
-    def supports_splitting(self) -> bool:
-        return True
-
-    @property
-    def supports_shrinking(self) -> bool:
-        return True
-
-    def shrink(
-        self, ranks_to_exclude: Sequence[int], shrink_flags: int = 0, opts_override: object = None
-    ) -> "Backend":
-        return Backend(self.__collectives.shrink(ranks_to_exclude, shrink_flags))
-
-    def split(self, store: object, ranks: Sequence[int], opts: Any) -> "Backend | None":
-        collectives = self.__collectives.split(ranks, opts._timeout)
-        return None if collectives is None else Backend(collectives)
-
-    def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
-        self.__collectives.monitored_barrier(getattr(opts, "timeout", opts), wait_all_ranks)
 
     def set_timeout(self, timeout: timedelta) -> None:
         self.__collectives.set_timeout(timeout)
@@ -69,6 +45,35 @@ class Backend(c10d.Backend):
 
     def _set_sequence_number_for_group(self) -> None:
         """Every rank counts from zero, so there is nothing to agree on."""
+
+
+class Backend(Plugin, c10d.Backend):
+    supports_splitting = supports_shrinking = property(lambda _: True)
+    # PyTorch 2.14 recurses without end on any of these that is left to the base class.
+    supports_coalescing = supports_time_estimate = property(lambda _: False)
+    supports_reconfigure = supports_window = property(lambda _: False)
+
+    def __init__(self, collectives: Collectives) -> None:
+        c10d.Backend.__init__(self, collectives.comm.rank, collectives.comm.size)
+        Plugin.__init__(self, collectives)
+        # PyTorch's debugging wrapper would let go of this object's Python half.
+        collectives.backend = self
+
+    @property
+    def options(self) -> c10d.Backend.Options:
+        return c10d.Backend.Options(NAME, self.wiresum_collectives().timeout)
+
+    def shrink(
+        self, ranks_to_exclude: Sequence[int], shrink_flags: int = 0, opts_override: object = None
+    ) -> "Backend":
+        return Backend(self.wiresum_collectives().shrink(ranks_to_exclude, shrink_flags))
+
+    def split(self, store: object, ranks: Sequence[int], opts: Any) -> "Backend | None":
+        collectives = self.wiresum_collectives().split(ranks, opts._timeout)
+        return None if collectives is None else Backend(collectives)
+
+    def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
+        self.wiresum_collectives().monitored_barrier(getattr(opts, "timeout", opts), wait_all_ranks)
 
 
 def _starter(method: str) -> Callable[..., Any]:

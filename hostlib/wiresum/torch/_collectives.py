@@ -4,7 +4,6 @@ Each method has the name and the arguments that it has in PyTorch's C++ `Backend
 """
 
 import atexit
-import functools
 import math
 import os
 import threading
@@ -214,8 +213,14 @@ class Collectives:
 
     def barrier(self, opts: Any) -> Pending:
         """As with Gloo, this rank's earlier collectives have ended when it has."""
-        finish = functools.partial(self._finish_through, self.started)
-        return self.collective([self.comm.ibarrier()], (), opts, finish)
+        earlier, barrier = self.started, self.comm.ibarrier()
+
+        def finish() -> None:
+            self._finish_through(earlier)
+            for work in self.comm._unfinished_collectives(before=barrier):
+                work._settle(math.inf)  # Those that the program started on the communicator.
+
+        return self.collective([barrier], (), opts, finish)
 
     @uncompiled
     def monitored_barrier(self, timeout: timedelta | None, wait_all_ranks: bool) -> None:
@@ -268,7 +273,9 @@ class Collectives:
                 group._set_default_backend(group.BackendType.CUSTOM)
 
     def _message(self, work: Work[Any], tensors: Tensors) -> Pending:
-        return Pending([work], tensors, self._completer)
+        call = Pending([work], tensors, self._completer)
+        call.extensible_timeout = self.timeout.total_seconds()
+        return call
 
     def _finish_oldest(self) -> None:
         """A call that its caller has dropped must still be finished, and then freed."""

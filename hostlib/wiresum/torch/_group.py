@@ -19,7 +19,7 @@ from torch._C import _distributed_c10d as c10d
 
 from wiresum._autoload import NAME
 from wiresum.torch import _kernels
-from wiresum.torch._backend import Backend
+from wiresum.torch._backend import Backend, Plugin
 from wiresum.torch._collectives import CPU, TITLES, Collectives
 from wiresum.torch._work import Pending, TorchWork, uncompiled
 
@@ -36,13 +36,11 @@ _WORKS_KEPT = 1024
 _MOST_BYTES_KEPT = 64
 
 
-class Group(dist.ProcessGroup):
-    """Its attributes have mangled names, since PyTorch's releases add to the base class."""
-
+class Group(Plugin, dist.ProcessGroup):
     def __init__(self, collectives: Collectives, store: c10d.Store, name: Any) -> None:
         rank, size = collectives.comm.rank, collectives.comm.size
-        super().__init__(rank, size)  # PyTorch gives a subclass no store.
-        self.__collectives = collectives
+        dist.ProcessGroup.__init__(self, rank, size)  # PyTorch gives a subclass no store.
+        Plugin.__init__(self, collectives)
         self.__inner = dist.ProcessGroup(store, rank, size)
         self.__dropped: deque[TorchWork] = deque(maxlen=_WORKS_KEPT)
         self.__splits = 0
@@ -52,11 +50,8 @@ class Group(dist.ProcessGroup):
             group._register_backend(CPU, self.BackendType.CUSTOM, backend)
             group._set_group_name(name)
 
-    def wiresum_collectives(self) -> Collectives:
-        return self.__collectives
-
     def wiresum_start(self, method: str, *arguments: Any, **keywords: Any) -> Any:
-        latest = self.__collectives.latest
+        latest = self.wiresum_collectives().latest
         latest.call = None
         _kernels.caller.op = _operator([*arguments, *keywords.values()])
         try:
@@ -70,7 +65,7 @@ class Group(dist.ProcessGroup):
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        self.__collectives.monitored_barrier(timeout, wait_all_ranks)
+        self.wiresum_collectives().monitored_barrier(timeout, wait_all_ranks)
 
     def split_group(
         self,
@@ -83,7 +78,8 @@ class Group(dist.ProcessGroup):
     ) -> "Group | None":
         self.__splits += 1
         name = group_name or f"{self.group_name}:split:{self.__splits}:{list(ranks)}"
-        collectives = self.__collectives.split(ranks, timeout or self.__collectives.timeout)
+        parent = self.wiresum_collectives()
+        collectives = parent.split(ranks, timeout or parent.timeout)
         if collectives is None:
             return None
         group = Group(collectives, c10d.PrefixStore(f"{name}/", self.get_group_store()), name)
@@ -92,24 +88,6 @@ class Group(dist.ProcessGroup):
 
     def get_group_store(self) -> c10d.Store:
         return self.__inner.get_group_store()
-
-    def set_timeout(self, timeout: timedelta) -> None:
-        self.__collectives.set_timeout(timeout)
-
-    def shutdown(self) -> None:
-        self.__collectives.shutdown()
-
-    def abort(self) -> None:
-        self.__collectives.abort()
-
-    def getBackendName(self) -> str:  # noqa: N802
-        return NAME
-
-    def _get_sequence_number_for_group(self) -> int:
-        return self.__collectives.started
-
-    def _set_sequence_number_for_group(self) -> None:
-        """Every rank counts from zero, so there is nothing to agree on."""
 
     def _get_backend(self, device: torch.device) -> Any:
         backend = super()._get_backend(device)
@@ -167,7 +145,6 @@ class _AsBackend:
 
     def __init__(self, group: Group) -> None:
         self._group = group
-        self._set_default_timeout = group.set_timeout
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

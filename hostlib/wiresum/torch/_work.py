@@ -60,6 +60,7 @@ class Pending:
         self.source: int | None = None
         self.error: Error | None = None
         self.is_claimed = False
+        self.extensible_timeout = math.inf
         self._works = works
         self._finish = finish
         self._forget = forget
@@ -79,24 +80,30 @@ class Pending:
         return True
 
     def wait(self, limit: float | None = None) -> None:
-        """As with Gloo, `limit` replaces a message's timeout but cannot extend a collective's."""
+        """As with Gloo, `limit` may outlast a message's timeout, but not a collective's."""
         start = time.monotonic()
         with as_backend_errors():
             for work in self._works:
-                if limit and self.number is None:
+                if limit and limit > self.extensible_timeout:
                     work._set_timeout(limit)
                 if not work._settle(max((limit or math.inf) + start - time.monotonic(), 0)):
                     raise DeadlineError(
                         f"the call timed out: it is still running after {limit:g} s"
                     )
         self.is_claimed = True
-        self.settle()
+        self.poll()
+        self._result()
+
+    def poll(self) -> bool:
+        """Whether the call has ended. If so, its future is complete too."""
+        if not self.settle():
+            return False
         if self._future is not None:
             self.complete_future()
             # The completer may have been first, and not be through yet.
             with suppress(RuntimeError):
                 self._future.wait()
-        self._result()
+        return True
 
     def future(self) -> Future[list[torch.Tensor]]:
         with self._lock:
@@ -130,6 +137,8 @@ class Pending:
                     self._finish()
         except Error as error:
             self.error = error
+        except RuntimeError as error:  # PyTorch's, from the last step.
+            self.error = Error(str(error))
         self._works, self._finish, self._has_ended = (), None, True
         if self._forget and self.number:
             self._forget(self.number)
@@ -159,7 +168,7 @@ class TorchWork(dist.Work):
 
     @uncompiled
     def is_completed(self) -> bool:
-        return self.__pending.settle()
+        return self.__pending.poll()
 
     def is_success(self) -> bool:
         return self.exception() is None
