@@ -1,7 +1,5 @@
 """The PyTorch backend. The cases run in one set of processes, since each import is slow."""
 
-import importlib.metadata
-import re
 import signal
 import subprocess
 import sys
@@ -10,7 +8,7 @@ import pytest
 
 from support import torch_cases
 from support.guides import run_guide, run_script
-from support.torch_jobs import DEADLINE, GUIDE, SIZE, needs_torch, run_ranks
+from support.torch_jobs import DEADLINE, SIZE, listed, needs_torch, run_ranks
 
 pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
 
@@ -85,8 +83,7 @@ def test_conformance_wherever_gloo_passes_but_for_the_documented_exceptions(fabr
         names = reports[0][backend]
         return {name for name in names if all(r[backend][name] == "passed" for r in reports)}
 
-    release = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
-    excepted = re.findall(r"`(test_\w+)`", GUIDE.read_text()) if release < (2, 14) else []
+    excepted = {name for name, applies in listed("Conformance").items() if applies}
     print(f"Gloo passes {len(passed('gloo'))}, and wiresum {len(passed('wiresum'))}")
     assert len(passed("gloo")) > 100
-    assert passed("gloo") - passed("wiresum") == passed("gloo") & set(excepted)
+    assert passed("gloo") - passed("wiresum") == excepted

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support import torch_scripts
-from support.torch_jobs import DEADLINE, GUIDE, SIZE, needs_torch, run_ranks
+from support.torch_jobs import DEADLINE, SIZE, listed, needs_torch, run_ranks
 
 pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
 
@@ -18,17 +18,6 @@ WITHOUT_A_BACKEND = {
     *("rendezvous", "register_rendezvous_handler"),
 }
 INTERACTIVE = {"breakpoint"}
-
-
-def listed_differences():
-    """Each script that the guide's tables name, with the first and last release that it means."""
-    section = GUIDE.read_text().partition("## Differences from Gloo")[2].partition("\n## ")[0]
-    for releases, names in re.findall(r"(?m)^\|.*\| (All|.*2\.\d+.*?) \| (`.*`) \|$", section):
-        minors = [int(minor) for minor in re.findall(r"2\.(\d+)", releases)]
-        first = minors[0] if minors and not releases.startswith("Up to") else 0
-        last = minors[-1] if minors and not releases.startswith("From") else 1000
-        for name in re.findall(r"`(\w+)`", names):
-            yield name, [2, first], [2, last]
 
 
 def agree(gloo, ours):
@@ -48,15 +37,14 @@ def test_a_script_differs_from_gloo_only_where_the_guide_says_so(reports, name):
     pairs = [(report["gloo"][name], report["wiresum"][name]) for report in reports]
     if name not in torch_scripts.REFUSED:
         assert [gloo["trace"] for gloo, _ in pairs if "raised" in gloo] == []
-    release = reports[0]["version"]
-    if any(each == name and first <= release <= last for each, first, last in listed_differences()):
+    if listed("Differences from Gloo").get(name):
         assert not all(agree(*pair) for pair in pairs), "the guide lists a difference that is gone"
     else:
         assert [pair for pair in pairs if not agree(*pair)] == []
 
 
 def test_the_guide_names_only_scripts_that_exist():
-    names = {name for name, _, _ in listed_differences()}
+    names = set(listed("Differences from Gloo"))
     assert names
     assert names <= set(torch_scripts.SCRIPTS)
 

@@ -4,6 +4,7 @@ PyTorch's harness starts new processes for every test. This runs the same test b
 of processes, with a new process group for each, and writes FOLDER/RANK.json.
 """
 
+import copy
 import json
 import os
 import sys
@@ -29,6 +30,8 @@ common_distributed.skip_if_small_worldsize = lambda test: test
 
 from torch.testing._internal.distributed import distributed_test as suite  # noqa: E402
 
+# Older suites keep their models in globals, and count on a new process to reset them.
+MODELS = {name: each for name, each in vars(suite).items() if isinstance(each, torch.nn.Module)}
 store = dist.FileStore(str(FOLDER / "meetings"), SIZE)
 
 
@@ -65,6 +68,7 @@ def outcome(backend, name):
         return "skipped"
     case.rank, case.file_name = RANK, str(FOLDER / f"{backend}-{name}")
     suite.INIT_METHOD = f"{case.init_method}-again"
+    vars(suite).update(copy.deepcopy(MODELS))
     environment = dict(os.environ)
     dist.init_process_group(backend, case.init_method, TIMEOUT, SIZE, RANK)
     case._barrier()

@@ -857,7 +857,6 @@ def main(folder, names):
     warnings.simplefilter("ignore")
     public = [name for name, value in vars(dist).items() if name[0] != "_" and callable(value)]
     report = {"functions": [name for name in public if inspect.isroutine(getattr(dist, name))]}
-    report["version"] = list(map(int, torch.__version__.split(".")[:2]))
     # Gloo goes first, while nothing of ours has been loaded.
     for backend in ("gloo", "wiresum"):
         report[backend] = {name: run(backend, name) for name in names}
