@@ -12,7 +12,7 @@ import pytest
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
 from wiresum.controller.entries import Row
-from wiresum.controller.jobs import JobState, RankState
+from wiresum.controller.jobs import JobState, RankState, Terms
 from wiresum.controller.link_health import Direction
 from wiresum.controller.network import ends_of
 from wiresum.controller.persistence import Persistence
@@ -149,6 +149,22 @@ def test_a_failed_write_is_reported_and_made_up_for(tmp_path):
         assert not persistence.problem
     with controller(tmp_path / "s") as successor:
         assert all_entries(successor) == all_entries(plane)
+
+
+def test_a_job_that_changed_during_a_failed_write_is_stored_when_it_starts(tmp_path):
+    plane = ControlPlane(TOPOLOGY, wall_clock=1e9)
+    with contextlib.closing(StateFile(tmp_path / "s")) as file:
+        persistence = Persistence(plane, file)
+        job = plane.join("late", 0, Terms(1), host="h1", udp_port=9, now=0)
+        plane.set_priority("late", 7)
+        file._database.execute("PRAGMA query_only = 1")
+        persistence.save(plane.take_changes().records)
+        file._database.execute("PRAGMA query_only = 0")
+        persistence.commit([persistence.record(job)])
+        plane.start(job, 0)
+        persistence.save(persistence.changed(plane.take_changes().records))
+    with controller(tmp_path / "s") as successor:
+        assert [(job.name, job.priority) for job in successor.jobs.values()] == [("late", 7)]
 
 
 @pytest.mark.parametrize("spec", ["leafspine:2,2,2", "fattree:4"])

@@ -59,17 +59,17 @@ class StateFile:
         ended: Iterable[int],
         events: Iterable[Event] = (),
     ) -> None:
-        """Stores what it is given, and forgets the `ended` epochs: all of that or none."""
+        """Forgets the `ended` epochs, and then stores what it is given: all of that or none."""
         try:
             with self._transaction():
                 self._database.execute(
                     "REPLACE INTO fabric VALUES (1, ?)", [_FABRIC.dump_json(fabric).decode()]
                 )
+                self._database.executemany("DELETE FROM jobs WHERE epoch = ?", zip(ended))
                 self._database.executemany(
                     "REPLACE INTO jobs VALUES (?, ?)",
                     [(job.epoch, _JOB.dump_json(job).decode()) for job in jobs],
                 )
-                self._database.executemany("DELETE FROM jobs WHERE epoch = ?", zip(ended))
                 for event in events:
                     document = _EVENT.dump_json(event).decode()
                     self._database.execute(
