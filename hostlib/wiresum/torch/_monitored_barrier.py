@@ -13,13 +13,16 @@ _GRACE_SECONDS = 1.0
 def monitored_barrier(
     comm: Communicator, timeout: float, group_timeout: float, wait_all_ranks: bool
 ) -> None:
+    comm._check_open()
     try:
         if comm.rank == 0:
             _monitor(comm, timeout, wait_all_ranks)
         else:
             _report(comm, max(timeout + _GRACE_SECONDS, group_timeout))
     except BaseException:
-        comm._close_now()  # The ranks are out of step, and the others must hear of it.
+        # The ranks are out of step, and the others must hear of it. The group stays open, so that
+        # those that came can go on in a new one.
+        comm._engine.abort()
         raise
 
 
