@@ -289,6 +289,19 @@ def a_dropped_work_ends_and_is_freed(gloo):
 
 
 @case
+def a_dropped_message_ends_and_is_freed(gloo):
+    sent, received = own(500), torch.zeros(500)
+    memory = [weakref.ref(each.untyped_storage()) for each in (sent, received)]
+    dist.isend(sent, (RANK + 1) % SIZE)
+    dist.irecv(received, (RANK - 1) % SIZE)
+    eventually(received.all)
+    del sent, received
+    for _ in range(3):
+        dist.barrier()
+    assert [each() for each in memory] == [None, None]
+
+
+@case
 def a_future_is_complete_when_wait_returns(gloo):
     for _ in range(100):
         work = dist.all_reduce(torch.ones(1), async_op=True)
@@ -492,6 +505,20 @@ def a_silent_rank_becomes_an_exception_in_backward(gloo):
     if RANK != 1:
         with pytest.raises(RuntimeError, match="timed out: rank 1"):
             losses(model)
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
+@case
+def those_that_came_to_a_monitored_barrier_can_go_on(gloo):
+    group = dist.new_group()
+    if RANK != SIZE - 1:
+        with pytest.raises(RuntimeError, match="monitoredBarrier"):
+            group.monitored_barrier(timedelta(seconds=1))
+        if hasattr(dist, "shrink_group"):
+            group = dist.shrink_group([SIZE - 1], group)
+            dist.all_reduce(count := torch.ones(900), group=group)
+            assert count.eq(SIZE - 1).all()
     dist.barrier(gloo)
     dist.destroy_process_group(group)
 

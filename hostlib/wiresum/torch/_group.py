@@ -60,7 +60,10 @@ class Group(Plugin, dist.ProcessGroup):
             _kernels.caller.op = None
         call = latest.call and latest.call()
         # With fake tensors, PyTorch answers without asking the backend.
-        return _BareWork(call, self.__dropped) if call else work
+        if not call:
+            return work
+        # A message that was kept would keep its tensor, since nothing else comes to finish it.
+        return TorchWork(call) if call.number is None else _BareWork(call, self.__dropped)
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
