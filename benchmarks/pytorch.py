@@ -9,6 +9,7 @@ The same processes run every variant, each on its own process group.
 """
 
 import copy
+import gc
 import itertools
 import os
 import statistics
@@ -88,36 +89,40 @@ def pending(rank: int, size: int) -> Iterator[str]:
     import torch
     import torch.distributed as dist
 
-    gloo, repeats = dist.new_group(backend="gloo"), 5
+    gloo, repeats = dist.new_group(backend="gloo"), 3
     calls = {
         "all_reduce": [lambda tensor: dist.all_reduce(tensor, async_op=True)] * 2,
         "isend": [lambda tensor: dist.isend(tensor, 1), lambda tensor: dist.irecv(tensor, 0)],
         "irecv": [lambda tensor: dist.irecv(tensor, 1), lambda tensor: dist.isend(tensor, 0)],
     }
 
-    def seconds_to_start(call: Any, count: int, with_futures: bool) -> float:
+    def seconds_to_start(call: Any, count: int, with_futures: bool, collects: bool) -> float:
         tensors = [torch.ones(100) for _ in range(count)]
         dist.barrier()
         if rank == 1:
             dist.barrier(gloo)
+        (gc.enable if collects else gc.disable)()
         start = time.perf_counter()
         works = [call(each).get_future() if with_futures else call(each) for each in tensors]
         seconds = time.perf_counter() - start
+        gc.enable()
         if rank == 0:
             dist.barrier(gloo)
         for work in works:
             work.wait()
         return seconds
 
-    for (name, pair), with_futures in itertools.product(calls.items(), (False, True)):
+    variants = itertools.product(calls.items(), (False, True), (True, False))
+    for (name, pair), with_futures, collects in variants:
         few, many = (
             statistics.median(
-                seconds_to_start(pair[rank], count, with_futures) for _ in range(repeats)
+                seconds_to_start(pair[rank], count, with_futures, collects) for _ in range(repeats)
             )
             for count in (1000, 10_000)
         )
         yield (
-            f"{name}{' with futures' * with_futures}: 1,000 in {few:.3f} s, "
+            f"{name}{' with futures' * with_futures}{', collector off' * (not collects)}: "
+            f"1,000 in {few:.3f} s, "
             f"10,000 in {many:.3f} s, {many / few:.1f} times as long"
         )
 

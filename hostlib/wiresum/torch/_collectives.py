@@ -63,6 +63,7 @@ class Collectives:
         self.started = 0
         self.latest = threading.local()  # Its `call` weakly refers to this thread's latest call.
         self._unended: OrderedDict[int, Pending] = OrderedDict()
+        self._on_end = self._forget  # Bound once, and not for each pending call.
         self._lock = threading.RLock()
         self._completer = Completer()
         self._process = os.getpid()
@@ -90,7 +91,7 @@ class Collectives:
                 work._set_timeout(timeout)
         with self._lock:
             self.started += 1
-            call = Pending(works, outputs, self._completer, finish, self.started, self._forget)
+            call = Pending(works, outputs, self._completer, finish, self.started, self._on_end)
             self._unended[self.started] = call
         self._finish_oldest()
         return call

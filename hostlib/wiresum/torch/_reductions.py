@@ -84,7 +84,12 @@ class Reducer:
         scaled = list(map(self._scaled, whole)) if isinstance(whole, list) else self._scaled(whole)
         self.works.append(self._comm.ireduce_scatter(scaled, out, self._op))
 
-    def finish(self) -> None:
+    @property
+    def finish(self) -> Callable[[], None] | None:
+        """None if nothing is left to do, so that the call need not keep this object."""
+        return self._fold_and_copy if self._gathered or self._copies else None
+
+    def _fold_and_copy(self) -> None:
         for tensor, stacked in self._gathered:
             tensor.data.copy_(functools.reduce(_BITWISE[self._name], stacked))
         for other, tensor in self._copies:
