@@ -5,7 +5,7 @@ import time
 import pytest
 from scapy.layers.l2 import Ether
 
-from support.bench import UP, Job, Slot, mac_behind
+from support.bench import HOST_PORTS, UP, Job, Slot, mac_behind
 from support.packets import SERVICE_MAC, rank_set
 from wiresum.p4 import CPU_PORT, JOBS, PROBE_ETHER_TYPE, PROFILES, Operation
 
@@ -83,3 +83,9 @@ def test_probe_comes_to_the_controller_whole_with_its_port(bench):
     [arrival] = bench.outputs_after(UP, PROBE)
     assert (arrival.port, arrival.frame) == (CPU_PORT, PROBE)
     assert nonzero(arrival.metadata) == {"operation": Operation.SEND_FRAME, "index": UP}
+
+
+def test_probe_from_a_host_is_dropped_and_counted(bench):
+    for port in HOST_PORTS:
+        assert bench.outputs_after(port, PROBE) == []
+    assert bench.events() == {"dropped_not_member": len(HOST_PORTS)}

@@ -1,4 +1,4 @@
-// Decides whether an IPv4 packet may go on, and finds its job. Changes no switch state.
+// Decides whether an IPv4 packet or a probe may go on, and finds its job. Changes no switch state.
 control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metadata_t std) {
     bit<32> service = 0;
     ranks_t behind_port = 0;
@@ -81,18 +81,22 @@ control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metada
 
     apply {
         job_t job = JOB_OF(hdr);
+        bool is_probe = !hdr.ipv4.isValid();
         settings.apply();
-        if (std.parser_error != error.NoError || std.checksum_error == 1
-            || hdr.ipv4.version != 4 || hdr.ipv4.header_words < 5) {
+        if (!is_probe && (std.parser_error != error.NoError || std.checksum_error == 1
+                          || hdr.ipv4.version != 4 || hdr.ipv4.header_words < 5)) {
             record(job, DROPPED_MALFORMED);
-        } else if (hdr.ipv4.ttl <= 1) {
+        } else if (!is_probe && hdr.ipv4.ttl <= 1) {
             record(job, DROPPED_NO_ROUTE);
-        } else if (hdr.ipv4.source == service) {
-            // Workers trust whatever comes from the service address, so no host may use it.
-            if (trunks.apply().hit) {
-                meta.next = Step.ROUTE;
-            } else {
+        } else if (is_probe || hdr.ipv4.source == service) {
+            // No host may send these: a probe costs the controller time, and workers trust
+            // whatever comes from the service address.
+            if (!trunks.apply().hit) {
                 record(job, DROPPED_NOT_MEMBER);
+            } else if (is_probe) {
+                meta.next = Step.INSPECT;
+            } else {
+                meta.next = Step.ROUTE;
             }
         } else if (!hdr.wiresum.isValid()) {
             meta.next = Step.ROUTE;

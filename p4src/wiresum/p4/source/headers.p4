@@ -106,7 +106,7 @@ struct headers_t {
     payload_t payload;
 }
 
-enum bit<2> Step { STOP = 0, AGGREGATE = 1, STEER = 2, ROUTE = 3 }
+enum bit<3> Step { STOP = 0, AGGREGATE = 1, STEER = 2, ROUTE = 3, INSPECT = 4 }
 
 struct metadata_t {
     Step next;

@@ -2,7 +2,7 @@
 // request's operation, tag and index, and its payload.
 
 // Sends the payload, a frame, out of port `index`, with no reply. A frame of ETHER_TYPE_PROBE
-// comes to the controller from the next switch as this operation, with its port in `index`.
+// that arrives by a trunk comes to the controller as this operation, with its port in `index`.
 const bit<8> SEND_FRAME = 1;
 // Replies with `held` and `last_evictor` for `job`, and `in_use` and `ever_used` for the pool.
 const bit<8> READ_POOL = 2;

@@ -30,12 +30,12 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     apply {
         mark_to_drop(std);
         port_received.count((bit<32>) std.ingress_port);
-        if (hdr.packet_out.isValid()
-            || (hdr.ethernet.isValid() && hdr.ethernet.ether_type == ETHER_TYPE_PROBE)) {
-            inspection.apply(hdr, std);
+        if (hdr.packet_out.isValid()) {
+            meta.next = Step.INSPECT;
         } else if (hdr.arp.isValid()) {
             arp.apply(hdr, std);
-        } else if (hdr.ipv4.isValid()) {
+        } else if (hdr.ipv4.isValid()
+                   || (hdr.ethernet.isValid() && hdr.ethernet.ether_type == ETHER_TYPE_PROBE)) {
             admission.apply(hdr, meta, std);
             if (meta.next == Step.AGGREGATE) {
                 aggregation.apply(hdr, meta, std);
@@ -48,6 +48,9 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
             }
         } else if (std.parser_error != error.NoError) {
             record(0, DROPPED_MALFORMED);
+        }
+        if (meta.next == Step.INSPECT) {
+            inspection.apply(hdr, std);
         }
     }
 }
