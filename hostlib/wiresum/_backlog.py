@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from wiresum._overlap import MemoryMap
 from wiresum._steps import Call
@@ -13,11 +13,6 @@ from wiresum._work import Work
 _LEAST_WORTH_SWEEPING = 16
 
 
-class _Entry(NamedTuple):
-    work: Work[Any]
-    call: Call[Any]
-
-
 class Backlog:
     """Keeps unfinished work alive, and keeps two calls from using the same memory at once.
 
@@ -25,28 +20,28 @@ class Backlog:
     """
 
     def __init__(self) -> None:
-        self._entries: deque[_Entry] = deque()
+        self._works: deque[Work[Any]] = deque()
         self._memory: MemoryMap[Work[Any]] = MemoryMap()
         # A call is mapped only once another starts beside it, which spares blocking calls.
-        self._unmapped: _Entry | None = None
+        self._unmapped: tuple[Work[Any], Call[Any]] | None = None
         self._sweep_at = _LEAST_WORTH_SWEEPING
 
     def add(self, work: Work[Any], call: Call[Any]) -> None:
         """For a call that `obstacle` has just let through."""
-        self._unmapped = _Entry(work, call)
-        self._entries.append(self._unmapped)
+        self._unmapped = work, call
+        self._works.append(work)
 
     def works(self) -> Iterator[Work[Any]]:
         """In the order in which they started. Finished work may be among them."""
-        return (work for work, _ in self._entries)
+        return iter(self._works)
 
     def obstacle(self, call: Call[Any]) -> Work[Any] | None:
         """Unfinished work that writes what `call` uses, or reads what it writes."""
         self.forget_finished()
-        if not self._entries:
+        if not self._works:
             return None
         if self._unmapped is not None:
-            self._memory.add(self._unmapped.work, *_arrays(self._unmapped.call))
+            self._memory.add(self._unmapped[0], *_arrays(self._unmapped[1]))
             self._unmapped = None
         reads, writes = _arrays(call)
         while (work := self._memory.conflict(reads, writes)) and work.done():
@@ -54,19 +49,19 @@ class Backlog:
         return work
 
     def forget_finished(self) -> None:
-        while self._entries and self._forget_if_finished(self._entries[0]):
-            self._entries.popleft()
+        while self._works and self._forget_if_finished(self._works[0]):
+            self._works.popleft()
         # A receive may stay at the front for long, and must not hold on to all that follows it.
-        if len(self._entries) >= self._sweep_at:
-            self._entries = deque(itertools.filterfalse(self._forget_if_finished, self._entries))
-            self._sweep_at = max(2 * len(self._entries), _LEAST_WORTH_SWEEPING)
+        if len(self._works) >= self._sweep_at:
+            self._works = deque(itertools.filterfalse(self._forget_if_finished, self._works))
+            self._sweep_at = max(2 * len(self._works), _LEAST_WORTH_SWEEPING)
 
-    def _forget_if_finished(self, entry: _Entry) -> bool:
-        if not entry.work.done():
+    def _forget_if_finished(self, work: Work[Any]) -> bool:
+        if not work.done():
             return False
-        if entry is self._unmapped:
+        if self._unmapped and work is self._unmapped[0]:
             self._unmapped = None
-        self._memory.discard(entry.work)
+        self._memory.discard(work)
         return True
 
 

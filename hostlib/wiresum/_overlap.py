@@ -35,8 +35,8 @@ class _Region(Generic[User]):
 
     low: int
     high: int
-    reads: dict[User, list[Array]] = field(default_factory=dict)
-    writes: dict[User, list[Array]] = field(default_factory=dict)
+    reads: dict[User, tuple[Array, ...]] = field(default_factory=dict)
+    writes: dict[User, tuple[Array, ...]] = field(default_factory=dict)
 
 
 class MemoryMap(Generic[User]):
@@ -44,15 +44,16 @@ class MemoryMap(Generic[User]):
 
     def __init__(self) -> None:
         self._regions: list[_Region[User]] = []  # In order, and none overlaps another.
-        self._starts: dict[User, list[int]] = {}
+        self._starts: dict[User, tuple[int, ...]] = {}
 
     def add(self, user: User, reads: Sequence[Array], writes: Sequence[Array]) -> None:
-        starts = self._starts[user] = []
+        starts = []
         for array, is_written in _uses(reads, writes):
             low, high = byte_bounds(array)
             region = self._cover(low, high)
-            (region.writes if is_written else region.reads).setdefault(user, []).append(array)
+            _note(region.writes if is_written else region.reads, user, (array,))
             starts.append(low)
+        self._starts[user] = tuple(starts)
 
     def discard(self, user: User) -> None:
         for start in self._starts.pop(user, ()):
@@ -87,9 +88,14 @@ class MemoryMap(Generic[User]):
             if region is not merged:
                 for ours, theirs in ((merged.reads, region.reads), (merged.writes, region.writes)):
                     for user, arrays in theirs.items():
-                        ours.setdefault(user, []).extend(arrays)
+                        _note(ours, user, arrays)
         self._regions[span] = [merged]
         return merged
+
+
+def _note(users: dict[User, tuple[Array, ...]], user: User, arrays: tuple[Array, ...]) -> None:
+    """Tuples, since Python's collector would visit a list for each pending call again and again."""
+    users[user] = users.get(user, ()) + arrays
 
 
 def _uses(reads: Sequence[Array], writes: Sequence[Array]) -> Iterator[tuple[Array, bool]]:

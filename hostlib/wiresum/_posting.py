@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,7 +116,7 @@ class Poster:
             operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
         if offer.plan:
             operations.append(engine.follow(*offer.plan, opening))
-        return Posting(operations, lambda: self._judge(steps, number, operations), writes, number)
+        return Posting(operations, partial(self._judge, steps, number, operations), writes, number)
 
     def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:
         for index, operation in enumerate(operations):
@@ -143,26 +144,24 @@ class Poster:
             self._sent[peer, tag] += 1
         else:
             operation = self._engine.match(peer, tag, self._taken[tag], data)
+        return Posting([operation], partial(self._judge_message, message, operation), writes)
 
-        def judge() -> None:
-            outcome, _, length_sent = operation.result()
-            if outcome == Outcome.DONE:
-                return
-            partner = "any rank" if peer == ALL_PEERS else f"rank {peer}"
-            call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
-            if outcome == Outcome.MISMATCH:
-                raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
-            if outcome == Outcome.NO_SENDER:
-                others = [rank for rank in range(self._size) if rank != self._rank]
-                senders = name_ranks(others) if peer == ALL_PEERS else partner
-                raise PeerError(f"{call} failed: {senders} closed its communicator first")
-            if outcome == Outcome.WITHDRAWN:
-                raise ClosedError(f"{call} failed: the communicator was closed first")
-            raise failure_error(
-                self._engine.failure(), self._rank, call, self._engine.socket_error()
-            )
-
-        return Posting([operation], judge, writes)
+    def _judge_message(self, message: Message, operation: Operation) -> None:
+        is_send, tag, (peer, data) = message
+        outcome, _, length_sent = operation.result()
+        if outcome == Outcome.DONE:
+            return
+        partner = "any rank" if peer == ALL_PEERS else f"rank {peer}"
+        call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
+        if outcome == Outcome.MISMATCH:
+            raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
+        if outcome == Outcome.NO_SENDER:
+            others = [rank for rank in range(self._size) if rank != self._rank]
+            senders = name_ranks(others) if peer == ALL_PEERS else partner
+            raise PeerError(f"{call} failed: {senders} closed its communicator first")
+        if outcome == Outcome.WITHDRAWN:
+            raise ClosedError(f"{call} failed: the communicator was closed first")
+        raise failure_error(self._engine.failure(), self._rank, call, self._engine.socket_error())
 
 
 def _wrong_length(receive: Operation, sent: int, expected: int) -> str:
