@@ -9,6 +9,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
+from functools import partial
 from types import TracebackType
 from typing import Any, Self, TypeVar, cast
 
@@ -118,6 +119,11 @@ def _join(settings: Settings, beside: Membership | None = None) -> Membership:
     )
 
 
+def _check_process(owner: int) -> None:
+    if os.getpid() != owner:
+        raise ClosedError("a forked child cannot use its parent's communicator")
+
+
 class Communicator(Collectives):
     """Made by `init`. Every rank must call the same collectives in the same order."""
 
@@ -127,6 +133,7 @@ class Communicator(Collectives):
         self._size = size = settings.size
         self._exact = settings.exact
         self._process = os.getpid()
+        self._check_process = partial(_check_process, self._process)
         self._lock = threading.RLock()
         self._backlog = Backlog()
         self._subgroups: Counter[tuple[int, ...]] = Counter()
@@ -394,10 +401,6 @@ class Communicator(Collectives):
 
     def _suspect(self, ranks: frozenset[int]) -> None:
         self._engine.suspect(bytes(ranks))
-
-    def _check_process(self) -> None:
-        if os.getpid() != self._process:
-            raise ClosedError("a forked child cannot use its parent's communicator")
 
     def _check_open(self) -> None:
         self._check_process()

@@ -3,7 +3,6 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,21 +18,26 @@ _NO_OFFER = Offer()
 
 
 class Posting:
-    """One call in the engine's hands. Dropping it before it has ended aborts the engine."""
+    """One call in the engine's hands. Dropping it before it has ended aborts the engine.
 
-    __slots__ = ("_judge", "_writes", "is_collective", "number", "operations")
+    It holds few objects, since Python's collector visits those of every pending call.
+    """
+
+    __slots__ = ("_poster", "_steps", "_writes", "is_collective", "number", "operations")
 
     def __init__(
         self,
-        operations: list[Operation],
-        judge: Callable[[], None],
+        poster: "Poster",
+        steps: Collective | Message,
+        operations: Sequence[Operation],
         writes: Sequence[View],
         number: int = 0,
     ) -> None:
-        self.operations = operations
+        self.operations = tuple(operations)
         self.number = number  # Collectives count from 1.
         self.is_collective = number > 0
-        self._judge = judge
+        self._poster = poster
+        self._steps = steps
         self._writes = writes
 
     def wait(self, timeout: float, awaited: bool = True) -> bool:
@@ -52,7 +56,10 @@ class Posting:
 
     def finish(self) -> None:
         """Once every operation has ended, raises the call's error or completes its tensors."""
-        self._judge()
+        if isinstance(self._steps, Collective):
+            self._poster.judge_collective(self._steps, self.number, self.operations)
+        else:
+            self._poster.judge_message(self._steps, *self.operations)
         for view in self._writes:
             view.write_back()
 
@@ -116,9 +123,11 @@ class Poster:
             operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
         if offer.plan:
             operations.append(engine.follow(*offer.plan, opening))
-        return Posting(operations, partial(self._judge, steps, number, operations), writes, number)
+        return Posting(self, steps, operations, writes, number)
 
-    def _judge(self, steps: Collective, number: int, operations: list[Operation]) -> None:
+    def judge_collective(
+        self, steps: Collective, number: int, operations: Sequence[Operation]
+    ) -> None:
         for index, operation in enumerate(operations):
             outcome, signatures, length_sent = operation.result()
             if outcome == Outcome.MISMATCH and index == 0:
@@ -144,9 +153,9 @@ class Poster:
             self._sent[peer, tag] += 1
         else:
             operation = self._engine.match(peer, tag, self._taken[tag], data)
-        return Posting([operation], partial(self._judge_message, message, operation), writes)
+        return Posting(self, message, [operation], writes)
 
-    def _judge_message(self, message: Message, operation: Operation) -> None:
+    def judge_message(self, message: Message, operation: Operation) -> None:
         is_send, tag, (peer, data) = message
         outcome, _, length_sent = operation.result()
         if outcome == Outcome.DONE:

@@ -37,11 +37,7 @@ class Work(Generic[T]):
         If this shorter `timeout` passes first, it raises DeadlineError and the call goes on.
         """
         limit = math.inf if timeout is None else _settings.seconds("timeout", timeout)
-        return self._wait(limit)
-
-    def _wait(self, limit: float, spent: float = 0.0) -> T:
-        """`spent` seconds of the limit went on other calls."""
-        if not self._settle(max(limit - spent, 0.0)):
+        if not self._settle(limit):
             raise DeadlineError(f"the call is still running after {limit:g} s")
         if self._error is not None:
             raise self._error
