@@ -7,6 +7,7 @@ from wiresum._errors import DeadlineError, Error
 
 _TAG = 2**32  # PyTorch's own tags have 32 bits.
 # Rank 0 alone judges who is late, so the others outwait it.
+_SHORTEST_WAIT_SECONDS = 0.001
 _GRACE_SECONDS = 1.0
 
 
@@ -36,7 +37,7 @@ def _monitor(comm: Communicator, timeout: float, wait_all_ranks: bool) -> None:
         report._set_timeout(timeout + _GRACE_SECONDS)
     for rank, report in reports.items():
         try:
-            report._wait(max(deadline - time.monotonic(), 0.0))
+            report.wait(max(deadline - time.monotonic(), _SHORTEST_WAIT_SECONDS))
         except Error as error:
             missing[rank] = error
             if not wait_all_ranks:
