@@ -6,8 +6,8 @@ from wiresum._communicator import Communicator
 from wiresum._errors import DeadlineError, Error
 
 _TAG = 2**32  # PyTorch's own tags have 32 bits.
-# Rank 0 alone judges who is late, so the others outwait it.
 _SHORTEST_WAIT_SECONDS = 0.001
+# Rank 0 alone judges who is late, so the others outwait it.
 _GRACE_SECONDS = 1.0
 
 
