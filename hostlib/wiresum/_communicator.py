@@ -355,8 +355,8 @@ class Communicator(Collectives):
                     return work
             obstacle._settle(math.inf)
 
-    def _unfinished_collectives(self, before: Work[Any] | None = None) -> list[Work[Any]]:
-        end = math.inf if before is None else before._posting.number
+    def _unfinished_collectives(self, before: Work[Any]) -> list[Work[Any]]:
+        end = before._posting.number
         with self._lock:
             self._backlog.forget_finished()
             works = (work for work in self._backlog.works() if work._posting.is_collective)

@@ -48,27 +48,25 @@ class Membership:
         self.lease = pb.Lease(epoch=self.epoch, rank=request.rank, key=request.key)
         self.slots = first.slots
         self.lost = frozenset(first.lost)
-        self.silent = frozenset(first.silent)
         self.connections = 0  # Grows when the controller is back, and may have forgotten things.
         self._receipt = first.receipt
         # Closing this stream would say that the rank is gone, until the session carries the rank.
         self._joining: _Updates | None = joining
         self._on_lost: _Watcher | None = None
-        self._on_silent: _Watcher | None = None
         self._reporter: Callable[[], pb.Report] | None = None
         self._callback_lock = threading.RLock()
         self._has_left = False
         session.hold(self)
 
-    def watch(self, on_lost: _Watcher, on_silent: _Watcher | None = None) -> None:
-        """Has the lease thread report the ranks that are gone, and those whose lease has expired.
+    def watch(self, on_lost: _Watcher) -> None:
+        """Has the lease thread report the ranks that are gone.
 
-        Each callback gets its whole set whenever that changes; a rank that renews again leaves it.
-        A set that already has ranks is reported before this returns, and none after `leave`.
+        `on_lost` gets the whole set whenever it changes; a rank that renews again leaves it.
+        Ranks that are already lost are reported before this returns, and none after `leave`.
         """
         with self._callback_lock:
-            self._on_lost, self._on_silent = on_lost, on_silent
-            self._notify(lost=frozenset(), silent=frozenset())
+            self._on_lost = on_lost
+            self._report_change(since=frozenset())
         # News comes once the session carries this rank, which should not wait for its next turn.
         self.session.renew([self.epoch])
 
@@ -111,16 +109,12 @@ class Membership:
         self.slots = update.slots
         self._receipt = update.receipt or self._receipt
         with self._callback_lock:
-            lost, silent = self.lost, self.silent
-            self.lost, self.silent = frozenset(update.lost), frozenset(update.silent)
-            self._notify(lost=lost, silent=silent)
+            earlier, self.lost = self.lost, frozenset(update.lost)
+            self._report_change(since=earlier)
 
-    def _notify(self, *, lost: frozenset[int], silent: frozenset[int]) -> None:
-        """Reports the sets that differ from these."""
-        if self._on_lost and self.lost != lost and not self._has_left:
+    def _report_change(self, *, since: frozenset[int]) -> None:
+        if self._on_lost and self.lost != since and not self._has_left:
             self._on_lost(self.lost)
-        if self._on_silent and self.silent != silent and not self._has_left:
-            self._on_silent(self.silent)
 
     def _stop_joining(self) -> bool:
         joining, self._joining = self._joining, None
