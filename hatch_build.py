@@ -15,7 +15,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
 HOST = ROOT / "hostlib/wiresum"
-SWITCH = ROOT / "mininet/wiresum/softswitch"
+SWITCH = ROOT / "switch/wiresum/softswitch"
 SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.

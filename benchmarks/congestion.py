@@ -14,7 +14,7 @@ import numpy as np
 import yaml
 from workloads import EXAMPLES, FRAME_BYTES, IMAGES, PAYLOAD_BYTES, workload
 
-from wiresum._congestion import CONTROLS, RULES
+from wiresum.common.congestion import CONTROLS, RULES
 from wiresum.testbed.rate_plot import Rates, draw_rates
 from wiresum.testbed.simulator.workload import Setting, Trial, run_trial
 

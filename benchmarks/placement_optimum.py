@@ -17,11 +17,11 @@ from itertools import count
 
 import highspy
 
-from wiresum.controller.jobs import Terms
-from wiresum.controller.network import End, Network
+from wiresum.controller.core.jobs import Terms
+from wiresum.controller.core.network import End, Network
+from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.placement.placer import REST_SECONDS
 from wiresum.controller.placement.trees import MAX_STRIPES
-from wiresum.controller.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.topology import Host, Link, Switch, Topology
 
 HOST_RATE = 100_000_000

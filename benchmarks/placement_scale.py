@@ -11,8 +11,8 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from wiresum.controller.jobs import Job, Terms
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.core.jobs import Job, Terms
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import Topology, load_topology
 
 RANKS = 10

@@ -10,7 +10,7 @@ from statistics import fmean
 
 from workloads import EXAMPLES, FRAME_BYTES, IMAGES, PAYLOAD_BYTES, workload
 
-from wiresum._plots import drawing
+from wiresum.common.plots import drawing
 from wiresum.controller.policies import BUILT_IN
 from wiresum.testbed.simulator.workload import Setting, compare, load_workload, run_trial
 from wiresum.testbed.simulator.workload.plot import plot

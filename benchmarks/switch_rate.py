@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wiresum import p4
-from wiresum._membership import Membership, join
+from wiresum._job.membership import Membership, join
 from wiresum.testbed import Fabric, FabricOptions, start_fabric
 
 RANKS = 8

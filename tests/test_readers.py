@@ -10,15 +10,16 @@ from xml.etree import ElementTree
 import pytest
 
 from support.graphs import star
-from wiresum import InputError, _files
-from wiresum._planning import read_file
-from wiresum._rpc.credentials import read_authority, read_identity, read_token
-from wiresum._schedule import dump_schedule, parse_schedule, read_schedule
+from wiresum import InputError
+from wiresum._plans.planning import read_file
+from wiresum.common import files
+from wiresum.common.schedule import dump_schedule, parse_schedule, read_schedule
 from wiresum.controller.topology import load_topology
 from wiresum.planner import Job, plan
 from wiresum.planner.files import load_graph, load_jobs
 from wiresum.planner.teccl import check_output, read_settings
 from wiresum.planner.timeline import draw_timeline
+from wiresum.rpc.credentials import read_authority, read_identity, read_token
 from wiresum.testbed.rate_plot import Rates, draw_rates
 from wiresum.testbed.simulator.workload import load_workload
 
@@ -90,7 +91,7 @@ def test_a_huge_file_is_refused_unread(kind, tmp_path):
 
 @pytest.mark.parametrize("kind", READERS)
 def test_an_endless_file_is_refused(kind, monkeypatch):
-    monkeypatch.setattr(_files, "available_memory", lambda: 0)
+    monkeypatch.setattr(files, "available_memory", lambda: 0)
     with pytest.raises(InputError, match="is larger than the limit of 16 MiB"):
         READERS[kind](Path("/dev/zero"))
 
@@ -108,7 +109,7 @@ def test_a_deep_or_empty_file_is_refused(kind, content, cause, tmp_path):
 
 
 def test_a_plan_may_be_larger_than_a_typed_file(tmp_path):
-    (tmp_path / "plan").write_text(" " * _files.MAX_FILE_BYTES + SCHEDULE)
+    (tmp_path / "plan").write_text(" " * files.MAX_FILE_BYTES + SCHEDULE)
     assert read_schedule(tmp_path / "plan") == parse_schedule(SCHEDULE)
 
 
@@ -226,5 +227,7 @@ def test_other_commas_part_values(listed, key, text, values):
 
 
 def test_the_shared_rules_need_no_other_package():
-    code = "import sys, wiresum._files; print({'yaml', 'pydantic', 'numpy'} & set(sys.modules))"
+    code = (
+        "import sys, wiresum.common.files; print({'yaml', 'pydantic', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], timeout=60) == b"set()\n"

@@ -16,10 +16,10 @@ from wiresum._errors import (
 )
 
 if TYPE_CHECKING:
+    from wiresum._calls.work import Receipt, Work
     from wiresum._communicator import Communicator, init
-    from wiresum._parameter_server import ParameterServer
+    from wiresum._operators.parameter_server import ParameterServer
     from wiresum._stats import Stats
-    from wiresum._work import Receipt, Work
 
 __path__ = pkgutil.extend_path(__path__, __name__)
 
@@ -43,10 +43,10 @@ __all__ = [
 # Imported late, so that the command starts without NumPy or the engine.
 _HOMES = {
     "Communicator": "_communicator",
-    "ParameterServer": "_parameter_server",
-    "Receipt": "_work",
+    "ParameterServer": "_operators.parameter_server",
+    "Receipt": "_calls.work",
     "Stats": "_stats",
-    "Work": "_work",
+    "Work": "_calls.work",
     "init": "_communicator",
 }
 

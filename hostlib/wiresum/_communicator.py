@@ -15,28 +15,30 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 
-from wiresum import _cores, _fused, _movements, _settings
-from wiresum._algorithm import prefers_ring
-from wiresum._backlog import Backlog
-from wiresum._collectives import Collectives
-from wiresum._congestion import CONTROLS, RULES
-from wiresum._core_plan import Cores
+from wiresum._calls import movements
+from wiresum._calls.backlog import Backlog
+from wiresum._calls.collectives import Collectives
+from wiresum._calls.posting import Poster
+from wiresum._calls.signature import digest
+from wiresum._calls.steps import Call
+from wiresum._calls.work import Receipt, Work
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError, Error, InputError
-from wiresum._failures import warn_once_of
-from wiresum._membership import Membership, join
-from wiresum._offers import Fitter
-from wiresum._path_check import check_paths
-from wiresum._planning import PlanBook, read_file
-from wiresum._posting import Poster
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.limits import MAX_NAME_LENGTH, Priority
-from wiresum._settings import Settings
-from wiresum._shrinking import join_survivors
-from wiresum._signature import digest
+from wiresum._job import settings as _settings
+from wiresum._job.membership import Membership, join
+from wiresum._job.path_check import check_paths
+from wiresum._job.settings import Settings
+from wiresum._job.shrinking import join_survivors
+from wiresum._operators import cores, fused
+from wiresum._operators.core_plan import Cores
+from wiresum._plans.offers import Fitter
+from wiresum._plans.planning import PlanBook, read_file
 from wiresum._stats import Stats
-from wiresum._steps import Call
-from wiresum._work import Receipt, Work
+from wiresum.common.algorithm import prefers_ring
+from wiresum.common.congestion import CONTROLS, RULES
+from wiresum.common.failures import warn_once_of
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.limits import MAX_NAME_LENGTH, Priority
 
 T = TypeVar("T")
 
@@ -71,7 +73,7 @@ def init(
     algorithm = _settings.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", _settings.ALGORITHMS)
     congestion = _settings.choice("congestion", congestion, "WIRESUM_CONGESTION", CONTROLS)
     rank, size = _settings.rank_and_size(rank, size)
-    engine_cores = _cores.setting(engine_cores)
+    engine_cores = cores.setting(engine_cores)
     settings = Settings(
         controller=_settings.controller(controller),
         job=_settings.job(job),
@@ -96,7 +98,7 @@ def init(
     try:
         check_paths(comm._engine, comm._membership, size, timeout)
         if engine_cores is not None:
-            _cores.divide(comm, engine_cores)
+            cores.divide(comm, engine_cores)
     except BaseException:
         comm._close_now()
         raise
@@ -142,7 +144,7 @@ class Communicator(Collectives):
         self._gone: tuple[int, ...] = ()
         self._last_completed = 0
         try:
-            with _cores.on_engine_cores():
+            with cores.on_engine_cores():
                 self._engine = Engine(
                     socket=membership.socket.fileno(),
                     rank=rank,
@@ -181,7 +183,7 @@ class Communicator(Collectives):
     @property
     def cores(self) -> Cores | None:
         """This process's share of its machine, or None if `engine_cores` was never set."""
-        return _cores.current()
+        return cores.current()
 
     @property
     def collectives_started(self) -> int:
@@ -214,7 +216,7 @@ class Communicator(Collectives):
         wish.append(_settings.whole("key", key))
         if not all(-(2**63) <= number < 2**63 for number in wish):
             raise InputError(f"color and key must fit in 64 bits, not {color} and {key}")
-        call = _movements.allgather(self._rank, self._size, np.array(wish, np.int64), None, "split")
+        call = movements.allgather(self._rank, self._size, np.array(wish, np.int64), None, "split")
         wishes = self._wait(self._start(call)).tolist()
         if color is None:
             return None
@@ -281,12 +283,12 @@ class Communicator(Collectives):
         self._close_now()
         return successor
 
-    def allgather_matmul(self, shard: T, weight: T, *, pieces: int = _fused.PIECES) -> T:
+    def allgather_matmul(self, shard: T, weight: T, *, pieces: int = fused.PIECES) -> T:
         """Returns every rank's rows, in rank order, times `weight`.
 
         `shard` is (..., m, k), `weight` (k, n) or (..., k, n), and the result (..., size * m, n).
         """
-        return cast(T, _fused.allgather_matmul(self, shard, weight, pieces))
+        return cast(T, fused.allgather_matmul(self, shard, weight, pieces))
 
     def matmul_reduce_scatter(
         self,
@@ -295,13 +297,13 @@ class Communicator(Collectives):
         op: str = "sum",
         *,
         exact: bool | None = None,
-        pieces: int = _fused.PIECES,
+        pieces: int = fused.PIECES,
     ) -> T:
         """Returns this rank's rows of the reduction of `left @ weight` over all ranks.
 
         `left` is (..., size * m, k), `weight` (k, n) or (..., k, n), and the result (..., m, n).
         """
-        return cast(T, _fused.matmul_reduce_scatter(self, left, weight, op, exact, pieces))
+        return cast(T, fused.matmul_reduce_scatter(self, left, weight, op, exact, pieces))
 
     def set_remaining(self, seconds: float | None) -> None:
         """Says how much longer the job expects to run, for `priority="auto"`. It counts down."""

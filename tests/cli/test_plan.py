@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from wiresum._schedule import read_schedule
+from wiresum.common.schedule import read_schedule
 
 STAR = ("--topology", "star:4", "--rate", "8mbit")
 

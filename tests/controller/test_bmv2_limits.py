@@ -11,9 +11,9 @@ from support.bare_ranks import admitted
 from support.command import Command
 from support.switches import needs_bmv2
 from wiresum import p4
-from wiresum._rpc.channel import open_channel
-from wiresum._rpc.controller_pb2_grpc import ControllerStub
 from wiresum.controller.client import Client
+from wiresum.rpc.channel import open_channel
+from wiresum.rpc.controller_pb2_grpc import ControllerStub
 
 pytestmark = [needs_bmv2, pytest.mark.slow]
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from wiresum import ControllerError, DeadlineError, InputError
-from wiresum._membership import join
-from wiresum._rpc.serving import Security, check_listen_address
+from wiresum._job.membership import join
 from wiresum.controller.client import Client
+from wiresum.rpc.serving import Security, check_listen_address
 
 COMMAND = [sys.executable, "-P", "-m", "wiresum.controller"]
 RANK_0 = {"job": "job", "rank": 0, "host": None, "priority": 0, "quota": None, "window": None}
@@ -109,7 +109,7 @@ def test_a_killed_daemons_socket_is_replaced(topology):
     assert not Path("c.sock").exists()
 
 
-@pytest.mark.parametrize("module", ["wiresum.controller.client", "wiresum._membership"])
+@pytest.mark.parametrize("module", ["wiresum.controller.client", "wiresum._job.membership"])
 def test_clients_import_nothing_heavy(module):
     check = f"import sys, {module}; print(sorted({{'finsy', 'networkx'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True) == "[]\n"

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from wiresum import InputError
-from wiresum.controller.snapshots import SavedFabric
-from wiresum.controller.state import StateFile
+from wiresum.controller.core.snapshots import SavedFabric
+from wiresum.controller.store.state import StateFile
 
 SAMPLE = Path(__file__).with_name("state-version-1.db")
 FRAME_BYTES = 24 + 4096

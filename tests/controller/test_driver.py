@@ -11,13 +11,13 @@ import pytest
 from support.planes import admit, finish
 from support.switches import TARGETS
 from wiresum import p4
+from wiresum.controller.core.entries import Group, job_id_of
+from wiresum.controller.core.jobs import RankState
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers import connection as connections
 from wiresum.controller.drivers import election
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.drivers.driver import Driver
-from wiresum.controller.entries import Group, job_id_of
-from wiresum.controller.jobs import RankState
-from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 from wiresum.softswitch.config import SwitchConfig
 from wiresum.softswitch.launch import SwitchProcess

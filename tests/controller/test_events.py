@@ -7,9 +7,9 @@ import pytest
 
 from support.ranks import Ranks
 from wiresum.controller.client import Client
-from wiresum.controller.events import EVENTS_KEPT, EventLog
-from wiresum.controller.jobs import Job, Terms
-from wiresum.controller.preemptions import Preemptions
+from wiresum.controller.core.events import EVENTS_KEPT, EventLog
+from wiresum.controller.core.jobs import Job, Terms
+from wiresum.controller.core.preemptions import Preemptions
 from wiresum.testbed import FabricOptions, start_fabric
 
 

@@ -1,13 +1,13 @@
 import pytest
 
-from wiresum._rpc.generate import SOURCE_ROOT, generate
+from wiresum.rpc.generate import SOURCE_ROOT, generate
 
 
 def test_the_committed_code_is_what_the_proto_generates(tmp_path):
     pytest.importorskip("grpc_tools", reason="grpcio-tools is not installed")
     generate(tmp_path)
-    fresh = {path.name: path.read_text() for path in (tmp_path / "wiresum/_rpc").iterdir()}
+    fresh = {path.name: path.read_text() for path in (tmp_path / "wiresum/rpc").iterdir()}
     committed = {
-        path.name: path.read_text() for path in (SOURCE_ROOT / "wiresum/_rpc").glob("*_pb2*")
+        path.name: path.read_text() for path in (SOURCE_ROOT / "wiresum/rpc").glob("*_pb2*")
     }
-    assert committed == fresh, "run `python hostlib/wiresum/_rpc/generate.py`"
+    assert committed == fresh, "run `python hostlib/wiresum/rpc/generate.py`"

@@ -1,10 +1,10 @@
 """Many idle jobs, as open subgroups are, on a control plane in virtual time."""
 
 from support.planes import admit
-from wiresum.controller.idleness import watched
-from wiresum.controller.jobs import RankState
-from wiresum.controller.pace import Report
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.core.idleness import watched
+from wiresum.controller.core.jobs import RankState
+from wiresum.controller.core.pace import Report
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 
 

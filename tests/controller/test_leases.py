@@ -4,10 +4,10 @@ import pytest
 
 from support.planes import admit, all_entries
 from wiresum.cli.views import draw_jobs
-from wiresum.controller.events import Chronicle, EventLog
-from wiresum.controller.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
-from wiresum.controller.plane import TICK_SECONDS, ControlPlane
-from wiresum.controller.reporting import Reporter
+from wiresum.controller.core.events import Chronicle, EventLog
+from wiresum.controller.core.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
+from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.server.reporting import Reporter
 from wiresum.controller.topology import load_topology
 
 PAST_A_LEASE = LEASE_SECONDS + 2 * TICK_SECONDS

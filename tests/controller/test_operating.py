@@ -16,12 +16,12 @@ from support.bare_ranks import admitted
 from support.ranks import Ranks
 from support.trainer import Trainers
 from wiresum import ControllerError, init
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.channel import open_channel
-from wiresum._rpc.controller_pb2_grpc import ControllerStub
 from wiresum.controller.client import Client
-from wiresum.controller.receipts import Signer
+from wiresum.controller.core.receipts import Signer
 from wiresum.controller.topology import write_topology
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.channel import open_channel
+from wiresum.rpc.controller_pb2_grpc import ControllerStub
 from wiresum.testbed import FabricOptions, start_fabric
 
 

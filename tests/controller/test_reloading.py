@@ -7,9 +7,9 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
-from wiresum.controller.jobs import Terms
-from wiresum.controller.plane import ControlPlane
-from wiresum.controller.reloading import describe_difference
+from wiresum.controller.core.jobs import Terms
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.reloading import describe_difference
 from wiresum.controller.topology import load_topology
 
 TOPOLOGY = load_topology("leafspine:2,2,2")

@@ -11,13 +11,13 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
-from wiresum.controller.entries import Row
-from wiresum.controller.jobs import JobState, RankState, Terms
-from wiresum.controller.link_health import Direction
-from wiresum.controller.network import ends_of
-from wiresum.controller.persistence import Persistence
-from wiresum.controller.plane import LEASE_SECONDS, ControlPlane
-from wiresum.controller.state import StateFile
+from wiresum.controller.core.entries import Row
+from wiresum.controller.core.jobs import JobState, RankState, Terms
+from wiresum.controller.core.link_health import Direction
+from wiresum.controller.core.network import ends_of
+from wiresum.controller.core.plane import LEASE_SECONDS, ControlPlane
+from wiresum.controller.store.persistence import Persistence
+from wiresum.controller.store.state import StateFile
 from wiresum.controller.topology import load_topology
 
 SAMPLE = Path(__file__).with_name("state-version-1.db")

@@ -7,10 +7,10 @@ import pytest
 
 from support.planes import admit, finish
 from wiresum import InputError, p4
-from wiresum.controller.pace import Report, automatic_priority
-from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.pace import Report, automatic_priority
+from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.scheduler import AGING_SECONDS
 from wiresum.controller.policies import BUILT_IN, Share, load_policy
-from wiresum.controller.scheduler import AGING_SECONDS
 from wiresum.controller.topology import load_topology
 
 GUIDE = Path(__file__).parents[2] / "docs/scheduling.md"

@@ -13,17 +13,17 @@ from grpc.aio._call import StreamStreamCall
 
 from support.command import Command
 from wiresum import ControllerError, InputError, p4
-from wiresum._membership import join
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc import serving
-from wiresum._rpc.channel import open_channel
-from wiresum._rpc.controller_pb2_grpc import ControllerStub
-from wiresum._rpc.credentials import read_authority, read_identity, read_token
-from wiresum._rpc.serving import Security, check_listen_address
-from wiresum.controller import rates
+from wiresum._job.membership import join
 from wiresum.controller.client import Client
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
+from wiresum.controller.server import rates
 from wiresum.controller.topology import Switch
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc import serving
+from wiresum.rpc.channel import open_channel
+from wiresum.rpc.controller_pb2_grpc import ControllerStub
+from wiresum.rpc.credentials import read_authority, read_identity, read_token
+from wiresum.rpc.serving import Security, check_listen_address
 from wiresum.softswitch import daemon
 from wiresum.softswitch.config import SwitchConfig
 
@@ -182,7 +182,7 @@ def test_what_listening_beyond_loopback_needs(monkeypatch, security, cause):
 
 def test_a_token_never_travels_in_the_clear(present, monkeypatch):
     present(WORKER, "")
-    monkeypatch.setattr("wiresum._rpc.channel.is_local", lambda address: False)
+    monkeypatch.setattr("wiresum.rpc.channel.is_local", lambda address: False)
     with pytest.raises(InputError, match="only over TLS"):
         open_channel("127.0.0.1:0")
 

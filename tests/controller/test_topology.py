@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from wiresum import InputError
-from wiresum._files import MAX_FILE_BYTES
+from wiresum.common.files import MAX_FILE_BYTES
 from wiresum.controller.topology import (
     Link,
     load_topology,

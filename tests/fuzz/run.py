@@ -22,7 +22,7 @@ from wiresum.softswitch.translate import Model, translate
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
 ENGINE = ROOT / "hostlib/wiresum/native"
-SWITCH = ROOT / "mininet/wiresum/softswitch/native"
+SWITCH = ROOT / "switch/wiresum/softswitch/native"
 SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
 HAND_WRITTEN_TOPOLOGY = """\
 \ufeffversion: 1\r

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wiresum import p4
-from wiresum.controller.entries import Group
+from wiresum.controller.core.entries import Group
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Simulation
 from wiresum.testbed.simulator.switches import blank_entries, encode

@@ -8,7 +8,7 @@ import pytest
 
 import wiresum
 from support.ranks import Ranks
-from wiresum._congestion import CONTROLS
+from wiresum.common.congestion import CONTROLS
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
 

@@ -7,8 +7,8 @@ import pytest
 import wiresum
 from support.guides import run_script
 from wiresum import InputError
-from wiresum._cgroups import cgroup_limit
-from wiresum._core_plan import Allowance, plan
+from wiresum._operators.cgroups import cgroup_limit
+from wiresum._operators.core_plan import Allowance, plan
 
 
 def on(*masks, machine="a", **limit):

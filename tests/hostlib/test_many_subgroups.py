@@ -16,7 +16,7 @@ import wiresum
 from support.ranks import Ranks
 from support.sanitized_switch import build_sanitized
 from support.testbeds import eventually
-from wiresum._tensors import Tensor, operator_code
+from wiresum._calls.tensors import Tensor, operator_code
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support.simulated_ranks import finish, lose, simulate
-from wiresum._overlap import MemoryMap
+from wiresum._calls.overlap import MemoryMap
 
 MANY = 1500
 STARTS = {

@@ -12,7 +12,7 @@ from support.command import Command
 from support.ranks import Ranks
 from support.simulated_ranks import finish, simulate
 from support.sums import random_inputs
-from wiresum._schedule import read_schedule
+from wiresum.common.schedule import read_schedule
 from wiresum.controller.client import Client
 from wiresum.planner.hops import hops_by_rank
 from wiresum.testbed import FabricOptions, start_fabric

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from wiresum._engine import ALL_PEERS
-from wiresum._failures import Cause, Outcome
+from wiresum.common.failures import Cause, Outcome
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.campaign import run_seed

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.workload import Setting, load_workload, run_trial
 
 PARALLEL_CABLES = """

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from support.graphs import MBIT, star
-from wiresum._schedule import Chunk, PlannedJob, Schedule, TimeModel, Transfer
+from wiresum.common.schedule import Chunk, PlannedJob, Schedule, TimeModel, Transfer
 from wiresum.planner import Edge, Graph, InvalidPlanError, Job, Node, check_schedule, checker, plan
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.graphs import star
 from wiresum import InputError
-from wiresum._schedule import Chunk, PlannedJob, Schedule, TimeModel, Transfer
+from wiresum.common.schedule import Chunk, PlannedJob, Schedule, TimeModel, Transfer
 from wiresum.planner import Edge, Graph, Job, Node, plan
 from wiresum.planner.msccl import selection_note, to_msccl
 

@@ -1,6 +1,6 @@
 """Ranks that speak to the controller themselves, with no library to look after their leases."""
 
-from wiresum._rpc import controller_pb2 as pb
+from wiresum.rpc import controller_pb2 as pb
 
 
 def admitted(stub, size, name="bare"):

@@ -1,6 +1,6 @@
 """Jobs on a control plane that has no sockets and no clock."""
 
-from wiresum.controller.jobs import RankState, Terms
+from wiresum.controller.core.jobs import RankState, Terms
 
 
 def admit(plane, hosts, name=None, **terms):

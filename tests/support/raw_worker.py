@@ -12,7 +12,7 @@ import sys
 import zlib
 
 from wiresum import p4
-from wiresum._membership import join
+from wiresum._job.membership import join
 
 PATIENCE = 60
 _HEADER = struct.Struct("!BBHIQBB6x32sI")

@@ -2,9 +2,9 @@
 
 from functools import cache, partial
 
-from wiresum._rpc import controller_pb2 as pb
-from wiresum.controller.questions import Question
+from wiresum.controller.server.questions import Question
 from wiresum.planner.advice import advise
+from wiresum.rpc import controller_pb2 as pb
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.library import SimulatedRank

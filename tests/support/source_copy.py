@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ("p4src", "hostlib", "controller", "mininet")
+FOLDERS = ("p4src", "hostlib", "controller", "switch", "mininet")
 
 
 def copy_sources(target):

@@ -10,8 +10,8 @@ from pathlib import Path
 import typer
 
 from wiresum import Error, InputError
-from wiresum._files import printable
-from wiresum._signals import Interrupted, interrupt_on_signals
+from wiresum.common.files import printable
+from wiresum.common.signals import Interrupted, interrupt_on_signals
 
 FAILURE = 1
 BAD_INPUT = 2

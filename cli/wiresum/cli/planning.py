@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from wiresum import DeadlineError, InputError
-from wiresum._files import printable
-from wiresum._signals import Interrupted
 from wiresum.cli.options import plot_option
+from wiresum.common.files import printable
+from wiresum.common.signals import Interrupted
 
 if TYPE_CHECKING:
-    from wiresum._schedule import Schedule
+    from wiresum.common.schedule import Schedule
     from wiresum.planner import Graph
 
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from wiresum._congestion import CONTROLS
 from wiresum.bench.turns import SETTLING_ITERATIONS, Contest, Outcome, run_contest
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
 from wiresum.cli.progress import progress
+from wiresum.common.congestion import CONTROLS
 from wiresum.controller.topology import Topology, load_topology
 from wiresum.softswitch.config import RATES
 from wiresum.testbed.rate_plot import draw_rates

@@ -7,8 +7,8 @@ from rich.console import Group
 from rich.table import Table
 from rich.text import Text
 
-from wiresum._failures import name_ranks
 from wiresum.cli.output import format_bytes, format_count, table
+from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 
 _EVENT_STYLES = {"failure": "bold red", "preemption": "yellow", "recovery": "green"}

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from wiresum import Error, InputError
-from wiresum.controller.daemon import serve
 from wiresum.controller.policies import DEFAULT_POLICY
+from wiresum.controller.server.daemon import serve
 from wiresum.controller.topology import load_topology, parse_size
 
 

@@ -8,11 +8,11 @@ import grpc
 from google.protobuf.message import Message
 
 from wiresum import DeadlineError
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.channel import error_of, open_channel
-from wiresum._rpc.controller_pb2_grpc import ControllerStub
-from wiresum._rpc.limits import AUTO, Priority, check_job_name, check_size, parse_priority
 from wiresum.controller import reports
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.channel import error_of, open_channel
+from wiresum.rpc.controller_pb2_grpc import ControllerStub
+from wiresum.rpc.limits import AUTO, Priority, check_job_name, check_size, parse_priority
 
 _POLL_SECONDS = 0.05
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Sequence
 
 from wiresum import InputError
-from wiresum._schedule import Schedule
+from wiresum.common.schedule import Schedule
 from wiresum.planner.budget import Budget
 from wiresum.planner.checker import InvalidPlanError, check_schedule
 from wiresum.planner.graph import Edge, Graph, Node, fabric_graph

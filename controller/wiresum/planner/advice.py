@@ -12,11 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from wiresum import Error, InputError, p4
-from wiresum._files import MAX_FILE_BYTES, check_file_size
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._rpc.limits import PLANNING_SECONDS
-from wiresum._schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
-from wiresum.controller.questions import Advice, File, Question
+from wiresum.common.files import MAX_FILE_BYTES, check_file_size
+from wiresum.common.schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
+from wiresum.controller.server.questions import Advice, File, Question
 from wiresum.controller.topology import Host, Link
 from wiresum.controller.topology.document import parse_document
 from wiresum.planner import Graph, Job, check_schedule, fabric_graph, plan
@@ -24,6 +22,8 @@ from wiresum.planner.files import graph_of
 from wiresum.planner.forecast import Forecaster
 from wiresum.planner.hops import hops_by_rank
 from wiresum.planner.jobs import parse_collective
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.limits import PLANNING_SECONDS
 
 _SEARCH_SECONDS = 3.0
 _UNRATED_LINK = 10**10

@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field, replace
 
 from wiresum import DeadlineError, InputError
-from wiresum._memory import available_memory
+from wiresum.common.memory import available_memory
 
 
 @dataclass

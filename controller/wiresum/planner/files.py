@@ -7,8 +7,8 @@ from typing import Annotated, Self, cast, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from wiresum._files import FilePath
-from wiresum._schedule import Collective
+from wiresum.common.files import FilePath
+from wiresum.common.schedule import Collective
 from wiresum.controller.topology import load_topology, parse_size, schema
 from wiresum.controller.topology.document import Document, NullWord, read_document
 from wiresum.controller.topology.resolve import resolve

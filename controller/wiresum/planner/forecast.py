@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import networkx
 
-from wiresum._schedule import SUMS
+from wiresum.common.schedule import SUMS
 from wiresum.planner.graph import Edge, Graph
 
 _Load = dict[Edge, float]

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal
 
 from wiresum import InputError
-from wiresum.controller.network import Network
+from wiresum.controller.core.network import Network
 from wiresum.controller.topology import Topology
 
 SwitchMode = Literal["forward", "copy", "sum"]

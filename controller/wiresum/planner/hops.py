@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from wiresum import InputError
-from wiresum._rpc import controller_pb2 as pb
-from wiresum._schedule import Schedule, Transfer
+from wiresum.common.schedule import Schedule, Transfer
 from wiresum.planner.checker.links import TOLERANCE
+from wiresum.rpc import controller_pb2 as pb
 
 
 def hops_by_rank(schedule: Schedule, job: int) -> list[list[pb.Hop]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, get_args
 
 from wiresum import InputError
-from wiresum._schedule import ROOTED, Collective
+from wiresum.common.schedule import ROOTED, Collective
 from wiresum.controller.topology.validation import suggestion
 from wiresum.planner.budget import require_memory
 from wiresum.planner.graph import Graph

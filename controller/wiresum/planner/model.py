@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wiresum import InputError
-from wiresum._schedule import TimeModel
+from wiresum.common.schedule import TimeModel
 from wiresum.planner.budget import Budget
 from wiresum.planner.graph import Edge, Graph
 

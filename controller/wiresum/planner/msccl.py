@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from wiresum import InputError
-from wiresum._schedule import ROOTED, Chunk, PlannedJob, Schedule, Transfer
+from wiresum.common.schedule import ROOTED, Chunk, PlannedJob, Schedule, Transfer
 
 _MAX_GPUS = 1024
 _MAX_CHANNELS = 32

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from wiresum import DeadlineError, InputError
-from wiresum._schedule import Chunk, PlannedJob, Schedule, TimeModel
+from wiresum.common.schedule import Chunk, PlannedJob, Schedule, TimeModel
 from wiresum.planner import bounds
 from wiresum.planner.budget import Budget
 from wiresum.planner.graph import Graph

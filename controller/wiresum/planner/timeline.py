@@ -5,8 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from wiresum._plots import drawing
-from wiresum._schedule import Schedule
+from wiresum.common.plots import drawing
+from wiresum.common.schedule import Schedule
 from wiresum.planner.checker import LinkTimes
 from wiresum.planner.graph import Graph
 

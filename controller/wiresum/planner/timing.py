@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from wiresum import InputError
-from wiresum._schedule import TimeModel
+from wiresum.common.schedule import TimeModel
 from wiresum.planner.graph import Graph
 from wiresum.planner.jobs import Job, blocks, deliveries, require_room
 

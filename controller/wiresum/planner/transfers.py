@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from wiresum._schedule import Transfer
+from wiresum.common.schedule import Transfer
 from wiresum.planner.model import Model, Tree
 
 

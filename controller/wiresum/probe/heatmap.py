@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wiresum._plots import drawing
+from wiresum.common.plots import drawing
 from wiresum.probe.survey import Survey
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from typing import Any, cast
 import torch
 from torch.distributed import distributed_c10d
 
+from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
-from wiresum._work import Work
 from wiresum.torch._errors import as_backend_errors
 from wiresum.torch._futures import Completer
 from wiresum.torch._monitored_barrier import monitored_barrier

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
-from wiresum._work import Work
 
 _OPERATORS = {
     "SUM": "sum",

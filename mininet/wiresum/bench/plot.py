@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wiresum._plots import drawing
 from wiresum.bench.run import Report
+from wiresum.common.plots import drawing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wiresum import InputError
-from wiresum._tensors import BY_NAME, OPERATORS
+from wiresum._calls.tensors import BY_NAME, OPERATORS
 from wiresum.bench.collectives import COLLECTIVES
 
 OURS = "wiresum"

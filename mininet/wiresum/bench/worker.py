@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.libraries import Call, Library, Place
 from wiresum.bench.settings import Settings

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wiresum import Error, p4
-from wiresum._rpc.limits import MAX_RANKS
 from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Switch
+from wiresum.rpc.limits import MAX_RANKS
 from wiresum.softswitch.config import CPU_PORT
 from wiresum.testbed.children import Children
 from wiresum.testbed.daemons import Daemon, start_daemon

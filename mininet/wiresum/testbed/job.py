@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wiresum import InputError
-from wiresum._rpc.limits import Priority
 from wiresum.controller.topology import Topology
+from wiresum.rpc.limits import Priority
 
 _HOSTS_TO_LIST = 8
 

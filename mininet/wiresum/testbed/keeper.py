@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from wiresum import Error
-from wiresum._signals import Interrupted, interrupt_on_signals
+from wiresum.common.signals import Interrupted, interrupt_on_signals
 from wiresum.testbed.fabric import start_fabric
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from typing import IO, Any
 
 from wiresum import ControllerError, Error
-from wiresum._signals import Interrupted
+from wiresum.common.signals import Interrupted
 from wiresum.testbed.job import Job, JobResult
 from wiresum.testbed.relay import Relay
 from wiresum.testbed.reservation import reserve_hosts

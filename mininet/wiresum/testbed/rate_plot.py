@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wiresum._plots import drawing
+from wiresum.common.plots import drawing
 
 _MOST_LEGEND_ENTRIES = 12
 

@@ -93,13 +93,13 @@ def bench(
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
       wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
     """
-    from wiresum._plots import check_can_plot
     from wiresum.bench import plot as plotting
     from wiresum.bench.run import run_benchmark
     from wiresum.bench.settings import Settings
     from wiresum.bench.turns import Contest
     from wiresum.cli import bench_report, output, turns
     from wiresum.cli.progress import progress
+    from wiresum.common.plots import check_can_plot
 
     if plot:
         check_can_plot(plot)

@@ -63,12 +63,12 @@ def controller(
     Example:
       wiresum controller --topology cluster.yaml --listen unix:/run/wiresum.sock
     """
-    from wiresum._rpc.credentials import read_authority, read_identity, read_token
-    from wiresum._rpc.serving import Security
-    from wiresum.controller.daemon import serve
     from wiresum.controller.drivers.connection import SwitchAccess
     from wiresum.controller.policies import DEFAULT_POLICY
+    from wiresum.controller.server.daemon import serve
     from wiresum.controller.topology import load_topology
+    from wiresum.rpc.credentials import read_authority, read_identity, read_token
+    from wiresum.rpc.serving import Security
 
     security = Security(
         identity=read_identity(tls_cert, tls_key),

@@ -86,9 +86,9 @@ def plan(
       wiresum plan --topology star:4 --rate 1gbit --jobs-file examples/plans/jobs.yaml
     """
     from wiresum import planner
-    from wiresum._plots import check_can_plot
-    from wiresum._schedule import dump_schedule, read_schedule
     from wiresum.cli.progress import progress
+    from wiresum.common.plots import check_can_plot
+    from wiresum.common.schedule import dump_schedule, read_schedule
     from wiresum.planner.files import load_graph, load_jobs
     from wiresum.planner.jobs import parse_collective
 

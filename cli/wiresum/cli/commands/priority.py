@@ -18,9 +18,9 @@ def priority(
     Example:
       wiresum priority nightly 10
     """
-    from wiresum._rpc.limits import parse_priority
     from wiresum.cli import output
     from wiresum.cli.connection import connect
+    from wiresum.rpc.limits import parse_priority
 
     wanted = parse_priority("the priority", priority)
     with connect() as (client, switch):

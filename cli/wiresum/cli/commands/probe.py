@@ -66,17 +66,17 @@ def probe(
       wiresum probe --topology leafspine:1,2,2 --rate 20mbit --plot matrix.png
       srun --ntasks-per-node 1 wiresum probe --output cluster.yaml
     """
-    from wiresum import _launchers
-    from wiresum._plots import check_can_plot
+    from wiresum._job import launchers
     from wiresum.cli import probe_report
     from wiresum.cli.output import show, show_json
     from wiresum.cli.progress import progress
+    from wiresum.common.plots import check_can_plot
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices
     from wiresum.probe.survey import Settings, take_part
 
     settings = Settings(Settings.duration if duration is None else duration, traffic)
-    rank = os.environ.get(_launchers.detect().rank)
+    rank = os.environ.get(launchers.detect().rank)
     if rank and (flags.given() or workers or hosts):
         raise InputError("a launcher started this worker: leave out -n, --hosts and fabric options")
     if rank in (None, "", "0"):

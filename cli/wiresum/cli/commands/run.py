@@ -57,9 +57,9 @@ def run(
       wiresum run -n 4 --topology leafspine:2,2,2 -- python train.py
     """
     from wiresum import testbed
-    from wiresum._rpc.limits import parse_priority
     from wiresum.cli.connection import testbed_for
     from wiresum.cli.progress import progress
+    from wiresum.rpc.limits import parse_priority
     from wiresum.testbed.shutdown import STOP_SIGNALS
 
     request = testbed.Job(
@@ -104,7 +104,7 @@ def _report_policy(controller: str) -> None:
 
 def _file_variables(**files: Path | None) -> dict[str, str]:
     """A file that cannot be read fails here, before any fabric is started."""
-    from wiresum._planning import read_file
+    from wiresum._plans.planning import read_file
 
     variables = {}
     for name, path in files.items():

@@ -43,10 +43,10 @@ def simulate(
       wiresum simulate examples/workloads/urgent.yaml --seeds 5 --plot urgent.svg
       wiresum simulate examples/workloads/turns.yaml --congestion reno,mlcc --plot turns.svg
     """
-    from wiresum._congestion import CONTROLS, DEFAULT_CONTROL
-    from wiresum._plots import check_can_plot
     from wiresum.cli import output, simulation_report
     from wiresum.cli.progress import progress
+    from wiresum.common.congestion import CONTROLS, DEFAULT_CONTROL
+    from wiresum.common.plots import check_can_plot
     from wiresum.controller.policies import BUILT_IN, DEFAULT_POLICY
     from wiresum.testbed.simulator.workload import Setting, compare, load_workload
     from wiresum.testbed.simulator.workload.plot import plot as draw

@@ -44,8 +44,8 @@ def solve(
     Example:
       wiresum solve --input_args examples/plans/ndv2.json --output schedule.json
     """
-    from wiresum._plots import check_can_plot
     from wiresum.cli.progress import progress
+    from wiresum.common.plots import check_can_plot
     from wiresum.planner import Method, teccl
 
     settings = teccl.read_settings(input_args)

@@ -37,9 +37,9 @@ def switch(
     Example:
       sudo wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
     """
-    from wiresum._rpc.credentials import read_identity, read_token
-    from wiresum._rpc.serving import Security
     from wiresum.controller.topology import load_topology
+    from wiresum.rpc.credentials import read_identity, read_token
+    from wiresum.rpc.serving import Security
     from wiresum.softswitch.config import Interface, Port, Shaping, SwitchConfig
     from wiresum.softswitch.daemon import serve
 

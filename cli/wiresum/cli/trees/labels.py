@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 
-from wiresum._failures import name_ranks
 from wiresum.cli.output import plural
+from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 
 

@@ -15,11 +15,11 @@ from finsy import p4entity
 from finsy.proto import U128, p4r, rpc_code
 
 from wiresum import ControllerError, InputError, p4
-from wiresum._rpc.channel import socket_path, tls_problem
-from wiresum._rpc.credentials import token_metadata
+from wiresum.controller.core.entries import Batch, Change, Entry, Group, Row
 from wiresum.controller.drivers import election
-from wiresum.controller.entries import Batch, Change, Entry, Group, Row
 from wiresum.controller.topology import Switch
+from wiresum.rpc.channel import socket_path, tls_problem
+from wiresum.rpc.credentials import token_metadata
 
 _NOT_PRIMARY = "another controller is its primary"
 _HANDSHAKE_SECONDS = 10.0

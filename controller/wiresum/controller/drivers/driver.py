@@ -10,11 +10,11 @@ from collections.abc import AsyncIterator, Callable, Mapping
 import finsy
 
 from wiresum import ControllerError
+from wiresum.controller.core.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
+from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers import election, inspection
 from wiresum.controller.drivers.connection import Connection, RefusedGroupsError, SwitchAccess
-from wiresum.controller.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
-from wiresum.controller.jobs import Job
-from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import Switch
 
 OUT_OF_MULTICAST = (

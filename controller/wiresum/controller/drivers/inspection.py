@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from wiresum import p4
+from wiresum.controller.core.jobs import Job
 from wiresum.controller.drivers.connection import Connection
-from wiresum.controller.jobs import Job
 
 # BMv2 silently drops what does not fit a queue of 64 packets.
 _PACKETS_IN_FLIGHT = 32

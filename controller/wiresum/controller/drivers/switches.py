@@ -7,10 +7,10 @@ from collections.abc import Callable
 import finsy
 
 from wiresum import InputError, p4
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.drivers.probing import Prober
-from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import Switch, Topology
 
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 
 from wiresum.controller import reports
-from wiresum.controller.network import Network
+from wiresum.controller.core.network import Network
 from wiresum.controller.placement.loads import trunk_tensors
 from wiresum.controller.placement.trees import Forest
 

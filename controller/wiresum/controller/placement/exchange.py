@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import highspy
 
-from wiresum.controller.network import End
+from wiresum.controller.core.network import End
 from wiresum.controller.placement.loads import Demand, Ledger, streams
 from wiresum.controller.placement.trees import Forest, Tree
 

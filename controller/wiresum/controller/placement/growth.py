@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heappop, heappush
 from itertools import count
 
-from wiresum.controller.network import End, Network
+from wiresum.controller.core.network import End, Network
 from wiresum.controller.placement.loads import Demand
 from wiresum.controller.placement.trees import Tree, build_tree
 

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from wiresum.controller.network import End, Network
+from wiresum.controller.core.network import End, Network
 from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
 from wiresum.controller.topology import Host
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from wiresum.controller.idleness import watched
-from wiresum.controller.jobs import Job, JobState
-from wiresum.controller.memory import SwitchMemory
-from wiresum.controller.network import Network
+from wiresum.controller.core.idleness import watched
+from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.memory import SwitchMemory
+from wiresum.controller.core.network import Network
 from wiresum.controller.placement.loads import Demand, Footprint, Ledger
 from wiresum.controller.placement.rebalancing import Trial
 from wiresum.controller.placement.search import REAL_GAIN, Search

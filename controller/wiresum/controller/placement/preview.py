@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from wiresum import InputError
-from wiresum._rpc.limits import check_size
 from wiresum.controller import reports
-from wiresum.controller.admission import known_host
+from wiresum.controller.core.admission import known_host
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.placement.description import describe
-from wiresum.controller.plane import ControlPlane
 from wiresum.controller.topology import Host
+from wiresum.rpc.limits import check_size
 
 
 def preview(plane: ControlPlane, size: int, names: Sequence[str] = ()) -> reports.Tree:

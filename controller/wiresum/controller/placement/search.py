@@ -6,7 +6,7 @@ from functools import cache
 from itertools import groupby, starmap
 from typing import NamedTuple
 
-from wiresum.controller.network import FAULT_HOPS, End
+from wiresum.controller.core.network import FAULT_HOPS, End
 from wiresum.controller.placement.growth import Growth, Price
 from wiresum.controller.placement.loads import Demand, Ledger, junctions, streams
 from wiresum.controller.placement.striping import STEEPNESS, Deal, Dealer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wiresum.controller.network import End
+from wiresum.controller.core.network import End
 from wiresum.controller.placement.loads import Ledger
 
 # The sum of the loads to this power follows the worst link, yet rewards relief of the next worst.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from math import gcd
 from typing import Self
 
-from wiresum.controller.network import End, Network
+from wiresum.controller.core.network import End, Network
 from wiresum.controller.topology import Host
 
 MAX_STRIPES = 16

@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import yaml
 
 from wiresum import InputError
-from wiresum._files import MAX_DEPTH, MAX_VALUES, FilePath, decode, read_bytes
+from wiresum.common.files import MAX_DEPTH, MAX_VALUES, FilePath, decode, read_bytes
 from wiresum.controller.topology.tabs import QUOTED, expand_tabs
 from wiresum.controller.topology.units import ambiguous_comma
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from wiresum import InputError
-from wiresum._files import FilePath
+from wiresum.common.files import FilePath
 from wiresum.controller.topology import generators
 from wiresum.controller.topology.document import read_document
 from wiresum.controller.topology.model import FORMAT_VERSION, Host, Link, Switch, Topology

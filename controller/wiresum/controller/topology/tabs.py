@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from wiresum._files import MAX_DEPTH, MAX_VALUES
+from wiresum.common.files import MAX_DEPTH, MAX_VALUES
 
 QUOTED = r"""(?<![^\s\[{,:])(?:"[^"\n]*+"|'[^'\n]*+')"""
 

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
 
-from wiresum._files import check_name, check_node_name
+from wiresum.common.files import check_name, check_node_name
 from wiresum.controller.topology.document import AfterComma, AfterJsonComma, Document, NullWord
 from wiresum.controller.topology.units import ambiguous_comma, parse_integer, parse_rate, parse_time
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from wiresum._schedule import Chunk, PlannedJob, Schedule
+from wiresum.common.schedule import Chunk, PlannedJob, Schedule
 from wiresum.planner.checker.links import TOLERANCE, InvalidPlanError
 
 _Ends = tuple[set[str], set[str]]

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from wiresum import Error
-from wiresum._schedule import TimeModel, Transfer
+from wiresum.common.schedule import TimeModel, Transfer
 from wiresum.planner.graph import Graph
 
 TOLERANCE = 1e-6

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from wiresum._schedule import Schedule, Transfer
+from wiresum.common.schedule import Schedule, Transfer
 from wiresum.planner.checker.demand import check_demand
 from wiresum.planner.checker.links import TOLERANCE, InvalidPlanError, LinkTimes
 from wiresum.planner.graph import Graph

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from wiresum import InputError
-from wiresum._schedule import Schedule
+from wiresum.common.schedule import Schedule
 from wiresum.planner.budget import Budget
 from wiresum.planner.checker import check_schedule
 from wiresum.planner.jobs import Job, complete

@@ -10,8 +10,8 @@ from typing import Annotated, NamedTuple
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from wiresum import InputError
-from wiresum._files import FilePath, parse_json, printable, read_plan_bytes
-from wiresum._schedule import Chunk, PlannedJob, Schedule, Transfer
+from wiresum.common.files import FilePath, parse_json, printable, read_plan_bytes
+from wiresum.common.schedule import Chunk, PlannedJob, Schedule, Transfer
 from wiresum.planner.checker import InvalidPlanError, LinkTimes, check_schedule
 from wiresum.planner.jobs import require_room
 from wiresum.planner.teccl.settings import Settings

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from wiresum._files import FilePath, printable
-from wiresum._schedule import Collective, TimeModel
+from wiresum.common.files import FilePath, printable
+from wiresum.common.schedule import Collective, TimeModel
 from wiresum.controller.topology.document import Document, NullWord, Place, Value, read_document
 from wiresum.controller.topology.validation import suggestion
 from wiresum.planner.budget import require_memory

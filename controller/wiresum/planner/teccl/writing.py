@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from wiresum._schedule import Schedule
+from wiresum.common.schedule import Schedule
 from wiresum.planner.checker import LinkTimes
 from wiresum.planner.teccl.settings import Settings
 

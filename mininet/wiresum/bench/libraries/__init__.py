@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.values import part
 
 Call = Callable[[], object]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
 
 _distributed: Any = torch.distributed

@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 from wiresum import Error
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
 
 _OPERATORS = {"sum": MPI.SUM, "avg": MPI.SUM, "min": MPI.MIN, "max": MPI.MAX, "prod": MPI.PROD}

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from wiresum import DeadlineError, PeerError
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
 from wiresum.bench.values import UFUNCS
 

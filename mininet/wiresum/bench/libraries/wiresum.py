@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from wiresum import init
-from wiresum._tensors import Array
+from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place
 
 

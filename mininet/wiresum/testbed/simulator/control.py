@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from wiresum.controller.entries import plan_changes
-from wiresum.controller.jobs import Job, JobState
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.core.entries import plan_changes
+from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.clock import Clock
 from wiresum.testbed.simulator.switches import Switch
 

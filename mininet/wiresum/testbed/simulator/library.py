@@ -3,11 +3,11 @@
 from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wiresum._collectives import Collectives
-from wiresum._offers import Finder, Fitter
-from wiresum._posting import Poster
-from wiresum._steps import Call
-from wiresum._work import Work
+from wiresum._calls.collectives import Collectives
+from wiresum._calls.posting import Poster
+from wiresum._calls.steps import Call
+from wiresum._calls.work import Work
+from wiresum._plans.offers import Finder, Fitter
 from wiresum.testbed.simulator.workers import Worker
 
 if TYPE_CHECKING:

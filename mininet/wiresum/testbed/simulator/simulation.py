@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from typing import Self
 
 from wiresum import InputError, p4
-from wiresum._congestion import DEFAULT_CONTROL, RULES
-from wiresum._rpc.limits import Priority
-from wiresum.controller.admission import named_host
-from wiresum.controller.jobs import Job, JobState, RankState, Terms
-from wiresum.controller.plane import TICK_SECONDS, ControlPlane
+from wiresum.common.congestion import DEFAULT_CONTROL, RULES
+from wiresum.controller.core.admission import named_host
+from wiresum.controller.core.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
+from wiresum.rpc.limits import Priority
 from wiresum.softswitch.config import HOST_QUEUE, SWITCH_QUEUE
 from wiresum.testbed.simulator import trace
 from wiresum.testbed.simulator._network import Network

@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 
 from wiresum import p4
-from wiresum.controller.entries import Batch, Change, Entry, Group, Row
+from wiresum.controller.core.entries import Batch, Change, Entry, Group, Row
 from wiresum.softswitch import entries
 from wiresum.softswitch._switch import Core
 from wiresum.softswitch.datapath import Datapath

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from wiresum import InputError
-from wiresum._congestion import RULES
-from wiresum._signature import Signature
-from wiresum._tensors import Array, Tensor, operator_code
-from wiresum.controller.jobs import Job, RankState
+from wiresum._calls.signature import Signature
+from wiresum._calls.tensors import Array, Tensor, operator_code
+from wiresum.common.congestion import RULES
+from wiresum.controller.core.jobs import Job, RankState
 from wiresum.testbed.simulator._network import Engine
 from wiresum.testbed.simulator.clock import NEVER, Clock, nanoseconds
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from wiresum._calls.tensors import Array
 from wiresum._engine import ALL_PEERS
-from wiresum._failures import Outcome
-from wiresum._tensors import Array
+from wiresum.common.failures import Outcome
 from wiresum.testbed.simulator.campaign import reference
 from wiresum.testbed.simulator.workers import Worker
 

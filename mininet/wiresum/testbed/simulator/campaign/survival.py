@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 
 from wiresum import Error
-from wiresum._failures import members
-from wiresum.controller.jobs import LEASE_SECONDS, Job
-from wiresum.controller.shrinking import Answer, Outcome, RollCall
+from wiresum.common.failures import members
+from wiresum.controller.core.jobs import LEASE_SECONDS, Job
+from wiresum.controller.core.shrinking import Answer, Outcome, RollCall
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator.campaign.trial import Verdict
 from wiresum.testbed.simulator.library import SimulatedRank, finish

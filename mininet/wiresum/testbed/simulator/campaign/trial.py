@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from wiresum import p4
-from wiresum._failures import Cause, Outcome, members
-from wiresum.controller.tables import STALE_AFTER_MICROSECONDS
+from wiresum.common.failures import Cause, Outcome, members
+from wiresum.controller.core.tables import STALE_AFTER_MICROSECONDS
 from wiresum.testbed.simulator.campaign.calls import Posted
 from wiresum.testbed.simulator.campaign.mishaps import Saboteur
 from wiresum.testbed.simulator.campaign.scenario import (

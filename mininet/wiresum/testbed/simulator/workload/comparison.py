@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from wiresum.controller.plane import ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wiresum import InputError
-from wiresum._files import FilePath
+from wiresum.common.files import FilePath
 from wiresum.controller.topology import Topology, load_topology
 from wiresum.controller.topology.document import Document, read_document
 from wiresum.controller.topology.validation import suggestion, validate_as

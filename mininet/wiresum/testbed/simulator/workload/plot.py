@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wiresum._plots import drawing
+from wiresum.common.plots import drawing
 from wiresum.testbed.rate_plot import Rates, draw_rates
 from wiresum.testbed.simulator.workload.comparison import Summary
 

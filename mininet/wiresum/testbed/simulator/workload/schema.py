@@ -5,8 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from wiresum._rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
-from wiresum.controller.plane import TICK_SECONDS
+from wiresum.controller.core.plane import TICK_SECONDS
 from wiresum.controller.topology import parse_size, parse_time
 from wiresum.controller.topology.validation import (
     Entry,
@@ -17,6 +16,7 @@ from wiresum.controller.topology.validation import (
     one_or_more_numbers,
     scalar,
 )
+from wiresum.rpc.limits import MAX_RANKS, Priority, check_join, parse_priority
 from wiresum.softswitch.config import SWITCH_QUEUE
 from wiresum.testbed.simulator.simulation import DEFAULT_DELAY, DEFAULT_RATE
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from wiresum import Error
-from wiresum._algorithm import prefers_ring
-from wiresum.controller.pace import Report
-from wiresum.controller.plane import ControlPlane
+from wiresum.common.algorithm import prefers_ring
+from wiresum.controller.core.pace import Report
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.workers import Steps, Worker
 from wiresum.testbed.simulator.workload.schema import JobEntry
 

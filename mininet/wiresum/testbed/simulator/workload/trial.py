@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from wiresum import DeadlineError, InputError
-from wiresum._congestion import DEFAULT_CONTROL
+from wiresum.common.congestion import DEFAULT_CONTROL
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.testbed.simulator import Faults, Simulation
 from wiresum.testbed.simulator.workload.files import Workload

@@ -1,0 +1,1 @@
+"""The controller's logic, which does no I/O and reads no clock."""

@@ -1,0 +1,68 @@
+"""Decides which job a joining rank belongs to, and on which host."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+
+from wiresum import InputError
+from wiresum.controller.core.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.topology import Host, Topology
+
+
+class ConflictError(InputError):
+    """A join clashes with the ranks that are already there."""
+
+
+def job_to_join(namesakes: Sequence[Job], rank: int, terms: Terms) -> Job | None:
+    """The forming job among the unfinished ones of a name, or None if the rank begins a new one.
+
+    A name can have several jobs, because a rank may leave and join again before the others left.
+    """
+    for job in namesakes:
+        live = {r for r, m in job.members.items() if m.state is RankState.LIVE and m.connected}
+        if rank in live:
+            raise ConflictError(f"rank {rank} of job {job.name!r} is already taken")
+        if job.state is JobState.FORMING or len(live) == job.terms.size:
+            _check_agreement(job, rank, terms)
+    return next((job for job in namesakes if job.state is JobState.FORMING), None)
+
+
+def _check_agreement(job: Job, rank: int, terms: Terms) -> None:
+    for term, value in asdict(terms).items():
+        if value != (agreed := getattr(job.terms, term)):
+            raise ConflictError(
+                f"the ranks of job {job.name!r} disagree on its {term}: "
+                f"rank {rank} gave {value}, but rank {min(job.members)} gave {agreed}"
+            )
+
+
+def named_host(topology: Topology, name: str | None) -> Host | None:
+    if name is None:
+        if not any(host.gateway for host in topology.hosts):
+            raise InputError("a worker must name its host, except on a local fabric")
+        return None
+    return known_host(topology, name)
+
+
+def known_host(topology: Topology, name: str) -> Host:
+    if name not in topology.host_by_name:
+        raise InputError(f"the fabric has no host {name[:40]!r}")
+    return topology.host_by_name[name]
+
+
+def assign_hosts(topology: Topology, job: Job, all_jobs: Iterable[Job]) -> tuple[Host, ...]:
+    """Gives the ranks that named no host the least busy ones, in order. Returns each rank's."""
+    busy = Counter(
+        member.host.name
+        for other in all_jobs
+        for member in other.members.values()
+        if member.host is not None and member.present
+    )
+    local_hosts = [host for host in topology.hosts if host.gateway]
+    hosts = []
+    for _, member in sorted(job.members.items()):
+        if member.host is None:
+            member.host = min(local_hosts, key=lambda host: busy[host.name])
+            busy[member.host.name] += 1
+        hosts.append(member.host)
+    return tuple(hosts)

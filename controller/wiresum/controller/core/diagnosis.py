@@ -1,0 +1,77 @@
+"""Explains how a job runs, and why it is slower than it might be."""
+
+import statistics
+
+from wiresum.common.algorithm import USEFUL_SLOTS, choose
+from wiresum.common.schedule import ROOTED
+from wiresum.controller import reports
+from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.plane import ControlPlane
+
+_STRAGGLING_SHARE = 0.1
+
+
+def choices(plane: ControlPlane, job: Job) -> tuple[reports.Choice, ...]:
+    slots = plane.fewest_slots(job) if job.forecasts else 0
+    return tuple(
+        reports.Choice(
+            collective,
+            root if collective in ROOTED else None,
+            size,
+            choose(forecast.seconds, slots, forecast.forces_plan),
+            dict(forecast.seconds),
+            forecast.problem,
+        )
+        for (collective, root, size), forecast in sorted(job.forecasts.items())
+    )
+
+
+def algorithm(plane: ControlPlane, job: Job) -> str:
+    """One word for the job. Empty until it has been placed."""
+    if job.layout is None:
+        return ""
+    chosen = {choice.algorithm for choice in choices(plane, job)}
+    if "plan" in chosen:
+        return "plan"
+    return "ring" if "ring" in chosen or why_on_hosts(plane, job) else "switch"
+
+
+def why_on_hosts(plane: ControlPlane, job: Job) -> str:
+    """Empty if the job's sums are made in switches."""
+    if job.layout is None:
+        return ""
+    if slots := plane.fewest_slots(job):
+        reports = [member.pace.report for member in job.members.values()]
+        if not any(report and report.on_ring for report in reports):
+            return ""
+        if slots < USEFUL_SLOTS:
+            return f"it may use only {slots} slots, too few to beat the ring"
+        return "a rank has chosen the ring"
+    if job.terms.size == 1:
+        return "it has one rank"
+    if job.terms.quota == 0:
+        return "it asked for a quota of 0"
+    if not any(plane.memory[switch].slots for switch in job.layout.forest.switches):
+        return "its switches have no slots"
+    return "its switches have no room for it"
+
+
+def straggler(job: Job) -> tuple[int | None, str]:
+    """The rank that the others wait for, if any, and a sentence that says so.
+
+    Ranks leave a collective together, so the one that spends least time in them came last.
+    """
+    shares = {r: m.pace.share for r, m in job.members.items() if m.pace.share is not None}
+    if job.state is not JobState.RUNNING or not 1 < len(shares) == job.terms.size:
+        return None, ""
+    rank = min(shares, key=shares.__getitem__)
+    own = shares.pop(rank)
+    waited = statistics.median(shares.values()) - own
+    if waited < _STRAGGLING_SHARE:
+        return None, ""
+    host = job.members[rank].host
+    assert host is not None
+    return (
+        rank,
+        f"the others spend {waited:.0%} of their time waiting for rank {rank} on {host.name}",
+    )

@@ -1,0 +1,177 @@
+"""A job and its members, as plain data."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from wiresum.controller.core.pace import Pace, automatic_priority
+from wiresum.controller.core.pressure import Pressure
+from wiresum.controller.placement.trees import Forest
+from wiresum.controller.policies import Share
+from wiresum.controller.topology import Host
+from wiresum.rpc.limits import AUTO, Priority
+
+LEASE_SECONDS = 30.0
+# A machine that vanishes closes no connection, so silence cannot hold resources for ever.
+LONGEST_SILENCE_SECONDS = 600.0
+# A longer wait between two checks means that the controller was stopped, and heard nobody.
+_LONGEST_CHECK_SECONDS = 4.0
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all the ranks of a job must agree on."""
+
+    size: int
+    priority: Priority = 0
+    quota: int | None = None
+    window: int | None = None
+    guarantee: int = 0
+
+    @property
+    def sums(self) -> bool:
+        """Whether the job wants switches to sum for it."""
+        return self.quota != 0
+
+
+class RankState(StrEnum):
+    LIVE = "live"
+    EXPIRED = "expired"  # Silent, but perhaps only stopped: it keeps its place.
+    LEFT = "left"
+    GONE = "gone"
+
+
+class JobState(StrEnum):
+    FORMING = "forming"
+    INSTALLING = "installing"
+    RUNNING = "running"
+    FINISHED = "finished"
+
+
+@dataclass
+class Member:
+    host: Host | None  # None until the controller picks one
+    udp_port: int
+    renewed: float
+    state: RankState = RankState.LIVE
+    key_digest: str = ""  # of the secret with which the rank renews and leaves
+    connected: bool = True  # False for a restored rank, until it resumes
+    pace: Pace = field(default_factory=Pace)
+    silence: float = 0.0  # seconds since `renewed`, less those for which the controller was stopped
+    _checked: float = -math.inf
+
+    def renew(self, now: float) -> None:
+        self.renewed, self.silence = now, 0.0
+
+    def check_lease(self, now: float) -> None:
+        passed = max(0, now - max(self.renewed, self._checked))
+        self.silence += min(passed, _LONGEST_CHECK_SECONDS)
+        self._checked = now
+        if self.state is RankState.LIVE and self.silence > LEASE_SECONDS:
+            self.state = RankState.EXPIRED
+
+    @property
+    def keeps_job_alive(self) -> bool:
+        if self.state is RankState.EXPIRED:
+            return self.connected and self.silence < LONGEST_SILENCE_SECONDS
+        return self.state is RankState.LIVE
+
+    @property
+    def present(self) -> bool:
+        return self.state in (RankState.LIVE, RankState.EXPIRED)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a complete job runs."""
+
+    hosts: tuple[Host, ...]  # by rank
+    forest: Forest
+    window: int
+    first_tickets: dict[str, int]  # on the switches that aggregate the job
+    switches: frozenset[str]  # the trees, and the routes of its rank-to-rank packets
+    detour: bool = False  # placed while a link was faulty
+
+    @property
+    def root(self) -> str:
+        return self.forest.roots[0]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What the ranks were told about one collective, root and size."""
+
+    seconds: Mapping[str, float]  # by algorithm
+    forces_plan: bool
+    problem: str  # why there is no plan
+
+
+@dataclass(eq=False)
+class Job:
+    name: str
+    terms: Terms
+    job_id: int
+    epoch: int
+    created: float
+    state: JobState = JobState.FORMING
+    members: dict[int, Member] = field(default_factory=dict)
+    layout: Layout | None = None
+    ended: float | None = None
+    refusal: str = ""  # why it was not admitted
+    # What each switch had counted for the job when last read.
+    counters: dict[str, dict[str, int]] = field(default_factory=dict)
+    pressure: dict[str, Pressure] = field(default_factory=dict)  # by switch
+    shares: dict[str, Share] = field(default_factory=dict)  # by switch
+    override: Priority | None = None  # the operator's, in place of the priority in its terms
+    automatic: int = automatic_priority(None, None)
+    lifted: int = 0  # by aging
+    starving_since: float | None = None
+    forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
+
+    @property
+    def priority(self) -> int:
+        """The priority in effect."""
+        chosen = self._chosen_priority
+        return max(self.automatic if chosen == AUTO else chosen, self.lifted)
+
+    @property
+    def is_automatic(self) -> bool:
+        return self._chosen_priority == AUTO
+
+    @property
+    def _chosen_priority(self) -> Priority:
+        return self.terms.priority if self.override is None else self.override
+
+    @property
+    def ratio(self) -> float | None:
+        """Of communication to computation. The slowest rank's includes the least waiting."""
+        ratios = [member.pace.ratio for member in self.members.values()]
+        return min((ratio for ratio in ratios if ratio is not None), default=None)
+
+    @property
+    def remaining(self) -> float | None:
+        reports = [member.pace.report for member in self.members.values()]
+        return max((r.remaining for r in reports if r and r.remaining is not None), default=None)
+
+    def merges_on(self, switch: str) -> bool:
+        if self.layout is None or switch not in self.layout.first_tickets:
+            return False
+        return any(len(t[switch].below) > 1 for t in self.layout.forest.trees if switch in t)
+
+    @property
+    def absent(self) -> list[int]:
+        return [rank for rank in range(self.terms.size) if rank not in self.members]
+
+    @property
+    def lost(self) -> list[int]:
+        """The ranks that ended without leaving."""
+        return self._ranks_that_are(RankState.GONE)
+
+    @property
+    def silent(self) -> list[int]:
+        """The ranks whose lease has run out."""
+        return self._ranks_that_are(RankState.EXPIRED)
+
+    def _ranks_that_are(self, state: RankState) -> list[int]:
+        return sorted(rank for rank, member in self.members.items() if member.state is state)

@@ -1,0 +1,76 @@
+"""What each rank holds so that it can restore its job to a controller that has forgotten it."""
+
+import hashlib
+import hmac
+import math
+from dataclasses import asdict, dataclass, replace
+
+from pydantic import TypeAdapter, ValidationError
+
+from wiresum import ControllerError, InputError
+from wiresum.controller.core.identifiers import EPOCHS
+from wiresum.controller.core.jobs import RankState
+from wiresum.controller.core.snapshots import SavedJob
+from wiresum.rpc.limits import check_join
+
+_SIGNATURE_BYTES = hashlib.sha256().digest_size
+# Every worker sees signatures, so trying tokens against one must be slow.
+_KEY_ROUNDS = 100_000
+
+
+@dataclass(frozen=True)
+class Receipt:
+    job: SavedJob
+    epoch_count: int
+
+
+_RECEIPT = TypeAdapter(Receipt)
+
+
+class Signer:
+    """Its key comes from the operator's token, which outlives a state file and no worker knows.
+
+    Without a token whoever can connect is an operator, and a signature shows only accidents.
+    """
+
+    def __init__(self, token: str | None) -> None:
+        self._key = (
+            hashlib.pbkdf2_hmac("sha256", token.encode(), b"wiresum receipts", _KEY_ROUNDS)
+            if token
+            else b""
+        )
+
+    def sign(self, receipt: Receipt) -> bytes:
+        body = _RECEIPT.dump_json(_lasting(receipt))
+        return self._signature(body) + body
+
+    def read(self, signed: bytes) -> Receipt:
+        signature, body = signed[:_SIGNATURE_BYTES], signed[_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, self._signature(body)):
+            raise ControllerError("the receipt was not signed with this controller's token")
+        try:
+            receipt = _lasting(_RECEIPT.validate_json(body))
+            _check(receipt.job)
+        except (ValidationError, InputError):
+            raise ControllerError("the receipt does not describe a job") from None
+        return receipt
+
+    def _signature(self, body: bytes) -> bytes:
+        return hmac.digest(self._key, body, "sha256")
+
+
+def _lasting(receipt: Receipt) -> Receipt:
+    """Leaves out the trees and who is silent, which the next controller finds for itself."""
+    members = [
+        replace(member, state=RankState.LIVE) if member.state is RankState.EXPIRED else member
+        for member in receipt.job.members
+    ]
+    return replace(receipt, job=replace(receipt.job, members=members, forest=None))
+
+
+def _check(job: SavedJob) -> None:
+    for terms in job.terms, replace(job.terms, window=job.window, priority=job.override or 0):
+        check_join(job=job.name, rank=0, **asdict(terms))
+    ports_exist = all(0 < member.udp_port < 1 << 16 for member in job.members)
+    if not (ports_exist and 0 < job.epoch <= EPOCHS and math.isfinite(job.created)):
+        raise InputError("a number is out of range")

@@ -1,0 +1,166 @@
+"""Decides, switch by switch, which jobs have tickets and what share of the slots each gets."""
+
+import functools
+import operator
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.memory import SwitchMemory
+from wiresum.controller.core.pace import automatic_priority
+from wiresum.controller.core.pressure import Pressure
+from wiresum.controller.policies import Demand, Policy, Share
+from wiresum.rpc.limits import MAX_PRIORITY
+
+# A turn lasts one period of the control loop, so this keeps its cost to others at a few percent.
+AGING_SECONDS = 30.0
+
+
+class Scheduler:
+    def __init__(self, policy: Policy, memory: Mapping[str, SwitchMemory]) -> None:
+        self.policy = policy
+        self.problem = ""  # how the policy last failed
+        self._memory = memory
+
+    def schedule(self, switch: str, jobs: Sequence[Job]) -> set[Job]:
+        """Updates the tickets and shares of a switch's `jobs`. Returns those that changed."""
+        changed = self._seat(switch, jobs)
+        merging = sorted((job for job in jobs if job.merges_on(switch)), key=lambda j: j.created)
+        demands = [_demand(job, switch) for job in merging]
+        shares = dict(zip(merging, self._divide(switch, demands), strict=True))
+        for job in jobs:
+            share = shares.get(job) or _plain_share(job.priority)
+            if (cap := job.terms.quota) is not None and (share.quota is None or cap < share.quota):
+                share = replace(share, quota=cap)
+            if (old := job.shares.get(switch)) is not share and old != share:
+                job.shares[switch] = share
+                changed.add(job)
+        return changed
+
+    def age(self, job: Job, rivals: Sequence[Job], now: float) -> None:
+        """Lifts a starving job over its next rival, again and again, until it has had a turn."""
+        requests = sum(pressure.requests for pressure in job.pressure.values())
+        misses = sum(pressure.misses for pressure in job.pressure.values())
+        waits = any(self._waits(job, switch) for switch in job.shares)
+        if rivals and not waits and not requests:
+            return  # A pause in its traffic is no turn.
+        above = [rival.priority for rival in rivals if rival.priority >= job.priority]
+        if not (self.policy.evicts and above and (waits or 2 * misses > requests)):
+            job.starving_since, job.lifted = None, 0
+        elif job.starving_since is None:
+            job.starving_since = now
+        elif now - job.starving_since >= AGING_SECONDS:
+            job.starving_since, job.lifted = now, min(min(above) + 1, MAX_PRIORITY)
+
+    def _waits(self, job: Job, switch: str) -> bool:
+        lacks_tickets = job.layout is not None and switch not in job.layout.first_tickets
+        return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
+
+    def _seat(self, switch: str, jobs: Sequence[Job]) -> set[Job]:
+        """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""
+        changed, memory = set(), self._memory[switch]
+        waiting = [job for job in jobs if self._waits(job, switch)]
+        holders = [job for job in jobs if job.layout and switch in job.layout.first_tickets]
+        lowest = min((job.priority for job in holders), default=MAX_PRIORITY)
+        for job in sorted(waiting, key=lambda job: (-job.priority, job.created)):
+            assert job.layout is not None
+            window = job.layout.window
+            may_evict = self.policy.evicts and (job.priority > lowest or job.terms.guarantee)
+            if may_evict and not memory.has_room(window):
+                victims = [other for other in holders if _yields_to(other, job, switch)]
+                if victim := min(victims, key=lambda j: (j.priority, -j.created), default=None):
+                    memory.release(_set_tickets(victim, switch, None))
+                    changed.add(victim)
+            if memory.has_room(window):
+                _set_tickets(job, switch, memory.reserve(window))
+                holders.append(job)
+                changed.add(job)
+        return changed
+
+    def _divide(self, switch: str, demands: Sequence[Demand]) -> Sequence[Share]:
+        """A faulty policy must not take the controller, and with it all admissions, down."""
+        slots = self._memory[switch].slots
+        try:
+            shares = list(map(_checked, self.policy.divide(slots, demands))) if demands else []
+            if len(shares) != len(demands):
+                raise ValueError(f"{len(shares)} shares for {len(demands)} jobs")
+        except Exception as error:
+            name = type(self.policy).__name__
+            self.problem = f"the policy {name} failed{_place_of(error)}: {error!r}"
+            return [Share()] * len(demands)
+        return shares
+
+
+@functools.lru_cache
+def _plain_share(priority: int) -> Share:
+    return Share(priority)
+
+
+def measure(job: Job, memory: Mapping[str, SwitchMemory]) -> None:
+    """Takes in what the switches have counted and the ranks have reported since the last call."""
+    job.pressure = {
+        switch: job.pressure.get(switch, Pressure()).after(counters, memory[switch].slots)
+        for switch, counters in job.counters.items()
+    }
+    rank_automatically(job)
+
+
+def rank_automatically(job: Job) -> None:
+    job.automatic = automatic_priority(job.ratio, job.remaining)
+
+
+def _demand(job: Job, switch: str) -> Demand:
+    assert job.layout is not None
+    pressure = job.pressure.get(switch, Pressure())
+    return Demand(
+        name=job.name,
+        size=job.terms.size,
+        window=job.layout.window,
+        priority=job.priority,
+        automatic=job.is_automatic,
+        guarantee=job.terms.guarantee,
+        ratio=job.ratio,
+        remaining=job.remaining,
+        requests=pressure.requests,
+        misses=pressure.misses,
+        need=pressure.need,
+    )
+
+
+def _place_of(error: Exception) -> str:
+    """Where the policy's own code raised, if it did."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return "" if frame.filename == __file__ else f" at {frame.filename}:{frame.lineno}"
+
+
+def _checked(share: Share) -> Share:
+    quota = None if share.quota is None else operator.index(share.quota)
+    plain = Share(operator.index(share.priority), operator.index(share.guarantee), quota)
+    if not all(
+        0 <= value <= MAX_PRIORITY for value in (plain.priority, plain.guarantee, quota or 0)
+    ):
+        raise ValueError(f"{share} has a value outside 0 to {MAX_PRIORITY}")
+    return plain
+
+
+def _yields_to(holder: Job, job: Job, switch: str) -> bool:
+    assert holder.layout is not None
+    assert job.layout is not None
+    return (
+        switch in holder.layout.first_tickets
+        and holder.layout.window >= job.layout.window
+        and not holder.terms.guarantee
+        and (holder.priority < job.priority or job.terms.guarantee > 0)
+    )
+
+
+def _set_tickets(job: Job, switch: str, first: int | None) -> int:
+    """Returns the first of the tickets that the job had there before, if it had any."""
+    assert job.layout is not None
+    first_tickets = dict(job.layout.first_tickets)
+    before = first_tickets.pop(switch, -1)
+    if first is not None:
+        first_tickets[switch] = first
+    job.layout = replace(job.layout, first_tickets=first_tickets)
+    return before

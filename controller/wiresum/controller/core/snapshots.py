@@ -1,0 +1,71 @@
+"""What a controller must remember in order to carry on after a restart.
+
+These classes are the stored format. A new field needs only a default, and no new version.
+"""
+
+from dataclasses import dataclass, field
+
+from wiresum.controller.core.jobs import Job, RankState, Terms
+from wiresum.controller.placement.trees import Forest
+from wiresum.controller.topology import Link
+from wiresum.rpc.limits import Priority
+
+
+@dataclass(frozen=True)
+class SavedMember:
+    host: str
+    udp_port: int
+    state: RankState
+    key_digest: str
+
+
+@dataclass(frozen=True)
+class SavedJob:
+    """A running job. The ranks of any other have been promised nothing."""
+
+    name: str
+    terms: Terms
+    job_id: int
+    epoch: int
+    created: float  # by the wall clock
+    profile: str
+    members: list[SavedMember]  # by rank
+    forest: Forest | None  # None in a receipt
+    window: int
+    first_tickets: dict[str, int]
+    detour: bool
+    override: Priority | None = None
+
+    def __post_init__(self) -> None:
+        if len(self.members) != self.terms.size:
+            raise ValueError("the job lacks a rank")
+
+
+@dataclass(frozen=True)
+class SavedFabric:
+    epoch_count: int | None = None
+    faults: list[tuple[Link, str]] = field(default_factory=list)
+    latest_job_id: int = 0
+
+
+def save_job(job: Job, profile: str, clock_offset: float) -> SavedJob:
+    """`clock_offset` turns the control plane's time into the wall clock's."""
+    layout = job.layout
+    assert layout is not None
+    return SavedJob(
+        name=job.name,
+        terms=job.terms,
+        job_id=job.job_id,
+        epoch=job.epoch,
+        created=job.created + clock_offset,
+        profile=profile,
+        members=[
+            SavedMember(layout.hosts[rank].name, member.udp_port, member.state, member.key_digest)
+            for rank, member in sorted(job.members.items())
+        ],
+        forest=layout.forest,
+        window=layout.window,
+        first_tickets=layout.first_tickets,
+        detour=layout.detour,
+        override=job.override,
+    )

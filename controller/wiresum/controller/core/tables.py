@@ -1,0 +1,129 @@
+"""What the P4 program's tables must hold. The P4 source explains each table."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+
+from wiresum import p4
+from wiresum.controller.core.entries import GATE_TABLE, Entry, Group, Row
+from wiresum.controller.core.jobs import Job, Layout
+from wiresum.controller.core.marking import queue_entries
+from wiresum.controller.core.network import Network
+from wiresum.controller.placement.trees import Node
+from wiresum.controller.topology import Topology
+
+STALE_AFTER_MICROSECONDS = 100_000
+_NEVER_STALE = (1 << 48) - 1
+_NO_QUOTA = (1 << 32) - 1
+
+
+def settings(topology: Topology, slots: int, *, evicts: bool) -> Row:
+    return Row.of(
+        "settings",
+        {},
+        "configure",
+        service_ip=int(topology.service_ip),
+        slots=slots,
+        stale_after=STALE_AFTER_MICROSECONDS if evicts else _NEVER_STALE,
+    )
+
+
+def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
+    """The entries that no job changes: trunks, queues, routes and ARP."""
+    topology = network.topology
+    for port, _ in network.cables[switch]:
+        yield Row.of("trunks", {"port": port}, "trust")
+    yield from queue_entries(network, switch)
+    for host in topology.hosts:
+        match = {"destination": (int(host.ip), 32)}
+        if host.switch == switch:
+            yield Row.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
+        else:
+            yield Row.of("routes", match, "to_switch", port=network.next_hop(switch, host)[0])
+    if network.hosts_on[switch]:
+        service = (topology.service_ip, topology.service_mac)
+        for ip, mac in (service, *((host.ip, host.mac) for host in topology.hosts)):
+            yield Row.of("neighbours", {"ip": int(ip)}, "answer", mac=_mac(mac))
+
+
+def job_entries(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
+    """A job's entries on one switch of its trees."""
+    trees = layout.forest.trees
+    nodes = {number: tree[switch] for number, tree in enumerate(trees) if switch in tree}
+    yield from _aggregation(job, layout, switch)
+    yield from _members(job, layout, nodes)
+    for number, node in nodes.items():
+        yield from _tree(job, layout, number, node)
+    if any(node.ranks or node.parent is None for node in nodes.values()):
+        for rank, host in enumerate(layout.hosts):
+            match = {"job": job.job_id, "rank": rank}
+            udp_port = job.members[rank].udp_port
+            yield Row.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
+
+
+def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
+    identity = {"job": job.job_id, "epoch": job.epoch}
+    stripe_mask = len(layout.forest.stripes) - 1
+    if switch not in layout.first_tickets:
+        yield Row.of(GATE_TABLE, identity, "forward_only", stripe_mask=stripe_mask)
+        return
+    share = job.shares[switch]
+    standing = {"priority": share.priority, "guarantee": share.guarantee}
+    yield Row.of(
+        GATE_TABLE,
+        identity,
+        "aggregate",
+        stripe_mask=stripe_mask,
+        first_ticket=layout.first_tickets[switch],
+        lane_mask=layout.window - 1,
+        quota=_NO_QUOTA if share.quota is None else share.quota,
+        **standing,
+    )
+    yield Row.of("holders", identity, "defend", **standing)
+
+
+def _members(job: Job, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[Entry]:
+    """A port admits the ranks that lie behind it in any of the trees."""
+    behind: defaultdict[int, set[int]] = defaultdict(set)
+    for number, node in nodes.items():
+        for rank in node.ranks:
+            behind[layout.hosts[rank].port].add(rank)
+        for child, port in node.children.items():
+            behind[port] |= layout.forest.trees[number][child].below
+        if node.up_port is not None:
+            behind.setdefault(node.up_port, set())
+    for port, ranks in behind.items():
+        yield Row.of("members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(ranks))
+
+
+def _tree(job: Job, layout: Layout, number: int, node: Node) -> Iterator[Entry]:
+    group, below = job.job_id + number * p4.JOBS, _bitmap(node.below)
+    for stripe in (s for s, tree in enumerate(layout.forest.stripes) if tree == number):
+        match = {"job": job.job_id, "stripe": stripe}
+        if node.switch in layout.first_tickets:
+            yield Row.of("subtrees", match, "await_ranks", ranks=below)
+        match["epoch"] = job.epoch
+        if node.up_port is None:
+            yield Row.of("trees", match, "root", ranks=below, group=group)
+        else:
+            yield Row.of("trees", match, "branch", parent=node.up_port, group=group)
+    replicas = {(port, 0) for port in (*node.children.values(), node.up_port) if port is not None}
+    for rank in node.ranks:
+        host = layout.hosts[rank]
+        replicas.add((host.port, rank + 1))
+        yield Row.of(
+            "replicas",
+            {"job": job.job_id, "instance": rank + 1},
+            "deliver",
+            mac=_mac(host.mac),
+            ip=int(host.ip),
+            udp_port=job.members[rank].udp_port,
+        )
+    yield Group(group, frozenset(replicas))
+
+
+def _bitmap(ranks: Iterable[int]) -> int:
+    return sum(1 << rank for rank in ranks)
+
+
+def _mac(text: str) -> int:
+    return int(text.replace(":", ""), 16)

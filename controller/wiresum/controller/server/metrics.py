@@ -1,0 +1,118 @@
+"""Serves the operator's reports as Prometheus metrics."""
+
+import asyncio
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from wiresum import InputError
+from wiresum.controller import reports
+from wiresum.controller.server.reporting import Reporter
+from wiresum.rpc.channel import host_and_port, is_local, socket_path
+
+_SCRAPE_SECONDS = 15.0
+_POOL_GAUGES = {
+    "ready": "Whether the switch is connected and programmed",
+    "slots": "Slots in the switch's pool",
+    "held": "Slots that hold a partial sum",
+    "slot_bytes": "Register bytes of the pool",
+    "ticket_bytes": "Register bytes of reserved tickets",
+}
+_USAGE_GAUGES = {
+    "priority": "The priority by which the switch evicts",
+    "guarantee": "Slots that no other job may take",
+    "quota": "The most slots that the job may hold",
+    "held": "Slots that the job holds",
+}
+
+
+@contextlib.contextmanager
+def serving_metrics(address: str | None, reporter: Reporter, *, insecure: bool) -> Iterator[None]:
+    """Call it on the controller's event loop. Without an address it serves nothing."""
+    if address is None:
+        yield
+        return
+    if socket_path(address):
+        raise InputError(f"metrics need HOST:PORT, not {address}")
+    if not is_local(address) and not insecure:
+        raise InputError(
+            f"cannot serve metrics on {address}: they have no TLS or token, "
+            "so beyond loopback they need --insecure"
+        )
+    registry = CollectorRegistry()
+    registry.register(_Collector(reporter, asyncio.get_running_loop()))
+    host, port = host_and_port(address)
+    try:
+        server, _ = start_http_server(port, host, registry)
+    except OSError as error:
+        raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from None
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
+class _Collector(Collector):
+    def __init__(self, reporter: Reporter, loop: asyncio.AbstractEventLoop) -> None:
+        self._reporter = reporter
+        self._loop = loop
+
+    def collect(self) -> list[Metric]:
+        return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_SCRAPE_SECONDS)
+
+    async def _read(self) -> list[Metric]:
+        pools, links = await self._reporter.pools(), await self._reporter.links()
+        jobs = self._reporter.jobs(finished=False, now=time.monotonic())
+        faults = GaugeMetricFamily(
+            "wiresum_faulty_links", "Dead or miscabled links", len(self._reporter.fabric().faults)
+        )
+        return [*_of_pools(pools), *_of_usages(pools), *_of_jobs(jobs), _of_links(links), faults]
+
+
+def _of_pools(pools: list[reports.Pool]) -> Iterator[Metric]:
+    for field, meaning in _POOL_GAUGES.items():
+        gauge = GaugeMetricFamily(f"wiresum_switch_{field}", meaning, labels=["switch"])
+        for pool in pools:
+            gauge.add_metric([pool.switch], getattr(pool, field))
+        yield gauge
+
+
+def _of_usages(pools: list[reports.Pool]) -> Iterator[Metric]:
+    # A job may start again before its last rank has left. A series must be unique: the newer wins.
+    usages = {(usage.switch, usage.job): usage for pool in pools for usage in pool.jobs}
+    for field, meaning in _USAGE_GAUGES.items():
+        gauge = GaugeMetricFamily(f"wiresum_job_{field}", meaning, labels=["switch", "job_name"])
+        for labels, usage in usages.items():
+            gauge.add_metric(labels, getattr(usage, field))
+        yield gauge
+    packets = CounterMetricFamily(
+        "wiresum_job_packets", "What the switch did", labels=["switch", "job_name", "event"]
+    )
+    for labels, usage in usages.items():
+        for event, count in usage.counters.items():
+            packets.add_metric([*labels, event], count)
+    yield packets
+
+
+def _of_jobs(jobs: list[reports.JobStatus]) -> Iterator[Metric]:
+    ranks = GaugeMetricFamily("wiresum_job_ranks", "Ranks by state", labels=["job_name", "state"])
+    states = Counter((job.name, rank.state) for job in jobs for rank in job.ranks)
+    for labels, count in states.items():
+        ranks.add_metric(labels, count)
+    yield ranks
+
+
+def _of_links(links: list[reports.LinkLoad]) -> Metric:
+    sent = CounterMetricFamily("wiresum_link_bytes", "Whole frames", labels=["source", "target"])
+    totals: Counter[tuple[str, str]] = Counter()
+    for link in links:
+        totals[link.source, link.target] += link.bytes
+    for labels, count in totals.items():
+        sent.add_metric(labels, count)
+    return sent

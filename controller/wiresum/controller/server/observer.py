@@ -1,0 +1,95 @@
+"""Keeps the event log up with the control plane and with the switches."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterable, Mapping
+
+from wiresum import ControllerError
+from wiresum.controller.core.diagnosis import why_on_hosts
+from wiresum.controller.core.events import Chronicle, EventLog
+from wiresum.controller.core.idleness import watched
+from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.preemptions import Preemptions
+from wiresum.controller.drivers import inspection
+from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
+
+_logger = logging.getLogger(__name__)
+
+
+class Observer:
+    def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver], log: EventLog) -> None:
+        self._plane = plane
+        self._drivers = drivers
+        self._log = log
+        self._policy_problem = ""
+        self._chronicle = Chronicle(log)
+        self._preemptions: dict[str, Preemptions] = {}
+        self._seen_ready: set[str] = set()
+        self._polling = asyncio.Lock()
+        for job in plane.jobs.values():
+            self._chronicle.adopt(job, why_on_hosts(plane, job))
+
+    def notice_jobs(self, jobs: Iterable[Job]) -> None:
+        self.notice_switches()  # A failure comes before the moves that it causes.
+        for job in sorted(jobs, key=lambda job: job.created):
+            self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
+            if job.layout is not None and job.state is JobState.RUNNING:
+                for switch in job.layout.forest.switches:
+                    self._preemptions_on(switch).follow(job)
+        faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
+        self._chronicle.notice_problems("link", faults)
+        if (problem := self._plane.scheduler.problem) != self._policy_problem:
+            self._policy_problem = problem
+            self._log.add("failure", f"{problem}; slots go to whoever comes first")
+            _logger.warning("%s", problem)
+
+    def notice_restored(self, job: Job, rank: int) -> None:
+        self._chronicle.adopt(job, why_on_hosts(self._plane, job))
+        self.announce("recovery", f"{job.name} was restored by rank {rank}", job.name)
+
+    def notice_topology(self, difference: str) -> None:
+        """A switch or link that has left the topology has not recovered."""
+        self._seen_ready &= self._drivers.keys()
+        self._chronicle.forget_all_but("switch", self._drivers)
+        self._chronicle.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
+        self.announce("reload", f"the topology was reloaded ({difference})")
+
+    def announce(self, kind: str, message: str, job: str | None = None) -> None:
+        """Makes an event, and a line in the controller's log."""
+        self._log.add(kind, message, job=job)
+        _logger.log(logging.WARNING if kind == "failure" else logging.INFO, "%s", message)
+
+    def notice_switches(self) -> None:
+        """A switch that has yet to start has not failed."""
+        self._seen_ready.update(name for name, driver in self._drivers.items() if driver.ready)
+        lost = {name: self._drivers[name] for name in self._seen_ready}
+        problems = {name: f"lost ({d.problem})" for name, d in lost.items() if not d.ready}
+        for name, driver in self._drivers.items():
+            if waiting := [job.name for job in driver.crowded_out if job.state is JobState.RUNNING]:
+                problems[name] = f"{OUT_OF_MULTICAST}, and holds up {', '.join(sorted(waiting))}"
+        self._chronicle.notice_problems("switch", problems)
+
+    async def poll_evictions(self) -> None:
+        async with self._polling:
+            await asyncio.gather(*map(self._poll, self._drivers.values()))
+
+    async def _poll(self, driver: Driver) -> None:
+        name = driver.switch.name
+        jobs = self._plane.jobs_on(name)
+        with contextlib.suppress(ControllerError):
+            await driver.settle()
+            evictors, rivals = {}, watched(jobs)
+            if len(jobs) > 1:
+                evictors = await inspection.last_evictors(driver.connection, rivals)
+            if any(evictors.values()):
+                await asyncio.gather(*(driver.count(driver.connection, job) for job in rivals))
+            self._preemptions_on(name).notice(jobs, evictors, time.monotonic())
+
+    def _preemptions_on(self, switch: str) -> Preemptions:
+        if switch not in self._preemptions:
+            self._preemptions[switch] = Preemptions(switch, self._log)
+        return self._preemptions[switch]

@@ -1,0 +1,141 @@
+"""Plans for jobs: made in a child process, one at a time, and cached."""
+
+import asyncio
+import pickle
+import sys
+from collections import OrderedDict
+from typing import get_args
+
+from wiresum import ControllerError, Error, InputError
+from wiresum.common.schedule import Collective
+from wiresum.controller.core.jobs import Forecast, Job, Layout
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.placement.loads import trunk_tensors
+from wiresum.controller.server.questions import Advice, File, Question
+from wiresum.controller.topology import Topology
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.limits import PLANNING_SECONDS
+
+_ANSWERS_KEPT = 128
+_MOST_WAITING = 32
+_MOST_FORECASTS = 256
+_CALLS = frozenset(get_args(Collective)) - {"demands"}
+
+
+class Plans:
+    def __init__(self, plane: ControlPlane) -> None:
+        self._plane = plane
+        self._answers: OrderedDict[Question, asyncio.Task[list[Advice]]] = OrderedDict()
+        self._turn = asyncio.Lock()
+
+    async def answer(self, job: Job, request: pb.PlanRequest) -> pb.PlanList:
+        question = pose(self._plane, job, request)
+        if question not in self._answers:
+            if sum(not task.done() for task in self._answers.values()) >= _MOST_WAITING:
+                raise ControllerError("the controller has too many plans to make")
+            self._answers[question] = task = asyncio.create_task(self._consult(question))
+            task.add_done_callback(lambda task: self._forget_failure(question, task))
+        self._answers.move_to_end(question)
+        for old in list(self._answers)[:-_ANSWERS_KEPT]:
+            if self._answers[old].done():
+                del self._answers[old]
+        reply = pb.PlanList()
+        # One rank that hangs up must not end the planning for the others.
+        for common, hops in await asyncio.shield(self._answers[question]):
+            plan = reply.plans.add()
+            plan.CopyFrom(common)
+            plan.MergeFromString(hops[request.lease.rank])
+            if len(job.forecasts) < _MOST_FORECASTS:
+                forced = request.forced or question.schedule is not None
+                forecast = Forecast(dict(plan.seconds), forced, plan.problem)
+                job.forecasts[plan.collective, plan.root, plan.size] = forecast
+        return reply
+
+    def _forget_failure(self, question: Question, task: asyncio.Task[list[Advice]]) -> None:
+        if task.cancelled() or task.exception():
+            self._answers.pop(question, None)
+
+    async def _consult(self, question: Question) -> list[Advice]:
+        async with self._turn:
+            try:
+                output = await _run_planner(pickle.dumps(question))
+            except TimeoutError:
+                problem = f"planning took more than {PLANNING_SECONDS:g} s"
+                if not question.collective:
+                    raise ControllerError(problem) from None
+                common = pb.Plan(
+                    collective=question.collective,
+                    root=question.root,
+                    size=question.size,
+                    problem=problem,
+                )
+                return [Advice(common, [b""] * len(question.hosts))]
+        result: list[Advice] | Error = pickle.loads(output)
+        if isinstance(result, Error):
+            raise result
+        return result
+
+
+async def _run_planner(question: bytes) -> bytes:
+    command = (sys.executable, "-P", "-m", "wiresum.planner.advice")
+    pipe = asyncio.subprocess.PIPE
+    try:
+        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
+    except OSError as error:
+        raise ControllerError(f"the planner cannot start: {error.strerror}") from None
+    try:
+        async with asyncio.timeout(PLANNING_SECONDS):
+            output, _ = await process.communicate(question)
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode:
+        raise ControllerError(f"the planner failed with status {process.returncode}")
+    return output
+
+
+def pose(plane: ControlPlane, job: Job, request: pb.PlanRequest) -> Question:
+    if job.layout is None:
+        raise ControllerError(f"job {job.name!r} has no tree yet")
+    if request.collective and (request.collective not in _CALLS or request.root >= job.terms.size):
+        raise InputError(f"there is no {request.collective[:40]!r} with root {request.root}")
+    if request.collective and job.terms.size == 1:
+        raise InputError("a job of one rank sends nothing, so there is nothing to plan")
+    links, schedule = (
+        File(file.name, file.deflated) if file.deflated else None
+        for file in (request.links, request.schedule)
+    )
+    return Question(
+        plane.topology,
+        plane.profile.payload_bytes,
+        tuple(host.name for host in job.layout.hosts),
+        _tree_loads(plane, job.layout),
+        request.collective,
+        request.root,
+        request.size,
+        links,
+        schedule,
+    )
+
+
+def _tree_loads(
+    plane: ControlPlane, layout: Layout
+) -> tuple[tuple[tuple[str, str], float], ...] | None:
+    if not all(root in layout.first_tickets for root in layout.forest.roots):
+        return None
+    loads = {
+        ends: 0.0 for link in plane.topology.links for ends in ((link.a, link.b), (link.b, link.a))
+    }
+    loads |= trunk_tensors(plane.network, layout.forest, layout.first_tickets.__contains__)
+    return tuple(loads.items())
+
+
+def has_unequal_links(topology: Topology, layout: Layout) -> bool:
+    """Whether the job's hosts differ in rate, or a link between its switches is slower."""
+    rate, *others = {host.rate for host in layout.hosts}
+    return bool(others) or any(
+        link.rate and (rate is None or link.rate < rate)
+        for link in topology.links
+        if link.a in layout.switches and link.b in layout.switches
+    )

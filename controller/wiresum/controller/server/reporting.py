@@ -1,0 +1,195 @@
+"""Builds the operator's reports from the control plane and from the switches."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from wiresum import ControllerError, InputError, p4
+from wiresum.common.failures import name_ranks
+from wiresum.controller import reports
+from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
+from wiresum.controller.core.jobs import Job, JobState, Layout
+from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.drivers import inspection
+from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.placement.description import describe
+from wiresum.controller.placement.preview import preview
+from wiresum.rpc.limits import check_job_name
+
+
+class Reporter:
+    def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver]) -> None:
+        self._plane = plane
+        self._drivers = drivers
+
+    def fabric(self) -> reports.Fabric:
+        jobs_on: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for job in self._plane.jobs.values():
+            for member in job.members.values():
+                if member.host is not None and member.present:
+                    jobs_on[member.host.name][job.name] = None
+        return reports.Fabric(
+            tuple(
+                reports.SwitchStatus(
+                    name, d.switch.kind, d.switch.address or "", d.ready, d.problem
+                )
+                for name, d in self._drivers.items()
+            ),
+            tuple(
+                reports.HostStatus(
+                    h.name, str(h.ip), h.switch, h.gateway is not None, tuple(jobs_on[h.name])
+                )
+                for h in self._plane.topology.hosts
+            ),
+            tuple(reports.LinkFault(name_link(k), why) for k, why in self._plane.faults.items()),
+        )
+
+    def jobs(self, *, finished: bool, now: float) -> list[reports.JobStatus]:
+        jobs = [*(self._plane.finished if finished else ()), *self._plane.jobs.values()]
+        return [
+            reports.JobStatus(
+                name=job.name,
+                state=job.state.value,
+                size=job.terms.size,
+                priority=job.priority,
+                quota=job.terms.quota,
+                job_id=job.job_id if job.layout else None,
+                epoch=job.epoch if job.layout else None,
+                window=job.layout.window if job.layout else None,
+                slots=self._plane.fewest_slots(job) if job.layout else None,
+                root=job.layout.root if job.layout else None,
+                age_seconds=(now if job.ended is None else job.ended) - job.created,
+                ranks=_ranks(job),
+                why_on_hosts=why_on_hosts(self._plane, job),
+                straggler=rank,
+                straggling=sentence,
+                algorithm=algorithm(self._plane, job),
+                choices=choices(self._plane, job),
+            )
+            for job, (rank, sentence) in zip(jobs, map(straggler, jobs), strict=True)
+        ]
+
+    def tree(self, name: str) -> reports.Tree:
+        job, layout = self._newest_placed(name)
+        ranks, quota = _ranks(job), partial(self._plane.quota, job)
+        return describe(self._plane.network, name, layout.forest, ranks, quota)
+
+    def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
+        return preview(self._plane, size, hosts)
+
+    async def counters(self, name: str) -> reports.JobCounters:
+        job, layout = self._newest_placed(name)
+        final = job.state is JobState.FINISHED
+        switches = dict.fromkeys([*layout.forest.switches, *job.counters])
+        usages = await asyncio.gather(*(self._usage(job, self._drivers[s]) for s in switches))
+        return reports.JobCounters(name, final, tuple(usages))
+
+    async def pools(self) -> list[reports.Pool]:
+        return await asyncio.gather(*map(self._pool, self._drivers.values()))
+
+    async def live_slots(self) -> list[reports.LiveSlot]:
+        found = await asyncio.gather(*map(self._live_slots, self._ready_drivers()))
+        return [slot for slots in found for slot in slots]
+
+    async def links(self) -> list[reports.LinkLoad]:
+        found = await asyncio.gather(*map(self._links, self._ready_drivers()))
+        return [link for links in found for link in links]
+
+    def _ready_drivers(self) -> list[Driver]:
+        return [driver for driver in self._drivers.values() if driver.ready]
+
+    def _newest_placed(self, name: str) -> tuple[Job, Layout]:
+        check_job_name(name)
+        jobs = [j for j in (*self._plane.finished, *self._plane.jobs.values()) if j.name == name]
+        if not jobs:
+            raise InputError(f"there is no job {name!r}")
+        for job in sorted(jobs, key=lambda job: job.created, reverse=True):
+            if job.layout is not None:
+                return job, job.layout
+        absent = name_ranks(jobs[-1].absent)
+        raise ControllerError(f"job {name!r} has no tree yet: it waits for {absent}")
+
+    async def _usage(self, job: Job, driver: Driver) -> reports.Usage:
+        switch = driver.switch
+        held = 0
+        await driver.settle()
+        if job in self._plane.jobs_on(switch.name):
+            async with driver.reading() as connection:
+                await driver.count(connection, job)
+                held = await inspection.slots_held(connection, job.job_id)
+        counters = job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0))
+        # Each bypass or eviction sends up one packet that would have been added here.
+        additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]
+        return reports.Usage(
+            job=job.name,
+            switch=switch.name,
+            kind=switch.kind,
+            priority=self._plane.share(job, switch.name).priority,
+            quota=self._plane.quota(job, switch.name),
+            held=held,
+            counters=counters,
+            guarantee=self._plane.share(job, switch.name).guarantee,
+            share_in_switch=counters["merged"] / additions if additions else None,
+        )
+
+    async def _pool(self, driver: Driver) -> reports.Pool:
+        name = driver.switch.name
+        memory, held, usages = self._plane.memory[name], 0, []
+        if ready := driver.ready:
+            async with driver.reading() as connection:
+                held = await inspection.slots_in_use(connection)
+            usages = [await self._usage(job, driver) for job in self._plane.jobs_on(name)]
+        return reports.Pool(
+            switch=name,
+            kind=driver.switch.kind,
+            ready=ready,
+            slots=memory.slots,
+            held=held,
+            slot_bytes=memory.slots * self._plane.profile.slot_bytes,
+            ticket_bytes=memory.ticket_bytes,
+            jobs=tuple(usages),
+        )
+
+    async def _live_slots(self, driver: Driver) -> list[reports.LiveSlot]:
+        name = driver.switch.name
+        async with driver.reading() as connection:
+            slots = await inspection.live_slots(connection)
+        return [
+            reports.LiveSlot(
+                switch=name,
+                index=slot.position,
+                job=job.name,
+                sequence=slot.sequence,
+                ranks=tuple(sorted(slot.ranks)),
+                waiting_for=tuple(sorted(node.below - slot.ranks)),
+            )
+            for slot in slots
+            if (job := self._plane.jobs.get(slot.epoch))
+            and job.layout
+            and (node := job.layout.forest.tree_of(slot.sequence).get(name))
+        ]
+
+    async def _links(self, driver: Driver) -> list[reports.LinkLoad]:
+        name = driver.switch.name
+        hosts = {host.port: host.name for host in self._plane.network.hosts_on[name]}
+        peers = hosts | dict(self._plane.network.cables[name])
+        async with driver.reading() as connection:
+            sent = await connection.read_counter("port_sent", peers)
+            received = await connection.read_counter("port_received", hosts)
+        loads = [(host, name, *received[port]) for port, host in hosts.items()]
+        loads += [(name, peer, *sent[port]) for port, peer in peers.items()]
+        return [
+            reports.LinkLoad(source, target, bytes=octets, packets=packets)
+            for source, target, packets, octets in loads
+        ]
+
+
+def _ranks(job: Job) -> tuple[reports.RankStatus, ...]:
+    return tuple(
+        reports.RankStatus(rank, member.host.name if member.host else None, member.state.value)
+        if (member := job.members.get(rank))
+        else reports.RankStatus(rank, None, "absent")
+        for rank in range(job.terms.size)
+    )

@@ -1,0 +1,44 @@
+"""Reads what workers send."""
+
+import hashlib
+import hmac
+import math
+
+from wiresum import ControllerError, InputError
+from wiresum.controller.core.jobs import Terms
+from wiresum.controller.core.pace import Report
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.limits import AUTO
+
+_LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
+
+
+def terms_of(request: pb.JoinRequest) -> Terms:
+    return Terms(
+        request.size,
+        AUTO if request.automatic_priority else request.priority,
+        request.quota if request.HasField("quota") else None,
+        request.window if request.HasField("window") else None,
+        request.guarantee,
+    )
+
+
+def report_of(lease: pb.Lease) -> Report | None:
+    if not lease.HasField("report"):
+        return None
+    values = {field.name: value for field, value in lease.report.ListFields()}
+    if not all(0 <= value < math.inf for value in values.values()):
+        raise InputError(f"rank {lease.rank} reported a figure that is negative or not finite")
+    report = Report(**values)
+    if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
+        raise InputError(f"rank {lease.rank} reported more time than can have passed")
+    return report
+
+
+def require_key(lease: pb.Lease, key_digest: str) -> None:
+    if not hmac.compare_digest(key_digest.encode(), digest(lease.key).encode()):
+        raise ControllerError(f"the lease of rank {lease.rank} belongs to another process")
+
+
+def digest(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()

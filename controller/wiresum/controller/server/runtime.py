@@ -1,0 +1,374 @@
+"""Runs the control plane in real time: its clock, its switches and the workers' streams."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import replace
+
+from wiresum import ControllerError, InputError, p4
+from wiresum.common.failures import name_ranks
+from wiresum.controller.core.admission import ConflictError
+from wiresum.controller.core.idleness import watched
+from wiresum.controller.core.jobs import Job, JobState, RankState
+from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.receipts import Signer
+from wiresum.controller.core.reloading import describe_difference
+from wiresum.controller.core.shrinking import Outcome
+from wiresum.controller.drivers.connection import SwitchAccess
+from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
+from wiresum.controller.drivers.switches import Switches, check_addresses
+from wiresum.controller.reports import Event
+from wiresum.controller.server import requests
+from wiresum.controller.server.observer import Observer
+from wiresum.controller.server.plans import Plans, has_unequal_links
+from wiresum.controller.server.restoring import Restorer
+from wiresum.controller.server.roll_calls import RollCalls
+from wiresum.controller.store.persistence import Persistence
+from wiresum.controller.store.state import StateFile
+from wiresum.controller.topology import Topology
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.channel import host_and_port
+from wiresum.rpc.limits import AUTO, Priority
+
+# The end of a killed process's stream may arrive just after its successor's join.
+_CONFLICT_RETRIES = 5
+_CONFLICT_RETRY_SECONDS = 0.1
+_SLOW_SWITCH_SECONDS = 1.0
+# News is gathered for this long, or n ranks joining one by one would cost n * n messages.
+_NEWS_SECONDS_PER_RANK = 0.004
+
+_Reloader = Callable[[], Awaitable[Topology]]
+
+
+class Runtime:
+    def __init__(
+        self, plane: ControlPlane, state: StateFile, access: SwitchAccess, signer: Signer
+    ) -> None:
+        check_addresses(plane.topology)
+        self._plane = plane
+        # Before any driver runs, or it would wipe the running jobs from its switch.
+        self._persistence = Persistence(plane, state)
+        self._plans = Plans(plane)
+        self._switches = Switches(plane, access, self._on_switch_change)
+        self.drivers = self._switches.drivers
+        self._observer = Observer(plane, self.drivers, self._persistence.events)
+        self._restorer = Restorer(plane, self._persistence, self._observer, signer)
+        self._roll_calls = RollCalls(plane, self._publish, self._on_shrink)
+        self._tasks = asyncio.TaskGroup()
+        # The newest stream of each rank, as the event that wakes it.
+        self._streams: dict[Job, dict[int, asyncio.Event]] = {}
+        self._installing: set[Job] = set()
+        self._with_news: set[Job] = set()
+        self._will_publish = False
+        self._stopping = False
+
+    async def run(self, next_topology: _Reloader) -> None:
+        """Drives the switches and the leases until cancelled. `next_topology` awaits a reload."""
+        async with self._tasks:
+            self._switches.start(self._tasks)
+            self._tasks.create_task(self._watch_evictions())
+            self._tasks.create_task(self._reload(next_topology))
+            while True:
+                await asyncio.sleep(TICK_SECONDS)
+                async with _unless_slow():
+                    await asyncio.gather(*map(self._read_demand, self.drivers.values()))
+                self._plane.tick(time.monotonic())
+                self._publish()
+                self._persistence.save()
+
+    def prepare_to_stop(self) -> None:
+        """Ends the workers' streams, without taking that for their death: their jobs go on."""
+        self._stopping = True
+        self._persistence.save()
+        for job in self._streams:
+            self._wake(job)
+
+    async def join(self, request: pb.JoinRequest) -> Job:
+        # The switches tell of forgotten jobs, whose ids a new job had better not take.
+        async with _unless_slow():
+            for driver in list(self.drivers.values()):
+                await driver.surveyed.wait()
+        for _ in range(_CONFLICT_RETRIES):
+            with contextlib.suppress(ConflictError):
+                return self._join(request)
+            await asyncio.sleep(_CONFLICT_RETRY_SECONDS)
+        return self._join(request)
+
+    def renew(self, lease: pb.Lease) -> Job:
+        """A call that a dead rank left on its way must not revive it: no stream would end again."""
+        job = self._plane.jobs.get(lease.epoch)
+        member = job.members.get(lease.rank) if job else None
+        if job and member and member.state is RankState.GONE:
+            self._check_key(lease)
+            return job
+        return self._renew(lease)
+
+    def resume(self, lease: pb.Lease) -> Job:
+        """For a rank that is about to open its stream of `updates` again."""
+        if lease.receipt and lease.epoch not in self._plane.jobs:
+            self._restorer.restore(lease)
+        return self._renew(lease)
+
+    async def shrink(self, request: pb.ShrinkRequest) -> AsyncGenerator[pb.MemberUpdate]:
+        """Says who goes on, and gives a survivor its `updates` in the new job."""
+        self._persistence.commit()  # The old job must not end if the new one cannot be stored.
+        try:
+            job = self.renew(request.lease)
+        except ControllerError:
+            yield pb.MemberUpdate(survivors=pb.Survivors())
+            return
+        outcome = await self._roll_calls.answer(job, request)
+        survivors = pb.Survivors(ranks=outcome.survivors, completed=outcome.completed)
+        if outcome.successor is None or request.lease.rank not in outcome.survivors:
+            yield pb.MemberUpdate(survivors=survivors)
+            return
+        survivors.job = outcome.successor.name
+        rank = outcome.survivors.index(request.lease.rank)
+        async with contextlib.aclosing(self.updates(outcome.successor, rank)) as updates:
+            # With its stream begun, the rank's death is noticed from here on.
+            first = await anext(updates, None)
+            yield pb.MemberUpdate(survivors=survivors)
+            if first is not None:
+                yield first
+            async for update in updates:
+                yield update
+
+    async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
+        return await self._plans.answer(self.renew(request.lease), request)
+
+    async def set_priority(self, request: pb.PriorityRequest) -> None:
+        priority: Priority = request.priority if request.HasField("priority") else AUTO
+        running = [job for job in self._plane.named(request.job) if job.state is JobState.RUNNING]
+        self._persistence.commit(
+            [replace(self._persistence.record(job), override=priority) for job in running]
+        )
+        self._plane.set_priority(request.job, priority)
+        self._publish()
+        await self._settle(self.drivers)
+
+    async def leave(self, lease: pb.Lease) -> None:
+        """The last rank's leave returns with the switches clean, unless one of them is slow.
+
+        A leave that cannot be stored raises but holds, or the rank would be taken for dead.
+        """
+        self._check_key(lease)
+        job = self._plane.jobs.get(lease.epoch)
+        self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
+        self._publish()
+        if job is not None and job.layout is not None and job.state is JobState.FINISHED:
+            await self._settle(job.layout.forest.switches)
+        if self._persistence.problem:
+            raise ControllerError(self._persistence.problem)
+
+    async def events(self, after: int) -> list[Event]:
+        """Includes the latest evictions, unless a switch is slow to answer."""
+        async with _unless_slow():
+            await self._observer.poll_evictions()
+        self._persistence.save()
+        return self._persistence.events.after(after)
+
+    async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
+        """A rank's news. Closing this says that the rank is gone, unless it has left.
+
+        It ends with the job, so that a silent rank resumes when it wakes.
+        """
+        news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
+        held = b""
+        try:
+            while not self._stopping and job.state is not JobState.FINISHED:
+                news.clear()
+                update = self._update(job, rank)
+                if job.state is JobState.RUNNING and held != (
+                    receipt := self._restorer.receipt(job)
+                ):
+                    update.receipt = held = receipt
+                yield update
+                await news.wait()
+            if job.refusal:
+                raise ControllerError(job.refusal)
+        finally:
+            if self._streams.get(job, {}).get(rank) is news and not self._stopping:
+                del self._streams[job][rank]
+                if not self._streams[job]:
+                    del self._streams[job]
+                self._plane.disconnect(job.epoch, rank, time.monotonic())
+                self._publish_soon()
+
+    async def _reload(self, next_topology: _Reloader) -> None:
+        while True:
+            try:
+                old, topology = self._plane.topology, await next_topology()
+                check_addresses(topology)
+                self._plane.set_topology(topology)
+            except InputError as error:
+                self._observer.announce("failure", f"the topology was not reloaded: {error}")
+            else:
+                self._switches.follow_topology(self._tasks)
+                self._observer.notice_topology(describe_difference(old, topology))
+            self._on_switch_change()
+
+    async def _settle(self, switches: Iterable[str]) -> None:
+        async with _unless_slow():
+            for driver in [self.drivers[name] for name in switches]:
+                await driver.settle()
+
+    async def _watch_evictions(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            await self._observer.poll_evictions()
+
+    async def _read_demand(self, driver: Driver) -> None:
+        """A job that has a switch to itself contends with nobody, and is not worth a reading."""
+        jobs = self._plane.jobs_on(driver.switch.name)
+        with contextlib.suppress(ControllerError):
+            for job in watched(jobs) if len(jobs) > 1 else ():
+                await driver.count(driver.connection, job)
+
+    def _check_key(self, lease: pb.Lease) -> None:
+        job = self._plane.jobs.get(lease.epoch)
+        member = job.members.get(lease.rank) if job else None
+        if member:
+            requests.require_key(lease, member.key_digest)
+
+    def _renew(self, lease: pb.Lease) -> Job:
+        self._check_key(lease)
+        job = self._plane.renew(
+            lease.epoch, lease.rank, time.monotonic(), requests.report_of(lease)
+        )
+        self._publish()
+        return job
+
+    def _join(self, request: pb.JoinRequest) -> Job:
+        if self._persistence.problem:
+            try:
+                self._persistence.commit()
+            except ControllerError as error:
+                for job in list(self._plane.jobs.values()):
+                    if job.name == request.job and job.state is JobState.FORMING:
+                        self._plane.refuse(job, str(error), time.monotonic())
+                self._publish()
+                raise
+        job = self._plane.join(
+            request.job,
+            request.rank,
+            requests.terms_of(request),
+            host=request.host if request.HasField("host") else None,
+            udp_port=request.udp_port,
+            now=time.monotonic(),
+            key_digest=requests.digest(request.key),
+        )
+        if job.state is JobState.INSTALLING:
+            self._installing.add(job)
+        self._publish()
+        return job
+
+    def _update(self, job: Job, rank: int) -> pb.MemberUpdate:
+        if job.layout is None:
+            return pb.MemberUpdate(absent=job.absent)
+        if job.state is JobState.INSTALLING:
+            return pb.MemberUpdate(obstacle=self._obstacle(job))
+        host = job.layout.hosts[rank]
+        service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
+        peer_ip, peer_port = host_and_port(host.gateway) if host.gateway else service
+        admission = pb.Admission(
+            job_id=job.job_id,
+            epoch=job.epoch,
+            window=job.layout.window,
+            blocks=self._plane.profile.blocks,
+            host=host.name,
+            peer_ip=peer_ip,
+            peer_port=peer_port,
+            unequal_links=has_unequal_links(self._plane.topology, job.layout),
+            tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
+        )
+        slots = self._plane.fewest_slots(job)
+        return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
+
+    def _obstacle(self, job: Job) -> str:
+        """Why a placed job cannot start yet; empty if it can."""
+        assert job.layout is not None
+        obstacles = []
+        for name in sorted(job.layout.switches):
+            driver = self.drivers[name]
+            if not driver.ready:
+                obstacles.append(f"switch {name} is not ready ({driver.problem})")
+            elif name in job.layout.forest.switches and not driver.holds(job):
+                obstacles.append(f"switch {name} has not taken its entries")
+        faults = self._plane.faults_of(job)
+        return ", ".join(
+            obstacles or (f"link {name_link(k)} is {self._plane.faults[k]}" for k in faults)
+        )
+
+    def _on_shrink(self, job: Job, outcome: Outcome) -> None:
+        if successor := outcome.successor:
+            self._installing.add(successor)
+            gone = name_ranks(
+                [rank for rank in sorted(job.members) if rank not in outcome.survivors]
+            )
+            news = f"{job.name} goes on as {successor.name}{gone and f', without {gone}'}"
+            self._observer.announce("recovery", news, job.name)
+        self._publish()
+
+    def _on_switch_change(self) -> None:
+        self._observer.notice_switches()
+        self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
+        for job in self._installing:
+            if full := [name for name, d in self.drivers.items() if job in d.crowded_out]:
+                cause = f"{job.name} was refused: switch {full[0]} is {OUT_OF_MULTICAST}"
+                self._observer.announce("failure", cause, job.name)
+                self._plane.refuse(job, cause, time.monotonic())
+            elif self._obstacle(job):
+                self._wake_soon(job)
+            else:
+                self._start(job)
+        self._publish()
+
+    def _start(self, job: Job) -> None:
+        try:
+            self._persistence.commit([self._persistence.record(job)])
+        except ControllerError as error:
+            self._plane.refuse(job, str(error), time.monotonic())
+        else:
+            self._plane.start(job, time.monotonic())
+        self._wake(job)
+
+    def _publish_soon(self) -> None:
+        """A process may take a thousand ranks with it, and one write then stores them all."""
+        if not self._will_publish:
+            self._will_publish = True
+            asyncio.get_running_loop().call_soon(self._publish)
+
+    def _publish(self) -> None:
+        self._will_publish = False
+        changes = self._plane.take_changes()
+        self._observer.notice_jobs(changes.jobs | changes.records)
+        # Nothing yields before this, so no switch or rank hears of what is not yet stored.
+        # Events alone wait for the next write or tick, since each write waits for the disk.
+        if records := self._persistence.changed(changes.records):
+            self._persistence.save(records)
+        self._restorer.notice_changes(changes.records)
+        for switch in changes.switches:
+            self.drivers[switch].refresh()
+        for job in changes.jobs:
+            self._wake_soon(job)
+
+    def _wake_soon(self, job: Job) -> None:
+        if job not in self._with_news:
+            self._with_news.add(job)
+            delay = job.terms.size * _NEWS_SECONDS_PER_RANK
+            asyncio.get_running_loop().call_later(delay, self._wake, job)
+
+    def _wake(self, job: Job) -> None:
+        self._with_news.discard(job)
+        for news in self._streams.get(job, {}).values():
+            news.set()
+
+
+@contextlib.asynccontextmanager
+async def _unless_slow() -> AsyncIterator[None]:
+    """Gives up on the block, quietly, if a switch keeps it waiting."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_SLOW_SWITCH_SECONDS):
+            yield

@@ -1,0 +1,1 @@
+"""How a call's tensors become steps for the engine."""

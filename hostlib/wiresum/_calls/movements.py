@@ -1,0 +1,213 @@
+"""Describes the calls that move data without reducing it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wiresum._calls.ledger import Ledger
+from wiresum._calls.overlap import overlap
+from wiresum._calls.parts import (
+    LISTS,
+    Group,
+    Parts,
+    as_one,
+    check_same_type,
+    cut,
+    new_like,
+    new_part,
+    row_counts,
+)
+from wiresum._calls.reductions import NOTHING, ONLY_OPENING
+from wiresum._calls.signature import NO_DETAIL, Signature, digest
+from wiresum._calls.steps import (
+    COLLECTIVE_CHANNEL,
+    Call,
+    Collective,
+    Copy,
+    Message,
+    Reduction,
+    Transfer,
+)
+from wiresum._calls.tensors import BYTE, OPERATORS, TYPES, Array, ElementType, Tensor
+from wiresum._engine import ALL_PEERS, INLINE_BYTES
+from wiresum._errors import InputError
+from wiresum._job import settings
+
+T = TypeVar("T")
+
+
+def broadcast(rank: int, size: int, tensor: T, root: int) -> Call[T]:
+    root = settings.rank("root", root, size)
+    view = as_one(tensor, writes=rank != root, any_type=True)
+    layout = view.layout() if isinstance(view, Group) else None
+    signature = _signature("broadcast", view.type, view.size, root, layout)
+
+    def steps() -> Collective:
+        data = view.flat_bytes()
+        if data.size <= INLINE_BYTES:
+            ends = (data, NOTHING) if rank == root else (np.zeros_like(data), data)
+            return Collective(signature, _overlay(*ends))
+        if rank == root:
+            return Collective(signature, ONLY_OPENING, sends=[Transfer(ALL_PEERS, data)])
+        return Collective(signature, ONLY_OPENING, receives=[Transfer(root, data)])
+
+    return Call(tensor, (view,), () if rank == root else (view,), steps)
+
+
+def allgather(rank: int, size: int, tensor: Any, out: Any, kind: str = "allgather") -> Call[Any]:
+    own = Tensor(tensor, writes=False, any_type=True)
+    out = new_like(tensor, own, (size, *own.array.shape)) if out is None else out
+    parts = Parts("out", out, size, writes=True)
+    check_same_type(own.type, parts.type)
+    if parts.lengths[rank] != own.size:
+        raise InputError(
+            f"the tensor has {own.size} elements, but rank {rank}'s part of out "
+            f"has {parts.lengths[rank]}"
+        )
+    uneven = parts.lengths if len(set(parts.lengths)) > 1 else None
+    signature = _signature(kind, own.type, sum(uneven) if uneven else own.size, layout=uneven)
+
+    def steps() -> Collective:
+        data, targets = own.flat_bytes(), parts.pieces()
+        lengths = [target.size for target in targets]
+        if sum(lengths) <= INLINE_BYTES:
+            whole = np.zeros(sum(lengths), np.uint8)
+            pieces = cut(whole, lengths)
+            pieces[rank][:] = data
+            copies = list(map(Copy, pieces, targets))
+            return Collective(signature, _overlay(whole, whole), copies=copies)
+        receives = _transfers(dict(enumerate(targets)), rank)
+        data = data.copy() if overlap([data], [each.data for each in receives]) else data
+        sends = [Transfer(ALL_PEERS, data)] if data.size else []
+        return Collective(signature, ONLY_OPENING, sends, receives, [Copy(data, targets[rank])])
+
+    return Call(out, (own,), parts.tensors, steps)
+
+
+def alltoall(
+    rank: int, size: int, tensor: Any, out: Any, splits: Any = None, out_splits: Any = None
+) -> Call[Any]:
+    sources = Parts("the tensor", tensor, size, writes=False, splits=splits)
+    if out is None:
+        out = _alltoall_out(tensor, sources, size, out_splits)
+        out_splits = splits if out_splits is None else out_splits
+    targets = Parts("out", out, size, writes=True, splits=out_splits)
+    check_same_type(sources.type, targets.type)
+    signature = _signature("alltoall", sources.type)
+
+    def steps() -> Collective:
+        sent, received = dict(enumerate(sources.pieces())), dict(enumerate(targets.pieces()))
+        return _exchange(rank, size, signature, sources.type, sent, received)
+
+    return Call(out, sources.tensors, targets.tensors, steps)
+
+
+def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
+    root = settings.rank("root", root, size)
+    own = Tensor(tensor, writes=False, any_type=True)
+    signature = _signature("gather", own.type, root=root)
+    parts = None
+    if rank == root:
+        out = new_like(tensor, own, (size, *own.array.shape)) if out is None else out
+        parts = Parts("out", out, size, writes=True)
+        check_same_type(own.type, parts.type)
+
+    def steps() -> Collective:
+        received = dict(enumerate(parts.pieces())) if parts else {}
+        return _exchange(rank, size, signature, own.type, {root: own.flat_bytes()}, received)
+
+    return Call(out if parts else None, (own,), parts.tensors if parts else (), steps)
+
+
+def scatter(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
+    root = settings.rank("root", root, size)
+    parts = Parts("the tensor", tensor, size, writes=False) if rank == root else None
+    if out is None and parts is None:
+        raise InputError(f"rank {rank} is not the root, so it must pass out to receive into")
+    out = new_part(tensor, rank, size) if out is None else out
+    own = Tensor(out, any_type=True)
+    if parts:
+        check_same_type(parts.type, own.type)
+    signature = _signature("scatter", own.type, root=root)
+
+    def steps() -> Collective:
+        sent = dict(enumerate(parts.pieces())) if parts else {}
+        return _exchange(rank, size, signature, own.type, sent, {root: own.flat_bytes()})
+
+    return Call(out, parts.tensors if parts else (), (own,), steps)
+
+
+def send(rank: int, size: int, tensor: T, dest: int, tag: int) -> Call[T]:
+    peer, tag = _peer("dest", dest, rank, size), _tag(tag)
+    view = as_one(tensor, writes=False, any_type=True)
+    return Call(tensor, (view,), (), lambda: Message(True, tag, Transfer(peer, view.flat_bytes())))
+
+
+def recv(rank: int, size: int, tensor: T, source: int | None, tag: int) -> Call[T]:
+    if size == 1:
+        raise InputError("this job has no other rank to receive from")
+    peer, tag = ALL_PEERS if source is None else _peer("source", source, rank, size), _tag(tag)
+    view = as_one(tensor, writes=True, any_type=True)
+    return Call(tensor, (), (view,), lambda: Message(False, tag, Transfer(peer, view.flat_bytes())))
+
+
+def _signature(
+    kind: str, element: ElementType, length: int = 0, root: int = 0, layout: object = None
+) -> Signature:
+    is_plain = layout is None and element.code < len(TYPES)
+    detail = NO_DETAIL if is_plain else digest((element.name, layout))
+    return Signature(kind, element.code, length=length, root=root, detail=detail)
+
+
+def _overlay(source: Array, target: Array) -> Reduction:
+    """Moves a few bytes within the opening's round trip: each is zero on all ranks but one."""
+    return Reduction(source, target, BYTE.engine_code, OPERATORS.index("max"))
+
+
+def _transfers(pieces: Mapping[int, Array], rank: int) -> list[Transfer]:
+    return [Transfer(peer, data) for peer, data in pieces.items() if peer != rank and data.size]
+
+
+def _exchange(
+    rank: int,
+    size: int,
+    signature: Signature,
+    element: ElementType,
+    sent: Mapping[int, Array],
+    received: Mapping[int, Array],
+) -> Collective:
+    """Messages between pairs of ranks, whose lengths only the two ends know."""
+    ledger = Ledger(rank, size, sent, received, element.dtype.itemsize)
+    receives = _transfers(received, rank)
+    if overlap(list(sent.values()), [each.data for each in receives]):
+        sent = {peer: data.copy() for peer, data in sent.items()}
+    copies = [Copy(sent[rank], received[rank])] if rank in sent and rank in received else []
+    return Collective(
+        signature, ledger.reduction, _transfers(sent, rank), receives, copies, ledger.explain
+    )
+
+
+def _alltoall_out(tensor: Any, sources: Parts, size: int, out_splits: Any) -> Any:
+    views: Sequence[Tensor] = sources.tensors
+    if isinstance(tensor, LISTS):
+        pairs = zip(tensor, views, strict=True)
+        return [new_like(part, view, view.array.shape) for part, view in pairs]
+    shape = views[0].array.shape
+    if out_splits is not None:
+        shape = (sum(row_counts("out", out_splits, size)), *shape[1:])
+    return new_like(tensor, views[0], shape)
+
+
+def _peer(name: str, given: int, rank: int, size: int) -> int:
+    peer = settings.rank(name, given, size)
+    if peer == rank:
+        raise InputError(f"{name} is rank {rank} itself; a message goes to another rank")
+    return peer
+
+
+def _tag(given: int) -> int:
+    tag = settings.whole("tag", given)
+    if not 0 <= tag < COLLECTIVE_CHANNEL:
+        raise InputError(f"tag must be from 0 to 2**63 - 1, not {tag}")
+    return tag

@@ -1,0 +1,107 @@
+"""Finds out whether arrays may share memory."""
+
+import bisect
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from wiresum._calls.tensors import Array
+
+User = TypeVar("User", bound=Hashable)
+
+# With this much effort NumPy tells the columns of one matrix apart. Without it, it says "maybe".
+_EFFORT = 1000
+_PAIRS_WORTH_SIEVING = 4096
+
+
+def overlap(some: Sequence[Array], others: Sequence[Array]) -> bool:
+    if len(some) * len(others) < _PAIRS_WORTH_SIEVING:
+        return any(_share(one, other) for one in some for other in others)
+    lows, highs = np.array([byte_bounds(other) for other in others], np.uint64).T
+    return any(
+        _share(one, others[index])
+        for one, (low, high) in zip(some, map(byte_bounds, some), strict=True)
+        for index in np.flatnonzero((lows < high) & (low < highs)).tolist()
+    )
+
+
+@dataclass(eq=False, slots=True)
+class _Region(Generic[User]):
+    """Addresses from `low` up to `high`, with the arrays there that each user reads or writes."""
+
+    low: int
+    high: int
+    reads: dict[User, tuple[Array, ...]] = field(default_factory=dict)
+    writes: dict[User, tuple[Array, ...]] = field(default_factory=dict)
+
+
+class MemoryMap(Generic[User]):
+    """Says who uses an array's memory, without looking at those who use other addresses."""
+
+    def __init__(self) -> None:
+        self._regions: list[_Region[User]] = []  # In order, and none overlaps another.
+        self._starts: dict[User, tuple[int, ...]] = {}
+
+    def add(self, user: User, reads: Sequence[Array], writes: Sequence[Array]) -> None:
+        starts = []
+        for array, is_written in _uses(reads, writes):
+            low, high = byte_bounds(array)
+            region = self._cover(low, high)
+            _note(region.writes if is_written else region.reads, user, (array,))
+            starts.append(low)
+        self._starts[user] = tuple(starts)
+
+    def discard(self, user: User) -> None:
+        for start in self._starts.pop(user, ()):
+            span = self._span(start, start + 1)
+            for region in self._regions[span]:
+                region.reads.pop(user, None)
+                region.writes.pop(user, None)
+                if not region.reads and not region.writes:
+                    del self._regions[span]
+
+    def conflict(self, reads: Sequence[Array], writes: Sequence[Array]) -> User | None:
+        """A user that writes any of these arrays, or reads one of `writes`."""
+        for array, is_written in _uses(reads, writes):
+            for region in self._regions[self._span(*byte_bounds(array))]:
+                for users in (region.writes, region.reads) if is_written else (region.writes,):
+                    for user, arrays in reversed(users.items()):
+                        if overlap([array], arrays):
+                            return user
+        return None
+
+    def _span(self, low: int, high: int) -> slice:
+        first = bisect.bisect_right(self._regions, low, key=attrgetter("high"))
+        return slice(first, bisect.bisect_left(self._regions, high, first, key=attrgetter("low")))
+
+    def _cover(self, low: int, high: int) -> _Region[User]:
+        """Merges the regions that touch these addresses, into the one with the most users."""
+        span = self._span(low, high)
+        touched = self._regions[span] or [_Region(low, high)]
+        merged = max(touched, key=lambda region: len(region.reads) + len(region.writes))
+        merged.low, merged.high = min(low, touched[0].low), max(high, touched[-1].high)
+        for region in touched:
+            if region is not merged:
+                for ours, theirs in ((merged.reads, region.reads), (merged.writes, region.writes)):
+                    for user, arrays in theirs.items():
+                        _note(ours, user, arrays)
+        self._regions[span] = [merged]
+        return merged
+
+
+def _note(users: dict[User, tuple[Array, ...]], user: User, arrays: tuple[Array, ...]) -> None:
+    """Tuples, since Python's collector would visit a list for each pending call again and again."""
+    users[user] = users.get(user, ()) + arrays
+
+
+def _uses(reads: Sequence[Array], writes: Sequence[Array]) -> Iterator[tuple[Array, bool]]:
+    yield from ((array, False) for array in reads if array.size)
+    yield from ((array, True) for array in writes if array.size)
+
+
+def _share(one: Array, other: Array) -> bool:
+    return np.may_share_memory(one, other, _EFFORT)  # type: ignore[arg-type]

@@ -1,0 +1,151 @@
+"""Arguments made of several tensors: a group that travels as one, or one part for each rank."""
+
+import itertools
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wiresum._calls.tensors import BYTE, Array, ElementType, Tensor
+from wiresum._errors import InputError
+from wiresum._job import settings
+
+LISTS = (list, tuple)
+
+
+class Group:
+    """Tensors packed end to end. With `any_type` their types may differ, and then it is bytes."""
+
+    def __init__(self, tensors: Sequence[object], *, writes: bool, any_type: bool = False) -> None:
+        self.members = _members(tensors, writes, any_type)
+        self.arrays = [member.array for member in self.members]
+        self.type = BYTE if any_type else _common_type(self.members)
+        self.size = sum(array.nbytes for array in self.arrays) // self.type.dtype.itemsize
+        self._packed: Array | None = None
+
+    def layout(self) -> object:
+        return [(member.type.name, member.size) for member in self.members]
+
+    def flat_bytes(self) -> Array:
+        if self._packed is None:
+            self._packed = np.concatenate([member.flat_bytes() for member in self.members])
+        return self._packed
+
+    def write_back(self) -> None:
+        pieces = cut(self.flat_bytes(), [array.nbytes for array in self.arrays])
+        for member, piece in zip(self.members, pieces, strict=True):
+            member.write_back(piece)
+
+
+class Parts:
+    """A list with a tensor for each rank, or one tensor cut evenly or into rows by `splits`."""
+
+    def __init__(
+        self, name: str, value: object, size: int, *, writes: bool, splits: Any = None
+    ) -> None:
+        if isinstance(value, LISTS):
+            check_one_each(name, value, size)
+            if splits is not None:
+                raise InputError(f"{name} is a list of parts already, so it takes no splits")
+            self.tensors = _members(value, writes, any_type=True)
+            self.lengths = [tensor.size for tensor in self.tensors]
+        else:
+            self.tensors = [whole := Tensor(value, writes=writes, any_type=True)]
+            if splits is None:
+                self.lengths = even_lengths(name, whole.size, size)
+            else:
+                self.lengths = _row_lengths(name, whole.array, row_counts(name, splits, size))
+        self.type = _common_type(self.tensors)
+
+    def pieces(self) -> list[Array]:
+        """Each rank's part, as bytes."""
+        if len(self.tensors) > 1:
+            return [tensor.flat_bytes() for tensor in self.tensors]
+        width = self.type.dtype.itemsize
+        return cut(self.tensors[0].flat_bytes(), [length * width for length in self.lengths])
+
+
+def as_one(value: object, *, writes: bool, any_type: bool = False) -> Tensor | Group:
+    if not isinstance(value, LISTS):
+        return Tensor(value, writes=writes, any_type=any_type)
+    if len(value) == 1:
+        return _members(value, writes, any_type)[0]
+    return Group(value, writes=writes, any_type=any_type)
+
+
+def cut(data: Array, lengths: Iterable[int]) -> list[Array]:
+    return [data[a:b] for a, b in itertools.pairwise(itertools.accumulate(lengths, initial=0))]
+
+
+def check_one_each(name: str, items: Sequence[object], size: int) -> None:
+    if len(items) != size:
+        raise InputError(f"{name} needs one item for each of {size} ranks, not {len(items)}")
+
+
+def check_same_type(source: ElementType, out: ElementType) -> None:
+    if source.name != out.name:
+        raise InputError(f"the tensor holds {source.name}, but out holds {out.name}")
+
+
+def even_lengths(name: str, total: int, size: int) -> list[int]:
+    if total % size:
+        raise InputError(f"{name} has {total} elements, which {size} ranks cannot share evenly")
+    return [total // size] * size
+
+
+def row_counts(name: str, splits: Any, size: int) -> list[int]:
+    what = f"the list of splits of {name}"
+    counts = settings.integers(what, splits.tolist() if hasattr(splits, "tolist") else splits)
+    check_one_each(what, counts, size)
+    if min(counts) < 0:
+        raise InputError(f"{what} has a negative number: {counts}")
+    return counts
+
+
+def new_like(model: Any, view: Tensor, shape: Sequence[int]) -> Any:
+    """A tensor of the model's library and type."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(model, torch.Tensor):
+        return torch.empty(tuple(shape), dtype=model.dtype, device=model.device)
+    return np.empty(shape, view.type.dtype)
+
+
+def new_part(whole: Any, rank: int, size: int) -> Any:
+    """A tensor for one rank's part of `whole`. It has whole rows if those can be shared."""
+    if isinstance(whole, LISTS):
+        view = Tensor(whole[rank], writes=False, any_type=True)
+        return new_like(whole[rank], view, view.array.shape)
+    view = Tensor(whole, writes=False, any_type=True)
+    rows, *rest = view.array.shape or (1,)
+    return new_like(whole, view, (view.size // size,) if rows % size else (rows // size, *rest))
+
+
+def _row_lengths(name: str, array: Array, counts: list[int]) -> list[int]:
+    rows = len(array) if array.ndim else 1
+    if sum(counts) != rows:
+        raise InputError(f"{name} has {rows} rows, but its splits add up to {sum(counts)}")
+    return [count and count * array.size // rows for count in counts]
+
+
+def _members(tensors: Sequence[object], writes: bool, any_type: bool) -> list[Tensor]:
+    if not tensors:
+        raise InputError("the list of tensors is empty")
+    members: list[Tensor] = []
+    for index, tensor in enumerate(tensors):
+        try:
+            members.append(Tensor(tensor, writes=writes, any_type=any_type))
+        except InputError as error:
+            raise InputError(f"item {index} of the list: {error}") from None
+    return members
+
+
+def _common_type(tensors: Sequence[Tensor]) -> ElementType:
+    first = tensors[0].type
+    for index, tensor in enumerate(tensors):
+        if tensor.type.name != first.name:
+            raise InputError(
+                f"item 0 of the list holds {first.name} and item {index} {tensor.type.name}; "
+                "make one call for each type"
+            )
+    return first

@@ -1,0 +1,177 @@
+"""Gives a call's steps to an engine, real or simulated, and judges how they ended."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from wiresum._calls.signature import disagreement, mismatch_error
+from wiresum._calls.steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
+from wiresum._calls.tensors import Array, View
+from wiresum._engine import ALL_PEERS, Engine, Operation
+from wiresum._errors import ClosedError, MismatchError, PeerError
+from wiresum.common.failures import Outcome, failure_error, name_ranks
+
+_NO_OFFER = Offer()
+
+
+class Posting:
+    """One call in the engine's hands. Dropping it before it has ended aborts the engine.
+
+    It holds few objects, since Python's collector visits those of every pending call.
+    """
+
+    __slots__ = ("_poster", "_steps", "_writes", "is_collective", "number", "operations")
+
+    def __init__(
+        self,
+        poster: "Poster",
+        steps: Collective | Message,
+        operations: Sequence[Operation],
+        writes: Sequence[View],
+        number: int = 0,
+    ) -> None:
+        self.operations = tuple(operations)
+        self.number = number  # Collectives count from 1.
+        self.is_collective = number > 0
+        self._poster = poster
+        self._steps = steps
+        self._writes = writes
+
+    def wait(self, timeout: float, awaited: bool = True) -> bool:
+        """A message has a deadline only while it is `awaited`. A collective always has one."""
+        if not self.is_collective and awaited and timeout > 0:
+            (message,) = self.operations
+            message.set_awaited(True)
+            try:
+                return message.wait(timeout)
+            finally:
+                message.set_awaited(False)
+        if len(self.operations) == 1:
+            return self.operations[0].wait(timeout)
+        deadline = time.monotonic() + timeout
+        return all(each.wait(max(deadline - time.monotonic(), 0)) for each in self.operations)
+
+    def finish(self) -> None:
+        """Once every operation has ended, raises the call's error or completes its tensors."""
+        if isinstance(self._steps, Collective):
+            self._poster.judge_collective(self._steps, self.number, self.operations)
+        else:
+            self._poster.judge_message(self._steps, *self.operations)
+        for view in self._writes:
+            view.write_back()
+
+
+class Poster:
+    """Numbers one rank's collectives and messages. `votes_ring` gets a reduction's bytes."""
+
+    def __init__(
+        self, engine: Engine, rank: int, size: int, votes_ring: Callable[[int], bool]
+    ) -> None:
+        self._engine = engine
+        self._rank = rank
+        self._size = size
+        self._votes_ring = votes_ring
+        self.offers: Callable[[Collective], Offer | None] | None = None
+        self.collectives = 0
+        self._first_failed: int | None = None
+        self._sent: Counter[tuple[int, int]] = Counter()
+        self._taken: dict[int, Array] = defaultdict(lambda: np.zeros(size, np.uint64))
+
+    @property
+    def completed(self) -> int:
+        """Once all have been finished, the collectives before the first that failed."""
+        return self.collectives if self._first_failed is None else self._first_failed - 1
+
+    def post(self, call: Call[Any]) -> Posting:
+        steps = call.steps()
+        try:
+            if isinstance(steps, Collective):
+                return self._post_collective(steps, call.writes)
+            return self._post_message(steps, call.writes)
+        except BaseException:
+            # Half a call would leave this rank out of step with the others.
+            self._engine.abort()
+            raise
+
+    def _post_collective(self, steps: Collective, writes: Sequence[View]) -> Posting:
+        engine = self._engine
+        signature, reduction, sends, receives, _, explain_imbalance = steps
+        source, target, type_code, op_code, first_kept, residual = reduction
+        offer = (self.offers and self.offers(steps)) or _NO_OFFER
+        opening = engine.reduce(
+            signature.pack(),
+            source,
+            target,
+            first_kept,
+            type_code,
+            op_code,
+            signature.exact,
+            offer.ring or self._votes_ring(source.size),
+            signature.narrow,
+            residual,
+            explain_imbalance is not None,
+            offer.name,
+        )
+        self.collectives = number = self.collectives + 1
+        operations = [opening]
+        for peer, data in receives:
+            operations.append(engine.expect(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+        for peer, data in sends:
+            operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+        if offer.plan:
+            operations.append(engine.follow(*offer.plan, opening))
+        return Posting(self, steps, operations, writes, number)
+
+    def judge_collective(
+        self, steps: Collective, number: int, operations: Sequence[Operation]
+    ) -> None:
+        for index, operation in enumerate(operations):
+            outcome, signatures, length_sent = operation.result()
+            if outcome == Outcome.MISMATCH and index == 0:
+                raise mismatch_error(number, signatures)
+            if outcome == Outcome.MISMATCH:
+                length = steps.receives[index - 1].data.size
+                raise disagreement(number, _wrong_length(operation, length_sent, length))
+            if outcome != Outcome.DONE:
+                self._first_failed = min(number, self._first_failed or number)
+                call = f"collective {number}, {steps.signature},"
+                raise failure_error(
+                    self._engine.failure(), self._rank, call, self._engine.socket_error()
+                )
+            if steps.explain_imbalance and index == 0 and steps.reduction.target.any():
+                raise disagreement(number, f"in {steps.signature}, {steps.explain_imbalance()}")
+        for source, target in steps.copies:
+            target[:] = source
+
+    def _post_message(self, message: Message, writes: Sequence[View]) -> Posting:
+        is_send, tag, (peer, data) = message
+        if is_send:
+            operation = self._engine.send(peer, (tag, self._sent[peer, tag]), data)
+            self._sent[peer, tag] += 1
+        else:
+            operation = self._engine.match(peer, tag, self._taken[tag], data)
+        return Posting(self, message, [operation], writes)
+
+    def judge_message(self, message: Message, operation: Operation) -> None:
+        is_send, tag, (peer, data) = message
+        outcome, _, length_sent = operation.result()
+        if outcome == Outcome.DONE:
+            return
+        partner = "any rank" if peer == ALL_PEERS else f"rank {peer}"
+        call = f"{'send to' if is_send else 'recv from'} {partner} with tag {tag}"
+        if outcome == Outcome.MISMATCH:
+            raise MismatchError(f"{call}: {_wrong_length(operation, length_sent, data.size)}")
+        if outcome == Outcome.NO_SENDER:
+            others = [rank for rank in range(self._size) if rank != self._rank]
+            senders = name_ranks(others) if peer == ALL_PEERS else partner
+            raise PeerError(f"{call} failed: {senders} closed its communicator first")
+        if outcome == Outcome.WITHDRAWN:
+            raise ClosedError(f"{call} failed: the communicator was closed first")
+        raise failure_error(self._engine.failure(), self._rank, call, self._engine.socket_error())
+
+
+def _wrong_length(receive: Operation, sent: int, expected: int) -> str:
+    return f"rank {receive.peer()} sent {sent} bytes where {expected} were expected"

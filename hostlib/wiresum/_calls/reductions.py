@@ -1,0 +1,122 @@
+"""Describes the calls that reduce. Each is one allreduce, of which a rank keeps what it needs."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from wiresum._calls import parts
+from wiresum._calls.overlap import overlap
+from wiresum._calls.parts import LISTS, Group, as_one
+from wiresum._calls.signature import NO_DETAIL, Signature, digest
+from wiresum._calls.steps import Call, Collective, Reduction
+from wiresum._calls.tensors import BYTE, Tensor, operator_code
+from wiresum._errors import InputError
+from wiresum._job import settings
+
+T = TypeVar("T")
+
+NOTHING = np.empty(0, np.uint8)
+ONLY_OPENING = Reduction(NOTHING, NOTHING, BYTE.engine_code, 0)
+_BARRIER = Collective(Signature("barrier"), ONLY_OPENING)
+_NARROW_TYPES = ("float32", "float16", "bfloat16")
+
+
+def barrier() -> Call[None]:
+    return Call(None, (), (), lambda: _BARRIER)
+
+
+def allreduce(
+    tensor: T, op: str = "sum", exact: bool = False, lanes: int = 32, residual: object = None
+) -> Call[T]:
+    view = as_one(tensor, writes=True)
+    signature = _signature("allreduce", view, op, exact, lanes)
+    loss = None if residual is None else _residual(residual, view, signature)
+
+    def steps() -> Collective:
+        data, kept_loss = view.flat_bytes(), None if loss is None else loss.flat_bytes()
+        code = view.type.engine_code
+        return Collective(signature, Reduction(data, data, code, signature.op_code, 0, kept_loss))
+
+    return Call(tensor, (), (view,) if loss is None else (view, loss), steps)
+
+
+def reduce(
+    rank: int, size: int, tensor: T, root: int, op: str, exact: bool = False, lanes: int = 32
+) -> Call[T]:
+    root = settings.rank("root", root, size)
+    view = as_one(tensor, writes=rank == root)
+    signature = _signature("reduce", view, op, exact, lanes)._replace(root=root)
+
+    def steps() -> Collective:
+        data = view.flat_bytes()
+        target = data if rank == root else NOTHING
+        return Collective(
+            signature, Reduction(data, target, view.type.engine_code, signature.op_code)
+        )
+
+    return Call(tensor, (view,), (view,) if rank == root else (), steps)
+
+
+def reduce_scatter(
+    rank: int, size: int, tensor: Any, out: Any, op: str, exact: bool = False, lanes: int = 32
+) -> Call[Any]:
+    whole = as_one(tensor, writes=False)
+    if isinstance(tensor, LISTS):
+        parts.check_one_each("the list", tensor, size)
+    if isinstance(whole, Group):
+        lengths = [member.size for member in whole.members]
+    else:
+        lengths = parts.even_lengths("the tensor", whole.size, size)
+    out = parts.new_part(tensor, rank, size) if out is None else out
+    part = Tensor(out)
+    parts.check_same_type(whole.type, part.type)
+    if part.size != lengths[rank]:
+        raise InputError(
+            f"out has {part.size} elements, but rank {rank}'s part has {lengths[rank]}"
+        )
+    detail = digest(lengths) if len(set(lengths)) > 1 else NO_DETAIL
+    signature = _signature("reduce_scatter", whole, op, exact, lanes)._replace(detail=detail)
+    skipped = sum(lengths[:rank])
+
+    def steps() -> Collective:
+        source, target, element = whole.flat_bytes(), part.flat_bytes(), whole.type
+        start = skipped * element.dtype.itemsize
+        # A result may land only where it was read from, or the engine would go on to read it.
+        if overlap([target], [source[:start], source[start + target.size :]]):
+            source = source.copy()
+        first_kept = skipped * (2 if element.dtype.kind == "c" else 1)
+        reduction = Reduction(source, target, element.engine_code, signature.op_code, first_kept)
+        return Collective(signature, reduction)
+
+    return Call(out, (whole,), (part,), steps)
+
+
+def _signature(kind: str, view: Tensor | Group, op: str, exact: bool, lanes: int) -> Signature:
+    element = view.type
+    op_code = operator_code(op, element)
+    narrow = lanes != 32
+    if narrow:
+        if lanes != 16:
+            raise InputError(f"lanes must be 32 or 16, not {lanes!r}")
+        if exact:
+            raise InputError("lanes=16 rounds, so it cannot go with exact=True")
+        if element.name not in _NARROW_TYPES or op not in ("sum", "avg"):
+            raise InputError(
+                f"lanes=16 is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
+                f"not a {op} of {element.name}"
+            )
+    detail = digest(view.layout()) if isinstance(view, Group) else NO_DETAIL
+    return Signature(kind, element.code, op_code, bool(exact), view.size, bool(narrow), 0, detail)
+
+
+def _residual(residual: object, view: Tensor | Group, signature: Signature) -> Tensor | Group:
+    if not signature.narrow:
+        raise InputError("a residual is for lanes=16")
+    loss = as_one(residual, writes=True)
+    if loss.type.name != "float32" or loss.size != view.size:
+        raise InputError(
+            f"the residual must be {view.size} x float32, not {loss.size} x {loss.type.name}"
+        )
+    if overlap(loss.arrays, view.arrays):
+        raise InputError("the residual shares memory with the tensor")
+    return loss

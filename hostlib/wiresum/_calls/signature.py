@@ -1,0 +1,78 @@
+"""What ranks must agree on to run a collective, and how a disagreement is told."""
+
+import hashlib
+import struct
+from collections import defaultdict
+from typing import NamedTuple
+
+from wiresum._calls.tensors import OPERATORS, TYPES
+from wiresum._errors import MismatchError
+from wiresum.common.failures import name_ranks
+
+# A kind travels as its position plus one, so that zeros can mean "unknown".
+_KINDS = (
+    *("barrier", "allreduce", "reduce", "reduce_scatter", "broadcast"),
+    *("allgather", "alltoall", "gather", "scatter", "split"),
+)
+_CODES = {kind: code for code, kind in enumerate(_KINDS, 1)}
+_REDUCING = ("allreduce", "reduce", "reduce_scatter")
+_ROOTED = ("reduce", "broadcast", "gather", "scatter")
+_CHECKED_BY_LEDGER = ("alltoall", "gather", "scatter")
+_LAYOUT = struct.Struct("<BBBBB3sQ")
+NO_DETAIL = bytes(3)
+
+
+class Signature(NamedTuple):
+    kind: str
+    type_code: int = 0
+    op_code: int = 0
+    exact: bool = False
+    length: int = 0
+    narrow: bool = False
+    root: int = 0
+    detail: bytes = NO_DETAIL  # A digest of what has no field: parts' lengths, or a rare type.
+
+    def pack(self) -> bytes:
+        kind, type_code, op_code, exact, length, narrow, root, detail = self
+        flags = exact | narrow << 1
+        return _LAYOUT.pack(_CODES[kind], type_code, op_code, flags, root, detail, length)
+
+    def __str__(self) -> str:
+        if self.kind in ("barrier", "split"):
+            return f"{self.kind}()"
+        element = TYPES[self.type_code].name if self.type_code < len(TYPES) else "another type"
+        words = [element if self.kind in _CHECKED_BY_LEDGER else f"{self.length} x {element}"]
+        words += [f"layout {self.detail.hex()}"] * (self.detail != NO_DETAIL)
+        words += [f"root={self.root}"] * (self.kind in _ROOTED)
+        words += [f"op={OPERATORS[self.op_code]}"] * (self.kind in _REDUCING)
+        words += ["exact=True"] * self.exact + ["lanes=16"] * self.narrow
+        return f"{self.kind}({', '.join(words)})"
+
+
+def digest(facts: object, length: int = len(NO_DETAIL)) -> bytes:
+    """The same on every rank, for facts made of strings and Python's own integers."""
+    return hashlib.blake2b(repr(facts).encode(), digest_size=length).digest()
+
+
+def disagreement(number: int, reason: str) -> MismatchError:
+    return MismatchError(f"the ranks disagree on collective {number}: {reason}")
+
+
+def mismatch_error(number: int, signatures: bytes) -> MismatchError:
+    """Says which ranks gave what, from each rank's packed signature."""
+    callers: dict[str, list[int]] = defaultdict(list)
+    for rank, fields in enumerate(_LAYOUT.iter_unpack(signatures)):
+        callers[_describe(*fields)].append(rank)
+    calls = "; ".join(f"{name_ranks(ranks)} called {call}" for call, ranks in callers.items())
+    if ", layout " in calls:
+        calls += " (a layout stands for the lengths and types of the parts)"
+    return disagreement(number, calls)
+
+
+def _describe(
+    kind: int, type_code: int, op_code: int, flags: int, root: int, detail: bytes, length: int
+) -> str:
+    if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):
+        return "something else"
+    exact, narrow = bool(flags & 1), bool(flags & 2)
+    return str(Signature(_KINDS[kind - 1], type_code, op_code, exact, length, narrow, root, detail))

@@ -1,0 +1,75 @@
+"""What one rank posts for one call, as plain data. `_posting` gives it to an engine."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from wiresum._calls.signature import Signature
+from wiresum._calls.tensors import Array, View
+
+T = TypeVar("T")
+
+# A message's key is a channel and a number in it. Each tag is a channel, and so is this. Those
+# above it are for the transfers of plans.
+COLLECTIVE_CHANNEL = 1 << 63
+
+
+class Reduction(NamedTuple):
+    """Arrays here and below are flat bytes. The codes are those of native/types.h."""
+
+    source: Array
+    target: Array  # Receives the result from element `first_kept` on, as far as it has room.
+    type_code: int
+    op_code: int
+    first_kept: int = 0
+    residual: Array | None = None
+
+
+class Transfer(NamedTuple):
+    peer: int  # ALL_PEERS is every other rank in a send, and any in a tagged receive.
+    data: Array
+
+
+class Copy(NamedTuple):
+    source: Array
+    target: Array
+
+
+class Collective(NamedTuple):
+    """Exactly one reduction, so that ranks that disagree still keep step for the next call.
+
+    The reduction's opening compares the signatures. The transfers, at most one from any rank to any
+    other, start only after that, and the copies are made last.
+    """
+
+    signature: Signature
+    reduction: Reduction
+    sends: Sequence[Transfer] = ()
+    receives: Sequence[Transfer] = ()
+    copies: Sequence[Copy] = ()
+    # If set, the reduction's result must be all zeros, and this says what any other one means.
+    explain_imbalance: Callable[[], str] | None = None
+
+
+class Offer(NamedTuple):
+    """Another way to run a collective: round the ring, or by a plan if all ranks name the same."""
+
+    name: int = 0
+    plan: tuple[Array, int, list[Array]] | None = None  # The arguments of `Engine.follow`.
+    ring: bool = False
+
+
+class Message(NamedTuple):
+    """One end of a message between two ranks."""
+
+    is_send: bool
+    tag: int
+    transfer: Transfer
+
+
+class Call(NamedTuple, Generic[T]):
+    """A call whose arguments have been checked. No tensor is read until `steps` is called."""
+
+    value: T
+    reads: Sequence[View]
+    writes: Sequence[View]
+    steps: Callable[[], Collective | Message]

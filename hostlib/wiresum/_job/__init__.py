@@ -1,0 +1,1 @@
+"""How a rank joins its job, holds its place and leaves."""

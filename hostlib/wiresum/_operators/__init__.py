@@ -1,0 +1,1 @@
+"""Operators that are built on the collectives."""

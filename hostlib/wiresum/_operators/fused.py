@@ -1,0 +1,134 @@
+"""Matrix products that compute on one piece while the next is on the wire."""
+
+import itertools
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from wiresum._calls.tensors import Tensor
+from wiresum._calls.work import Work
+from wiresum._errors import InputError
+from wiresum._job import settings
+
+if TYPE_CHECKING:
+    from wiresum._communicator import Communicator
+
+PIECES = 8
+Index = tuple[Any, ...]
+
+
+def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int) -> Any:
+    library, shard, weight = _operands(shard, weight)
+    *batch, rows, _ = shard.shape
+    result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
+    by_rank = library.moveaxis(result, -3, 0)
+    cuts = _cuts(shard.shape, weight, pieces)
+    with _settled(comm) as works:
+        works.extend(comm.iallgather(shard[part]) for part, _ in cuts)
+        for (part, weights), work in zip(cuts, works, strict=True):
+            by_rank[:, *part] = _multiply(library, comm._wait(work), weights)
+    return result.reshape(*batch, comm.size * rows, weight.shape[-1])
+
+
+def matmul_reduce_scatter(
+    comm: "Communicator", left: Any, weight: Any, op: str, exact: bool | None, pieces: int
+) -> Any:
+    library, left, weight = _operands(left, weight)
+    *batch, all_rows, inner = left.shape
+    rows, left_over = divmod(all_rows, comm.size)
+    if left_over:
+        raise InputError(f"{all_rows} rows cannot be scattered evenly among {comm.size} ranks")
+    by_rank = library.moveaxis(left.reshape(*batch, comm.size, rows, inner), -3, 0)
+    result = _empty(left, (*batch, rows, weight.shape[-1]))
+    cuts = _cuts(result.shape, weight, pieces)
+    with _settled(comm) as works:
+        for part, weights in cuts:
+            products = _multiply(library, by_rank[:, *part], weights)
+            # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
+            total = _empty(left, products.shape[1:])
+            works.append(comm.ireduce_scatter(products, total, op, exact=exact))
+        for (part, _), work in zip(cuts, works, strict=True):
+            result[part] = comm._wait(work)
+    return result
+
+
+def _cuts(shape: tuple[int, ...], weight: Any, pieces: int) -> list[tuple[Index, Any]]:
+    """Each piece's index and weights, along the rows or the first batch axis if that is longer.
+
+    Empty pieces stay, so ranks that disagree on a shape still make the same number of calls.
+    """
+    count = settings.whole("pieces", pieces)
+    if count < 1:
+        raise InputError(f"pieces must be at least 1, not {pieces}")
+    by_batch = len(shape) > 2 and shape[0] > shape[-2]
+    length = shape[0] if by_batch else shape[-2]
+    ends = [length * piece // count for piece in range(count + 1)]
+    spans = list(itertools.starmap(slice, itertools.pairwise(ends)))
+    if by_batch:
+        return [((span,), weight[span] if weight.ndim > 2 else weight) for span in spans]
+    return [((..., span, slice(None)), weight) for span in spans]
+
+
+@contextmanager
+def _settled(comm: "Communicator") -> Iterator[list[Work[Any]]]:
+    """Lets no piece outlive the call, since the pieces read the caller's tensors."""
+    works: list[Work[Any]] = []
+    try:
+        yield works
+    except InputError:
+        for work in works:
+            work._settle(math.inf)
+        raise
+    except BaseException:
+        if not all(work.done() for work in works):
+            comm._engine.abort()
+        raise
+
+
+def _multiply(library: ModuleType, by_rank: Any, weight: Any) -> Any:
+    """One tall product for all the ranks' rows, since BLAS repacks `weight` for each product."""
+    ranks, *batch, rows, inner = by_rank.shape
+    tall = library.moveaxis(by_rank, 0, -3).reshape(*batch, ranks * rows, inner)
+    product = (tall @ weight).reshape(*batch, ranks, rows, weight.shape[-1])
+    if library is np:
+        # NumPy gives float32 for a product of bfloat16.
+        product = product.astype(weight.dtype.newbyteorder("="), copy=False)
+    return library.moveaxis(product, -3, 0)
+
+
+def _empty(like: Any, shape: tuple[int, ...]) -> Any:
+    if isinstance(like, np.ndarray):
+        return np.empty(shape, like.dtype.newbyteorder("="))
+    return like.new_empty(shape)
+
+
+def _operands(left: Any, right: Any) -> tuple[ModuleType, Any, Any]:
+    """NumPy or PyTorch, and the operands as its plain type, if they fit each other."""
+    torch = sys.modules.get("torch")
+    if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
+        library: ModuleType = np
+        left, right = np.asarray(left), np.asarray(right)
+    elif torch and isinstance(left, torch.Tensor) and isinstance(right, torch.Tensor):
+        library = torch
+        if torch.is_grad_enabled() and (left.requires_grad or right.requires_grad):
+            raise InputError("fused operators record no gradients; call them under torch.no_grad()")
+    else:
+        kinds = f"{type(left).__name__} and {type(right).__name__}"
+        raise InputError(f"expected two NumPy arrays or two PyTorch tensors, not {kinds}")
+    if Tensor(left, writes=False).type != Tensor(right, writes=False).type:
+        raise InputError(f"the operands' types differ: {left.dtype} and {right.dtype}")
+    if (
+        min(left.ndim, right.ndim) < 2
+        or left.shape[-1] != right.shape[-2]
+        or right.shape[:-2] not in ((), left.shape[:-2])
+    ):
+        raise InputError(
+            f"cannot multiply shapes {tuple(left.shape)} and {tuple(right.shape)}: "
+            "expected (..., m, k), and (k, n) or (..., k, n)"
+        )
+    return library, left, right

@@ -1,0 +1,1 @@
+"""How a planned schedule becomes steps for the engine."""

@@ -1,0 +1,1 @@
+"""What the library shares with the other packages."""

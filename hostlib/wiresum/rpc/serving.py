@@ -1,0 +1,128 @@
+"""How both daemons listen, and whom they let in."""
+
+import errno
+import hmac
+import socket
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from wiresum._errors import InputError
+from wiresum.rpc.channel import host_and_port, is_local, socket_path
+from wiresum.rpc.credentials import token_metadata
+
+
+@dataclass(frozen=True, kw_only=True)
+class Security:
+    """The default lets in whoever can connect, and so allows only a local address."""
+
+    identity: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)  # opens every method
+    worker_token: str | None = field(default=None, repr=False)  # opens the workers' methods
+    insecure: bool = False
+
+    def __post_init__(self) -> None:
+        if self.worker_token is not None and self.worker_token == self.token:
+            raise InputError("the workers' token and the operator's must differ")
+
+
+def listen(
+    address: str,
+    security: Security,
+    options: Sequence[tuple[str, int]],
+    worker_methods: Collection[str] = (),
+) -> tuple[grpc.aio.Server, str]:
+    """A server that is bound but not started, and its address. Port 0 takes any free one."""
+    check_listen_address(address, security)
+    server = grpc.aio.server(
+        interceptors=[_Doorkeeper(security, worker_methods)] if security.token else [],
+        # By default gRPC would share a port with another server and take half of its calls.
+        options=[("grpc.so_reuseport", 0), *options],
+    )
+    try:
+        if security.identity is None:
+            port = server.add_insecure_port(address)
+        else:
+            port = server.add_secure_port(address, grpc.ssl_server_credentials([security.identity]))
+    except RuntimeError:
+        raise InputError(f"cannot listen on {address}: it is in use") from None
+    return server, address if socket_path(address) else f"{address.rpartition(':')[0]}:{port}"
+
+
+def check_listen_address(address: str, security: Security) -> None:
+    """gRPC does not say why it cannot bind, and would steal a live Unix socket."""
+    if problem := _exposure(address, security):
+        raise InputError(f"cannot listen on {address}: {problem}")
+    try:
+        if (path := socket_path(address)) is not None:
+            _check_path(Path(path))
+        else:
+            _check_port(*host_and_port(address))
+    except OSError as error:
+        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror or error
+        raise InputError(f"cannot listen on {address}: {reason}") from None
+
+
+def _exposure(address: str, security: Security) -> str:
+    if socket_path(address) and security.identity:
+        return "TLS is for HOST:PORT, and a Unix socket is guarded by its permissions"
+    if is_local(address) or (security.identity and security.token):
+        return ""
+    if security.token:
+        return "beyond loopback, a token needs TLS: add --tls-cert and --tls-key"
+    return "" if security.insecure else "beyond loopback it needs TLS and a token, or --insecure"
+
+
+def _check_path(path: Path) -> None:
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        if path.is_socket() and probe.connect_ex(str(path)) == errno.ECONNREFUSED:
+            path.unlink()  # Left by a server that was killed.
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.bind(str(path))
+    path.unlink()
+
+
+def _check_port(host: str, port: int) -> None:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        probe.bind((host, port))
+
+
+class _Doorkeeper(grpc.aio.ServerInterceptor):
+    """Runs before a request is read. A method that is not listed as the workers' is closed."""
+
+    def __init__(self, security: Security, worker_methods: Collection[str]) -> None:
+        self._security = security
+        self._worker_methods = worker_methods
+
+    async def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Awaitable[Any]],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Any:
+        details = handler_call_details
+        if not _presents(details, self._security.token):
+            if not _presents(details, self._security.worker_token):
+                return _refusal(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
+            if details.method.rpartition("/")[2] not in self._worker_methods:
+                return _refusal(grpc.StatusCode.PERMISSION_DENIED, "it needs the operator's token")
+        return await continuation(details)
+
+
+def _presents(details: grpc.HandlerCallDetails, token: str | None) -> bool:
+    if token is None:
+        return False
+    ((key, expected),) = token_metadata(token)
+    given = str(dict(details.invocation_metadata or ()).get(key, ""))
+    return hmac.compare_digest(given.encode(errors="replace"), expected.encode())
+
+
+def _refusal(code: grpc.StatusCode, message: str) -> "grpc.RpcMethodHandler[Any, Any]":
+    async def refuse(requests: object, context: "grpc.aio.ServicerContext[Any, Any]") -> None:
+        await context.abort(code, message)
+
+    return grpc.stream_stream_rpc_method_handler(refuse)
