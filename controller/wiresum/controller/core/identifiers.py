@@ -40,8 +40,8 @@ class JobIds:
 
     def postpone(self, job_ids: Iterable[int]) -> None:
         """Those that are free will be taken last."""
-        late = set(job_ids)
-        self._free = deque(sorted(self._free, key=late.__contains__))
+        if late := set(job_ids):
+            self._free = deque(sorted(self._free, key=late.__contains__))
 
     def claim(self, job_id: int) -> None:
         if job_id not in self._free:

@@ -275,13 +275,13 @@ class ControlPlane:
         return job
 
     def take_changes(self) -> Changes:
-        self._schedule()
+        self.schedule()
         changes, self._changes = self._changes, Changes()
         return changes
 
     def entries(self, switch: str) -> frozenset[Entry]:
         """Everything that the switch should hold now."""
-        self._schedule()
+        self.schedule()
         if switch not in self._fabric_entries:
             self._fabric_entries[switch] = frozenset(tables.fabric_entries(self.network, switch))
         settings = tables.settings(
@@ -294,7 +294,7 @@ class ControlPlane:
 
     def share(self, job: Job, switch: str) -> Share:
         """What the switch enforces for the job, or did when the job ended."""
-        self._schedule()
+        self.schedule()
         return job.shares.get(switch, Share(job.priority))
 
     def quota(self, job: Job, switch: str) -> int:
@@ -307,7 +307,7 @@ class ControlPlane:
 
     def fewest_slots(self, job: Job) -> int:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
-        self._schedule()
+        self.schedule()
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
 
     def _take_topology(self, topology: Topology) -> None:
@@ -337,7 +337,7 @@ class ControlPlane:
             and job.layout.forest.fits(self.network, hosts)
         )
 
-    def _schedule(self) -> None:
+    def schedule(self) -> None:
         """Runs only when somebody looks, so no job takes the tickets of one not yet restored."""
         while self._unscheduled:
             switch = self._unscheduled.pop()

@@ -16,6 +16,7 @@ from finsy.proto import U128, p4r, rpc_code
 
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.core.entries import Batch, Change, Entry, Group, Row
+from wiresum.controller.core.inspection import RefusedGroupsError, Reply
 from wiresum.controller.drivers import election
 from wiresum.controller.topology import Switch
 from wiresum.rpc.channel import socket_path, tls_problem
@@ -25,6 +26,8 @@ _NOT_PRIMARY = "another controller is its primary"
 _HANDSHAKE_SECONDS = 10.0
 _REPLY_SECONDS = 2.0
 _PACKET_ATTEMPTS = 4
+# BMv2 silently drops what does not fit a queue of 64 packets.
+_PACKETS_IN_FLIGHT = 32
 _UPDATES_PER_WRITE = 500
 _PADDING = bytes(16)
 _UPDATE_TYPES = {
@@ -36,12 +39,6 @@ _UPDATE_TYPES = {
 _NO_ROOM = (finsy.GRPCStatusCode.UNKNOWN, finsy.GRPCStatusCode.RESOURCE_EXHAUSTED)
 
 _log = logging.getLogger(__name__)
-
-
-class RefusedGroupsError(ControllerError):
-    def __init__(self, groups: list[Group]) -> None:
-        super().__init__("it has no room for more multicast groups")
-        self.groups = groups
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class SwitchAccess(grpc.AuthMetadataPlugin):
 
 
 class Connection:
-    """Every failure is a ControllerError that gives the cause but not the switch's name."""
+    """A `SwitchConnection` to a real switch. Errors give the cause, but not the switch's name."""
 
     def __init__(self, switch: Switch, schema: finsy.P4Schema, access: SwitchAccess) -> None:
         assert switch.address is not None
@@ -81,7 +78,7 @@ class Connection:
         )
         self._election_id = 0
         self._tags = itertools.count(1)
-        self._replies: dict[int, asyncio.Future[dict[str, int]]] = {}
+        self._replies: dict[int, asyncio.Future[Reply]] = {}
         self._sending = asyncio.Lock()
         self._closed = False
 
@@ -124,13 +121,12 @@ class Connection:
     async def send_frame(self, port: int, frame: bytes) -> None:
         await self._send(frame, operation=p4.Operation.SEND_FRAME, tag=0, index=port, job=0)
 
-    async def ask(self, **fields: int) -> dict[str, int]:
-        """Sends a packet-out, which must be safe to repeat, and returns the reply's fields."""
+    async def ask(self, operation: p4.Operation, *, job: int = 0, index: int = 0) -> Reply:
         tag = next(self._tags) % (1 << 32)
-        reply = self._replies[tag] = asyncio.Future[dict[str, int]]()
+        reply = self._replies[tag] = asyncio.Future[Reply]()
         try:
             for _ in range(_PACKET_ATTEMPTS):
-                await self._send(_PADDING, tag=tag, **fields)
+                await self._send(_PADDING, tag=tag, operation=operation, job=job, index=index)
                 await asyncio.wait([reply], timeout=_REPLY_SECONDS)
                 if reply.done():
                     return reply.result()
@@ -138,8 +134,19 @@ class Connection:
             del self._replies[tag]
         raise ControllerError("it does not answer packet-outs")
 
+    async def ask_each(self, operation: p4.Operation, job: int, count: int) -> AsyncIterator[Reply]:
+        for start in range(0, count, _PACKETS_IN_FLIGHT):
+            indexes = range(start, min(start + _PACKETS_IN_FLIGHT, count))
+            questions = (self.ask(operation, job=job, index=index) for index in indexes)
+            for reply in await asyncio.gather(*questions):
+                yield reply
+
+    async def read_events(self, job_id: int) -> dict[str, int]:
+        first = job_id * len(p4.EVENTS)
+        cells = await self.read_counter("job_events", range(first, first + len(p4.EVENTS)))
+        return {event: cells[index][0] for index, event in enumerate(p4.EVENTS, first)}
+
     async def read_entries(self) -> frozenset[Entry]:
-        """All table entries and groups. Default actions are not among them."""
         tables = [finsy.P4TableEntry(t.alias) for t in self._schema.tables if t.match_fields]
         return frozenset(map(_plain, await self._read([*tables, finsy.P4MulticastGroupEntry()])))
 
@@ -149,7 +156,6 @@ class Connection:
         return {cell.index: (cell.packet_count, cell.byte_count) for cell in cells}
 
     async def write(self, batch: Batch) -> None:
-        """Raises RefusedGroupsError only once all the rest of the batch is written."""
         refused: list[Group] = []
         for start in range(0, len(batch), _UPDATES_PER_WRITE):
             part = batch[start : start + _UPDATES_PER_WRITE]

@@ -1,20 +1,20 @@
-"""Keeps one switch equal to what the control plane wants, through restarts of either."""
+"""Runs one switch's reconciler over P4Runtime, and reconnects whenever the session fails."""
 
 import asyncio
 import contextlib
 import functools
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 
 import finsy
 
 from wiresum import ControllerError
-from wiresum.controller.core.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
-from wiresum.controller.core.jobs import Job
+from wiresum.controller.core import inspection
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.drivers import election, inspection
-from wiresum.controller.drivers.connection import Connection, RefusedGroupsError, SwitchAccess
+from wiresum.controller.core.reconciler import Reconciler
+from wiresum.controller.drivers import election
+from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.topology import Switch
 
 OUT_OF_MULTICAST = (
@@ -28,7 +28,7 @@ _IN_THE_CLEAR = SwitchAccess()
 _log = logging.getLogger(__name__)
 
 
-class Driver:
+class Driver(Reconciler):
     def __init__(
         self,
         switch: Switch,
@@ -42,29 +42,19 @@ class Driver:
 
         `on_frame` gets the switch's name, the port and the frame of each probe that arrives.
         """
+        super().__init__(switch.name, plane)
         self.switch = switch
-        self.problem = "connecting"  # empty while the switch is ready
         self.surveyed = asyncio.Event()  # once its jobs have been read, or could not be
-        self.crowded_out: set[Job] = set()  # the jobs whose multicast groups it has no room for
-        self._is_retired = False
         self._watch = election.PrimaryWatch()
-        self._plane = plane
         self._schema = schema
         self._on_change = on_change
         self._on_frame = functools.partial(on_frame, switch.name)
         self._access = access
         self._lost_at = time.monotonic()
         self._connection: Connection | None = None
-        self._present: frozenset[Entry] = frozenset()
-        # For each installed job, what to add to the switch's counters to get the job's own.
-        self._offsets: dict[Job, dict[str, int]] = {}
         self._stale = asyncio.Event()
         self._settled = asyncio.Event()
         self._settled.set()
-
-    @property
-    def ready(self) -> bool:
-        return self._connection is not None
 
     @property
     def seconds_away(self) -> float:
@@ -75,9 +65,6 @@ class Driver:
         if self._connection is None:
             raise ControllerError(self.problem)
         return self._connection
-
-    def holds(self, job: Job) -> bool:
-        return job in self._offsets
 
     def refresh(self) -> None:
         """Says that the switch's wanted entries have changed."""
@@ -96,15 +83,7 @@ class Driver:
         try:
             yield self.connection
         except ControllerError as error:
-            raise ControllerError(f"cannot read switch {self.switch.name}: {error}") from None
-
-    async def count(self, connection: Connection, job: Job) -> None:
-        """Brings `job.counters` up to date for this switch, if the job is still on it."""
-        if (offsets := self._offsets.get(job)) is None:
-            return
-        events = await inspection.read_events(connection, job.job_id)
-        if self._offsets.get(job) is offsets and not self._is_retired:
-            job.counters[self.switch.name] = {name: events[name] + offsets[name] for name in events}
+            raise ControllerError(f"cannot read switch {self.name}: {error}") from None
 
     async def run(self) -> None:
         """Connects, and reconnects, until cancelled."""
@@ -119,21 +98,17 @@ class Driver:
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _LAST_RETRY_SECONDS)
 
-    def retire(self) -> None:
-        """Says that the plane no longer has this switch. Cancelling `run` takes effect later."""
-        self._is_retired = True
-        self._disconnect("it has left the topology")
-
-    def _disconnect(self, problem: str) -> None:
-        self._connection, self.problem, self.crowded_out = None, problem, set()
+    def disconnect(self, problem: str) -> None:
+        super().disconnect(problem)
+        self._connection = None
         self._settled.set()
         self.surveyed.set()
 
     def _fail(self, problem: str) -> None:
         if self.ready:
-            _log.warning("lost switch %s: %s", self.switch.name, problem)
+            _log.warning("lost switch %s: %s", self.name, problem)
             self._lost_at = time.monotonic()
-        self._disconnect(problem)
+        self.disconnect(problem)
         self._on_change()
 
     async def _session(self) -> None:
@@ -148,90 +123,17 @@ class Driver:
             await connection.close()
 
     async def _follow(self, connection: Connection) -> None:
-        self._present = await connection.read_entries()
-        epochs = job_ids_by_epoch(self._present)
-        self._plane.postpone_job_ids(epochs.values())
-        self.surveyed.set()
-        # A job that is missing was on the switch before it restarted, as were its counters.
-        self._offsets = {job: at for job, at in self._offsets.items() if job.epoch in epochs}
-        await self._reconcile(connection, sweep=True)
-        self._connection, self.problem = connection, ""
+        await self.take_over(connection, self.surveyed.set)
+        self._connection = connection
         self.refresh()
         self._on_change()
         while True:
             await self._stale.wait()
             self._stale.clear()
-            await self._reconcile(connection, sweep=False)
+            await self.reconcile(connection)
             if not self._stale.is_set():
                 self._settled.set()
             self._on_change()
-
-    async def _reconcile(self, connection: Connection, *, sweep: bool) -> None:
-        """Removes before it adds, since a new job may have an old one's id or tickets."""
-        if self._is_retired:
-            raise ControllerError(self.problem)
-        wanted = self._plane.entries(self.switch.name)
-        jobs = set(self._plane.jobs_on(self.switch.name))
-        plan = plan_changes(self._present, wanted)
-        for batch in plan.removals:
-            await connection.write(batch)
-            self._log_removals(job_ids_by_epoch(entry for _, entry in batch))
-        for job in self._offsets.keys() - jobs:
-            await inspection.free_slots(connection, job.job_id)
-            await self.count(connection, job)
-            del self._offsets[job]
-        if sweep:
-            epochs = {job.epoch for job in jobs}
-            slots = await inspection.live_slots(connection)
-            for job_id in {slot.job_id for slot in slots if slot.epoch not in epochs}:
-                await inspection.free_slots(connection, job_id)
-        arrivals = {job: await self._offset(connection, job) for job in jobs - self._offsets.keys()}
-        refused, unwritten = await _add(connection, plan.additions)
-        for job_id in set(plan.unseated) & {job.job_id for job in jobs - arrivals.keys()}:
-            await inspection.free_slots(connection, job_id)
-        self.crowded_out = {job for job in jobs if job.job_id in refused}
-        self._offsets.update({j: at for j, at in arrivals.items() if j not in self.crowded_out})
-        if unwritten:
-            keys = {entry.key for entry in unwritten}
-            wanted = wanted - unwritten | {entry for entry in self._present if entry.key in keys}
-        self._present = wanted
-
-    def _log_removals(self, job_ids: Mapping[int, int]) -> None:
-        if not job_ids:
-            return
-        known = {
-            job.epoch: job for job in (*self._plane.finished, *self._offsets)
-        } | self._plane.jobs
-        for epoch, job_id in job_ids.items():
-            job = known.get(epoch)
-            _log.log(
-                logging.INFO if job else logging.WARNING,
-                "removed %s (id %d, epoch %d) from switch %s",
-                f"job {job.name!r}" if job else "an unknown job",
-                job_id,
-                epoch,
-                self.switch.name,
-            )
-
-    async def _offset(self, connection: Connection, job: Job) -> dict[str, int]:
-        so_far = job.counters.get(self.switch.name, {})
-        baseline = await inspection.read_events(connection, job.job_id)
-        return {name: so_far.get(name, 0) - count for name, count in baseline.items()}
-
-
-async def _add(connection: Connection, batches: list[Batch]) -> tuple[set[int | None], set[Entry]]:
-    """Leaves out the jobs whose groups are refused. Returns their ids, and what was not written."""
-    refused: set[int | None] = set()
-    unwritten: set[Entry] = set()
-    for batch in batches:
-        if refused:
-            unwritten.update(entry for _, entry in batch if job_id_of(entry) in refused)
-        try:
-            await connection.write([change for change in batch if change[1] not in unwritten])
-        except RefusedGroupsError as error:
-            refused.update(map(job_id_of, error.groups))
-            unwritten.update(error.groups)
-    return refused, unwritten
 
 
 async def _beat(connection: Connection) -> None:

@@ -6,10 +6,10 @@ import secrets
 from collections.abc import Callable, Mapping
 
 from wiresum import ControllerError, p4
+from wiresum.controller.core import inspection
 from wiresum.controller.core.link_health import ROUND_SECONDS, Direction, name_link
 from wiresum.controller.core.network import End, ends_of
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.topology import Link
 

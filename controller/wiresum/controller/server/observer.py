@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from wiresum import ControllerError
+from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import why_on_hosts
 from wiresum.controller.core.events import Chronicle, EventLog
 from wiresum.controller.core.idleness import watched
@@ -14,7 +15,6 @@ from wiresum.controller.core.jobs import Job, JobState
 from wiresum.controller.core.link_health import name_link
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preemptions import Preemptions
-from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
 
 _logger = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ from functools import partial
 from wiresum import ControllerError, InputError, p4
 from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
+from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
 from wiresum.controller.core.jobs import Job, JobState, Layout
 from wiresum.controller.core.link_health import name_link
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.drivers import inspection
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.placement.description import describe
 from wiresum.controller.placement.preview import preview

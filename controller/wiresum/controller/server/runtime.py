@@ -11,9 +11,9 @@ from wiresum.common.failures import name_ranks
 from wiresum.controller.core.admission import ConflictError
 from wiresum.controller.core.idleness import watched
 from wiresum.controller.core.jobs import Job, JobState, RankState
-from wiresum.controller.core.link_health import name_link
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.core.receipts import Signer
+from wiresum.controller.core.reconciler import obstacle
 from wiresum.controller.core.reloading import describe_difference
 from wiresum.controller.core.shrinking import Outcome
 from wiresum.controller.drivers.connection import SwitchAccess
@@ -268,7 +268,7 @@ class Runtime:
         if job.layout is None:
             return pb.MemberUpdate(absent=job.absent)
         if job.state is JobState.INSTALLING:
-            return pb.MemberUpdate(obstacle=self._obstacle(job))
+            return pb.MemberUpdate(obstacle=obstacle(self._plane, self.drivers, job))
         host = job.layout.hosts[rank]
         service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
         peer_ip, peer_port = host_and_port(host.gateway) if host.gateway else service
@@ -285,21 +285,6 @@ class Runtime:
         )
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
-
-    def _obstacle(self, job: Job) -> str:
-        """Why a placed job cannot start yet; empty if it can."""
-        assert job.layout is not None
-        obstacles = []
-        for name in sorted(job.layout.switches):
-            driver = self.drivers[name]
-            if not driver.ready:
-                obstacles.append(f"switch {name} is not ready ({driver.problem})")
-            elif name in job.layout.forest.switches and not driver.holds(job):
-                obstacles.append(f"switch {name} has not taken its entries")
-        faults = self._plane.faults_of(job)
-        return ", ".join(
-            obstacles or (f"link {name_link(k)} is {self._plane.faults[k]}" for k in faults)
-        )
 
     def _on_shrink(self, job: Job, outcome: Outcome) -> None:
         if successor := outcome.successor:
@@ -319,7 +304,7 @@ class Runtime:
                 cause = f"{job.name} was refused: switch {full[0]} is {OUT_OF_MULTICAST}"
                 self._observer.announce("failure", cause, job.name)
                 self._plane.refuse(job, cause, time.monotonic())
-            elif self._obstacle(job):
+            elif obstacle(self._plane, self.drivers, job):
                 self._wake_soon(job)
             else:
                 self._start(job)

@@ -1,12 +1,50 @@
-"""Drives the controller's logic in virtual time, as its daemon does in real time."""
+"""Runs the controller's own plane and reconcilers in virtual time, in place of its daemon."""
 
-from collections.abc import Callable, Iterator, Mapping
+import types
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 
-from wiresum.controller.core.entries import plan_changes
+from wiresum import p4
+from wiresum.controller.core.entries import Batch, Entry
+from wiresum.controller.core.inspection import Reply
 from wiresum.controller.core.jobs import Job, JobState
 from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.reconciler import Reconciler, obstacle
 from wiresum.testbed.simulator.clock import Clock
 from wiresum.testbed.simulator.switches import Switch
+
+_Task = Coroutine[float, None, None]
+"""It yields the virtual seconds that it sleeps for."""
+
+
+@types.coroutine
+def _sleep(seconds: float) -> Generator[float, None, None]:
+    yield seconds
+
+
+class _Connection:
+    """A simulated switch as the reconciler's `SwitchConnection`. Only writes take time."""
+
+    def __init__(self, switch: Switch, write_time: Callable[[], float]) -> None:
+        self._switch = switch
+        self._write_time = write_time
+
+    async def read_entries(self) -> frozenset[Entry]:
+        return frozenset(self._switch.entries)
+
+    async def write(self, batch: Batch) -> None:
+        if seconds := self._write_time():
+            await _sleep(seconds)
+        self._switch.write(batch)
+
+    async def read_events(self, job_id: int) -> dict[str, int]:
+        return self._switch.events(job_id)
+
+    async def ask(self, operation: p4.Operation, *, job: int = 0, index: int = 0) -> Reply:
+        return self._switch.ask(operation, job=job, index=index)
+
+    async def ask_each(self, operation: p4.Operation, job: int, count: int) -> AsyncIterator[Reply]:
+        for index in range(count):
+            yield self._switch.ask(operation, job=job, index=index)
 
 
 class Controller:
@@ -26,13 +64,13 @@ class Controller:
         self._clock = clock
         self._write_time = write_time
         self._tell = tell
-        self._held: dict[str, list[Job]] = {name: [] for name in switches}
+        self._reconcilers = {name: Reconciler(name, plane) for name in switches}
         self._stale: set[str] = set()
-        self._writing: dict[str, Iterator[None]] = {}
+        self._tasks: dict[str, _Task] = {}  # by switch, while it is being written to
 
     @property
     def is_idle(self) -> bool:
-        return not self._writing
+        return not self._tasks
 
     def apply(self) -> None:
         """Passes the plane's changes on to switches and workers."""
@@ -40,59 +78,42 @@ class Controller:
             return
         changes = self._plane.take_changes()
         for name in sorted(changes.switches):
-            self._refresh(name)
+            self.connect(name)
         for job in sorted(changes.jobs, key=lambda job: job.epoch):
             self._tell(job)
 
     def connect(self, name: str) -> None:
-        """Programs a switch that has just booted."""
-        self._held[name] = []
-        self._refresh(name)
+        """Brings a switch up to date, once it has booted or when its entries have changed."""
+        self._stale.add(name)
+        if name not in self._tasks and self._switches[name].is_up:
+            self._tasks[name] = self._follow(name)
+            self._resume(name, self._tasks[name])
 
     def disconnect(self, name: str) -> None:
-        self._writing.pop(name, None)
+        self._tasks.pop(name, None)
+        self._reconcilers[name].disconnect("it is down")
 
-    def _refresh(self, name: str) -> None:
-        self._stale.add(name)
-        if name not in self._writing and self._switches[name].is_up:
-            self._writing[name] = self._reconcile(self._switches[name])
-            self._write(name, self._writing[name])
-
-    def _write(self, name: str, writes: Iterator[None]) -> None:
-        if self._writing.get(name) is not writes:
+    def _resume(self, name: str, task: _Task) -> None:
+        if self._tasks.get(name) is not task:
             return
-        for _ in writes:
-            if seconds := self._write_time():
-                self._clock.after(seconds, lambda: self._write(name, writes))
-                return
-        del self._writing[name]
-        self._start_installed_jobs()
+        try:
+            self._clock.after(task.send(None), lambda: self._resume(name, task))
+        except StopIteration:
+            del self._tasks[name]
+            self._start_installed_jobs()
 
-    def _reconcile(self, switch: Switch) -> Iterator[None]:
-        while switch.name in self._stale:
-            self._stale.remove(switch.name)
-            jobs = self._plane.jobs_on(switch.name)
-            plan = plan_changes(switch.entries, self._plane.entries(switch.name))
-            for batch in plan.removals:
-                yield
-                switch.write(batch)
-            for job in self._held[switch.name]:
-                if job not in jobs:
-                    switch.free_slots(job.job_id)
-            for batch in plan.additions:
-                yield
-                switch.write(batch)
-            for job in self._held[switch.name]:
-                if job in jobs and job.job_id in plan.unseated:
-                    switch.free_slots(job.job_id)
-            self._held[switch.name] = jobs
-            self._clock.note(f"{switch.name} holds the jobs {[job.name for job in jobs]}")
+    async def _follow(self, name: str) -> None:
+        reconciler = self._reconcilers[name]
+        connection = _Connection(self._switches[name], self._write_time)
+        while name in self._stale:
+            self._stale.remove(name)
+            jobs = [job.name for job in self._plane.jobs_on(name)]
+            await (reconciler.reconcile if reconciler.ready else reconciler.take_over)(connection)
+            self._clock.note(f"{name} holds the jobs {jobs}")
 
     def _start_installed_jobs(self) -> None:
-        for job in self._plane.jobs.values():
-            if job.state is not JobState.INSTALLING or job.layout is None:
-                continue
-            has_routes = all(self._switches[name].entries for name in job.layout.switches)
-            if has_routes and all(job in self._held[name] for name in job.layout.forest.switches):
-                self._plane.start(job, self._clock.now)
+        plane = self._plane
+        for job in plane.jobs.values():
+            if job.state is JobState.INSTALLING and not obstacle(plane, self._reconcilers, job):
+                plane.start(job, self._clock.now)
                 self._clock.after(0, self.apply)

@@ -108,12 +108,6 @@ class Switch:
     def slots_in_use(self) -> int:
         return self.ask(p4.Operation.READ_POOL)["in_use"]
 
-    def free_slots(self, job_id: int) -> None:
-        pool = self.ask(p4.Operation.READ_POOL, job=job_id)
-        for index in range(pool["ever_used"] if pool["held"] else 0):
-            if not self.ask(p4.Operation.FREE_SLOT, job=job_id, index=index)["held"]:
-                return
-
     def ask(self, operation: p4.Operation, **request: int) -> dict[str, int]:
         """Sends a packet-out, and returns the fields of the reply."""
         request["operation"] = operation

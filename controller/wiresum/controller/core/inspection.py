@@ -1,0 +1,88 @@
+"""What the controller needs of a switch, and the packet-outs that read and free its slots."""
+
+from collections.abc import AsyncIterator, Iterable
+from typing import NamedTuple, Protocol
+
+from wiresum import ControllerError, p4
+from wiresum.controller.core.entries import Batch, Entry, Group
+from wiresum.controller.core.jobs import Job
+
+Reply = dict[str, int]
+"""The fields of a packet-in, by name."""
+
+
+class RefusedGroupsError(ControllerError):
+    def __init__(self, groups: list[Group]) -> None:
+        super().__init__("it has no room for more multicast groups")
+        self.groups = groups
+
+
+class SwitchConnection(Protocol):
+    """A P4Runtime session, or a simulated switch. Every failure is a ControllerError."""
+
+    async def read_entries(self) -> frozenset[Entry]:
+        """All table entries and multicast groups. Default actions are not among them."""
+
+    async def write(self, batch: Batch) -> None:
+        """Applies a batch. Raises RefusedGroupsError only once all the rest of it is written."""
+
+    async def read_events(self, job_id: int) -> dict[str, int]:
+        """What the switch has counted under a job id, over all the jobs that have had that id."""
+
+    async def ask(self, operation: p4.Operation, *, job: int = 0, index: int = 0) -> Reply:
+        """Sends a packet-out, which must be safe to repeat, and returns the reply."""
+
+    def ask_each(self, operation: p4.Operation, job: int, count: int) -> AsyncIterator[Reply]:
+        """As `ask`, for each index below `count`. It may run ahead of the caller."""
+
+
+class Slot(NamedTuple):
+    position: int
+    job_id: int
+    epoch: int
+    sequence: int
+    ranks: frozenset[int]
+
+
+async def ping(connection: SwitchConnection) -> None:
+    """Returns once the pipeline has handled all earlier packet-outs."""
+    await connection.ask(p4.Operation.READ_POOL)
+
+
+async def slots_held(connection: SwitchConnection, job_id: int) -> int:
+    return (await connection.ask(p4.Operation.READ_POOL, job=job_id))["held"]
+
+
+async def last_evictors(connection: SwitchConnection, jobs: Iterable[Job]) -> dict[Job, int]:
+    """For each job, the id of the job that last took a slot from it; 0 if none has."""
+    read = p4.Operation.READ_POOL
+    return {job: (await connection.ask(read, job=job.job_id))["last_evictor"] for job in jobs}
+
+
+async def slots_in_use(connection: SwitchConnection) -> int:
+    return (await connection.ask(p4.Operation.READ_POOL))["in_use"]
+
+
+async def live_slots(connection: SwitchConnection) -> list[Slot]:
+    """The taken slots. They are read one by one, so this is no snapshot of a busy switch."""
+    pool = await connection.ask(p4.Operation.READ_POOL)
+    count = pool["ever_used"] if pool["in_use"] else 0
+    return [
+        Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], _ranks(reply))
+        async for reply in connection.ask_each(p4.Operation.READ_SLOT, 0, count)
+        if reply["epoch"]
+    ]
+
+
+async def free_slots(connection: SwitchConnection, job_id: int) -> None:
+    """Frees every slot of a job whose packets the switch no longer admits."""
+    pool = await connection.ask(p4.Operation.READ_POOL, job=job_id)
+    count = pool["ever_used"] if pool["held"] else 0
+    async for reply in connection.ask_each(p4.Operation.FREE_SLOT, job_id, count):
+        if not reply["held"]:
+            return
+
+
+def _ranks(reply: Reply) -> frozenset[int]:
+    bitmap = reply["ranks"]
+    return frozenset(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
