@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wiresum import p4
-from wiresum._job.membership import Membership, join
+from wiresum.joining import ControllerMembership, Settings, join
 from wiresum.testbed import Fabric, FabricOptions, start_fabric
 
 RANKS = 8
@@ -62,24 +62,14 @@ def packets_per_second(target: Target) -> float:
         return statistics.median(_run(members, target, run) for run in range(RUNS))
 
 
-def _join(fabric: Fabric, rank: int) -> Membership:
+def _join(fabric: Fabric, rank: int) -> ControllerMembership:
     host = fabric.topology.hosts[rank].name
     if pid := fabric.host_namespaces.get(host):
         # This moves only the calling thread, and its socket stays where it was made.
         with Path(f"/proc/{pid}/ns/net").open() as namespace:
             if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
                 raise OSError(ctypes.get_errno(), f"cannot enter {host}")
-    member = join(
-        controller=fabric.controller,
-        job="rate",
-        rank=rank,
-        size=RANKS,
-        host=host,
-        priority=0,
-        quota=None,
-        window=None,
-        timeout=60,
-    )
+    member = join(Settings("rate", rank, RANKS, fabric.controller, timeout=60, host=host))
     member.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER_BYTES)
     member.socket.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, _PACKET_BYTES)
     member.socket.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)
@@ -88,7 +78,7 @@ def _join(fabric: Fabric, rank: int) -> Membership:
     return member
 
 
-def _burst(member: Membership, rank: int, sequences: range) -> bytes:
+def _burst(member: ControllerMembership, rank: int, sequences: range) -> bytes:
     payload = (rank + 1).to_bytes(4) * (p4.BLOCK_BYTES // 4)
     ranks = (1 << rank).to_bytes(32)
     headers = (
@@ -98,7 +88,7 @@ def _burst(member: Membership, rank: int, sequences: range) -> bytes:
     return b"".join(header + zlib.crc32(header).to_bytes(4) + payload for header in headers)
 
 
-def _run(members: list[Membership], target: Target, run: int) -> float:
+def _run(members: list[ControllerMembership], target: Target, run: int) -> float:
     count = target.burst * target.bursts_per_run
     starts = range(run * count, (run + 1) * count, target.burst)
     bursts = [

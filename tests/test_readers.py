@@ -11,7 +11,6 @@ import pytest
 
 from support.graphs import star
 from wiresum import InputError
-from wiresum._plans.planning import read_file
 from wiresum.common import files
 from wiresum.common.schedule import dump_schedule, parse_schedule, read_schedule
 from wiresum.controller.topology import load_topology
@@ -20,6 +19,7 @@ from wiresum.planner.files import load_graph, load_jobs
 from wiresum.planner.teccl import check_output, read_settings
 from wiresum.planner.timeline import draw_timeline
 from wiresum.rpc.credentials import read_authority, read_identity, read_token
+from wiresum.rpc.files import read_file
 from wiresum.testbed.rate_plot import Rates, draw_rates
 from wiresum.testbed.simulator.workload import load_workload
 

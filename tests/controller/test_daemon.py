@@ -11,12 +11,11 @@ from pathlib import Path
 import pytest
 
 from wiresum import ControllerError, DeadlineError, InputError
-from wiresum._job.membership import join
 from wiresum.controller.client import Client
+from wiresum.joining import Settings, join
 from wiresum.rpc.serving import Security, check_listen_address
 
 COMMAND = [sys.executable, "-P", "-m", "wiresum.controller"]
-RANK_0 = {"job": "job", "rank": 0, "host": None, "priority": 0, "quota": None, "window": None}
 
 
 @pytest.fixture
@@ -61,7 +60,7 @@ def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(
         with pytest.raises(DeadlineError, match=r"s1 \(nothing answers at unix:absent.sock\)"):
             client.wait_ready(0.1)
         with ThreadPoolExecutor() as threads:
-            waiting = threads.submit(join, controller=address, size=2, timeout=60, **RANK_0)
+            waiting = threads.submit(join, Settings("job", 0, 2, address, timeout=60))
             eventually(client.jobs)
             process.send_signal(stop)
             with pytest.raises(ControllerError, match="stopped before job 'job' started"):
@@ -74,7 +73,7 @@ def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(
 def test_a_worker_learns_which_switch_it_waits_for(topology):
     with daemon(topology, "unix:c.sock") as (_, address), Client(address) as client:
         with pytest.raises(DeadlineError, match=r"switch s1 is not ready \(nothing answers"):
-            join(controller=address, size=1, timeout=2, **RANK_0)
+            join(Settings(controller=address, job="job", rank=0, size=1, timeout=2))
         assert client.jobs(finished=True)[0].ranks[0].host == "here"
 
 
@@ -109,7 +108,7 @@ def test_a_killed_daemons_socket_is_replaced(topology):
     assert not Path("c.sock").exists()
 
 
-@pytest.mark.parametrize("module", ["wiresum.controller.client", "wiresum._job.membership"])
+@pytest.mark.parametrize("module", ["wiresum.controller.client", "wiresum._job.controller"])
 def test_clients_import_nothing_heavy(module):
     check = f"import sys, {module}; print(sorted({{'finsy', 'networkx'}} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True) == "[]\n"

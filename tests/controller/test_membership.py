@@ -12,13 +12,13 @@ import pytest
 
 from support.bare_ranks import admitted
 from wiresum import ControllerError, DeadlineError, InputError
-from wiresum._job.membership import join
+from wiresum.joining import Settings, join
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
 from wiresum.testbed import FabricOptions, start_fabric
 
-DEFAULTS = {"job": "job", "host": None, "priority": 0, "quota": None, "window": None, "timeout": 60}
+DEFAULTS = {"job": "job", "timeout": 60}
 
 
 @pytest.fixture(scope="module")
@@ -33,7 +33,7 @@ def enter(fabric, client, eventually):
 
     def join_as(rank, size, **arguments):
         arguments = {**DEFAULTS, "controller": fabric.controller, **arguments}
-        memberships.append(membership := join(rank=rank, size=size, **arguments))
+        memberships.append(membership := join(Settings(rank=rank, size=size, **arguments)))
         return membership
 
     yield join_as
@@ -113,8 +113,8 @@ def test_a_rank_whose_connection_broke_is_lost_until_it_resumes(fabric, enter, e
 def test_a_forked_child_is_silent_and_cannot_give_up_its_parents_rank(fabric, client):
     program = f"""
 import os
-from wiresum._job.membership import join
-membership = join(controller={fabric.controller!r}, rank=0, size=1, **{DEFAULTS})
+from wiresum.joining import Settings, join
+membership = join(Settings(controller={fabric.controller!r}, rank=0, size=1, **{DEFAULTS}))
 if os.fork() == 0:
     membership.leave()
     os._exit(0)

@@ -13,11 +13,11 @@ from grpc.aio._call import StreamStreamCall
 
 from support.command import Command
 from wiresum import ControllerError, InputError, p4
-from wiresum._job.membership import join
 from wiresum.controller.client import Client
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.server import rates
 from wiresum.controller.topology import Switch
+from wiresum.joining import Settings, join
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc import serving
 from wiresum.rpc.channel import open_channel
@@ -94,9 +94,8 @@ def test_an_operator_needs_tls_and_the_token(controller, present, token, authori
 
 def test_a_join_needs_a_token(controller, present):
     present(WRONG)
-    terms = {"host": None, "priority": 0, "quota": None, "window": None}
     with pytest.raises(InputError, match="the token is missing or wrong"):
-        join(controller=controller, job="job", rank=0, size=1, timeout=60, **terms)
+        join(Settings(controller=controller, job="job", rank=0, size=1, timeout=60))
 
 
 @pytest.mark.parametrize("name", ["mine", "'); DROP TABLE jobs; -- [red]$(id)"])

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import wiresum
-from wiresum._job import settings
+from wiresum._job import environment
 
 TORCHRUN = {"RANK": "1", "WORLD_SIZE": "2", "MASTER_ADDR": "node_1", "MASTER_PORT": "29500"}
 OPEN_MPI = {"OMPI_COMM_WORLD_RANK": "2", "OMPI_COMM_WORLD_SIZE": "3", "PMIX_NAMESPACE": "a@7"}
@@ -27,8 +27,8 @@ SLURM = {"SLURM_PROCID": "4", "SLURM_NTASKS": "9", "SLURM_JOB_ID": "81", "SLURM_
 )
 def test_the_innermost_launcher_gives_rank_size_and_name(monkeypatch, variables, place, job):
     monkeypatch.setattr(os, "environ", variables)
-    assert settings.rank_and_size(None, None) == place
-    assert settings.job(None) == job
+    assert environment.rank_and_size(None, None) == place
+    assert environment.job(None) == job
 
 
 @pytest.mark.parametrize(

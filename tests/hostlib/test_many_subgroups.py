@@ -16,7 +16,8 @@ import wiresum
 from support.ranks import Ranks
 from support.sanitized_switch import build_sanitized
 from support.testbeds import eventually
-from wiresum._calls.tensors import Tensor, operator_code
+from wiresum._calls.tensors import Tensor
+from wiresum.common.elements import operator_code
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 
@@ -83,7 +84,7 @@ def test_a_stalled_or_failed_subgroup_holds_up_no_other(fabric):
 
 
 def test_packets_that_come_before_a_subgroups_engine_starts_are_kept_for_it(fabric, monkeypatch):
-    start = wiresum._communicator.Engine
+    start = wiresum._job.controller.Engine
 
     def start_late(**settings):
         assert settings["rank"] or eventually(lambda: sent)
@@ -102,7 +103,7 @@ def test_packets_that_come_before_a_subgroups_engine_starts_are_kept_for_it(fabr
 
     sent = []
     with Ranks(fabric, 2) as ranks:
-        monkeypatch.setattr(wiresum._communicator, "Engine", start_late)
+        monkeypatch.setattr(wiresum._job.controller, "Engine", start_late)
         receiver, sender = ranks.each(run)
         assert eventually(lambda: receiver.stats().packets_received == sender.stats().packets_sent)
         ranks.each(lambda comm: (receiver, sender)[comm.rank].close())

@@ -12,7 +12,7 @@ import sys
 import zlib
 
 from wiresum import p4
-from wiresum._job.membership import join
+from wiresum.joining import Settings, join
 
 PATIENCE = 60
 _HEADER = struct.Struct("!BBHIQBB6x32sI")
@@ -58,17 +58,16 @@ def _receive(membership):
 
 def _main(job, rank, size, priority):
     try:
-        membership = join(
+        settings = Settings(
             controller=os.environ["WIRESUM_CONTROLLER"],
             host=os.environ["WIRESUM_HOST"],
             job=job,
             rank=rank,
             size=size,
             priority=priority,
-            quota=None,
-            window=None,
             timeout=PATIENCE,
         )
+        membership = join(settings)
     except KeyboardInterrupt:
         print(json.dumps("interrupted"), flush=True)
         sys.stdin.read()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from wiresum import Communicator, DeadlineError, Work
+from wiresum.joining import membership_of
 from wiresum.p4 import BLOCK_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
 
 Sample = tuple[float, int]
@@ -23,7 +24,7 @@ class Crew:
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
         self._memory = np.empty(0, np.uint8)
-        payload = comm._membership.blocks * BLOCK_BYTES
+        payload = membership_of(comm).blocks * BLOCK_BYTES
         self.payload_share = payload / (payload + FRAME_OVERHEAD_BYTES)
 
     def ask(self, task: str, *arguments: object) -> list[Any]:
@@ -41,7 +42,7 @@ class Crew:
             _finish(self._tell(0, getattr(self, task)(*arguments)))
 
     def name(self) -> str:
-        return self._comm._membership.host
+        return membership_of(self._comm).host
 
     def ping(self, source: int, target: int) -> list[float]:
         """The source returns round trips in seconds."""

@@ -7,27 +7,28 @@ from typing import Any
 
 from wiresum._calls.overlap import MemoryMap
 from wiresum._calls.steps import Call
-from wiresum._calls.tensors import Array
 from wiresum._calls.work import Work
+from wiresum.common.elements import Array
 
-_LEAST_WORTH_SWEEPING = 16
+_MIN_SWEEP_LENGTH = 16
 
 
 class Backlog:
-    """Keeps unfinished work alive, and keeps two calls from using the same memory at once.
+    """Keeps each unfinished `Work` alive, and finds those whose memory a new call would disturb.
 
-    Starting a call costs the same however many are here.
+    Starting a call costs the same however many are pending.
     """
 
     def __init__(self) -> None:
         self._works: deque[Work[Any]] = deque()
         self._memory: MemoryMap[Work[Any]] = MemoryMap()
-        # A call is mapped only once another starts beside it, which spares blocking calls.
+        # The latest call enters the map only if another starts before it ends, so a program that
+        # makes only blocking calls never pays for the map.
         self._unmapped: tuple[Work[Any], Call[Any]] | None = None
-        self._sweep_at = _LEAST_WORTH_SWEEPING
+        self._sweep_at = _MIN_SWEEP_LENGTH
 
     def add(self, work: Work[Any], call: Call[Any]) -> None:
-        """For a call that `obstacle` has just let through."""
+        """Call it straight after `conflict` has returned None for `call`."""
         self._unmapped = work, call
         self._works.append(work)
 
@@ -35,7 +36,7 @@ class Backlog:
         """In the order in which they started. Finished work may be among them."""
         return iter(self._works)
 
-    def obstacle(self, call: Call[Any]) -> Work[Any] | None:
+    def conflict(self, call: Call[Any]) -> Work[Any] | None:
         """Unfinished work that writes what `call` uses, or reads what it writes."""
         self.forget_finished()
         if not self._works:
@@ -51,10 +52,10 @@ class Backlog:
     def forget_finished(self) -> None:
         while self._works and self._forget_if_finished(self._works[0]):
             self._works.popleft()
-        # A receive may stay at the front for long, and must not hold on to all that follows it.
+        # A receive may stay pending at the front for long, so sweep the rest whenever it doubles.
         if len(self._works) >= self._sweep_at:
             self._works = deque(itertools.filterfalse(self._forget_if_finished, self._works))
-            self._sweep_at = max(2 * len(self._works), _LEAST_WORTH_SWEEPING)
+            self._sweep_at = max(2 * len(self._works), _MIN_SWEEP_LENGTH)
 
     def _forget_if_finished(self, work: Work[Any]) -> bool:
         if not work.done():

@@ -1,28 +1,60 @@
-"""The calls that a communicator offers. docs/collectives.md is their manual."""
+"""The collectives and messages that programs call, and how each is started and waited for."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+import itertools
+import math
+import os
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from wiresum._calls import movements, reductions
+from wiresum._calls.backlog import Backlog
+from wiresum._calls.posting import Poster
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Receipt, Work
+from wiresum._engine import Engine
+from wiresum._errors import ClosedError
+from wiresum._stats import Stats
 
 T = TypeVar("T")
 
 
-class Collectives(ABC):
-    """Each call has a form with an `i` in front, which starts it and returns a `Work` at once."""
+class Collectives:
+    """One rank's calls on its engine. `Communicator` adds the job around them.
 
-    _rank: int
-    _size: int
-    _exact = False
+    `exact` is the reductions' default, and `votes_ring` says whether this rank wants a reduction of
+    so many bytes to take the ring.
+    """
 
-    @abstractmethod
-    def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]: ...
+    def __init__(
+        self, engine: Engine, rank: int, size: int, exact: bool, votes_ring: Callable[[int], bool]
+    ) -> None:
+        self._engine = engine
+        self._rank = rank
+        self._size = size
+        self._exact = exact
+        self._poster = Poster(engine, rank, size, votes_ring)
+        self._backlog = Backlog()
+        self._lock = threading.RLock()
+        self._closed = False
+        self._process = os.getpid()
+        self._check_process = partial(_check_process, self._process)
 
-    @abstractmethod
-    def _wait(self, work: Work[T]) -> T: ...
+    @property
+    def rank(self) -> int:
+        """This process's number in the job, from 0 to `size` - 1."""
+        return self._rank
+
+    @property
+    def size(self) -> int:
+        """The number of ranks in the job."""
+        return self._size
+
+    @property
+    def collectives_started(self) -> int:
+        """The number of this rank's latest collective. They count from 1, as in error messages."""
+        return self._poster.collectives
 
     def allreduce(
         self,
@@ -186,10 +218,77 @@ class Collectives(ABC):
         call = movements.recv(self._rank, self._size, tensor, source, tag)
         return cast(Receipt[T], self._start(call, Receipt))
 
+    def barrier(self) -> None:
+        """Returns once every rank has called it and this rank's earlier collectives have ended."""
+        self._wait(barrier := self.ibarrier())
+        for work in self._unfinished_collectives(before=barrier):
+            self._settle(work)
+
     def ibarrier(self) -> Work[None]:
-        """Ends once every rank has called it."""
+        """Returns a `Work` that ends once every rank has called `ibarrier` or `barrier`.
+
+        Unlike `barrier`, it does not wait for this rank's earlier collectives.
+        """
         return self._start(reductions.barrier())
 
+    def mark_step(self) -> None:
+        """Tells congestion control that a training step has ended.
+
+        Steps are normally detected from the pauses in a job's traffic. Call this after each step
+        only if the job communicates without such pauses.
+        """
+        self._check_open()
+        self._engine.mark_step()
+
+    def stats(self) -> Stats:
+        """Returns this rank's counters as they are now. It also works after `close`."""
+        self._check_process()
+        return Stats(**self._engine.statistics())
+
+    def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]:
+        """Posts `call` to the engine, once no unfinished call conflicts with its use of memory."""
+        self._check_process()
+        while True:
+            with self._lock:
+                if self._closed:
+                    self._check_open()
+                conflict = self._backlog.conflict(call)
+                if conflict is None:
+                    work = kind(call.value, self._poster.post(call), self._check_process)
+                    self._backlog.add(work, call)
+                    return work
+            conflict._settle(math.inf)
+
+    def _unfinished_collectives(self, before: Work[Any]) -> list[Work[Any]]:
+        end = before._posting.number
+        with self._lock:
+            self._backlog.forget_finished()
+            works = (work for work in self._backlog.works() if work._posting.is_collective)
+            return list(itertools.takewhile(lambda work: work._posting.number < end, works))
+
+    def _wait(self, work: Work[T]) -> T:
+        self._settle(work)
+        return work.wait()
+
+    def _settle(self, work: Work[T]) -> None:
+        """Blocks until `work` has ended, without raising its error."""
+        try:
+            work._settle(math.inf)
+        except BaseException:
+            # After Ctrl-C the caller has the tensor back, so the engine must let go of it.
+            self._engine.abort()
+            raise
+
+    def _check_open(self) -> None:
+        self._check_process()
+        if self._closed:
+            raise ClosedError("the communicator is closed")
+
     def _is_exact(self, given: bool | None, lanes: int) -> bool:
-        """A call that asks for narrow lanes has chosen to round, whatever the job's setting."""
+        """The job's `exact` is the default, but not for a call that asks to round to 16 bits."""
         return self._exact and lanes == 32 if given is None else given
+
+
+def _check_process(owner: int) -> None:
+    if os.getpid() != owner:
+        raise ClosedError("a forked child cannot use its parent's communicator")

@@ -5,7 +5,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wiresum._calls.ledger import Ledger
+from wiresum import _arguments
+from wiresum._calls.length_check import Ledger
 from wiresum._calls.overlap import overlap
 from wiresum._calls.parts import (
     LISTS,
@@ -29,16 +30,16 @@ from wiresum._calls.steps import (
     Reduction,
     Transfer,
 )
-from wiresum._calls.tensors import BYTE, OPERATORS, TYPES, Array, ElementType, Tensor
+from wiresum._calls.tensors import Tensor
 from wiresum._engine import ALL_PEERS, INLINE_BYTES
 from wiresum._errors import InputError
-from wiresum._job import settings
+from wiresum.common.elements import BYTE, OPERATORS, TYPES, Array, ElementType
 
 T = TypeVar("T")
 
 
 def broadcast(rank: int, size: int, tensor: T, root: int) -> Call[T]:
-    root = settings.rank("root", root, size)
+    root = _arguments.rank("root", root, size)
     view = as_one(tensor, writes=rank != root, any_type=True)
     layout = view.layout() if isinstance(view, Group) else None
     signature = _signature("broadcast", view.type, view.size, root, layout)
@@ -104,7 +105,7 @@ def alltoall(
 
 
 def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
-    root = settings.rank("root", root, size)
+    root = _arguments.rank("root", root, size)
     own = Tensor(tensor, writes=False, any_type=True)
     signature = _signature("gather", own.type, root=root)
     parts = None
@@ -121,7 +122,7 @@ def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
 
 
 def scatter(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
-    root = settings.rank("root", root, size)
+    root = _arguments.rank("root", root, size)
     parts = Parts("the tensor", tensor, size, writes=False) if rank == root else None
     if out is None and parts is None:
         raise InputError(f"rank {rank} is not the root, so it must pass out to receive into")
@@ -200,14 +201,14 @@ def _alltoall_out(tensor: Any, sources: Parts, size: int, out_splits: Any) -> An
 
 
 def _peer(name: str, given: int, rank: int, size: int) -> int:
-    peer = settings.rank(name, given, size)
+    peer = _arguments.rank(name, given, size)
     if peer == rank:
         raise InputError(f"{name} is rank {rank} itself; a message goes to another rank")
     return peer
 
 
 def _tag(given: int) -> int:
-    tag = settings.whole("tag", given)
+    tag = _arguments.integer("tag", given)
     if not 0 <= tag < COLLECTIVE_CHANNEL:
         raise InputError(f"tag must be from 0 to 2**63 - 1, not {tag}")
     return tag

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from wiresum._calls.tensors import Array
+from wiresum.common.elements import Array
 
 User = TypeVar("User", bound=Hashable)
 

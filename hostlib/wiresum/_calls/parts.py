@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from wiresum._calls.tensors import BYTE, Array, ElementType, Tensor
+from wiresum import _arguments
+from wiresum._calls.tensors import Tensor
 from wiresum._errors import InputError
-from wiresum._job import settings
+from wiresum.common.elements import BYTE, Array, ElementType
 
 LISTS = (list, tuple)
 
@@ -96,7 +97,7 @@ def even_lengths(name: str, total: int, size: int) -> list[int]:
 
 def row_counts(name: str, splits: Any, size: int) -> list[int]:
     what = f"the list of splits of {name}"
-    counts = settings.integers(what, splits.tolist() if hasattr(splits, "tolist") else splits)
+    counts = _arguments.integers(what, splits.tolist() if hasattr(splits, "tolist") else splits)
     check_one_each(what, counts, size)
     if min(counts) < 0:
         raise InputError(f"{what} has a negative number: {counts}")

@@ -9,9 +9,10 @@ import numpy as np
 
 from wiresum._calls.signature import disagreement, mismatch_error
 from wiresum._calls.steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
-from wiresum._calls.tensors import Array, View
+from wiresum._calls.tensors import View
 from wiresum._engine import ALL_PEERS, Engine, Operation
 from wiresum._errors import ClosedError, MismatchError, PeerError
+from wiresum.common.elements import Array
 from wiresum.common.failures import Outcome, failure_error, name_ranks
 
 _NO_OFFER = Offer()

@@ -4,14 +4,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from wiresum import _arguments
 from wiresum._calls import parts
 from wiresum._calls.overlap import overlap
 from wiresum._calls.parts import LISTS, Group, as_one
 from wiresum._calls.signature import NO_DETAIL, Signature, digest
 from wiresum._calls.steps import Call, Collective, Reduction
-from wiresum._calls.tensors import BYTE, Tensor, operator_code
+from wiresum._calls.tensors import Tensor
 from wiresum._errors import InputError
-from wiresum._job import settings
+from wiresum.common.elements import BYTE, operator_code
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ def allreduce(
 def reduce(
     rank: int, size: int, tensor: T, root: int, op: str, exact: bool = False, lanes: int = 32
 ) -> Call[T]:
-    root = settings.rank("root", root, size)
+    root = _arguments.rank("root", root, size)
     view = as_one(tensor, writes=rank == root)
     signature = _signature("reduce", view, op, exact, lanes)._replace(root=root)
 

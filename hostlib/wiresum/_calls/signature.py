@@ -5,8 +5,8 @@ import struct
 from collections import defaultdict
 from typing import NamedTuple
 
-from wiresum._calls.tensors import OPERATORS, TYPES
 from wiresum._errors import MismatchError
+from wiresum.common.elements import OPERATORS, TYPES
 from wiresum.common.failures import name_ranks
 
 # A kind travels as its position plus one, so that zeros can mean "unknown".

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
 from wiresum._calls.signature import Signature
-from wiresum._calls.tensors import Array, View
+from wiresum._calls.tensors import View
+from wiresum.common.elements import Array
 
 T = TypeVar("T")
 

@@ -1,65 +1,18 @@
-"""Sees whatever a program passes as a tensor as the flat bytes that the engine needs."""
+"""Presents a NumPy array, a PyTorch tensor or a buffer as the flat bytes that the engine needs."""
 
 import operator
 import sys
 from collections.abc import Sequence
-from functools import cache
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
-import numpy.typing as npt
 
 from wiresum._errors import InputError
-
-Array: TypeAlias = npt.NDArray[Any]
-
-# OPERATORS and _REAL_TYPES are in the order of native/types.h.
-OPERATORS = ("sum", "avg", "min", "max", "prod")
-_BFLOAT16 = None  # Stands for the type until someone needs it.
-_REAL_TYPES = (
-    *(np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64),
-    *(np.float16, _BFLOAT16, np.float32, np.float64, np.longdouble),
-)
-_COMPLEX_PARTS: dict[Any, Any] = {np.complex64: np.float32, np.complex128: np.float64}
-
-
-@cache
-def _bfloat16() -> np.dtype[Any]:
-    """Importing ml_dtypes takes longer than all the rest of a worker's start."""
-    import ml_dtypes
-
-    dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return dtype
-
-
-class ElementType(NamedTuple):
-    loaded_dtype: np.dtype[Any] | None
-    code: int  # Names the type to other ranks.
-    engine_code: int  # A complex number is two of these.
-    name: str
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return _bfloat16() if self.loaded_dtype is None else self.loaded_dtype
-
-
-TYPES = tuple(
-    ElementType(
-        np.dtype(scalar) if scalar else None,
-        code,
-        _REAL_TYPES.index(_COMPLEX_PARTS.get(scalar, scalar)),
-        np.dtype(scalar).name if scalar else "bfloat16",
-    )
-    for code, scalar in enumerate((*_REAL_TYPES, *_COMPLEX_PARTS))
-)
-BY_NAME = {known.name: known for known in TYPES}
-_BY_DTYPE = {known.loaded_dtype: known for known in TYPES}
-BYTE = BY_NAME["uint8"]
-_OTHER_CODE = 255  # For a type that can be moved but not reduced.
+from wiresum.common.elements import BY_DTYPE, BY_NAME, Array, element_type
 
 
 class View(Protocol):
-    """Memory that a call uses."""
+    """Memory that a call reads or writes: a `Tensor`, or a `TensorList` of them."""
 
     @property
     def arrays(self) -> Sequence[Array]: ...
@@ -67,14 +20,19 @@ class View(Protocol):
 
 
 class Tensor:
-    """A tensor's elements in row-major order, copied only if their layout needs it."""
+    """A tensor's elements in row-major order.
+
+    The engine works on the tensor's own memory if that is contiguous, aligned and in the host's
+    byte order. Otherwise it works on a staging copy, which `write_back` returns to the tensor.
+    `writes` says that the call changes the tensor, and `any_type` that it only moves the bytes.
+    """
 
     def __init__(self, tensor: object, *, writes: bool = True, any_type: bool = False) -> None:
         self.array, name, self._torch_memory = _as_array(tensor)
         self.arrays = (self.array,)
         self.size = self.array.size
-        known = None if name else _BY_DTYPE.get(self.array.dtype)
-        self.type = known or _element_type(self.array.dtype, name, any_type)
+        known = None if name else BY_DTYPE.get(self.array.dtype)
+        self.type = known or element_type(self.array.dtype, name, any_type)
         flags = self.array.flags
         self._is_staged = not (flags.c_contiguous and flags.aligned and self.array.dtype.isnative)
         if writes and self._is_staged and _overlaps_itself(self.array):
@@ -91,7 +49,7 @@ class Tensor:
         return self._flat
 
     def write_back(self, result: Array | None = None) -> None:
-        """`result` holds the bytes, if the call did not work on `flat_bytes`."""
+        """Puts the result in the tensor. It is in `flat_bytes`, unless `result` gives it."""
         if self._torch_memory is not None:
             self._torch_memory.check_unmoved()
         if result is not None:
@@ -100,31 +58,11 @@ class Tensor:
             self.array[...] = self.flat_bytes().view(self.type.dtype).reshape(self.array.shape)
 
 
-def operator_code(op: str, element: ElementType) -> int:
-    if not isinstance(op, str) or op not in OPERATORS:
-        raise InputError(f"unknown operator {op!r}; choose from {', '.join(OPERATORS)}")
-    kind = element.dtype.kind
-    if (kind == "b" and op == "avg") or (kind == "c" and op not in ("sum", "avg")):
-        raise InputError(f"the operator {op} is not defined for {element.dtype}")
-    return OPERATORS.index(op)
-
-
-def _element_type(dtype: np.dtype[Any], name: str | None, any_type: bool) -> ElementType:
-    dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
-    if name is None and dtype in _BY_DTYPE:
-        return _BY_DTYPE[dtype]
-    name = name or str(dtype)
-    if name == "bfloat16" and dtype == _bfloat16():
-        return BY_NAME[name]
-    if not any_type:
-        raise InputError(f"elements of type {name} are not supported; use integers or floats")
-    if dtype.hasobject or not dtype.itemsize:
-        raise InputError(f"elements of type {name} are not plain bytes, so they cannot be sent")
-    return ElementType(dtype, _OTHER_CODE, BYTE.engine_code, name)
-
-
 def _as_array(tensor: Any) -> tuple[Array, str | None, "_TorchMemory | None"]:
-    """The name is that of a type that NumPy lacks, whose bits the array holds as integers."""
+    """An array on the tensor's memory, its type's name if NumPy lacks that, and the memory's owner.
+
+    The array of a type that NumPy lacks holds the same bits as integers.
+    """
     if isinstance(tensor, np.ndarray):
         return np.asarray(tensor), None, None
     torch = sys.modules.get("torch")

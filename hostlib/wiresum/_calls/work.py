@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
+from wiresum import _arguments
 from wiresum._calls.posting import Posting
 from wiresum._errors import DeadlineError, Error
-from wiresum._job import settings
 
 T = TypeVar("T")
 
@@ -36,7 +36,7 @@ class Work(Generic[T]):
         The communicator's timeout always applies; for a send or a receive it starts with this wait.
         If this shorter `timeout` passes first, it raises DeadlineError and the call goes on.
         """
-        limit = math.inf if timeout is None else settings.seconds("timeout", timeout)
+        limit = math.inf if timeout is None else _arguments.seconds("timeout", timeout)
         if not self._settle(limit):
             raise DeadlineError(f"the call is still running after {limit:g} s")
         if self._error is not None:
@@ -46,7 +46,7 @@ class Work(Generic[T]):
     def _set_timeout(self, seconds: float) -> None:
         """Replaces the communicator's timeout for this call, with a longer or a shorter one."""
         self._check()
-        self._posting.operations[0].set_timeout(settings.seconds("timeout", seconds))
+        self._posting.operations[0].set_timeout(_arguments.seconds("timeout", seconds))
 
     def _settle(self, timeout: float, awaited: bool = True) -> bool:
         if self._is_finished:

@@ -8,7 +8,7 @@ from enum import Enum, auto
 
 from wiresum._engine import Engine
 from wiresum._errors import DeadlineError, Error, InputError
-from wiresum._job.membership import Membership
+from wiresum._job.controller import ControllerMembership
 from wiresum.common.failures import describe_errno
 
 _TO_OWN_SWITCH, _TO_NEXT_RANK, _FROM_TREE = range(3)  # The paths of native/echo.h.
@@ -58,9 +58,11 @@ class _Trial:
         return None
 
 
-def check_paths(engine: Engine, membership: Membership, size: int, timeout: float) -> None:
+def check_paths(
+    engine: Engine, membership: ControllerMembership, size: int, timeout: float
+) -> None:
     """Tries this host's own link, then the route to the next rank and each of the job's trees."""
-    rank, host = membership.lease.rank, f"host {membership.host}"
+    rank, host = membership.rank, f"host {membership.host}"
     mtu = _HEADER_BYTES + membership.blocks * _BLOCK_BYTES
     silence = min(timeout, _SWITCH_SILENCE_SECONDS)
     verdict = _try(engine, [_TO_OWN_SWITCH], silence)[_TO_OWN_SWITCH]

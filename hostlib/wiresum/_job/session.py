@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 from collections.abc import Iterable, Sequence
-from typing import Protocol
+from typing import Protocol, Self
 
 import grpc
 
@@ -36,6 +36,7 @@ class Session:
             self.stub = ControllerStub(resources.enter_context(open_channel(controller)))
             self.socket = resources.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
             self._resources = resources.pop_all()
+        self.controller = controller
         self.process = os.getpid()
         self._lock = threading.RLock()
         self._users = 1
@@ -46,11 +47,12 @@ class Session:
         self._uncarried: set[int] = set()  # The epochs of which the stream has yet to bring news.
         self._departures: list[pb.Lease] = []  # The controller has yet to hear of these.
 
-    def acquire(self) -> None:
+    def acquire(self) -> Self:
         with self._lock:
             if not self._users:
                 raise ClosedError("the communicator is closed")
             self._users += 1
+        return self
 
     def release(self) -> None:
         with self._lock:

@@ -7,18 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from wiresum._errors import InputError, MismatchError
-from wiresum._job import settings
+from wiresum._calls.collectives import Collectives
+from wiresum._errors import MismatchError
 from wiresum._operators.cgroups import cgroup_limit
 from wiresum._operators.core_plan import Allowance, Cores, plan
-
-if TYPE_CHECKING:
-    from wiresum._communicator import Communicator
 
 _ENGINE_THREAD = "wiresum-engine"
 # For the libraries that have not been loaded yet.
@@ -29,18 +25,11 @@ _division: Cores | None = None
 _undivided: list[int] | None = None
 
 
-def setting(given: int | None) -> int | None:
-    count = settings.integer("engine_cores", given, "WIRESUM_ENGINE_CORES")
-    if count is not None and count < 0:
-        raise InputError(f"engine_cores must be 0 or more, not {count}")
-    return count
-
-
 def current() -> Cores | None:
     return _division
 
 
-def divide(comm: "Communicator", engine_cores: int) -> None:
+def divide(comm: Collectives, engine_cores: int) -> None:
     """A collective: each rank learns what the others may use, and all make the same plan."""
     global _division, _undivided
     _undivided = _undivided or sorted(os.sched_getaffinity(0))

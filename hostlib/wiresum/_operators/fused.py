@@ -6,23 +6,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from wiresum import _arguments
+from wiresum._calls.collectives import Collectives
 from wiresum._calls.tensors import Tensor
 from wiresum._calls.work import Work
 from wiresum._errors import InputError
-from wiresum._job import settings
-
-if TYPE_CHECKING:
-    from wiresum._communicator import Communicator
 
 PIECES = 8
 Index = tuple[Any, ...]
 
 
-def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int) -> Any:
+def allgather_matmul(comm: Collectives, shard: Any, weight: Any, pieces: int) -> Any:
     library, shard, weight = _operands(shard, weight)
     *batch, rows, _ = shard.shape
     result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
@@ -36,7 +34,7 @@ def allgather_matmul(comm: "Communicator", shard: Any, weight: Any, pieces: int)
 
 
 def matmul_reduce_scatter(
-    comm: "Communicator", left: Any, weight: Any, op: str, exact: bool | None, pieces: int
+    comm: Collectives, left: Any, weight: Any, op: str, exact: bool | None, pieces: int
 ) -> Any:
     library, left, weight = _operands(left, weight)
     *batch, all_rows, inner = left.shape
@@ -62,7 +60,7 @@ def _cuts(shape: tuple[int, ...], weight: Any, pieces: int) -> list[tuple[Index,
 
     Empty pieces stay, so ranks that disagree on a shape still make the same number of calls.
     """
-    count = settings.whole("pieces", pieces)
+    count = _arguments.integer("pieces", pieces)
     if count < 1:
         raise InputError(f"pieces must be at least 1, not {pieces}")
     by_batch = len(shape) > 2 and shape[0] > shape[-2]
@@ -75,7 +73,7 @@ def _cuts(shape: tuple[int, ...], weight: Any, pieces: int) -> list[tuple[Index,
 
 
 @contextmanager
-def _settled(comm: "Communicator") -> Iterator[list[Work[Any]]]:
+def _settled(comm: Collectives) -> Iterator[list[Work[Any]]]:
     """Lets no piece outlive the call, since the pieces read the caller's tensors."""
     works: list[Work[Any]] = []
     try:

@@ -10,10 +10,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from wiresum._calls.tensors import TYPES, Array, Tensor
-from wiresum._communicator import Communicator
+from wiresum import _arguments
+from wiresum._calls.collectives import Collectives
+from wiresum._calls.tensors import Tensor
 from wiresum._errors import ClosedError, InputError, MismatchError, RemoteError
-from wiresum._job import settings
+from wiresum.common.elements import TYPES, Array
 from wiresum.common.failures import name_ranks
 
 Named = dict[str, Array]
@@ -25,8 +26,8 @@ _LENGTH_BYTES, _DIGEST_BYTES = 8, 16
 class ParameterServer:
     """Every rank of `comm` makes one. The rank `rank` then calls `serve`, and the others `push`."""
 
-    def __init__(self, comm: Communicator, rank: int = 0, *, exact: bool | None = None) -> None:
-        rank = settings.rank("the server's rank", rank, comm.size)
+    def __init__(self, comm: Collectives, rank: int = 0, *, exact: bool | None = None) -> None:
+        rank = _arguments.rank("the server's rank", rank, comm.size)
         if comm.size < 2:
             raise InputError("a parameter server needs two or more ranks: itself and a worker")
         self._comm = comm

@@ -8,9 +8,9 @@ import numpy as np
 
 from wiresum._calls.signature import NO_DETAIL, digest
 from wiresum._calls.steps import Collective, Offer, Transfer
-from wiresum._calls.tensors import OPERATORS, TYPES, Array
 from wiresum._engine import ALL_PEERS, INLINE_BYTES
 from wiresum._plans.plan_steps import LANE_BYTES, Steps, movement_steps, sum_steps
+from wiresum.common.elements import OPERATORS, TYPES, Array
 from wiresum.common.schedule import ROOTED, SUMS
 from wiresum.rpc import controller_pb2 as pb
 

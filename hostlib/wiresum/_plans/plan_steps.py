@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wiresum._calls.steps import COLLECTIVE_CHANNEL
-from wiresum._calls.tensors import Array
+from wiresum.common.elements import Array
 from wiresum.rpc import controller_pb2 as pb
 
 LANE_BYTES = 4

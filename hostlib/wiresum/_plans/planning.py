@@ -2,40 +2,23 @@
 
 import contextlib
 import math
-import os
 import time
-import zlib
 from dataclasses import dataclass
 
 import grpc
 
-from wiresum._errors import InputError
 from wiresum._job.membership import Membership
 from wiresum._job.settings import Settings
 from wiresum._plans.offers import Need
 from wiresum.common.algorithm import choose
-from wiresum.common.files import read_bytes
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import error_of
-from wiresum.rpc.limits import MAX_REQUEST_BYTES, PLANNING_SECONDS
+from wiresum.rpc.limits import PLANNING_SECONDS
 
 # Below this a call is mostly round trips, of which a plan has more.
 _LEAST_BYTES_TO_PLAN = 64 << 10
 _RETRY_SECONDS = 30.0
 _ANSWER_SECONDS = 3 * PLANNING_SECONDS
-
-
-def read_file(name: str, given: object) -> pb.GivenFile | None:
-    """The file that an argument of `init` names, or else its variable."""
-    variable = f"WIRESUM_{name.upper()}"
-    if given is not None and not isinstance(given, str | os.PathLike):
-        raise InputError(f"{name} must be the path of a file, not {given!r}")
-    if (path := (os.environ.get(variable) or None) if given is None else given) is None:
-        return None
-    deflated = zlib.compress(read_bytes(path))
-    if len(deflated) > 0.45 * MAX_REQUEST_BYTES:
-        raise InputError(f"{path} is too large to send to the controller")
-    return pb.GivenFile(name=os.fsencode(path).decode(errors="replace"), deflated=deflated)
 
 
 def _size_class(size: int) -> int:

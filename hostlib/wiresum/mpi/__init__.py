@@ -7,10 +7,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from wiresum._calls.tensors import BY_NAME, Array
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
+from wiresum.common.elements import BY_NAME, Array
 
 try:
     from mpi4py import MPI

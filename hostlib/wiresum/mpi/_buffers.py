@@ -15,8 +15,9 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util import dtlib
 
-from wiresum._calls.tensors import BY_NAME, Array, Tensor
+from wiresum._calls.tensors import Tensor
 from wiresum._errors import InputError
+from wiresum.common.elements import BY_NAME, Array
 
 _NUMBER_CODES = (*"fdeEgFDG", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", *"bhilqpnBHILQPN")
 _PIECE_BYTES = 1 << 30  # Before version 4, MPI counts in 32 bits.

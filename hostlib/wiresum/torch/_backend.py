@@ -9,7 +9,7 @@ from typing import Any
 
 from torch._C import _distributed_c10d as c10d
 
-from wiresum._autoload import NAME
+from wiresum._torch_backend import NAME
 from wiresum.torch._collectives import MESSAGES, TITLES, Collectives
 from wiresum.torch._work import TorchWork, uncompiled
 

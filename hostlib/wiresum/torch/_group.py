@@ -17,7 +17,7 @@ import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
-from wiresum._autoload import NAME
+from wiresum._torch_backend import NAME
 from wiresum.torch import _kernels
 from wiresum.torch._backend import Backend, Plugin
 from wiresum.torch._collectives import CPU, TITLES, Collectives

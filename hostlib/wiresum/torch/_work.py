@@ -12,9 +12,9 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from wiresum._autoload import NAME
 from wiresum._calls.work import Receipt, Work
 from wiresum._errors import DeadlineError, Error, InputError
+from wiresum._torch_backend import NAME
 from wiresum.torch._errors import as_backend_errors, backend_error
 from wiresum.torch._futures import Completer, for_caller
 

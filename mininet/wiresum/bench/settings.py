@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wiresum import InputError
-from wiresum._calls.tensors import BY_NAME, OPERATORS
 from wiresum.bench.collectives import COLLECTIVES
+from wiresum.common.elements import BY_NAME, OPERATORS
 
 OURS = "wiresum"
 PEERS = ("gloo", "mpi", "ps")

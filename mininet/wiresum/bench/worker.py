@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from wiresum._calls.tensors import Array
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.libraries import Call, Library, Place
 from wiresum.bench.settings import Settings
+from wiresum.common.elements import Array
 
 
 @dataclass(frozen=True)

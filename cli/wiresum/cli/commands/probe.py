@@ -66,10 +66,10 @@ def probe(
       wiresum probe --topology leafspine:1,2,2 --rate 20mbit --plot matrix.png
       srun --ntasks-per-node 1 wiresum probe --output cluster.yaml
     """
-    from wiresum._job import launchers
     from wiresum.cli import probe_report
     from wiresum.cli.output import show, show_json
     from wiresum.cli.progress import progress
+    from wiresum.common import launchers
     from wiresum.common.plots import check_can_plot
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices

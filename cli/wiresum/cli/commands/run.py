@@ -104,7 +104,7 @@ def _report_policy(controller: str) -> None:
 
 def _file_variables(**files: Path | None) -> dict[str, str]:
     """A file that cannot be read fails here, before any fabric is started."""
-    from wiresum._plans.planning import read_file
+    from wiresum.rpc.files import read_file
 
     variables = {}
     for name, path in files.items():

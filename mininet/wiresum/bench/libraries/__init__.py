@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from wiresum._calls.tensors import Array
 from wiresum.bench.values import part
+from wiresum.common.elements import Array
 
 Call = Callable[[], object]
 

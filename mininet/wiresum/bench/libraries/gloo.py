@@ -6,8 +6,8 @@ from typing import Any
 import torch
 import torch.distributed
 
-from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
+from wiresum.common.elements import Array
 
 _distributed: Any = torch.distributed
 _OPERATORS = {"sum": "SUM", "avg": "SUM", "min": "MIN", "max": "MAX", "prod": "PRODUCT"}

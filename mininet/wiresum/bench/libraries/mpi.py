@@ -7,8 +7,8 @@ import numpy as np
 from mpi4py import MPI
 
 from wiresum import Error
-from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
+from wiresum.common.elements import Array
 
 _OPERATORS = {"sum": MPI.SUM, "avg": MPI.SUM, "min": MPI.MIN, "max": MPI.MAX, "prod": MPI.PROD}
 # In the order of Open MPI's `coll_tuned_COLLECTIVE_algorithm`.

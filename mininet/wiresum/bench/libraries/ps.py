@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from wiresum import DeadlineError, PeerError
-from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place, averaged
 from wiresum.bench.values import UFUNCS
+from wiresum.common.elements import Array
 
 _PORT = 30548  # In a namespace of the benchmark's own, where no port is taken.
 _PIECE_BYTES = 1 << 15

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from wiresum import init
-from wiresum._calls.tensors import Array
 from wiresum.bench.libraries import Call, Library, Place
+from wiresum.common.elements import Array
 
 
 class Adapter(Library):

@@ -4,7 +4,6 @@ from collections.abc import Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wiresum._calls.collectives import Collectives
-from wiresum._calls.posting import Poster
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Work
 from wiresum._plans.offers import Finder, Fitter
@@ -20,10 +19,8 @@ class SimulatedRank(Collectives):
     """Has the non-blocking calls. A program waits by `results = yield from finish(works)`."""
 
     def __init__(self, worker: Worker, ring: bool = False, find_plan: Finder | None = None) -> None:
-        self.rank = self._rank = worker.rank
-        self.size = self._size = worker.size
-        self.engine = worker.engine
-        self.poster = Poster(worker.engine, worker.rank, worker.size, lambda _: ring)
+        super().__init__(worker.engine, worker.rank, worker.size, False, lambda _: ring)
+        self.engine, self.poster = worker.engine, self._poster
         self._worker = worker
         if find_plan:
             self.poster.offers = Fitter(worker.rank, worker.size, find_plan).offer

@@ -7,8 +7,9 @@ import numpy as np
 
 from wiresum import InputError
 from wiresum._calls.signature import Signature
-from wiresum._calls.tensors import Array, Tensor, operator_code
+from wiresum._calls.tensors import Tensor
 from wiresum.common.congestion import RULES
+from wiresum.common.elements import Array, operator_code
 from wiresum.controller.core.jobs import Job, RankState
 from wiresum.testbed.simulator._network import Engine
 from wiresum.testbed.simulator.clock import NEVER, Clock, nanoseconds

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from wiresum._calls.tensors import Array
 from wiresum._engine import ALL_PEERS
+from wiresum.common.elements import Array
 from wiresum.common.failures import Outcome
 from wiresum.testbed.simulator.campaign import reference
 from wiresum.testbed.simulator.workers import Worker

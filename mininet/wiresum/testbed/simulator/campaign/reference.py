@@ -5,8 +5,8 @@ from functools import reduce
 import ml_dtypes
 import numpy as np
 
-from wiresum._calls.tensors import Array
 from wiresum._engine import INLINE_BYTES
+from wiresum.common.elements import Array
 
 BLOCK_VALUES = 352
 _ALWAYS_EXACT_BYTES = 256

@@ -6,7 +6,7 @@ import numpy as np
 
 from wiresum._calls.signature import digest
 from wiresum._calls.steps import Reduction
-from wiresum._calls.tensors import OPERATORS, TYPES, Array
+from wiresum.common.elements import OPERATORS, TYPES, Array
 from wiresum.common.failures import name_ranks
 
 _ENTRY = next(element for element in TYPES if element.name == "uint64")

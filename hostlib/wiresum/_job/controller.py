@@ -1,0 +1,303 @@
+"""A worker's side of the controller: joining a job, holding the lease and leaving."""
+
+import atexit
+import contextlib
+import os
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+import grpc
+
+from wiresum._engine import Engine
+from wiresum._errors import ControllerError, DeadlineError, InputError, PeerError
+from wiresum._job.membership import Membership
+from wiresum._job.session import Session
+from wiresum._job.settings import Settings
+from wiresum.common.congestion import RULES
+from wiresum.common.failures import members, name_ranks
+from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.channel import error_of
+from wiresum.rpc.limits import AUTO, check_join
+
+if TYPE_CHECKING:
+    _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
+
+_LOOPBACK = "127.0.0.1"
+_FIRST_CALL_SECONDS = 10.0
+# The controller decides a shrink once the timeout has passed, and its reply takes time too.
+_SHRINK_REPLY_SECONDS = 10.0
+_KEY_BYTES = 16
+_DISCARD_PORT = 9
+
+_Watcher: TypeAlias = Callable[[frozenset[int]], None]
+
+
+class ControllerMembership:
+    """A `Membership` that the controller grants. The session's thread renews its lease."""
+
+    def __init__(
+        self, session: Session, stream: "_Updates", first: pb.MemberUpdate, rank: int, key: bytes
+    ) -> None:
+        self.session = session
+        self.socket = session.socket
+        self.rank = rank
+        self.job_id = first.admission.job_id
+        self.epoch = first.admission.epoch
+        self.window = first.admission.window
+        self.blocks = first.admission.blocks
+        self.host = first.admission.host
+        self.unequal_links = first.admission.unequal_links
+        self.tree_stripes = tuple(first.admission.tree_stripes)
+        self.lease = pb.Lease(epoch=self.epoch, rank=rank, key=key)
+        self.slots = first.slots
+        self.lost = frozenset(first.lost)
+        self.connections = 0
+        self._receipt = first.receipt
+        # Closing this stream would say that the rank is gone, until the session carries the rank.
+        self._join_stream: _Updates | None = stream
+        self._on_lost: _Watcher | None = None
+        self._reporter: Callable[[], pb.Report] | None = None
+        self._at_exit: Callable[[], None] | None = None
+        self._callback_lock = threading.RLock()
+        self._has_left = False
+        session.hold(self)
+
+    def now(self) -> float:
+        return time.monotonic()
+
+    def start_engine(self, settings: Settings) -> Engine:
+        return Engine(
+            socket=self.socket.fileno(),
+            rank=self.rank,
+            size=settings.size,
+            job=self.job_id,
+            epoch=self.epoch,
+            window=self.window,
+            blocks=self.blocks,
+            timeout=settings.timeout,
+            congestion=RULES[settings.congestion],
+        )
+
+    def watch(self, on_lost: _Watcher) -> None:
+        with self._callback_lock:
+            self._on_lost = on_lost
+            self._report_change(since=frozenset())
+        # News comes once the session carries this rank, which should not wait for its next turn.
+        self.session.renew([self.epoch])
+
+    def report_with(self, reporter: Callable[[], pb.Report]) -> None:
+        self._reporter = reporter
+
+    def at_exit(self, close: Callable[[], None]) -> None:
+        self._at_exit = atexit.register(close)
+
+    def ask_for_plans(self, request: pb.PlanRequest, timeout: float) -> "grpc.Future[pb.PlanList]":
+        request.lease.CopyFrom(self.lease)
+        timeout = min(timeout, threading.TIMEOUT_MAX / 2)
+        return self.session.stub.GetPlans.future(request, timeout=timeout)
+
+    def join_subgroup(self, settings: Settings) -> Membership:
+        return join(settings, parent=self)
+
+    def join_survivors(
+        self, completed: int, failure: tuple[int, int, bytes, bytes], timeout: float
+    ) -> tuple[Membership, pb.Survivors]:
+        absent, late = map(members, failure[2:])
+        request = pb.ShrinkRequest(
+            lease=self.lease, completed=completed, absent=absent, late=late, timeout=timeout
+        )
+        rank, limit, job = self.rank, timeout + _SHRINK_REPLY_SECONDS, "the survivors' job"
+        with _released_on_failure(self.session.acquire()) as on_failure:
+            updates = self.session.stub.Shrink(request, wait_for_ready=True)
+            on_failure.callback(updates.cancel)
+            survivors = _await_update(updates, "survivors", job, limit).survivors
+            if rank not in survivors.ranks:
+                raise PeerError(f"rank {rank} cannot shrink: the other ranks have given up on it")
+            first = _await_update(updates, "admission", job, limit)
+            new_rank, key = list(survivors.ranks).index(rank), self.lease.key
+            return ControllerMembership(self.session, updates, first, new_rank, key), survivors
+
+    def leave(self) -> None:
+        if os.getpid() != self.session.process:
+            return
+        with self._callback_lock:
+            if self._has_left:
+                return
+            self._has_left = True
+        if self._at_exit:
+            atexit.unregister(self._at_exit)
+        try:
+            self.session.give_up(self.lease)
+        finally:
+            self._close_join_stream()
+            self.session.release()
+
+    def renewal(self, *, with_receipt: bool) -> pb.Lease:
+        lease = pb.Lease(receipt=self._receipt if with_receipt else b"")
+        lease.MergeFrom(self.lease)
+        with self._callback_lock:
+            if self._has_left:
+                lease.ClearField("receipt")
+            elif self._reporter is not None:
+                lease.report.CopyFrom(self._reporter())
+        return lease
+
+    def take(self, update: pb.MemberUpdate, *, is_first: bool) -> None:
+        """`is_first` says that the session has just begun to carry this rank, or begun again."""
+        if is_first and not self._close_join_stream():
+            self.connections += 1
+        self.slots = update.slots
+        self._receipt = update.receipt or self._receipt
+        with self._callback_lock:
+            earlier, self.lost = self.lost, frozenset(update.lost)
+            self._report_change(since=earlier)
+
+    def _report_change(self, *, since: frozenset[int]) -> None:
+        if self._on_lost and self.lost != since and not self._has_left:
+            self._on_lost(self.lost)
+
+    def _close_join_stream(self) -> bool:
+        """Returns whether it was still open."""
+        stream, self._join_stream = self._join_stream, None
+        if stream is not None:
+            stream.cancel()
+        return stream is not None
+
+
+def join(settings: Settings, parent: ControllerMembership | None = None) -> ControllerMembership:
+    """Joins the job, and returns once all its ranks have joined and its tree is installed.
+
+    A subgroup gives its `parent`, whose host and session it shares.
+    """
+    check_join(
+        job=settings.job,
+        rank=settings.rank,
+        size=settings.size,
+        priority=settings.priority,
+        quota=settings.quota,
+        window=settings.window,
+        guarantee=settings.guarantee,
+    )
+    started = time.monotonic()
+    session = parent.session.acquire() if parent else Session(settings.controller)
+    with _released_on_failure(session) as on_failure:
+        request = pb.JoinRequest(
+            job=settings.job,
+            rank=settings.rank,
+            size=settings.size,
+            host=parent.host if parent else _bind(session, settings),
+            udp_port=session.socket.getsockname()[1],
+            priority=0 if settings.priority == AUTO else settings.priority,
+            automatic_priority=settings.priority == AUTO,
+            guarantee=settings.guarantee,
+            quota=settings.quota,
+            window=settings.window,
+            key=secrets.token_bytes(_KEY_BYTES),
+        )
+        updates = session.stub.Join(request)
+        on_failure.callback(updates.cancel)  # Cancelling the stream withdraws the rank.
+        job = f"job {settings.job!r}"
+        first = _await_update(updates, "admission", job, settings.timeout, started)
+        if not first.admission.tree_stripes:
+            # A controller that sends no stripes also lacks sessions, so could report no death.
+            raise ControllerError(
+                f"the controller at {session.controller} is too old: upgrade it first"
+            )
+        if not parent:
+            _connect(session.socket, first.admission)
+        return ControllerMembership(session, updates, first, settings.rank, request.key)
+
+
+@contextlib.contextmanager
+def _released_on_failure(session: Session) -> Iterator[contextlib.ExitStack]:
+    """If the block raises, runs the callbacks that it added and releases the session."""
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(session.release)
+        try:
+            yield on_failure
+        except grpc.RpcError as failure:
+            raise error_of(failure, session.controller) from None
+        on_failure.pop_all()
+
+
+def _bind(session: Session, settings: Settings) -> str | None:
+    """Binds the socket to the address of this rank's host, and returns the host's name.
+
+    On a local fabric, where any host will do, None leaves the choice to the controller.
+    """
+    timeout = min(settings.timeout, _FIRST_CALL_SECONDS)
+    hosts, name = session.stub.GetFabric(pb.Empty(), timeout=timeout).hosts, settings.host
+    candidates = [host for host in hosts if name in (None, host.name)]
+    if not candidates:
+        raise InputError(
+            f"the fabric has no host {name!r}; its hosts are {hosts[0].name} to {hosts[-1].name}"
+        )
+    for host in candidates:
+        if not host.local and _is_own_address(host.ip):
+            session.socket.bind((host.ip, 0))
+            return host.name
+    if any(host.local for host in candidates):
+        session.socket.bind((_LOOPBACK, 0))
+        return name
+    if name is None:
+        raise InputError("this machine has the address of none of the fabric's hosts")
+    raise InputError(f"this machine does not have {candidates[0].ip}, the address of host {name}")
+
+
+def _is_own_address(ip: str) -> bool:
+    """With ip_nonlocal_bind any address binds, but only the machine's own can be a route's source.
+
+    Connecting a datagram socket sends nothing.
+    """
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((ip, 0))
+            probe.connect((ip, _DISCARD_PORT))
+        except OSError:
+            return False
+    return True
+
+
+def _await_update(
+    updates: "_Updates",
+    field: Literal["admission", "survivors"],
+    job: str,
+    timeout: float,
+    started: float | None = None,
+) -> pb.MemberUpdate:
+    """Waits for an update that has `field`. `job` is how an error names what did not start."""
+    deadline = (started or time.monotonic()) + timeout
+    # The stream outlives this wait, so it cannot carry the deadline itself.
+    alarm = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), updates.cancel)
+    alarm.daemon = True
+    alarm.start()
+    obstacle = "the controller did not answer"
+    try:
+        for update in updates:
+            if update.HasField(field):
+                return update
+            absent = name_ranks(update.absent)
+            obstacle = f"{absent} did not join" if absent else update.obstacle
+    except grpc.RpcError:
+        if time.monotonic() >= deadline:
+            message = f"{job} did not start within {timeout:g} s: {obstacle}"
+            raise DeadlineError(message) from None
+        if updates.code() != grpc.StatusCode.UNAVAILABLE:
+            raise
+    finally:
+        alarm.cancel()
+    raise ControllerError(f"the controller stopped before {job} started")
+
+
+def _connect(datagrams: socket.socket, admission: pb.Admission) -> None:
+    try:
+        datagrams.connect((admission.peer_ip, admission.peer_port))
+    except OSError as error:
+        raise InputError(
+            f"host {admission.host} cannot reach the fabric at {admission.peer_ip}: "
+            f"{error.strerror}"
+        ) from None

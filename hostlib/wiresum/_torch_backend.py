@@ -1,0 +1,31 @@
+"""Registers the backend's name with `torch.distributed`, without loading the backend."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+NAME = "wiresum"
+_OLDEST_PYTORCH = (2, 9)
+
+
+def register_backend(create_group: Callable[[Any, object], Any]) -> None:
+    """Never raises, since that would break `import torch` for programs that do not want us."""
+    try:
+        import torch.distributed
+
+        if torch.distributed.is_available():
+            torch.distributed.Backend.register_backend(
+                NAME, partial(_if_supported, create_group), extended_api=True, devices=["cpu"]
+            )
+    except Exception as error:
+        logging.getLogger(NAME).warning("PyTorch refused the backend %s: %r", NAME, error)
+
+
+def _if_supported(create_group: Callable[[Any, object], Any], place: Any, options: object) -> Any:
+    import torch
+
+    if torch.__version__ < _OLDEST_PYTORCH:  # type: ignore[operator]
+        oldest = ".".join(map(str, _OLDEST_PYTORCH))
+        raise RuntimeError(f"{NAME} needs PyTorch {oldest} or later, not {torch.__version__}")
+    return create_group(place, options)

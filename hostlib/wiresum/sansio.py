@@ -1,0 +1,26 @@
+"""The library without sockets or a clock, for the simulator. It is not public.
+
+`wiresum.Communicator(settings, membership)` reaches the outside world only through its
+`Membership`. So with one that works in virtual time, every call of the library runs unchanged.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from wiresum._calls.work import Work
+from wiresum._communicator import Communicator
+from wiresum._engine import ALL_PEERS, INLINE_BYTES, Engine, Operation
+from wiresum._job.membership import Membership
+from wiresum._job.settings import Settings
+
+__all__ = ["ALL_PEERS", "INLINE_BYTES", "Engine", "Membership", "Operation", "Settings"]
+
+
+def operations(work: Work[Any]) -> Sequence[Operation]:
+    """The engine's operations for a call. Once all have ended, `work.wait` returns at once."""
+    return work._posting.operations
+
+
+def set_algorithm(comm: Communicator, algorithm: str) -> None:
+    """Changes how this rank votes, between the switch and the ring, in later calls."""
+    comm._settings = comm._settings._replace(algorithm=algorithm)
