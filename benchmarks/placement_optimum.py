@@ -18,11 +18,11 @@ from itertools import count
 import highspy
 
 from wiresum.controller.core.jobs import Terms
-from wiresum.controller.core.network import End, Network
+from wiresum.controller.core.placer import REST_SECONDS
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
-from wiresum.controller.placement.placer import REST_SECONDS
 from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Host, Link, Switch, Topology
+from wiresum.controller.topology.network import End, Network
 
 HOST_RATE = 100_000_000
 LINK_RATES = (25_000_000, 50_000_000, 100_000_000)

@@ -11,7 +11,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
-from wiresum.controller.core.jobs import Job, Terms
+from wiresum.controller.core.jobs import ManagedJob, Terms
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import Topology, load_topology
 
@@ -19,7 +19,7 @@ RANKS = 10
 SEEDS = range(3)
 
 
-def admit(plane: ControlPlane, hosts: Sequence[str]) -> Job:
+def admit(plane: ControlPlane, hosts: Sequence[str]) -> ManagedJob:
     for rank, host in enumerate(hosts):
         job = plane.join(hosts[0], rank, Terms(len(hosts)), host=host, udp_port=1, now=0)
     plane.start(job, 0)

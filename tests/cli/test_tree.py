@@ -9,7 +9,7 @@ from support.command import Command
 from wiresum.cli.trees.dot import draw_dot
 from wiresum.cli.trees.svg import draw_svg
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.placement.preview import preview
+from wiresum.controller.core.preview import preview
 from wiresum.controller.topology import load_topology
 
 DRY_RUN = ("tree", "--dry-run", "--topology", "leafspine:2,2,2")

@@ -10,7 +10,7 @@ import pytest
 
 from wiresum import InputError
 from wiresum.controller.core.snapshots import SavedFabric
-from wiresum.controller.store.state import StateFile
+from wiresum.controller.store.state_file import StateFile
 
 SAMPLE = Path(__file__).with_name("state-version-1.db")
 FRAME_BYTES = 24 + 4096

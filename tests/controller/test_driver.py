@@ -11,7 +11,7 @@ import pytest
 from support.planes import admit, finish
 from support.switches import TARGETS
 from wiresum import p4
-from wiresum.controller.core.entries import Group, job_id_of
+from wiresum.controller.core.entries import MulticastGroup, job_id_of
 from wiresum.controller.core.jobs import RankState
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers import connection as connections
@@ -165,7 +165,11 @@ def test_a_job_whose_groups_find_no_room_is_held_back_alone(address, monkeypatch
 
         def overflowing(self, change, entry):
             ids = {job.name: job.job_id for job in plane.jobs.values()}
-            if isinstance(entry, Group) and entry.group_id == ids.get("last") and "job0" in ids:
+            if (
+                isinstance(entry, MulticastGroup)
+                and entry.group_id == ids.get("last")
+                and "job0" in ids
+            ):
                 entry = replace(entry, group_id=40_000)
             return encode(self, change, entry)
 

@@ -8,7 +8,7 @@ import pytest
 from support.ranks import Ranks
 from wiresum.controller.client import Client
 from wiresum.controller.core.events import EVENTS_KEPT, EventLog
-from wiresum.controller.core.jobs import Job, Terms
+from wiresum.controller.core.jobs import ManagedJob, Terms
 from wiresum.controller.core.preemptions import Preemptions
 from wiresum.testbed import FabricOptions, start_fabric
 
@@ -76,7 +76,9 @@ def test_the_log_keeps_the_latest_events():
 def test_preemptions_are_gathered_and_a_jobs_own_stale_slots_are_not_among_them():
     log = EventLog(time.time)
     preemptions = Preemptions("s1", log)
-    low, high = jobs = [Job(name, Terms(2), n, n, 0) for n, name in enumerate(["low", "high"], 1)]
+    low, high = jobs = [
+        ManagedJob(name, Terms(2), n, n, 0) for n, name in enumerate(["low", "high"], 1)
+    ]
 
     def read(now, present, own, taken):
         low.counters["s1"] = {"evictions_made": own, "evictions_suffered": own + taken}

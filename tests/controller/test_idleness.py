@@ -1,9 +1,9 @@
 """Many idle jobs, as open subgroups are, on a control plane in virtual time."""
 
 from support.planes import admit
+from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.idleness import watched
 from wiresum.controller.core.jobs import RankState
-from wiresum.controller.core.pace import Report
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 
@@ -22,7 +22,7 @@ def test_idle_jobs_renew_rarely_and_take_nobodys_tickets_until_they_wake():
             for job in plane.take_changes().jobs:
                 renewals += job is last
                 for rank in job.members:
-                    report = Report(now, communicating(now) if job is last else 0)
+                    report = RankReport(now, communicating(now) if job is last else 0)
                     plane.renew(job.epoch, rank, now, report)
 
     run(range(2, 100, 2), lambda now: 0)

@@ -4,10 +4,10 @@ import pytest
 
 from support.planes import admit, all_entries
 from wiresum.cli.views import draw_jobs
-from wiresum.controller.core.events import Chronicle, EventLog
+from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
-from wiresum.controller.server.reporting import Reporter
+from wiresum.controller.server.queries import Queries
 from wiresum.controller.topology import load_topology
 
 PAST_A_LEASE = LEASE_SECONDS + 2 * TICK_SECONDS
@@ -22,8 +22,8 @@ class Bench:
         self.job = admit(self.plane, ["h1", "h2"], "job")
         self.now = 0.0
         self._log = EventLog(lambda: self.now)
-        self._chronicle = Chronicle(self._log)
-        self._chronicle.adopt(self.job, "")
+        self._detector = EventDetector(self._log)
+        self._detector.adopt(self.job, "")
 
     def run(self, seconds, renewing=()):
         for _ in range(int(seconds / TICK_SECONDS)):
@@ -37,7 +37,7 @@ class Bench:
         self.plane.disconnect(self.job.epoch, rank, self.now)
 
     def events(self):
-        self._chronicle.notice_job(self.job, "")
+        self._detector.notice_job(self.job, "")
         return [event.message for event in self._log.after(0)]
 
     @property
@@ -64,7 +64,7 @@ def test_a_stopped_rank_is_silent_keeps_its_place_and_comes_back(bench):
 
 def test_the_list_of_jobs_names_silent_ranks(bench):
     bench.run(PAST_A_LEASE, renewing=[0])
-    jobs = Reporter(bench.plane, {}).jobs(finished=False, now=bench.now)
+    jobs = Queries(bench.plane, {}).jobs(finished=False, now=bench.now)
     assert "job has silent ranks: rank 1." in draw_jobs(jobs).renderables
 
 

@@ -9,10 +9,10 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
+from wiresum.controller.core.placer import REST_SECONDS
 from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.preview import preview
 from wiresum.controller.core.snapshots import save_job
-from wiresum.controller.placement.placer import REST_SECONDS
-from wiresum.controller.placement.preview import preview
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation

@@ -9,7 +9,7 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import ControllerError, InputError, p4
-from wiresum.controller.core.entries import Change, Group, Row, plan_changes
+from wiresum.controller.core.entries import Change, MulticastGroup, TableEntry, plan_changes
 from wiresum.controller.core.identifiers import Epochs
 from wiresum.controller.core.jobs import JobState, RankState, Terms
 from wiresum.controller.core.plane import FINISHED_JOBS_KEPT, ControlPlane
@@ -33,7 +33,7 @@ def join(plane, rank, size, name="job", host=None, **terms):
 
 
 def rows(plane, switch, table):
-    return [e for e in plane.entries(switch) if isinstance(e, Row) and e.table == table]
+    return [e for e in plane.entries(switch) if isinstance(e, TableEntry) and e.table == table]
 
 
 @pytest.mark.parametrize(
@@ -265,7 +265,7 @@ def test_epochs_skip_zero_and_a_restart_continues_beyond_them():
 def test_a_gate_closes_first_and_opens_last():
     def kinds(batches):
         return [
-            {"group" if isinstance(e, Group) else e.table == "jobs" for _, e in batch}
+            {"group" if isinstance(e, MulticastGroup) else e.table == "jobs" for _, e in batch}
             for batch in batches
         ]
 

@@ -11,14 +11,14 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
-from wiresum.controller.core.entries import Row
+from wiresum.controller.core.entries import TableEntry
 from wiresum.controller.core.jobs import JobState, RankState, Terms
 from wiresum.controller.core.link_health import Direction
-from wiresum.controller.core.network import ends_of
 from wiresum.controller.core.plane import LEASE_SECONDS, ControlPlane
-from wiresum.controller.store.persistence import Persistence
-from wiresum.controller.store.state import StateFile
+from wiresum.controller.store.checkpointer import Checkpointer
+from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import load_topology
+from wiresum.controller.topology.network import ends_of
 
 SAMPLE = Path(__file__).with_name("state-version-1.db")
 TOPOLOGY = load_topology("leafspine:2,2,2")
@@ -42,9 +42,9 @@ def controller(path, topology=TOPOLOGY, **limits):
     """Every run has the same wall clock, so only the file can keep epochs apart."""
     plane = ControlPlane(topology, wall_clock=1e9, **limits)
     with contextlib.closing(StateFile(path)) as file:
-        persistence = Persistence(plane, file)
+        checkpointer = Checkpointer(plane, file)
         yield plane
-        persistence.save(plane.take_changes().records)
+        checkpointer.save(plane.take_changes().records)
 
 
 @pytest.fixture(params=["sample", "fresh"])
@@ -140,13 +140,13 @@ def test_a_field_that_a_later_release_adds_is_ignored(state):
 def test_a_failed_write_is_reported_and_made_up_for(tmp_path):
     plane = ControlPlane(TOPOLOGY, wall_clock=1e9)
     with contextlib.closing(StateFile(tmp_path / "s")) as file:
-        persistence = Persistence(plane, file)
+        checkpointer = Checkpointer(plane, file)
         file._database.execute("PRAGMA query_only = 1")
-        persistence.save(fill(plane).take_changes().records)
-        assert "cannot write" in persistence.problem
+        checkpointer.save(fill(plane).take_changes().records)
+        assert "cannot write" in checkpointer.problem
         file._database.execute("PRAGMA query_only = 0")
-        persistence.save([])
-        assert not persistence.problem
+        checkpointer.save([])
+        assert not checkpointer.problem
     with controller(tmp_path / "s") as successor:
         assert all_entries(successor) == all_entries(plane)
 
@@ -154,15 +154,15 @@ def test_a_failed_write_is_reported_and_made_up_for(tmp_path):
 def test_a_job_that_changed_during_a_failed_write_is_stored_when_it_starts(tmp_path):
     plane = ControlPlane(TOPOLOGY, wall_clock=1e9)
     with contextlib.closing(StateFile(tmp_path / "s")) as file:
-        persistence = Persistence(plane, file)
+        checkpointer = Checkpointer(plane, file)
         job = plane.join("late", 0, Terms(1), host="h1", udp_port=9, now=0)
         plane.set_priority("late", 7)
         file._database.execute("PRAGMA query_only = 1")
-        persistence.save(plane.take_changes().records)
+        checkpointer.save(plane.take_changes().records)
         file._database.execute("PRAGMA query_only = 0")
-        persistence.commit([persistence.record(job)])
+        checkpointer.commit([checkpointer.record(job)])
         plane.start(job, 0)
-        persistence.save(persistence.changed(plane.take_changes().records))
+        checkpointer.save(checkpointer.changed(plane.take_changes().records))
     with controller(tmp_path / "s") as successor:
         assert [(job.name, job.priority) for job in successor.jobs.values()] == [("late", 7)]
 
@@ -179,7 +179,7 @@ def test_trees_and_routes_leave_a_faulty_link_and_return(spec, depth):
     plane.set_faults({link: "dead"})
     assert plane.faults_of(job) == []
     for switch, port in ends_of(link):
-        rows = [entry for entry in plane.entries(switch) if isinstance(entry, Row)]
+        rows = [entry for entry in plane.entries(switch) if isinstance(entry, TableEntry)]
         assert not [row for row in rows if {("port", port), ("parent", port)} & set(row.arguments)]
     plane.set_faults({})
     assert all_entries(plane) == before

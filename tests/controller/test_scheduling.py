@@ -7,7 +7,7 @@ import pytest
 
 from support.planes import admit, finish
 from wiresum import InputError, p4
-from wiresum.controller.core.pace import Report, automatic_priority
+from wiresum.controller.core.activity import RankReport, automatic_priority
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.core.scheduler import AGING_SECONDS
 from wiresum.controller.policies import BUILT_IN, Share, load_policy
@@ -90,7 +90,7 @@ def test_automatic_priority_favours_communication_and_a_near_end():
     jobs = [admit(plane, [f"h{n}", "h8"], priority="auto") for n in (1, 2)]
     for job, communicating in zip(jobs, (1, 8), strict=True):
         for rank in job.members:
-            plane.renew(job.epoch, rank, 1, Report(10, communicating))
+            plane.renew(job.epoch, rank, 1, RankReport(10, communicating))
     tick(plane, 1)
     light, heavy = shares(plane, *jobs)
     assert heavy.priority > light.priority

@@ -15,7 +15,7 @@ from support.command import Command
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.client import Client
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
-from wiresum.controller.server import rates
+from wiresum.controller.server import rate_limit
 from wiresum.controller.topology import Switch
 from wiresum.joining import Settings, join
 from wiresum.rpc import controller_pb2 as pb
@@ -210,10 +210,10 @@ def test_bad_certificates(keys, certificate, key, cause):
 
 
 def test_a_flood_is_refused_for_its_sender_alone_and_only_for_a_while():
-    limit = rates.RateLimit()
-    for _ in range(rates.BURST - 1):
+    limit = rate_limit.RateLimit()
+    for _ in range(rate_limit.BURST - 1):
         limit.admit("noisy", 0)
-    with pytest.raises(rates.TooManyCallsError):
+    with pytest.raises(rate_limit.TooManyCallsError):
         [limit.admit("noisy", 0) for _ in range(2)]
     limit.admit("quiet", 0)
     limit.admit("noisy", 0.01)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from wiresum import p4
-from wiresum.controller.core.entries import Group
+from wiresum.controller.core.entries import MulticastGroup
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Simulation
 from wiresum.testbed.simulator.switches import blank_entries, encode
@@ -42,12 +42,14 @@ def fixture():
     entries, frames = run_jobs()
     frames += [(1, len(ARP_REQUEST), ARP_REQUEST), (1, 60, bytes(12) + b"\x88\xb5")]
     frames += [(p4.CPU_PORT, 11, bytes([each, *bytes(9), 1])) for each in p4.Operation]
-    rows = [encode(p4.STANDARD, entry) for entry in entries if not isinstance(entry, Group)]
+    rows = [
+        encode(p4.STANDARD, entry) for entry in entries if not isinstance(entry, MulticastGroup)
+    ]
     lines = [f"#define SLOTS {SLOTS}", f"#define CPU_PORT {p4.CPU_PORT}", "const Row rows[] = {"]
     for (table, match, priority), action, data in (*blank_entries(p4.STANDARD), *rows):
         lines += [f"{{{table},{priority},{action},{literal(match)},{literal(data)},{len(data)}}},"]
-    lines += ["};", "const Group groups[] = {"]
-    for group in (entry for entry in entries if isinstance(entry, Group)):
+    lines += ["};", "const MulticastGroup groups[] = {"]
+    for group in (entry for entry in entries if isinstance(entry, MulticastGroup)):
         members = ",".join(f"{{NULL,0,{port},{rid}}}" for port, rid in sorted(group.replicas))
         lines += [f"{{{group.group_id},{len(group.replicas)},{{{members}}}}},"]
     lines += ["};", "const Sample samples[] = {"]

@@ -14,7 +14,7 @@ from support.simulated_ranks import finish, simulate
 from support.sums import random_inputs
 from wiresum.common.schedule import read_schedule
 from wiresum.controller.client import Client
-from wiresum.planner.hops import hops_by_rank
+from wiresum.controller.planning.hops import hops_by_rank
 from wiresum.testbed import FabricOptions, start_fabric
 
 SITES = Path(__file__).parents[2] / "examples/topologies/two-sites.yaml"

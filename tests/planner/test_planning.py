@@ -8,8 +8,8 @@ import pytest
 from support.graphs import DUMBBELL, MBIT, random_graph, star
 from wiresum import InputError
 from wiresum.common.schedule import dump_schedule, parse_schedule, read_schedule
-from wiresum.controller.core.network import Network
 from wiresum.controller.topology import load_topology
+from wiresum.controller.topology.network import Network
 from wiresum.planner import (
     Edge,
     Flow,

@@ -3,12 +3,12 @@ import pytest
 from wiresum.probe.meter import Meter, TrafficSpentError, rate_of
 
 
-class SteadyCrew:
+class SteadyAgent:
     """Every flow gets 8 Mbit/s."""
 
     sent = 0
 
-    def ask(self, task, flows):
+    def call_all(self, task, flows):
         self.sent += sum(size for _, _, size in flows)
         return {target: [(0, 0), (size / 1e6, size)] for _, target, size in flows}
 
@@ -25,10 +25,10 @@ def test_a_transfer_that_is_over_at_once_has_a_rate():
 
 
 def test_traffic_stays_within_the_limit():
-    crew = SteadyCrew()
-    meter = Meter(crew, hosts=2, seconds=10, limit=2_000_000)
+    agent = SteadyAgent()
+    meter = Meter(agent, hosts=2, seconds=10, limit=2_000_000)
     assert [meter.alone(pair).median for pair in ((0, 1), (1, 0))] == pytest.approx([8e6, 8e6])
-    assert crew.sent <= 1_000_000
+    assert agent.sent <= 1_000_000
     with pytest.raises(TrafficSpentError):
         [meter.together({(0, 1): 8e6, (1, 0): 8e6}) for _ in range(4)]
-    assert 1_500_000 < crew.sent == meter.sent <= 2_000_000
+    assert 1_500_000 < agent.sent == meter.sent <= 2_000_000

@@ -2,8 +2,8 @@
 
 from functools import cache, partial
 
-from wiresum.controller.server.questions import Question
-from wiresum.planner.advice import advise
+from wiresum.controller.planning.advice import advise
+from wiresum.controller.planning.questions import Question
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Faults, Simulation

@@ -9,8 +9,8 @@ from wiresum.planner.budget import Budget
 from wiresum.planner.checker import InvalidPlanError, check_schedule
 from wiresum.planner.graph import Edge, Graph, Node, fabric_graph
 from wiresum.planner.jobs import Flow, Job, complete
-from wiresum.planner.planning import Method, make_schedule
-from wiresum.planner.timing import choose_timing
+from wiresum.planner.solvers.planning import Method, make_schedule
+from wiresum.planner.solvers.timing import choose_timing
 
 TIME_LIMIT = 60.0
 
@@ -44,7 +44,7 @@ def plan(
     `chunks` is the number in the largest block, and `epoch` is in seconds. Raises InputError, or
     DeadlineError if no plan is complete shortly after the limit.
     """
-    budget, method = Budget.lasting(time_limit, stop), method or Method()
+    budget, method = Budget.of_seconds(time_limit, stop), method or Method()
     if not graph.edges:
         raise InputError("the topology has no links")
     jobs = [complete(job, graph) for job in jobs]

@@ -22,7 +22,7 @@ class Budget:
     _stopped_at: float | None = None
 
     @classmethod
-    def lasting(cls, seconds: float, stop: threading.Event | None = None) -> "Budget":
+    def of_seconds(cls, seconds: float, stop: threading.Event | None = None) -> "Budget":
         if not seconds > 0:
             raise InputError(f"the time limit must be positive, not {seconds:g} s")
         return cls(time.monotonic() + seconds, stop or threading.Event(), min(seconds, cls.grace))
@@ -36,7 +36,7 @@ class Budget:
         kept = self.left * (1 - fraction) if math.isfinite(self.end) else 0.0
         return replace(self, end=self.end - kept, grace=self.grace + kept)
 
-    def insist(self) -> None:
+    def check_deadline(self) -> None:
         """Raises once even the grace is over."""
         now = time.monotonic()
         if self.stop.is_set():

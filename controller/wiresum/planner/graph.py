@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Literal
 
 from wiresum import InputError
-from wiresum.controller.core.network import Network
 from wiresum.controller.topology import Topology
+from wiresum.controller.topology.network import Network
 
 SwitchMode = Literal["forward", "copy", "sum"]
 """What a switch can do. Each mode includes those before it."""

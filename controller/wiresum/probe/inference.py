@@ -55,7 +55,7 @@ class Inference:
         for number, side in enumerate(self._host_links if len(self._everyone) > 2 else [], 1):
             self._announce(f"Host links: {number} of {len(self._host_links)}")
             pairs = sorted(self._crossing(side), key=self._alone.__getitem__)[-_FAN:]
-            self.tree = self.tree.having({side: max(self.tree.rates[side], self._total(pairs))})
+            self.tree = self.tree.with_rates({side: max(self.tree.rates[side], self._total(pairs))})
 
     def _explain_slow_pairs(self) -> None:
         false_leads = 0
@@ -66,10 +66,10 @@ class Inference:
 
     def _explain_rounds(self) -> None:
         """Finds links that are fast enough for any one pair. Each host sends to one other."""
-        order, chance, false_leads = sorted(self._everyone), random.Random(0), 0
+        order, rng, false_leads = sorted(self._everyone), random.Random(0), 0
         for number in range(1, _ROUNDS + 1 if len(order) > 3 else 0):
             self._announce(f"Sharing: round {number} of {_ROUNDS}")
-            chance.shuffle(order)
+            rng.shuffle(order)
             flows = list(zip(order, order[1:] + order[:1], strict=True))
             while self._holds_back(flows):
                 if not self._add_link(self._fewest(flows)):
@@ -90,7 +90,7 @@ class Inference:
             flows = self._across(side)
             rate = self._best_total(flows)
             if rate < FULL * self.tree.total(flows) and (
-                self._total(_half_turned(flows)) > _CLEARLY_MORE * rate
+                self._total(_half_reversed(flows)) > _CLEARLY_MORE * rate
             ):
                 self._measure_link(side, rate)
 
@@ -123,7 +123,7 @@ class Inference:
         if senders & receivers:
             return False
         rate = self._total(flows)
-        if self._holds_back(_half_turned(flows)):
+        if self._holds_back(_half_reversed(flows)):
             return False
         others = self._everyone - senders - receivers
         side = senders | {host for host in sorted(others) if self._is_behind(host, flows, rate)}
@@ -139,13 +139,15 @@ class Inference:
             for half, pairs in trials.items()
         }
         rates[side] = max(rates[side], least)
-        self.tree = self.tree.having(rates)
+        self.tree = self.tree.with_rates(rates)
         self.trials |= trials
 
     def _is_behind(self, host: int, flows: list[Pair], rate: float) -> bool:
         """Whether `host` is on the senders' side of a link of that rate."""
         senders, (sender, receiver) = frozenset(source for source, _ in flows), flows[0]
-        behind, beyond = (self.tree.having({side: rate}) for side in (senders | {host}, senders))
+        behind, beyond = (
+            self.tree.with_rates({side: rate}) for side in (senders | {host}, senders)
+        )
         own, tested = (host, receiver), False
         for trial in dict.fromkeys([(own,), (own, *flows[1:]), (own, *flows)]):
             less, more = behind.total(trial), beyond.total(trial)
@@ -178,6 +180,6 @@ class Inference:
         return self._together({pair: min(shares[pair], self._alone[pair]) for pair in flows})
 
 
-def _half_turned(flows: Sequence[Pair]) -> list[Pair]:
+def _half_reversed(flows: Sequence[Pair]) -> list[Pair]:
     """These relieve a link, but not a processor that all the workers share."""
     return [(b, a) if number % 2 else (a, b) for number, (a, b) in enumerate(flows)]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from wiresum import InputError
-from wiresum.probe.crew import Crew, Sample
+from wiresum.probe.agent import Agent, Sample
 from wiresum.probe.tree import Pair
 
 _TRAFFIC_PER_PAIR = 128 * 10**6
@@ -51,9 +51,9 @@ def traffic_limit(hosts: int, given: int | None) -> int:
 class Meter:
     """Rates are bits of payload per second."""
 
-    def __init__(self, crew: Crew, hosts: int, seconds: float, limit: int) -> None:
+    def __init__(self, agent: Agent, hosts: int, seconds: float, limit: int) -> None:
         self.sent = 0
-        self._crew = crew
+        self._agent = agent
         self._seconds = seconds
         self._limit = limit
         # Half of the traffic is kept for the search for sharing.
@@ -62,7 +62,7 @@ class Meter:
 
     def latency(self, pair: Pair) -> Spread:
         """Half a round trip, in seconds."""
-        return Spread.of([trip / 2 for trip in self._crew.ask("ping", *pair)[pair[0]]])
+        return Spread.of([rtt / 2 for rtt in self._agent.call_all("ping", *pair)[pair[0]]])
 
     def alone(self, pair: Pair) -> Spread:
         """A reading that wavers is taken again. Disturbances slow a flow, so the fastest counts."""
@@ -100,7 +100,7 @@ class Meter:
         if self.sent + sum(sizes.values()) > self._limit:
             raise TrafficSpentError
         self.sent += sum(sizes.values())
-        answers = self._crew.ask("transfer", [(*pair, size) for pair, size in sizes.items()])
+        answers = self._agent.call_all("transfer", [(*pair, size) for pair, size in sizes.items()])
         series = {target: answers[target] for _, target in sizes}
         lasted = min(samples[-1][0] for samples in series.values())
         return lasted, {target: rate_of(samples, lasted) for target, samples in series.items()}

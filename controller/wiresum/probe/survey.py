@@ -8,7 +8,7 @@ from itertools import combinations, permutations
 
 import wiresum
 from wiresum import InputError
-from wiresum.probe.crew import Crew
+from wiresum.probe.agent import Agent
 from wiresum.probe.inference import FULL, Inference
 from wiresum.probe.meter import Meter, Spread, TrafficSpentError, traffic_limit
 from wiresum.probe.tree import Pair
@@ -51,7 +51,7 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
-class Link:
+class InferredLink:
     source: str
     target: str
     rate: float
@@ -65,7 +65,7 @@ class Survey:
     hosts: list[str]
     pairs: list[Path]
     shared: list[Bottleneck]
-    links: list[Link]
+    links: list[InferredLink]
     payload_share: float
     complete: bool
     """False if the limit on traffic ended the search for sharing."""
@@ -77,15 +77,15 @@ class Survey:
 def take_part(settings: Settings, announce: Callable[[str], None]) -> Survey | None:
     """Joins the launcher's job. Rank 0 announces the steps and gets the result."""
     with wiresum.init(timeout=_TIMEOUT) as comm:
-        limit, crew = traffic_limit(comm.size, settings.traffic), Crew(comm)
+        limit, agent = traffic_limit(comm.size, settings.traffic), Agent(comm)
         if comm.rank:
-            crew.obey()
+            agent.serve()
             return None
-        hosts = crew.ask("name")
+        hosts = agent.call_all("name")
         survey = None
         if len(set(hosts)) == len(hosts):
-            survey = _lead(crew, hosts, settings.duration, limit, announce)
-        crew.ask("leave")
+            survey = _lead(agent, hosts, settings.duration, limit, announce)
+        agent.call_all("leave")
     require_distinct(hosts)
     return survey
 
@@ -97,10 +97,10 @@ def require_distinct(hosts: list[str]) -> None:
 
 
 def _lead(
-    crew: Crew, hosts: list[str], duration: float, limit: int, announce: Callable[[str], None]
+    agent: Agent, hosts: list[str], duration: float, limit: int, announce: Callable[[str], None]
 ) -> Survey:
     start, ranks = time.monotonic(), range(len(hosts))
-    meter = Meter(crew, len(hosts), duration, limit)
+    meter = Meter(agent, len(hosts), duration, limit)
 
     def each(title: str, pairs: list[Pair], take: Callable[[Pair], Spread]) -> dict[Pair, Spread]:
         readings = {}
@@ -118,7 +118,7 @@ def _lead(
     with suppress(TrafficSpentError):
         inference.search()
         complete = True
-    tree, share = inference.tree, crew.payload_share
+    tree, share = inference.tree, agent.payload_share
     return Survey(
         hosts=hosts,
         pairs=[
@@ -132,7 +132,10 @@ def _lead(
             for (a, b), rate in rates.items()
         ],
         shared=_bottlenecks(inference, alone, hosts, share),
-        links=[Link(a, b, rate / share, delay) for a, b, rate, delay in tree.links(hosts, least)],
+        links=[
+            InferredLink(a, b, rate / share, delay)
+            for a, b, rate, delay in tree.links(hosts, least)
+        ],
         payload_share=share,
         complete=complete,
         bytes_sent=meter.sent,

@@ -21,7 +21,7 @@ class Tree:
     rates: Mapping[Side, float]
     """The most that can leave each side. Everyone but one host is the link into that host."""
 
-    def having(self, rates: Mapping[Side, float]) -> "Tree":
+    def with_rates(self, rates: Mapping[Side, float]) -> "Tree":
         return Tree(self.everyone, {**self.rates, **rates})
 
     def has_room_for(self, side: Side) -> bool:

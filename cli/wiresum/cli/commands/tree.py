@@ -81,6 +81,6 @@ def _check_request(job: str | None, dry_run: bool, size: int, flags: FabricFlags
 
 def _preview_offline(flags: FabricFlags, size: int, hosts: list[str]) -> "reports.Tree":
     from wiresum.controller.core.plane import ControlPlane
-    from wiresum.controller.placement.preview import preview
+    from wiresum.controller.core.preview import preview
 
     return preview(ControlPlane(flags.options().resolve(), wall_clock=0), size, hosts)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from wiresum import InputError
-from wiresum.controller.core.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms
 from wiresum.controller.topology import Host, Topology
 
 
@@ -13,7 +13,7 @@ class ConflictError(InputError):
     """A join clashes with the ranks that are already there."""
 
 
-def job_to_join(namesakes: Sequence[Job], rank: int, terms: Terms) -> Job | None:
+def job_to_join(namesakes: Sequence[ManagedJob], rank: int, terms: Terms) -> ManagedJob | None:
     """The forming job among the unfinished ones of a name, or None if the rank begins a new one.
 
     A name can have several jobs, because a rank may leave and join again before the others left.
@@ -27,7 +27,7 @@ def job_to_join(namesakes: Sequence[Job], rank: int, terms: Terms) -> Job | None
     return next((job for job in namesakes if job.state is JobState.FORMING), None)
 
 
-def _check_agreement(job: Job, rank: int, terms: Terms) -> None:
+def _check_agreement(job: ManagedJob, rank: int, terms: Terms) -> None:
     for term, value in asdict(terms).items():
         if value != (agreed := getattr(job.terms, term)):
             raise ConflictError(
@@ -50,7 +50,9 @@ def known_host(topology: Topology, name: str) -> Host:
     return topology.host_by_name[name]
 
 
-def assign_hosts(topology: Topology, job: Job, all_jobs: Iterable[Job]) -> tuple[Host, ...]:
+def assign_hosts(
+    topology: Topology, job: ManagedJob, all_jobs: Iterable[ManagedJob]
+) -> tuple[Host, ...]:
     """Gives the ranks that named no host the least busy ones, in order. Returns each rank's."""
     busy = Counter(
         member.host.name

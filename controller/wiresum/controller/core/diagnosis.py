@@ -5,13 +5,13 @@ import statistics
 from wiresum.common.algorithm import USEFUL_SLOTS, choose
 from wiresum.common.schedule import ROOTED
 from wiresum.controller import reports
-from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.jobs import JobState, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
 
 _STRAGGLING_SHARE = 0.1
 
 
-def choices(plane: ControlPlane, job: Job) -> tuple[reports.Choice, ...]:
+def choices(plane: ControlPlane, job: ManagedJob) -> tuple[reports.Choice, ...]:
     slots = plane.fewest_slots(job) if job.forecasts else 0
     return tuple(
         reports.Choice(
@@ -26,7 +26,7 @@ def choices(plane: ControlPlane, job: Job) -> tuple[reports.Choice, ...]:
     )
 
 
-def algorithm(plane: ControlPlane, job: Job) -> str:
+def algorithm(plane: ControlPlane, job: ManagedJob) -> str:
     """One word for the job. Empty until it has been placed."""
     if job.layout is None:
         return ""
@@ -36,12 +36,12 @@ def algorithm(plane: ControlPlane, job: Job) -> str:
     return "ring" if "ring" in chosen or why_on_hosts(plane, job) else "switch"
 
 
-def why_on_hosts(plane: ControlPlane, job: Job) -> str:
+def why_on_hosts(plane: ControlPlane, job: ManagedJob) -> str:
     """Empty if the job's sums are made in switches."""
     if job.layout is None:
         return ""
     if slots := plane.fewest_slots(job):
-        reports = [member.pace.report for member in job.members.values()]
+        reports = [member.activity.report for member in job.members.values()]
         if not any(report and report.on_ring for report in reports):
             return ""
         if slots < USEFUL_SLOTS:
@@ -56,12 +56,12 @@ def why_on_hosts(plane: ControlPlane, job: Job) -> str:
     return "its switches have no room for it"
 
 
-def straggler(job: Job) -> tuple[int | None, str]:
+def straggler(job: ManagedJob) -> tuple[int | None, str]:
     """The rank that the others wait for, if any, and a sentence that says so.
 
     Ranks leave a collective together, so the one that spends least time in them came last.
     """
-    shares = {r: m.pace.share for r, m in job.members.items() if m.pace.share is not None}
+    shares = {r: m.activity.share for r, m in job.members.items() if m.activity.share is not None}
     if job.state is not JobState.RUNNING or not 1 < len(shares) == job.terms.size:
         return None, ""
     rank = min(shares, key=shares.__getitem__)

@@ -16,7 +16,7 @@ GATE_TABLE = "jobs"
 
 
 @dataclass(frozen=True)
-class Row:
+class TableEntry:
     """A table entry. One that matches nothing is its table's default action."""
 
     table: str
@@ -34,7 +34,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Group:
+class MulticastGroup:
     """A multicast group, whose replicas are ports and instances."""
 
     group_id: int
@@ -45,7 +45,7 @@ class Group:
         return self.group_id
 
 
-Entry = Row | Group
+Entry = TableEntry | MulticastGroup
 
 
 class Change(Enum):
@@ -57,16 +57,18 @@ class Change(Enum):
 Batch = list[tuple[Change, Entry]]
 
 
-class Plan(NamedTuple):
+class WritePlan(NamedTuple):
     """Batches to write one after another. Within one, any order or any part is safe."""
 
     removals: list[Batch]
     additions: list[Batch]
 
     @property
-    def unseated(self) -> list[int]:
+    def without_tickets(self) -> list[int]:
         """The ids of the jobs that stop aggregating here, whose slots must be freed."""
-        rows = [entry for batch in self.removals for _, entry in batch if isinstance(entry, Row)]
+        rows = [
+            entry for batch in self.removals for _, entry in batch if isinstance(entry, TableEntry)
+        ]
         return [
             job_id
             for row in rows
@@ -76,27 +78,27 @@ class Plan(NamedTuple):
 
 def job_id_of(entry: Entry) -> int | None:
     """None for an entry that belongs to no job."""
-    if isinstance(entry, Group):
+    if isinstance(entry, MulticastGroup):
         return entry.group_id % p4.JOBS
     return cast(int | None, dict(entry.match).get("job"))
 
 
 def job_ids_by_epoch(entries: Iterable[Entry]) -> dict[int, int]:
     """Of the jobs whose gates are among the entries."""
-    gates = (dict(e.match) for e in entries if isinstance(e, Row) and e.table == GATE_TABLE)
+    gates = (dict(e.match) for e in entries if isinstance(e, TableEntry) and e.table == GATE_TABLE)
     return {cast(int, gate["epoch"]): cast(int, gate["job"]) for gate in gates}
 
 
-def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> Plan:
+def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> WritePlan:
     """A job's gate closes first and opens last, so that no packet meets half a job."""
     old = {entry.key: entry for entry in present - wanted}
     additions: Batch = []
     for entry in wanted - present:
-        is_default = isinstance(entry, Row) and not entry.match
+        is_default = isinstance(entry, TableEntry) and not entry.match
         replaces = old.pop(entry.key, None) is not None or is_default
         additions.append((Change.MODIFY if replaces else Change.INSERT, entry))
     removals: Batch = [(Change.DELETE, entry) for entry in old.values()]
-    return Plan(_in_stages(removals)[::-1], _in_stages(additions))
+    return WritePlan(_in_stages(removals)[::-1], _in_stages(additions))
 
 
 def _in_stages(changes: Batch) -> list[Batch]:
@@ -105,6 +107,6 @@ def _in_stages(changes: Batch) -> list[Batch]:
 
 def _stage(change: tuple[Change, Entry]) -> int:
     _, entry = change
-    if isinstance(entry, Group):
+    if isinstance(entry, MulticastGroup):
         return 0
     return 2 if entry.table == GATE_TABLE else 1

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 
 from wiresum.common.failures import name_ranks
-from wiresum.controller.core.jobs import Job, JobState, RankState
+from wiresum.controller.core.jobs import JobState, ManagedJob, RankState
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.reports import Event
 
@@ -52,19 +52,19 @@ class _Seen:
     ranks: dict[int, RankState]
 
 
-class Chronicle:
+class EventDetector:
     def __init__(self, log: EventLog) -> None:
         self._log = log
-        self._jobs: dict[Job, _Seen] = {}
+        self._jobs: dict[ManagedJob, _Seen] = {}
         self._problems: dict[str, dict[str, str]] = {}
 
-    def adopt(self, job: Job, why_on_hosts: str) -> None:
+    def adopt(self, job: ManagedJob, why_on_hosts: str) -> None:
         """Takes a running job as already known."""
         assert job.layout is not None
         ranks = {rank: member.state for rank, member in job.members.items()}
         self._jobs[job] = _Seen(job.layout.forest, not why_on_hosts, ranks)
 
-    def notice_job(self, job: Job, why_on_hosts: str) -> None:
+    def notice_job(self, job: ManagedJob, why_on_hosts: str) -> None:
         if job.layout is None or job.state is JobState.INSTALLING:
             return
         seen = self._jobs.get(job)
@@ -105,7 +105,7 @@ class Chronicle:
     def forget_all_but(self, part: str, names: Container[str]) -> None:
         self._problems[part] = {n: p for n, p in self._problems.get(part, {}).items() if n in names}
 
-    def _notice_ranks(self, job: Job, before: Mapping[int, RankState]) -> None:
+    def _notice_ranks(self, job: ManagedJob, before: Mapping[int, RankState]) -> None:
         changed = [rank for rank in sorted(before) if job.members[rank].state is not before[rank]]
         for state, (kind, what) in _RANK_EVENTS.items():
             if ranks := [rank for rank in changed if job.members[rank].state is state]:

@@ -4,15 +4,15 @@ from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple, Protocol
 
 from wiresum import ControllerError, p4
-from wiresum.controller.core.entries import Batch, Entry, Group
-from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.entries import Batch, Entry, MulticastGroup
+from wiresum.controller.core.jobs import ManagedJob
 
 Reply = dict[str, int]
 """The fields of a packet-in, by name."""
 
 
 class RefusedGroupsError(ControllerError):
-    def __init__(self, groups: list[Group]) -> None:
+    def __init__(self, groups: list[MulticastGroup]) -> None:
         super().__init__("it has no room for more multicast groups")
         self.groups = groups
 
@@ -53,7 +53,9 @@ async def slots_held(connection: SwitchConnection, job_id: int) -> int:
     return (await connection.ask(p4.Operation.READ_POOL, job=job_id))["held"]
 
 
-async def last_evictors(connection: SwitchConnection, jobs: Iterable[Job]) -> dict[Job, int]:
+async def last_evictors(
+    connection: SwitchConnection, jobs: Iterable[ManagedJob]
+) -> dict[ManagedJob, int]:
     """For each job, the id of the job that last took a slot from it; 0 if none has."""
     read = p4.Operation.READ_POOL
     return {job: (await connection.ask(read, job=job.job_id))["last_evictor"] for job in jobs}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from wiresum.controller.core.pace import Pace, automatic_priority
+from wiresum.controller.core.activity import Activity, automatic_priority
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
@@ -57,7 +57,7 @@ class Member:
     state: RankState = RankState.LIVE
     key_digest: str = ""  # of the secret with which the rank renews and leaves
     connected: bool = True  # False for a restored rank, until it resumes
-    pace: Pace = field(default_factory=Pace)
+    activity: Activity = field(default_factory=Activity)
     silence: float = 0.0  # seconds since `renewed`, less those for which the controller was stopped
     _checked: float = -math.inf
 
@@ -108,7 +108,7 @@ class Forecast:
 
 
 @dataclass(eq=False)
-class Job:
+class ManagedJob:
     name: str
     terms: Terms
     job_id: int
@@ -146,12 +146,12 @@ class Job:
     @property
     def ratio(self) -> float | None:
         """Of communication to computation. The slowest rank's includes the least waiting."""
-        ratios = [member.pace.ratio for member in self.members.values()]
+        ratios = [member.activity.ratio for member in self.members.values()]
         return min((ratio for ratio in ratios if ratio is not None), default=None)
 
     @property
     def remaining(self) -> float | None:
-        reports = [member.pace.report for member in self.members.values()]
+        reports = [member.activity.report for member in self.members.values()]
         return max((r.remaining for r in reports if r and r.remaining is not None), default=None)
 
     def merges_on(self, switch: str) -> bool:

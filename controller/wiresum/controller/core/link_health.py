@@ -2,16 +2,12 @@
 
 import math
 
-from wiresum.controller.core.network import End
 from wiresum.controller.topology import Link
+from wiresum.controller.topology.network import End
 
 ROUND_SECONDS = 0.2
 _SILENT_ROUNDS = 8
 _HEALING_ROUNDS = 5
-
-
-def name_link(link: Link) -> str:
-    return f"{link.a}:{link.a_port}-{link.b}:{link.b_port}"
 
 
 class Direction:
@@ -22,7 +18,7 @@ class Direction:
         self.near = near
         self.far = far
         self.problem = problem  # empty while it works
-        self._patience = _SILENT_ROUNDS + math.ceil(link.delay / ROUND_SECONDS)
+        self._rounds_until_dead = _SILENT_ROUNDS + math.ceil(link.delay / ROUND_SECONDS)
         self._streak = 0  # of rounds that speak against the present verdict
         self._received: int | None = None
 
@@ -50,7 +46,7 @@ class Direction:
             self._streak = 0
         elif busy:
             self._streak = 1
-        elif self._streak + 1 < self._patience:
+        elif self._streak + 1 < self._rounds_until_dead:
             self._streak += 1
         else:
             self._judge(f"dead: nothing from {_name(self.near)} reaches {_name(self.far)}")

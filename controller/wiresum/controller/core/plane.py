@@ -10,29 +10,29 @@ from dataclasses import asdict, dataclass, field
 
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.core import admission, tables
+from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.entries import Entry
 from wiresum.controller.core.identifiers import Epochs, JobIds
 from wiresum.controller.core.idleness import IDLE_RENEWAL_SECONDS, watched
 from wiresum.controller.core.jobs import LEASE_SECONDS as LEASE_SECONDS
 from wiresum.controller.core.jobs import (
     LONGEST_SILENCE_SECONDS,
-    Job,
     JobState,
     Layout,
+    ManagedJob,
     Member,
     RankState,
     Terms,
 )
 from wiresum.controller.core.memory import SwitchMemory, reserve_tickets
-from wiresum.controller.core.network import Network, ends_of
-from wiresum.controller.core.pace import Report
+from wiresum.controller.core.placer import Placer
 from wiresum.controller.core.reloading import check_jobs_survive
 from wiresum.controller.core.scheduler import Scheduler, measure, rank_automatically
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
-from wiresum.controller.placement.placer import Placer
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import DEFAULT_POLICY, Share, load_policy
 from wiresum.controller.topology import Host, Link, Topology
+from wiresum.controller.topology.network import Network, ends_of
 from wiresum.rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 
 TICK_SECONDS = 2.0
@@ -44,8 +44,8 @@ _UNPROBED = "unusable: it is new, and no probe has crossed it yet"
 @dataclass
 class Changes:
     switches: set[str] = field(default_factory=set)  # whose entries changed
-    jobs: set[Job] = field(default_factory=set)  # whose members have news
-    records: set[Job] = field(default_factory=set)  # to be stored again, or forgotten
+    jobs: set[ManagedJob] = field(default_factory=set)  # whose members have news
+    records: set[ManagedJob] = field(default_factory=set)  # to be stored again, or forgotten
 
 
 class ControlPlane:
@@ -64,8 +64,8 @@ class ControlPlane:
         if memory is not None and memory < 0:
             raise InputError(f"a switch's memory cannot be {memory} bytes")
         self._limits = memory, slots
-        self.jobs: dict[int, Job] = {}  # by epoch, oldest first
-        self.finished: deque[Job] = deque(maxlen=FINISHED_JOBS_KEPT)
+        self.jobs: dict[int, ManagedJob] = {}  # by epoch, oldest first
+        self.finished: deque[ManagedJob] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
         self.memory: dict[str, SwitchMemory] = {}
         self._take_topology(topology)
@@ -84,7 +84,7 @@ class ControlPlane:
         udp_port: int,
         now: float,
         key_digest: str = "",
-    ) -> Job:
+    ) -> ManagedJob:
         """Adds a rank. The last one completes the job, which is then placed."""
         check_join(job=name, rank=rank, **asdict(terms))
         if not 0 < udp_port < 1 << 16:
@@ -95,7 +95,7 @@ class ControlPlane:
         namesakes = [job for job in self.jobs.values() if job.name == name]
         job = admission.job_to_join(namesakes, rank, terms)
         if job is None:
-            job = Job(name, terms, self._job_ids.take(), self._epochs.take(self.jobs), now)
+            job = ManagedJob(name, terms, self._job_ids.take(), self._epochs.take(self.jobs), now)
             self.jobs[job.epoch] = job
         job.members[rank] = member
         if len(job.members) == terms.size:
@@ -103,7 +103,7 @@ class ControlPlane:
         self._changes.jobs.add(job)
         return job
 
-    def start(self, job: Job, now: float) -> None:
+    def start(self, job: ManagedJob, now: float) -> None:
         """Says that the job's switches hold its entries. Its leases begin."""
         job.state = JobState.RUNNING
         for member in job.members.values():
@@ -111,7 +111,9 @@ class ControlPlane:
         self._changes.jobs.add(job)
         self._changes.records.add(job)
 
-    def renew(self, epoch: int, rank: int, now: float, report: Report | None = None) -> Job:
+    def renew(
+        self, epoch: int, rank: int, now: float, report: RankReport | None = None
+    ) -> ManagedJob:
         """Takes a sign of life, which also brings back a rank that was silent or thought lost."""
         job = self.jobs.get(epoch)
         member = job.members.get(rank) if job else None
@@ -120,8 +122,8 @@ class ControlPlane:
         member.renew(now)
         member.connected = True
         if report is not None:
-            is_first = member.pace.report is None
-            member.pace.take(report)
+            is_first = member.activity.report is None
+            member.activity.take(report)
             if is_first:
                 rank_automatically(job)
                 self._unscheduled.update(
@@ -133,12 +135,12 @@ class ControlPlane:
             self._changes.records.add(job)
         return job
 
-    def refuse(self, job: Job, cause: str, now: float) -> None:
+    def refuse(self, job: ManagedJob, cause: str, now: float) -> None:
         """Ends a job that has not started."""
         job.refusal = cause
         self._remove(job, now)
 
-    def named(self, name: str) -> list[Job]:
+    def named(self, name: str) -> list[ManagedJob]:
         """The unfinished jobs of this name, of which there must be one."""
         check_job_name(name)
         if not (jobs := [job for job in self.jobs.values() if job.name == name]):
@@ -211,7 +213,7 @@ class ControlPlane:
             if job.layout is not None:
                 self._reconsider(job, job.layout, may_return=healed and job.layout.detour)
 
-    def faults_of(self, job: Job) -> list[Link]:
+    def faults_of(self, job: ManagedJob) -> list[Link]:
         """The faulty links in the job's tree, for which there was no alternative."""
         return self.placer.faults_in(job.layout.forest) if job.layout else []
 
@@ -250,7 +252,7 @@ class ControlPlane:
 
     def restore_job(
         self, saved: SavedJob, *, now: float, wall_clock: float, epoch_count: int = 0
-    ) -> Job:
+    ) -> ManagedJob:
         """Takes over a running job, with fresh leases, where it is if the topology allows.
 
         Later epochs come after `epoch_count`.
@@ -261,7 +263,9 @@ class ControlPlane:
         self._job_ids.claim(saved.job_id)
         self._epochs.count = max(self._epochs.count, epoch_count)
         created = now - max(0, wall_clock - saved.created)
-        job = Job(saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING)
+        job = ManagedJob(
+            saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING
+        )
         job.override = saved.override
         for rank, (host, old) in enumerate(zip(hosts, saved.members, strict=True)):
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
@@ -289,15 +293,15 @@ class ControlPlane:
         )
         return self._fabric_entries[switch].union([settings], *self._job_entries[switch].values())
 
-    def jobs_on(self, switch: str) -> list[Job]:
+    def jobs_on(self, switch: str) -> list[ManagedJob]:
         return list(self._job_entries.get(switch, ()))
 
-    def share(self, job: Job, switch: str) -> Share:
+    def share(self, job: ManagedJob, switch: str) -> Share:
         """What the switch enforces for the job, or did when the job ended."""
         self.schedule()
         return job.shares.get(switch, Share(job.priority))
 
-    def quota(self, job: Job, switch: str) -> int:
+    def quota(self, job: ManagedJob, switch: str) -> int:
         """The most slots that the job may hold on a switch."""
         quota = self.share(job, switch).quota
         if job.layout is None or switch not in job.layout.first_tickets:
@@ -305,7 +309,7 @@ class ControlPlane:
         slots = self.memory[switch].slots
         return slots if quota is None else min(slots, quota)
 
-    def fewest_slots(self, job: Job) -> int:
+    def fewest_slots(self, job: ManagedJob) -> int:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
         self.schedule()
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
@@ -325,9 +329,11 @@ class ControlPlane:
         self.placer = Placer(self.network, self.memory)
         self._unscheduled: set[str] = set()
         self._fabric_entries: dict[str, frozenset[Entry]] = {}
-        self._job_entries: dict[str, dict[Job, frozenset[Entry]]] = {s: {} for s in self.memory}
+        self._job_entries: dict[str, dict[ManagedJob, frozenset[Entry]]] = {
+            s: {} for s in self.memory
+        }
 
-    def _can_describe(self, job: Job) -> bool:
+    def _can_describe(self, job: ManagedJob) -> bool:
         """Whether the present topology has all that a finished job used."""
         assert job.layout is not None
         hosts = job.layout.hosts
@@ -352,7 +358,7 @@ class ControlPlane:
                     self.placer.record(job)
                     self._changes.records.add(job)
 
-    def _place(self, job: Job) -> None:
+    def _place(self, job: ManagedJob) -> None:
         hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
         wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
         forest = self.placer.place(hosts, wanted, sums=job.terms.sums)
@@ -365,7 +371,7 @@ class ControlPlane:
 
     def _take_over(
         self,
-        job: Job,
+        job: ManagedJob,
         forest: Forest | None,
         window: int,
         first_tickets: Mapping[str, int],
@@ -384,7 +390,7 @@ class ControlPlane:
         }
         self._lay_out(job, hosts, forest, window, kept, detour=detour)
 
-    def _reconsider(self, job: Job, old: Layout, *, may_return: bool) -> None:
+    def _reconsider(self, job: ManagedJob, old: Layout, *, may_return: bool) -> None:
         forest, detour = old.forest, old.detour
         if (faults := len(self.placer.faults_in(forest))) or may_return:
             candidate = self.placer.place_again(job)
@@ -392,7 +398,7 @@ class ControlPlane:
                 forest, detour = candidate, bool(self.faults)
         self._move(job, forest, detour=detour)
 
-    def _move(self, job: Job, forest: Forest, *, detour: bool) -> None:
+    def _move(self, job: ManagedJob, forest: Forest, *, detour: bool) -> None:
         """A job keeps its epoch and window when it moves, so its ranks see only loss."""
         old, switches = job.layout, set(forest.switches)
         assert old is not None
@@ -408,7 +414,7 @@ class ControlPlane:
 
     def _lay_out(
         self,
-        job: Job,
+        job: ManagedJob,
         hosts: tuple[Host, ...],
         forest: Forest,
         window: int,
@@ -428,11 +434,11 @@ class ControlPlane:
         self._unscheduled.update(forest.switches)
         self._changes.switches.update(forest.switches)
 
-    def _remove_if_abandoned(self, job: Job, now: float) -> None:
+    def _remove_if_abandoned(self, job: ManagedJob, now: float) -> None:
         if not any(member.keeps_job_alive for member in job.members.values()):
             self._remove(job, now)
 
-    def _remove(self, job: Job, now: float) -> None:
+    def _remove(self, job: ManagedJob, now: float) -> None:
         del self.jobs[job.epoch]
         self._job_ids.release(job.job_id)
         job.state, job.ended = JobState.FINISHED, now
@@ -446,7 +452,7 @@ class ControlPlane:
         for switch in job.layout.forest.switches:
             self._vacate(job, job.layout, switch)
 
-    def _vacate(self, job: Job, layout: Layout, switch: str) -> None:
+    def _vacate(self, job: ManagedJob, layout: Layout, switch: str) -> None:
         if switch in layout.first_tickets:
             self.memory[switch].release(layout.first_tickets[switch])
         del self._job_entries[switch][job]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wiresum.controller.core.events import EventLog
-from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.jobs import ManagedJob
 
 # Jobs that compete evict all the time, so one event stands for all of this period.
 _QUIET_SECONDS = 5.0
@@ -23,13 +23,15 @@ class Preemptions:
     def __init__(self, switch: str, log: EventLog) -> None:
         self._switch = switch
         self._log = log
-        self._tallies: dict[Job, _Tally] = {}
+        self._tallies: dict[ManagedJob, _Tally] = {}
 
-    def follow(self, job: Job) -> None:
+    def follow(self, job: ManagedJob) -> None:
         """A job may come and go between two readings."""
         self._tallies.setdefault(job, _Tally())
 
-    def notice(self, present: Sequence[Job], last_evictors: Mapping[Job, int], now: float) -> None:
+    def notice(
+        self, present: Sequence[ManagedJob], last_evictors: Mapping[ManagedJob, int], now: float
+    ) -> None:
         """Call it after reading the counters of the `present` jobs. Others have final ones."""
         for job in present:
             self.follow(job)
@@ -55,10 +57,10 @@ class Preemptions:
         for job in departed:
             del self._tallies[job]
 
-    def _count(self, job: Job, event: str) -> int:
+    def _count(self, job: ManagedJob, event: str) -> int:
         return job.counters.get(self._switch, {}).get(event, 0)
 
-    def _tell(self, evictor: Job, victim: Job, count: int) -> None:
+    def _tell(self, evictor: ManagedJob, victim: ManagedJob, count: int) -> None:
         slots = "a slot" if count == 1 else f"{count:,} slots"
         message = f"{evictor.name} took {slots} from {victim.name} on {self._switch}"
         self._log.add(

@@ -41,7 +41,7 @@ class Signer:
         )
 
     def sign(self, receipt: Receipt) -> bytes:
-        body = _RECEIPT.dump_json(_lasting(receipt))
+        body = _RECEIPT.dump_json(_durable(receipt))
         return self._signature(body) + body
 
     def read(self, signed: bytes) -> Receipt:
@@ -49,7 +49,7 @@ class Signer:
         if not hmac.compare_digest(signature, self._signature(body)):
             raise ControllerError("the receipt was not signed with this controller's token")
         try:
-            receipt = _lasting(_RECEIPT.validate_json(body))
+            receipt = _durable(_RECEIPT.validate_json(body))
             _check(receipt.job)
         except (ValidationError, InputError):
             raise ControllerError("the receipt does not describe a job") from None
@@ -59,7 +59,7 @@ class Signer:
         return hmac.digest(self._key, body, "sha256")
 
 
-def _lasting(receipt: Receipt) -> Receipt:
+def _durable(receipt: Receipt) -> Receipt:
     """Leaves out the trees and who is silent, which the next controller finds for itself."""
     members = [
         replace(member, state=RankState.LIVE) if member.state is RankState.EXPIRED else member

@@ -11,9 +11,9 @@ from wiresum import ControllerError
 from wiresum.controller.core import inspection
 from wiresum.controller.core.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
 from wiresum.controller.core.inspection import RefusedGroupsError, SwitchConnection
-from wiresum.controller.core.jobs import Job
-from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.topology.network import name_link
 
 _log = logging.getLogger(__name__)
 
@@ -28,19 +28,21 @@ class Reconciler:
     def __init__(self, name: str, plane: ControlPlane) -> None:
         self.name = name
         self.problem = "connecting"  # why the switch is not ready; empty while it is
-        self.crowded_out: set[Job] = set()  # the jobs whose multicast groups it has no room for
+        self.crowded_out: set[ManagedJob] = (
+            set()
+        )  # the jobs whose multicast groups it has no room for
         self._plane = plane
         self._is_retired = False
         self._present: frozenset[Entry] = frozenset()
-        # Job ids are reused, and counters restart with the switch. So each installed job has
+        # ManagedJob ids are reused, and counters restart with the switch. So each installed job has
         # offsets, which turn the switch's counters into its own.
-        self._offsets: dict[Job, dict[str, int]] = {}
+        self._offsets: dict[ManagedJob, dict[str, int]] = {}
 
     @property
     def ready(self) -> bool:
         return not self.problem
 
-    def holds(self, job: Job) -> bool:
+    def holds(self, job: ManagedJob) -> bool:
         return job in self._offsets
 
     def disconnect(self, problem: str) -> None:
@@ -90,7 +92,7 @@ class Reconciler:
                 await inspection.free_slots(connection, job_id)
         arrivals = {job: await self._offset(connection, job) for job in jobs if not self.holds(job)}
         refused, unwritten = await _add(connection, plan.additions)
-        for job_id in set(plan.unseated) & {job.job_id for job in self._offsets}:
+        for job_id in set(plan.without_tickets) & {job.job_id for job in self._offsets}:
             await inspection.free_slots(connection, job_id)
         self.crowded_out = {job for job in jobs if job.job_id in refused}
         self._offsets.update({j: at for j, at in arrivals.items() if j not in self.crowded_out})
@@ -99,7 +101,7 @@ class Reconciler:
             wanted = wanted - unwritten | {entry for entry in self._present if entry.key in keys}
         self._present = wanted
 
-    async def count(self, connection: SwitchConnection, job: Job) -> None:
+    async def count(self, connection: SwitchConnection, job: ManagedJob) -> None:
         """Brings `job.counters` up to date for this switch, if the job is still on it."""
         if (offsets := self._offsets.get(job)) is None:
             return
@@ -107,7 +109,7 @@ class Reconciler:
         if self._offsets.get(job) is offsets and not self._is_retired:
             job.counters[self.name] = {name: events[name] + offsets[name] for name in events}
 
-    async def _offset(self, connection: SwitchConnection, job: Job) -> dict[str, int]:
+    async def _offset(self, connection: SwitchConnection, job: ManagedJob) -> dict[str, int]:
         so_far = job.counters.get(self.name, {})
         baseline = await connection.read_events(job.job_id)
         return {name: so_far.get(name, 0) - count for name, count in baseline.items()}
@@ -124,7 +126,7 @@ class Reconciler:
             _log.log(level, message, who, job_id, epoch, self.name)
 
 
-def obstacle(plane: ControlPlane, switches: Mapping[str, Reconciler], job: Job) -> str:
+def obstacle(plane: ControlPlane, switches: Mapping[str, Reconciler], job: ManagedJob) -> str:
     """Why a placed job cannot start yet; empty if it can."""
     assert job.layout is not None
     obstacles, in_trees = [], job.layout.forest.switches

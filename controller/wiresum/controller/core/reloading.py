@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from wiresum import InputError, p4
 from wiresum.controller.core.admission import named_host
-from wiresum.controller.core.jobs import Job
-from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.topology import Topology
+from wiresum.controller.topology.network import name_link
 
 
-def check_jobs_survive(jobs: Iterable[Job], old: Topology, new: Topology) -> None:
+def check_jobs_survive(jobs: Iterable[ManagedJob], old: Topology, new: Topology) -> None:
     """Refuses to change what ranks have bound their sockets to, or been told."""
     for job in jobs:
         if need := next(_unmet_needs(job, old, new), None):
@@ -18,7 +18,7 @@ def check_jobs_survive(jobs: Iterable[Job], old: Topology, new: Topology) -> Non
             named_host(new, None)
 
 
-def _unmet_needs(job: Job, old: Topology, new: Topology) -> Iterator[str]:
+def _unmet_needs(job: ManagedJob, old: Topology, new: Topology) -> Iterator[str]:
     if p4.profile_for(new.mtu) is not p4.profile_for(old.mtu):
         yield f"the {p4.profile_for(old.mtu).name} profile, which an MTU of {new.mtu} gives up"
     if (new.service_ip, new.service_mac) != (old.service_ip, old.service_mac):

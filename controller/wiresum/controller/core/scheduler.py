@@ -6,9 +6,9 @@ import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.activity import automatic_priority
+from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.memory import SwitchMemory
-from wiresum.controller.core.pace import automatic_priority
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.policies import Demand, Policy, Share
 from wiresum.rpc.limits import MAX_PRIORITY
@@ -23,9 +23,9 @@ class Scheduler:
         self.problem = ""  # how the policy last failed
         self._memory = memory
 
-    def schedule(self, switch: str, jobs: Sequence[Job]) -> set[Job]:
+    def schedule(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Updates the tickets and shares of a switch's `jobs`. Returns those that changed."""
-        changed = self._seat(switch, jobs)
+        changed = self._grant_tickets(switch, jobs)
         merging = sorted((job for job in jobs if job.merges_on(switch)), key=lambda j: j.created)
         demands = [_demand(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
@@ -38,7 +38,7 @@ class Scheduler:
                 changed.add(job)
         return changed
 
-    def age(self, job: Job, rivals: Sequence[Job], now: float) -> None:
+    def age(self, job: ManagedJob, rivals: Sequence[ManagedJob], now: float) -> None:
         """Lifts a starving job over its next rival, again and again, until it has had a turn."""
         requests = sum(pressure.requests for pressure in job.pressure.values())
         misses = sum(pressure.misses for pressure in job.pressure.values())
@@ -53,11 +53,11 @@ class Scheduler:
         elif now - job.starving_since >= AGING_SECONDS:
             job.starving_since, job.lifted = now, min(min(above) + 1, MAX_PRIORITY)
 
-    def _waits(self, job: Job, switch: str) -> bool:
+    def _waits(self, job: ManagedJob, switch: str) -> bool:
         lacks_tickets = job.layout is not None and switch not in job.layout.first_tickets
         return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
 
-    def _seat(self, switch: str, jobs: Sequence[Job]) -> set[Job]:
+    def _grant_tickets(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""
         changed, memory = set(), self._memory[switch]
         waiting = [job for job in jobs if self._waits(job, switch)]
@@ -97,7 +97,7 @@ def _plain_share(priority: int) -> Share:
     return Share(priority)
 
 
-def measure(job: Job, memory: Mapping[str, SwitchMemory]) -> None:
+def measure(job: ManagedJob, memory: Mapping[str, SwitchMemory]) -> None:
     """Takes in what the switches have counted and the ranks have reported since the last call."""
     job.pressure = {
         switch: job.pressure.get(switch, Pressure()).after(counters, memory[switch].slots)
@@ -106,11 +106,11 @@ def measure(job: Job, memory: Mapping[str, SwitchMemory]) -> None:
     rank_automatically(job)
 
 
-def rank_automatically(job: Job) -> None:
+def rank_automatically(job: ManagedJob) -> None:
     job.automatic = automatic_priority(job.ratio, job.remaining)
 
 
-def _demand(job: Job, switch: str) -> Demand:
+def _demand(job: ManagedJob, switch: str) -> Demand:
     assert job.layout is not None
     pressure = job.pressure.get(switch, Pressure())
     return Demand(
@@ -144,7 +144,7 @@ def _checked(share: Share) -> Share:
     return plain
 
 
-def _yields_to(holder: Job, job: Job, switch: str) -> bool:
+def _yields_to(holder: ManagedJob, job: ManagedJob, switch: str) -> bool:
     assert holder.layout is not None
     assert job.layout is not None
     return (
@@ -155,7 +155,7 @@ def _yields_to(holder: Job, job: Job, switch: str) -> bool:
     )
 
 
-def _set_tickets(job: Job, switch: str, first: int | None) -> int:
+def _set_tickets(job: ManagedJob, switch: str, first: int | None) -> int:
     """Returns the first of the tickets that the job had there before, if it had any."""
     assert job.layout is not None
     first_tickets = dict(job.layout.first_tickets)

@@ -7,7 +7,7 @@ within it, and all survivors get the same answer whenever it dies.
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from wiresum.controller.core.jobs import Job, RankState
+from wiresum.controller.core.jobs import ManagedJob, RankState
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.rpc.limits import MAX_NAME_LENGTH
 
@@ -29,7 +29,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Outcome:
-    successor: Job | None  # None if nobody goes on
+    successor: ManagedJob | None  # None if nobody goes on
     survivors: tuple[int, ...]  # their old ranks, in order
     completed: int
 
@@ -37,7 +37,7 @@ class Outcome:
 class RollCall:
     """Collects the answers of one job's ranks. Call `decide` until it gives the outcome."""
 
-    def __init__(self, plane: ControlPlane, job: Job) -> None:
+    def __init__(self, plane: ControlPlane, job: ManagedJob) -> None:
         self.answers: dict[int, Answer] = {}
         self.outcome: Outcome | None = None
         self._plane = plane
@@ -77,7 +77,7 @@ class RollCall:
         return Outcome(successor, tuple(survivors), completed)
 
 
-def _is_superseded(job: Job, plane: ControlPlane) -> bool:
+def _is_superseded(job: ManagedJob, plane: ControlPlane) -> bool:
     """Whether some of its ranks have gone on already. They keep their keys when they do.
 
     A rank that was left out can restore such a job, once the controller has forgotten its end.
@@ -86,7 +86,7 @@ def _is_superseded(job: Job, plane: ControlPlane) -> bool:
     return any(_keys(other) < keys for other in plane.jobs.values() if other.members)
 
 
-def _keys(job: Job) -> set[str]:
+def _keys(job: ManagedJob) -> set[str]:
     return {member.key_digest for member in job.members.values()}
 
 

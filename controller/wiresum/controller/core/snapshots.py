@@ -5,7 +5,7 @@ These classes are the stored format. A new field needs only a default, and no ne
 
 from dataclasses import dataclass, field
 
-from wiresum.controller.core.jobs import Job, RankState, Terms
+from wiresum.controller.core.jobs import ManagedJob, RankState, Terms
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Link
 from wiresum.rpc.limits import Priority
@@ -48,7 +48,7 @@ class SavedFabric:
     latest_job_id: int = 0
 
 
-def save_job(job: Job, profile: str, clock_offset: float) -> SavedJob:
+def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
     """`clock_offset` turns the control plane's time into the wall clock's."""
     layout = job.layout
     assert layout is not None

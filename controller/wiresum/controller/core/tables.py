@@ -4,20 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
 from wiresum import p4
-from wiresum.controller.core.entries import GATE_TABLE, Entry, Group, Row
-from wiresum.controller.core.jobs import Job, Layout
-from wiresum.controller.core.marking import queue_entries
-from wiresum.controller.core.network import Network
+from wiresum.controller.core.entries import GATE_TABLE, Entry, MulticastGroup, TableEntry
+from wiresum.controller.core.jobs import Layout, ManagedJob
 from wiresum.controller.placement.trees import Node
 from wiresum.controller.topology import Topology
+from wiresum.controller.topology.network import Network
 
 STALE_AFTER_MICROSECONDS = 100_000
 _NEVER_STALE = (1 << 48) - 1
 _NO_QUOTA = (1 << 32) - 1
+# One acknowledgement releases eight segments, and such bursts must not count as a queue.
+_MOST_PACKETS, _LEAST_PACKETS = 64, 16
+# Half the delay at which workers slow down unasked, so that on a slow trunk marks still come first.
+# A host's port is left at the most, since it must absorb the bursts of other hosts.
+_TRUNK_SECONDS = 0.004
+_LONGEST_NANOSECONDS = (1 << 32) - 1
 
 
-def settings(topology: Topology, slots: int, *, evicts: bool) -> Row:
-    return Row.of(
+def settings(topology: Topology, slots: int, *, evicts: bool) -> TableEntry:
+    return TableEntry.of(
         "settings",
         {},
         "configure",
@@ -31,21 +36,49 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
     """The entries that no job changes: trunks, queues, routes and ARP."""
     topology = network.topology
     for port, _ in network.cables[switch]:
-        yield Row.of("trunks", {"port": port}, "trust")
-    yield from queue_entries(network, switch)
+        yield TableEntry.of("trunks", {"port": port}, "trust")
+    yield from _queue_entries(network, switch)
     for host in topology.hosts:
         match = {"destination": (int(host.ip), 32)}
         if host.switch == switch:
-            yield Row.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
+            yield TableEntry.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
         else:
-            yield Row.of("routes", match, "to_switch", port=network.next_hop(switch, host)[0])
+            yield TableEntry.of(
+                "routes", match, "to_switch", port=network.next_hop(switch, host)[0]
+            )
     if network.hosts_on[switch]:
         service = (topology.service_ip, topology.service_mac)
         for ip, mac in (service, *((host.ip, host.mac) for host in topology.hosts)):
-            yield Row.of("neighbours", {"ip": int(ip)}, "answer", mac=_mac(mac))
+            yield TableEntry.of("neighbours", {"ip": int(ip)}, "answer", mac=_mac(mac))
 
 
-def job_entries(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
+def _queue_entries(network: Network, switch: str) -> Iterator[TableEntry]:
+    """How long each port's queue may grow before the switch marks packets with ECN."""
+    packet_bits = 8 * network.topology.mtu
+    for port, _ in network.cables[switch]:
+        packets = round(network.rates[switch, port] * _TRUNK_SECONDS / packet_bits)
+        yield _queue_entry(network, switch, port, min(max(packets, _LEAST_PACKETS), _MOST_PACKETS))
+    for host in network.hosts_on[switch]:
+        yield _queue_entry(network, switch, host.port, _MOST_PACKETS)
+
+
+def _queue_entry(network: Network, switch: str, port: int, packets: int) -> TableEntry:
+    """BMv2 cannot see the shaper's queue, so it works that out from the link's rate."""
+    topology = network.topology
+    if topology.switch_by_name[switch].kind != "bmv2":
+        return TableEntry.of("queues", {"port": port}, "mark_above", packets=packets)
+    byte_time = min(8 * 10**9 // network.rates[switch, port], _LONGEST_NANOSECONDS)
+    return TableEntry.of(
+        "queues",
+        {"port": port},
+        "mark_by_rate",
+        packets=_MOST_PACKETS,
+        nanoseconds_per_byte=byte_time,
+        nanoseconds=min(packets * topology.mtu * byte_time, _LONGEST_NANOSECONDS),
+    )
+
+
+def job_entries(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]:
     """A job's entries on one switch of its trees."""
     trees = layout.forest.trees
     nodes = {number: tree[switch] for number, tree in enumerate(trees) if switch in tree}
@@ -57,18 +90,18 @@ def job_entries(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
         for rank, host in enumerate(layout.hosts):
             match = {"job": job.job_id, "rank": rank}
             udp_port = job.members[rank].udp_port
-            yield Row.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
+            yield TableEntry.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
 
 
-def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
+def _aggregation(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]:
     identity = {"job": job.job_id, "epoch": job.epoch}
     stripe_mask = len(layout.forest.stripes) - 1
     if switch not in layout.first_tickets:
-        yield Row.of(GATE_TABLE, identity, "forward_only", stripe_mask=stripe_mask)
+        yield TableEntry.of(GATE_TABLE, identity, "forward_only", stripe_mask=stripe_mask)
         return
     share = job.shares[switch]
     standing = {"priority": share.priority, "guarantee": share.guarantee}
-    yield Row.of(
+    yield TableEntry.of(
         GATE_TABLE,
         identity,
         "aggregate",
@@ -78,10 +111,10 @@ def _aggregation(job: Job, layout: Layout, switch: str) -> Iterator[Entry]:
         quota=_NO_QUOTA if share.quota is None else share.quota,
         **standing,
     )
-    yield Row.of("holders", identity, "defend", **standing)
+    yield TableEntry.of("holders", identity, "defend", **standing)
 
 
-def _members(job: Job, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[Entry]:
+def _members(job: ManagedJob, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[Entry]:
     """A port admits the ranks that lie behind it in any of the trees."""
     behind: defaultdict[int, set[int]] = defaultdict(set)
     for number, node in nodes.items():
@@ -92,25 +125,27 @@ def _members(job: Job, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[En
         if node.up_port is not None:
             behind.setdefault(node.up_port, set())
     for port, ranks in behind.items():
-        yield Row.of("members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(ranks))
+        yield TableEntry.of(
+            "members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(ranks)
+        )
 
 
-def _tree(job: Job, layout: Layout, number: int, node: Node) -> Iterator[Entry]:
+def _tree(job: ManagedJob, layout: Layout, number: int, node: Node) -> Iterator[Entry]:
     group, below = job.job_id + number * p4.JOBS, _bitmap(node.below)
     for stripe in (s for s, tree in enumerate(layout.forest.stripes) if tree == number):
         match = {"job": job.job_id, "stripe": stripe}
         if node.switch in layout.first_tickets:
-            yield Row.of("subtrees", match, "await_ranks", ranks=below)
+            yield TableEntry.of("subtrees", match, "await_ranks", ranks=below)
         match["epoch"] = job.epoch
         if node.up_port is None:
-            yield Row.of("trees", match, "root", ranks=below, group=group)
+            yield TableEntry.of("trees", match, "root", ranks=below, group=group)
         else:
-            yield Row.of("trees", match, "branch", parent=node.up_port, group=group)
+            yield TableEntry.of("trees", match, "branch", parent=node.up_port, group=group)
     replicas = {(port, 0) for port in (*node.children.values(), node.up_port) if port is not None}
     for rank in node.ranks:
         host = layout.hosts[rank]
         replicas.add((host.port, rank + 1))
-        yield Row.of(
+        yield TableEntry.of(
             "replicas",
             {"job": job.job_id, "instance": rank + 1},
             "deliver",
@@ -118,7 +153,7 @@ def _tree(job: Job, layout: Layout, number: int, node: Node) -> Iterator[Entry]:
             ip=int(host.ip),
             udp_port=job.members[rank].udp_port,
         )
-    yield Group(group, frozenset(replicas))
+    yield MulticastGroup(group, frozenset(replicas))
 
 
 def _bitmap(ranks: Iterable[int]) -> int:

@@ -15,7 +15,7 @@ from finsy import p4entity
 from finsy.proto import U128, p4r, rpc_code
 
 from wiresum import ControllerError, InputError, p4
-from wiresum.controller.core.entries import Batch, Change, Entry, Group, Row
+from wiresum.controller.core.entries import Batch, Change, Entry, MulticastGroup, TableEntry
 from wiresum.controller.core.inspection import RefusedGroupsError, Reply
 from wiresum.controller.drivers import election
 from wiresum.controller.topology import Switch
@@ -156,7 +156,7 @@ class Connection:
         return {cell.index: (cell.packet_count, cell.byte_count) for cell in cells}
 
     async def write(self, batch: Batch) -> None:
-        refused: list[Group] = []
+        refused: list[MulticastGroup] = []
         for start in range(0, len(batch), _UPDATES_PER_WRITE):
             part = batch[start : start + _UPDATES_PER_WRITE]
             request = p4r.WriteRequest(
@@ -256,7 +256,7 @@ class Connection:
 
     def _encode(self, change: Change, entry: Entry) -> p4r.Entity:
         keep = change is not Change.DELETE
-        if isinstance(entry, Group):
+        if isinstance(entry, MulticastGroup):
             replicas = sorted(entry.replicas) if keep else []
             group = finsy.P4MulticastGroupEntry(entry.group_id, replicas=replicas)
             return group.encode(self._schema)
@@ -306,12 +306,12 @@ def _require_primary(update: p4r.MasterArbitrationUpdate) -> None:
         raise ControllerError(_NOT_PRIMARY)
 
 
-def _groups_without_room(batch: Batch, error: finsy.P4ClientError) -> list[Group]:
+def _groups_without_room(batch: Batch, error: finsy.P4ClientError) -> list[MulticastGroup]:
     """Empty if anything else went wrong."""
     groups = [
         entry
         for index, (change, entry) in enumerate(batch)
-        if isinstance(entry, Group) and change is not Change.DELETE
+        if isinstance(entry, MulticastGroup) and change is not Change.DELETE
         if index in error.details and error.details[index].canonical_code in _NO_ROOM
     ]
     return groups if len(groups) == len(error.details) else []
@@ -321,7 +321,7 @@ def _plain(entity: Any) -> Entry:
     if isinstance(entity, finsy.P4MulticastGroupEntry):
         replicas: Iterable[Any] = entity.replicas
         pairs = ((r, 0) if isinstance(r, int) else (r.port, r.instance) for r in replicas)
-        return Group(entity.multicast_group_id, frozenset(pairs))
+        return MulticastGroup(entity.multicast_group_id, frozenset(pairs))
     # P4Runtime leaves out a prefix of length 0, and a row with no match is a default action.
     match = entity.match or {"destination": (0, 0)}
-    return Row.of(entity.table_id, match, entity.action.name, **entity.action.args)
+    return TableEntry.of(entity.table_id, match, entity.action.name, **entity.action.args)

@@ -44,7 +44,7 @@ class Driver(Reconciler):
         """
         super().__init__(switch.name, plane)
         self.switch = switch
-        self.surveyed = asyncio.Event()  # once its jobs have been read, or could not be
+        self.entries_read = asyncio.Event()  # once its jobs have been read, or could not be
         self._watch = election.PrimaryWatch()
         self._schema = schema
         self._on_change = on_change
@@ -102,7 +102,7 @@ class Driver(Reconciler):
         super().disconnect(problem)
         self._connection = None
         self._settled.set()
-        self.surveyed.set()
+        self.entries_read.set()
 
     def _fail(self, problem: str) -> None:
         if self.ready:
@@ -123,7 +123,7 @@ class Driver(Reconciler):
             await connection.close()
 
     async def _follow(self, connection: Connection) -> None:
-        await self.take_over(connection, self.surveyed.set)
+        await self.take_over(connection, self.entries_read.set)
         self._connection = connection
         self.refresh()
         self._on_change()

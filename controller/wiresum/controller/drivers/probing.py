@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 
 from wiresum import ControllerError, p4
 from wiresum.controller.core import inspection
-from wiresum.controller.core.link_health import ROUND_SECONDS, Direction, name_link
-from wiresum.controller.core.network import End, ends_of
+from wiresum.controller.core.link_health import ROUND_SECONDS, Direction
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.topology import Link
+from wiresum.controller.topology.network import End, ends_of, name_link
 
 _BUSY_SECONDS = 1.0
 _IDLE_SECONDS = 3.0

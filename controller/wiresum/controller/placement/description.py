@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence, Set
 
 from wiresum.controller import reports
-from wiresum.controller.core.network import Network
 from wiresum.controller.placement.loads import trunk_tensors
 from wiresum.controller.placement.trees import Forest
+from wiresum.controller.topology.network import Network
 
 _Pair = tuple[str, str]
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from heapq import heappop, heappush
 from itertools import count
 
-from wiresum.controller.core.network import End, Network
-from wiresum.controller.placement.loads import Demand
+from wiresum.controller.placement.loads import TrafficDemand
 from wiresum.controller.placement.trees import Tree, build_tree
+from wiresum.controller.topology.network import End, Network
 
 Price = Callable[[End, int], float]
 """The cost of sending so many streams out of a port."""
@@ -19,7 +19,7 @@ class Growth:
     """Without `detours` every rack takes one of its shortest paths, which is much quicker."""
 
     def __init__(
-        self, network: Network, demand: Demand, root: str, price: Price, *, detours: bool
+        self, network: Network, demand: TrafficDemand, root: str, price: Price, *, detours: bool
     ) -> None:
         self._network = network
         self._demand = demand

@@ -7,13 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from wiresum.controller.core.network import End, Network
 from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
 from wiresum.controller.topology import Host
+from wiresum.controller.topology.network import End, Network
 
 
 @dataclass(frozen=True)
-class Demand:
+class TrafficDemand:
     """A job, as far as placement cares."""
 
     hosts: Sequence[Host]  # by rank
@@ -61,7 +61,7 @@ def junctions(tree: Tree, merges: Callable[[str], bool]) -> list[str]:
     return [s for s, n in tree.items() if len(n.ranks) + len(n.children) > 1 and merges(s)]
 
 
-class Ledger:
+class FabricLoad:
     """The sum of all jobs' footprints."""
 
     def __init__(self, network: Network) -> None:
@@ -80,24 +80,26 @@ class Ledger:
     def load(self, end: End, extra: float = 0) -> float:
         return (self.traffic.get(end, 0) + extra) / self.network.rates[end]
 
-    def pace(self, hosts: Sequence[Host]) -> int:
+    def stream_rate(self, hosts: Sequence[Host]) -> int:
         """The bits per second of one stream: ranks wait for the slowest, and share their host."""
         rates = self.network.rates
         return max(1, min(rates[end] // ranks for end, ranks in _host_ports(hosts).items()))
 
     def host_load(self, hosts: Sequence[Host], *, joining: bool) -> float:
         """The worst load of a job's host links. Lighter links between switches gain it nothing."""
-        pace = self.pace(hosts) if joining else 0
-        return max(self.load(end, pace * ranks) for end, ranks in _host_ports(hosts).items())
+        stream_rate = self.stream_rate(hosts) if joining else 0
+        return max(self.load(end, stream_rate * ranks) for end, ranks in _host_ports(hosts).items())
 
-    def footprint(self, demand: Demand, forest: Forest) -> Footprint:
-        pace = self.pace(demand.hosts)
-        traffic = Counter({end: pace * ranks for end, ranks in _host_ports(demand.hosts).items()})
+    def footprint(self, demand: TrafficDemand, forest: Forest) -> Footprint:
+        stream_rate = self.stream_rate(demand.hosts)
+        traffic = Counter(
+            {end: stream_rate * ranks for end, ranks in _host_ports(demand.hosts).items()}
+        )
         sums: Counter[str] = Counter()
         for number, tree in enumerate(forest.trees):
             share = forest.share(number)
             for end, count in streams(self.network, tree, demand.merges).items():
-                traffic[end] += round(pace * share * count)
+                traffic[end] += round(stream_rate * share * count)
             sums.update(dict.fromkeys(junctions(tree, demand.merges), int(share * MAX_STRIPES)))
         return Footprint(traffic, sums)
 

@@ -6,11 +6,11 @@ from functools import cache
 from itertools import groupby, starmap
 from typing import NamedTuple
 
-from wiresum.controller.core.network import FAULT_HOPS, End
 from wiresum.controller.placement.growth import Growth, Price
-from wiresum.controller.placement.loads import Demand, Ledger, junctions, streams
-from wiresum.controller.placement.striping import STEEPNESS, Deal, Dealer
+from wiresum.controller.placement.loads import FabricLoad, TrafficDemand, junctions, streams
+from wiresum.controller.placement.striping import STEEPNESS, Allocation, StripeAllocator
 from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
+from wiresum.controller.topology.network import FAULT_HOPS, End
 
 # More trees, or a move, must lighten the worst link by this factor.
 REAL_GAIN = 1.05
@@ -42,16 +42,18 @@ class _Candidate:
 
 
 class Search:
-    """`ledger` must not hold the job itself. `slots` gives the size of a switch's pool."""
+    """`fabric` must not hold the job itself. `slots` gives the size of a switch's pool."""
 
-    def __init__(self, ledger: Ledger, demand: Demand, slots: Callable[[str], int]) -> None:
-        self._ledger = ledger
-        self._network = ledger.network
-        self._demand = Demand(demand.hosts, demand.window, cache(demand.merges))
+    def __init__(
+        self, fabric: FabricLoad, demand: TrafficDemand, slots: Callable[[str], int]
+    ) -> None:
+        self._fabric = fabric
+        self._network = fabric.network
+        self._demand = TrafficDemand(demand.hosts, demand.window, cache(demand.merges))
         self._slots = cache(slots)
         self._racks = list(dict.fromkeys(host.switch for host in demand.hosts))
-        self._pace = ledger.pace(demand.hosts)
-        self._floor = ledger.host_load(demand.hosts, joining=True)
+        self._stream_rate = fabric.stream_rate(demand.hosts)
+        self._floor = fabric.host_load(demand.hosts, joining=True)
         self._stripes = demand.stripes
         self._pool: dict[frozenset[tuple[End, int]], _Candidate] = {}
         self._central, nearest = self._roots()
@@ -65,8 +67,10 @@ class Search:
         candidates, finest = self._spread([], [])
         if finest.worst * REAL_GAIN > best.merit.worst_load:
             return Forest((best.tree,))
-        dealer = self._dealer(candidates)
-        coarser = (dealer.deal(1 << bits) for bits in range(1, self._stripes.bit_length() - 1))
+        allocator = self._allocator(candidates)
+        coarser = (
+            allocator.allocate(1 << bits) for bits in range(1, self._stripes.bit_length() - 1)
+        )
         return _forest(candidates, next((d for d in coarser if d.worst <= finest.worst), finest))
 
     def lightest(self, present: Forest) -> tuple[Forest, list[Tree]]:
@@ -74,13 +78,13 @@ class Search:
         best = self._best_tree()
         if best.merit.sums_on_hosts:
             return present, list(present.trees)
-        kept, dealt = [], []
+        kept, allocated = [], []
         for number, tree in enumerate(present.trees):
             if (candidate := self._consider(tree)).merit[:2] == best.merit[:2]:
                 kept.append(candidate)
-                dealt.append(int(present.share(number) * self._stripes))
-        candidates, deal = self._spread(kept, dealt)
-        return _forest(candidates, deal), [candidate.tree for candidate in candidates]
+                allocated.append(int(present.share(number) * self._stripes))
+        candidates, allocation = self._spread(kept, allocated)
+        return _forest(candidates, allocation), [candidate.tree for candidate in candidates]
 
     def _roots(self) -> tuple[list[str], list[str]]:
         """The most central switches that can sum the job, and all that can, the nearest first."""
@@ -94,45 +98,53 @@ class Search:
         usable = [s for s in sorted(reach, key=reach.__getitem__) if reach[s][0] == fewest_faults]
         able = [switch for switch in usable if self._demand.merges(switch)] or usable[:1]
         _, central = next(groupby(able, key=lambda switch: reach[switch][1]))
-        return sorted(central, key=lambda s: (reach[s], self._ledger.sums[s]))[:_ROOTS], able
+        return sorted(central, key=lambda s: (reach[s], self._fabric.sums[s]))[:_ROOTS], able
 
     def _detour_cost(self) -> int:
         return max(1, len(self._network.topology.links)) * len(self._racks)
 
     def _best_tree(self) -> _Candidate:
-        price = self._price({}, self._pace)
+        price = self._price({}, self._stream_rate)
         self._grow(self._central, price, detours=False)
         if self._ranked()[0].merit.worst_load > self._floor:
             self._grow(self._detour_roots, price, detours=True)
         return self._ranked()[0]
 
-    def _spread(self, used: list[_Candidate], dealt: list[int]) -> tuple[list[_Candidate], Deal]:
+    def _spread(
+        self, used: list[_Candidate], allocated: list[int]
+    ) -> tuple[list[_Candidate], Allocation]:
         """Deals the stripes. Then each tree in turn gives one up, new trees are grown around the
-        load that remains, and the stripes are dealt again."""
-        stripe = self._pace / self._stripes
+        load that remains, and the stripes are allocated again."""
+        stripe = self._stream_rate / self._stripes
         candidates = used + self._idle(used)[:_IDLE_CANDIDATES]
-        deal, fruitless = self._dealer(candidates).deal(self._stripes, dealt), 0
+        allocation, fruitless = self._allocator(candidates).allocate(self._stripes, allocated), 0
         for turn in range(_ROUNDS if self._detour_roots else 1):
-            used = [c for c, count in zip(candidates, deal.counts, strict=True) if count]
-            if deal.worst <= self._floor or fruitless > len(used):
+            used = [c for c, count in zip(candidates, allocation.counts, strict=True) if count]
+            if allocation.worst <= self._floor or fruitless > len(used):
                 break
             lifted = used[turn % len(used)].streams
-            rest = {end: rate - lifted.get(end, 0) * stripe for end, rate in deal.traffic.items()}
+            rest = {
+                end: rate - lifted.get(end, 0) * stripe for end, rate in allocation.traffic.items()
+            }
             price = self._price(rest, stripe)
             roots = self._detour_roots or dict.fromkeys(next(iter(c.tree)) for c in used)
             self._grow(roots, price, detours=bool(self._detour_roots), turn=turn)
             idle = sorted(self._idle(used), key=lambda c: sum(starmap(price, c.streams.items())))
             wider = used + idle[:_IDLE_CANDIDATES]
-            again = self._dealer(wider).deal(self._stripes, [n for n in deal.counts if n])
-            fruitless = 0 if again.strain < 0.99 * deal.strain else fruitless + 1
-            candidates, deal = wider, again
-        return candidates, deal
+            again = self._allocator(wider).allocate(
+                self._stripes, [n for n in allocation.counts if n]
+            )
+            fruitless = 0 if again.strain < 0.99 * allocation.strain else fruitless + 1
+            candidates, allocation = wider, again
+        return candidates, allocation
 
     def _idle(self, used: list[_Candidate]) -> list[_Candidate]:
         return [c for c in self._ranked() if not any(c.streams == u.streams for u in used)]
 
-    def _dealer(self, candidates: list[_Candidate]) -> Dealer:
-        return Dealer(self._ledger, [c.streams for c in candidates], self._pace, self._floor)
+    def _allocator(self, candidates: list[_Candidate]) -> StripeAllocator:
+        return StripeAllocator(
+            self._fabric, [c.streams for c in candidates], self._stream_rate, self._floor
+        )
 
     def _ranked(self) -> list[_Candidate]:
         """The best first, without those that cross more faults than they must."""
@@ -145,8 +157,8 @@ class Search:
         @cache
         def price(end: End, count: int) -> float:
             present = own.get(end, 0)
-            before = self._ledger.load(end, present)
-            return self._ledger.load(end, present + count * stream) ** STEEPNESS - before**STEEPNESS
+            before = self._fabric.load(end, present)
+            return self._fabric.load(end, present + count * stream) ** STEEPNESS - before**STEEPNESS
 
         return price
 
@@ -168,8 +180,8 @@ class Search:
         return candidate
 
     def _merit(self, tree: Tree, counts: Mapping[End, int]) -> _Merit:
-        ledger, merges = self._ledger, self._demand.merges
-        loads = [ledger.load(end, count * self._pace) for end, count in counts.items()]
+        fabric, merges = self._fabric, self._demand.merges
+        loads = [fabric.load(end, count * self._stream_rate) for end, count in counts.items()]
         depths: dict[str | None, int] = {None: 0}
         for switch, node in tree.items():
             depths[switch] = depths[node.parent] + 1
@@ -181,7 +193,7 @@ class Search:
             depth=max(depths.values()),
             crowding=sum(
                 sorted(
-                    (ledger.sums[switch] + MAX_STRIPES) / max(1, self._slots(switch))
+                    (fabric.sums[switch] + MAX_STRIPES) / max(1, self._slots(switch))
                     for switch in junctions(tree, merges)
                 )
             ),
@@ -189,5 +201,5 @@ class Search:
         )
 
 
-def _forest(candidates: list[_Candidate], deal: Deal) -> Forest:
-    return Forest.weighted([candidate.tree for candidate in candidates], deal.counts)
+def _forest(candidates: list[_Candidate], allocation: Allocation) -> Forest:
+    return Forest.weighted([candidate.tree for candidate in candidates], allocation.counts)

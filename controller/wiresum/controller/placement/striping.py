@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from wiresum.controller.core.network import End
-from wiresum.controller.placement.loads import Ledger
+from wiresum.controller.placement.loads import FabricLoad
+from wiresum.controller.topology.network import End
 
 # The sum of the loads to this power follows the worst link, yet rewards relief of the next worst.
 STEEPNESS = 16
@@ -16,37 +16,43 @@ _Loads = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Deal:
+class Allocation:
     counts: list[int]  # stripes, by candidate
     strain: float  # what the job adds to the sum of steep loads
     worst: float  # among the links that the job uses
     traffic: dict[End, float]
 
 
-class Dealer:
+class StripeAllocator:
     """`candidates` are the trees' streams, the preferred first. Loads under `floor` are free."""
 
     def __init__(
-        self, ledger: Ledger, candidates: Sequence[Mapping[End, int]], pace: int, floor: float
+        self,
+        fabric: FabricLoad,
+        candidates: Sequence[Mapping[End, int]],
+        stream_rate: int,
+        floor: float,
     ) -> None:
         column = {end: n for n, end in enumerate(dict.fromkeys(e for c in candidates for e in c))}
         self._ends = list(column)
-        self._rates = np.array([ledger.network.rates[end] for end in column], dtype=float)
-        self._others = np.array([ledger.load(end) for end in column])
+        self._rates = np.array([fabric.network.rates[end] for end in column], dtype=float)
+        self._others = np.array([fabric.load(end) for end in column])
         self._whole = np.zeros((len(candidates), len(column)))
         for row, streams in zip(self._whole, candidates, strict=True):
             row[[column[end] for end in streams]] = list(streams.values())
-        self._whole *= pace / self._rates
+        self._whole *= stream_rate / self._rates
         self._floor = floor
         self._steep_others = np.maximum(self._others, floor) ** STEEPNESS
 
-    def deal(self, stripes: int, dealt: Sequence[int] = ()) -> Deal:
-        """Deals greedily what the first candidates have not been `dealt`, then moves one stripe at
-        a time for as long as that helps."""
+    def allocate(self, stripes: int, allocated: Sequence[int] = ()) -> Allocation:
+        """Allocates greedily, on top of what the first candidates have been `allocated`.
+
+        Then it moves one stripe at a time, for as long as that helps.
+        """
         step = self._whole / stripes
         counts = np.zeros(len(step), dtype=int)
-        counts[: len(dealt)] = dealt
-        for _ in range(stripes - sum(dealt)):
+        counts[: len(allocated)] = allocated
+        for _ in range(stripes - sum(allocated)):
             counts[self._strain(counts @ step + step).argmin()] += 1
         for _ in range(stripes):
             own, used = counts @ step, counts.nonzero()[0]
@@ -57,7 +63,7 @@ class Dealer:
             counts[used[source]] -= 1
             counts[target] += 1
         own = counts @ step
-        return Deal(
+        return Allocation(
             counts.tolist(),
             float(self._strain(own)),
             float(np.max(self._others + own, where=own > 0, initial=self._floor)),

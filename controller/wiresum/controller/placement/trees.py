@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import gcd
 from typing import Self
 
-from wiresum.controller.core.network import End, Network
 from wiresum.controller.topology import Host
+from wiresum.controller.topology.network import End, Network
 
 MAX_STRIPES = 16
 

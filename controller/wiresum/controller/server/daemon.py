@@ -15,10 +15,10 @@ from wiresum.controller.core.receipts import Signer
 from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.server.metrics import serving_metrics
-from wiresum.controller.server.reporting import Reporter
+from wiresum.controller.server.queries import Queries
 from wiresum.controller.server.runtime import Runtime
 from wiresum.controller.server.service import WORKER_METHODS, Service
-from wiresum.controller.store.state import StateFile
+from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Topology
 from wiresum.rpc import serving
 from wiresum.rpc.controller_pb2_grpc import add_ControllerServicer_to_server
@@ -82,8 +82,8 @@ async def _serve(
     on_listening: Callable[[str], None],
 ) -> None:
     server, address = serving.listen(listen, security, _SERVER_OPTIONS, WORKER_METHODS)
-    reporter = Reporter(plane, runtime.drivers)
-    add_ControllerServicer_to_server(Service(runtime, reporter), server)
+    queries = Queries(plane, runtime.drivers)
+    add_ControllerServicer_to_server(Service(runtime, queries), server)
     hangup = asyncio.Event()
 
     async def next_topology() -> Topology:
@@ -97,7 +97,7 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
     try:
         await server.start()
-        with serving_metrics(metrics, reporter, insecure=security.insecure):
+        with serving_metrics(metrics, queries, insecure=security.insecure):
             on_listening(address)
             await asyncio.wait([running])
     finally:

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from wiresum import InputError
 from wiresum.controller import reports
-from wiresum.controller.server.reporting import Reporter
+from wiresum.controller.server.queries import Queries
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 
 _SCRAPE_SECONDS = 15.0
@@ -32,7 +32,7 @@ _USAGE_GAUGES = {
 
 
 @contextlib.contextmanager
-def serving_metrics(address: str | None, reporter: Reporter, *, insecure: bool) -> Iterator[None]:
+def serving_metrics(address: str | None, queries: Queries, *, insecure: bool) -> Iterator[None]:
     """Call it on the controller's event loop. Without an address it serves nothing."""
     if address is None:
         yield
@@ -45,7 +45,7 @@ def serving_metrics(address: str | None, reporter: Reporter, *, insecure: bool) 
             "so beyond loopback they need --insecure"
         )
     registry = CollectorRegistry()
-    registry.register(_Collector(reporter, asyncio.get_running_loop()))
+    registry.register(_Collector(queries, asyncio.get_running_loop()))
     host, port = host_and_port(address)
     try:
         server, _ = start_http_server(port, host, registry)
@@ -59,18 +59,18 @@ def serving_metrics(address: str | None, reporter: Reporter, *, insecure: bool) 
 
 
 class _Collector(Collector):
-    def __init__(self, reporter: Reporter, loop: asyncio.AbstractEventLoop) -> None:
-        self._reporter = reporter
+    def __init__(self, queries: Queries, loop: asyncio.AbstractEventLoop) -> None:
+        self._queries = queries
         self._loop = loop
 
     def collect(self) -> list[Metric]:
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_SCRAPE_SECONDS)
 
     async def _read(self) -> list[Metric]:
-        pools, links = await self._reporter.pools(), await self._reporter.links()
-        jobs = self._reporter.jobs(finished=False, now=time.monotonic())
+        pools, links = await self._queries.pools(), await self._queries.links()
+        jobs = self._queries.jobs(finished=False, now=time.monotonic())
         faults = GaugeMetricFamily(
-            "wiresum_faulty_links", "Dead or miscabled links", len(self._reporter.fabric().faults)
+            "wiresum_faulty_links", "Dead or miscabled links", len(self._queries.fabric().faults)
         )
         return [*_of_pools(pools), *_of_usages(pools), *_of_jobs(jobs), _of_links(links), faults]
 

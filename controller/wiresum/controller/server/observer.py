@@ -9,13 +9,13 @@ from collections.abc import Iterable, Mapping
 from wiresum import ControllerError
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import why_on_hosts
-from wiresum.controller.core.events import Chronicle, EventLog
+from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import Job, JobState
-from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.jobs import JobState, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preemptions import Preemptions
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
+from wiresum.controller.topology.network import name_link
 
 _logger = logging.getLogger(__name__)
 
@@ -26,36 +26,36 @@ class Observer:
         self._drivers = drivers
         self._log = log
         self._policy_problem = ""
-        self._chronicle = Chronicle(log)
+        self._detector = EventDetector(log)
         self._preemptions: dict[str, Preemptions] = {}
         self._seen_ready: set[str] = set()
         self._polling = asyncio.Lock()
         for job in plane.jobs.values():
-            self._chronicle.adopt(job, why_on_hosts(plane, job))
+            self._detector.adopt(job, why_on_hosts(plane, job))
 
-    def notice_jobs(self, jobs: Iterable[Job]) -> None:
+    def notice_jobs(self, jobs: Iterable[ManagedJob]) -> None:
         self.notice_switches()  # A failure comes before the moves that it causes.
         for job in sorted(jobs, key=lambda job: job.created):
-            self._chronicle.notice_job(job, why_on_hosts(self._plane, job))
+            self._detector.notice_job(job, why_on_hosts(self._plane, job))
             if job.layout is not None and job.state is JobState.RUNNING:
                 for switch in job.layout.forest.switches:
                     self._preemptions_on(switch).follow(job)
         faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
-        self._chronicle.notice_problems("link", faults)
+        self._detector.notice_problems("link", faults)
         if (problem := self._plane.scheduler.problem) != self._policy_problem:
             self._policy_problem = problem
             self._log.add("failure", f"{problem}; slots go to whoever comes first")
             _logger.warning("%s", problem)
 
-    def notice_restored(self, job: Job, rank: int) -> None:
-        self._chronicle.adopt(job, why_on_hosts(self._plane, job))
+    def notice_restored(self, job: ManagedJob, rank: int) -> None:
+        self._detector.adopt(job, why_on_hosts(self._plane, job))
         self.announce("recovery", f"{job.name} was restored by rank {rank}", job.name)
 
     def notice_topology(self, difference: str) -> None:
         """A switch or link that has left the topology has not recovered."""
         self._seen_ready &= self._drivers.keys()
-        self._chronicle.forget_all_but("switch", self._drivers)
-        self._chronicle.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
+        self._detector.forget_all_but("switch", self._drivers)
+        self._detector.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
         self.announce("reload", f"the topology was reloaded ({difference})")
 
     def announce(self, kind: str, message: str, job: str | None = None) -> None:
@@ -71,7 +71,7 @@ class Observer:
         for name, driver in self._drivers.items():
             if waiting := [job.name for job in driver.crowded_out if job.state is JobState.RUNNING]:
                 problems[name] = f"{OUT_OF_MULTICAST}, and holds up {', '.join(sorted(waiting))}"
-        self._chronicle.notice_problems("switch", problems)
+        self._detector.notice_problems("switch", problems)
 
     async def poll_evictions(self) -> None:
         async with self._polling:

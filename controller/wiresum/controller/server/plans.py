@@ -4,14 +4,11 @@ import asyncio
 import pickle
 import sys
 from collections import OrderedDict
-from typing import get_args
 
-from wiresum import ControllerError, Error, InputError
-from wiresum.common.schedule import Collective
-from wiresum.controller.core.jobs import Forecast, Job, Layout
+from wiresum import ControllerError, Error
+from wiresum.controller.core.jobs import Forecast, Layout, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.placement.loads import trunk_tensors
-from wiresum.controller.server.questions import Advice, File, Question
+from wiresum.controller.planning.questions import Advice, Question, pose
 from wiresum.controller.topology import Topology
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import PLANNING_SECONDS
@@ -19,7 +16,6 @@ from wiresum.rpc.limits import PLANNING_SECONDS
 _ANSWERS_KEPT = 128
 _MOST_WAITING = 32
 _MOST_FORECASTS = 256
-_CALLS = frozenset(get_args(Collective)) - {"demands"}
 
 
 class Plans:
@@ -28,7 +24,7 @@ class Plans:
         self._answers: OrderedDict[Question, asyncio.Task[list[Advice]]] = OrderedDict()
         self._turn = asyncio.Lock()
 
-    async def answer(self, job: Job, request: pb.PlanRequest) -> pb.PlanList:
+    async def answer(self, job: ManagedJob, request: pb.PlanRequest) -> pb.PlanList:
         question = pose(self._plane, job, request)
         if question not in self._answers:
             if sum(not task.done() for task in self._answers.values()) >= _MOST_WAITING:
@@ -77,7 +73,7 @@ class Plans:
 
 
 async def _run_planner(question: bytes) -> bytes:
-    command = (sys.executable, "-P", "-m", "wiresum.planner.advice")
+    command = (sys.executable, "-P", "-m", "wiresum.controller.planning.advice")
     pipe = asyncio.subprocess.PIPE
     try:
         process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe)
@@ -93,42 +89,6 @@ async def _run_planner(question: bytes) -> bytes:
     if process.returncode:
         raise ControllerError(f"the planner failed with status {process.returncode}")
     return output
-
-
-def pose(plane: ControlPlane, job: Job, request: pb.PlanRequest) -> Question:
-    if job.layout is None:
-        raise ControllerError(f"job {job.name!r} has no tree yet")
-    if request.collective and (request.collective not in _CALLS or request.root >= job.terms.size):
-        raise InputError(f"there is no {request.collective[:40]!r} with root {request.root}")
-    if request.collective and job.terms.size == 1:
-        raise InputError("a job of one rank sends nothing, so there is nothing to plan")
-    links, schedule = (
-        File(file.name, file.deflated) if file.deflated else None
-        for file in (request.links, request.schedule)
-    )
-    return Question(
-        plane.topology,
-        plane.profile.payload_bytes,
-        tuple(host.name for host in job.layout.hosts),
-        _tree_loads(plane, job.layout),
-        request.collective,
-        request.root,
-        request.size,
-        links,
-        schedule,
-    )
-
-
-def _tree_loads(
-    plane: ControlPlane, layout: Layout
-) -> tuple[tuple[tuple[str, str], float], ...] | None:
-    if not all(root in layout.first_tickets for root in layout.forest.roots):
-        return None
-    loads = {
-        ends: 0.0 for link in plane.topology.links for ends in ((link.a, link.b), (link.b, link.a))
-    }
-    loads |= trunk_tensors(plane.network, layout.forest, layout.first_tickets.__contains__)
-    return tuple(loads.items())
 
 
 def has_unequal_links(topology: Topology, layout: Layout) -> bool:

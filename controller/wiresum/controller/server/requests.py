@@ -5,8 +5,8 @@ import hmac
 import math
 
 from wiresum import ControllerError, InputError
+from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.jobs import Terms
-from wiresum.controller.core.pace import Report
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import AUTO
 
@@ -23,13 +23,13 @@ def terms_of(request: pb.JoinRequest) -> Terms:
     )
 
 
-def report_of(lease: pb.Lease) -> Report | None:
+def report_of(lease: pb.Lease) -> RankReport | None:
     if not lease.HasField("report"):
         return None
     values = {field.name: value for field, value in lease.report.ListFields()}
     if not all(0 <= value < math.inf for value in values.values()):
         raise InputError(f"rank {lease.rank} reported a figure that is negative or not finite")
-    report = Report(**values)
+    report = RankReport(**values)
     if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
         raise InputError(f"rank {lease.rank} reported more time than can have passed")
     return report

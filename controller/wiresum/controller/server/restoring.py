@@ -5,33 +5,33 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wiresum import ControllerError, InputError
-from wiresum.controller.core.jobs import Job, RankState
+from wiresum.controller.core.jobs import ManagedJob, RankState
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.receipts import Receipt, Signer
 from wiresum.controller.server.observer import Observer
 from wiresum.controller.server.requests import require_key
-from wiresum.controller.store.persistence import Persistence
+from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.rpc import controller_pb2 as pb
 
 
 class Restorer:
     def __init__(
-        self, plane: ControlPlane, persistence: Persistence, observer: Observer, signer: Signer
+        self, plane: ControlPlane, checkpointer: Checkpointer, observer: Observer, signer: Signer
     ) -> None:
         self._plane = plane
-        self._persistence = persistence
+        self._checkpointer = checkpointer
         self._observer = observer
         self._signer = signer
-        self._receipts: dict[Job, bytes] = {}
+        self._receipts: dict[ManagedJob, bytes] = {}
 
-    def notice_changes(self, jobs: Iterable[Job]) -> None:
+    def notice_changes(self, jobs: Iterable[ManagedJob]) -> None:
         for job in jobs:
             self._receipts.pop(job, None)
 
-    def receipt(self, job: Job) -> bytes:
+    def receipt(self, job: ManagedJob) -> bytes:
         if job not in self._receipts:
             count = self._plane.saved_fabric().epoch_count or 0
-            self._receipts[job] = self._signer.sign(Receipt(self._persistence.record(job), count))
+            self._receipts[job] = self._signer.sign(Receipt(self._checkpointer.record(job), count))
         return self._receipts[job]
 
     def restore(self, lease: pb.Lease) -> None:
@@ -41,7 +41,7 @@ class Restorer:
         # A stopped rank's receipt does not say what has happened since.
         for old in self._plane.finished:
             if old.epoch == saved.epoch and old.terms == saved.terms:
-                newer = self._persistence.record(old)
+                newer = self._checkpointer.record(old)
                 saved = replace(saved, members=newer.members, override=newer.override)
         member = saved.members[lease.rank] if lease.rank < saved.terms.size else None
         if saved.epoch != lease.epoch or member is None or member.state is RankState.LEFT:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from wiresum import InputError
-from wiresum.controller.core.jobs import Job
+from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.shrinking import Answer, Outcome, RollCall
 from wiresum.rpc import controller_pb2 as pb
@@ -20,14 +20,14 @@ class RollCalls:
         self,
         plane: ControlPlane,
         publish: Callable[[], None],
-        on_outcome: Callable[[Job, Outcome], None],
+        on_outcome: Callable[[ManagedJob, Outcome], None],
     ) -> None:
         self._plane = plane
         self._publish = publish
         self._on_outcome = on_outcome
-        self._open: WeakValueDictionary[Job, RollCall] = WeakValueDictionary()
+        self._open: WeakValueDictionary[ManagedJob, RollCall] = WeakValueDictionary()
 
-    async def answer(self, job: Job, request: pb.ShrinkRequest) -> Outcome:
+    async def answer(self, job: ManagedJob, request: pb.ShrinkRequest) -> Outcome:
         if not 0 < request.timeout < math.inf:
             raise InputError(f"a timeout cannot be {request.timeout} seconds")
         rank, now = request.lease.rank, time.monotonic()

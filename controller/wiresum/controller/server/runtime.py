@@ -10,7 +10,7 @@ from wiresum import ControllerError, InputError, p4
 from wiresum.common.failures import name_ranks
 from wiresum.controller.core.admission import ConflictError
 from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import Job, JobState, RankState
+from wiresum.controller.core.jobs import JobState, ManagedJob, RankState
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.core.receipts import Signer
 from wiresum.controller.core.reconciler import obstacle
@@ -25,8 +25,8 @@ from wiresum.controller.server.observer import Observer
 from wiresum.controller.server.plans import Plans, has_unequal_links
 from wiresum.controller.server.restoring import Restorer
 from wiresum.controller.server.roll_calls import RollCalls
-from wiresum.controller.store.persistence import Persistence
-from wiresum.controller.store.state import StateFile
+from wiresum.controller.store.checkpointer import Checkpointer
+from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Topology
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import host_and_port
@@ -49,18 +49,18 @@ class Runtime:
         check_addresses(plane.topology)
         self._plane = plane
         # Before any driver runs, or it would wipe the running jobs from its switch.
-        self._persistence = Persistence(plane, state)
+        self._checkpointer = Checkpointer(plane, state)
         self._plans = Plans(plane)
         self._switches = Switches(plane, access, self._on_switch_change)
         self.drivers = self._switches.drivers
-        self._observer = Observer(plane, self.drivers, self._persistence.events)
-        self._restorer = Restorer(plane, self._persistence, self._observer, signer)
+        self._observer = Observer(plane, self.drivers, self._checkpointer.events)
+        self._restorer = Restorer(plane, self._checkpointer, self._observer, signer)
         self._roll_calls = RollCalls(plane, self._publish, self._on_shrink)
         self._tasks = asyncio.TaskGroup()
         # The newest stream of each rank, as the event that wakes it.
-        self._streams: dict[Job, dict[int, asyncio.Event]] = {}
-        self._installing: set[Job] = set()
-        self._with_news: set[Job] = set()
+        self._streams: dict[ManagedJob, dict[int, asyncio.Event]] = {}
+        self._installing: set[ManagedJob] = set()
+        self._with_news: set[ManagedJob] = set()
         self._will_publish = False
         self._stopping = False
 
@@ -76,27 +76,27 @@ class Runtime:
                     await asyncio.gather(*map(self._read_demand, self.drivers.values()))
                 self._plane.tick(time.monotonic())
                 self._publish()
-                self._persistence.save()
+                self._checkpointer.save()
 
     def prepare_to_stop(self) -> None:
         """Ends the workers' streams, without taking that for their death: their jobs go on."""
         self._stopping = True
-        self._persistence.save()
+        self._checkpointer.save()
         for job in self._streams:
             self._wake(job)
 
-    async def join(self, request: pb.JoinRequest) -> Job:
+    async def join(self, request: pb.JoinRequest) -> ManagedJob:
         # The switches tell of forgotten jobs, whose ids a new job had better not take.
         async with _unless_slow():
             for driver in list(self.drivers.values()):
-                await driver.surveyed.wait()
+                await driver.entries_read.wait()
         for _ in range(_CONFLICT_RETRIES):
             with contextlib.suppress(ConflictError):
                 return self._join(request)
             await asyncio.sleep(_CONFLICT_RETRY_SECONDS)
         return self._join(request)
 
-    def renew(self, lease: pb.Lease) -> Job:
+    def renew(self, lease: pb.Lease) -> ManagedJob:
         """A call that a dead rank left on its way must not revive it: no stream would end again."""
         job = self._plane.jobs.get(lease.epoch)
         member = job.members.get(lease.rank) if job else None
@@ -105,7 +105,7 @@ class Runtime:
             return job
         return self._renew(lease)
 
-    def resume(self, lease: pb.Lease) -> Job:
+    def resume(self, lease: pb.Lease) -> ManagedJob:
         """For a rank that is about to open its stream of `updates` again."""
         if lease.receipt and lease.epoch not in self._plane.jobs:
             self._restorer.restore(lease)
@@ -113,7 +113,7 @@ class Runtime:
 
     async def shrink(self, request: pb.ShrinkRequest) -> AsyncGenerator[pb.MemberUpdate]:
         """Says who goes on, and gives a survivor its `updates` in the new job."""
-        self._persistence.commit()  # The old job must not end if the new one cannot be stored.
+        self._checkpointer.commit()  # The old job must not end if the new one cannot be stored.
         try:
             job = self.renew(request.lease)
         except ControllerError:
@@ -141,8 +141,8 @@ class Runtime:
     async def set_priority(self, request: pb.PriorityRequest) -> None:
         priority: Priority = request.priority if request.HasField("priority") else AUTO
         running = [job for job in self._plane.named(request.job) if job.state is JobState.RUNNING]
-        self._persistence.commit(
-            [replace(self._persistence.record(job), override=priority) for job in running]
+        self._checkpointer.commit(
+            [replace(self._checkpointer.record(job), override=priority) for job in running]
         )
         self._plane.set_priority(request.job, priority)
         self._publish()
@@ -159,17 +159,17 @@ class Runtime:
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
             await self._settle(job.layout.forest.switches)
-        if self._persistence.problem:
-            raise ControllerError(self._persistence.problem)
+        if self._checkpointer.problem:
+            raise ControllerError(self._checkpointer.problem)
 
     async def events(self, after: int) -> list[Event]:
         """Includes the latest evictions, unless a switch is slow to answer."""
         async with _unless_slow():
             await self._observer.poll_evictions()
-        self._persistence.save()
-        return self._persistence.events.after(after)
+        self._checkpointer.save()
+        return self._checkpointer.events.after(after)
 
-    async def updates(self, job: Job, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
+    async def updates(self, job: ManagedJob, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
         """A rank's news. Closing this says that the rank is gone, unless it has left.
 
         It ends with the job, so that a silent rank resumes when it wakes.
@@ -232,7 +232,7 @@ class Runtime:
         if member:
             requests.require_key(lease, member.key_digest)
 
-    def _renew(self, lease: pb.Lease) -> Job:
+    def _renew(self, lease: pb.Lease) -> ManagedJob:
         self._check_key(lease)
         job = self._plane.renew(
             lease.epoch, lease.rank, time.monotonic(), requests.report_of(lease)
@@ -240,10 +240,10 @@ class Runtime:
         self._publish()
         return job
 
-    def _join(self, request: pb.JoinRequest) -> Job:
-        if self._persistence.problem:
+    def _join(self, request: pb.JoinRequest) -> ManagedJob:
+        if self._checkpointer.problem:
             try:
-                self._persistence.commit()
+                self._checkpointer.commit()
             except ControllerError as error:
                 for job in list(self._plane.jobs.values()):
                     if job.name == request.job and job.state is JobState.FORMING:
@@ -264,7 +264,7 @@ class Runtime:
         self._publish()
         return job
 
-    def _update(self, job: Job, rank: int) -> pb.MemberUpdate:
+    def _update(self, job: ManagedJob, rank: int) -> pb.MemberUpdate:
         if job.layout is None:
             return pb.MemberUpdate(absent=job.absent)
         if job.state is JobState.INSTALLING:
@@ -286,7 +286,7 @@ class Runtime:
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
 
-    def _on_shrink(self, job: Job, outcome: Outcome) -> None:
+    def _on_shrink(self, job: ManagedJob, outcome: Outcome) -> None:
         if successor := outcome.successor:
             self._installing.add(successor)
             gone = name_ranks(
@@ -310,9 +310,9 @@ class Runtime:
                 self._start(job)
         self._publish()
 
-    def _start(self, job: Job) -> None:
+    def _start(self, job: ManagedJob) -> None:
         try:
-            self._persistence.commit([self._persistence.record(job)])
+            self._checkpointer.commit([self._checkpointer.record(job)])
         except ControllerError as error:
             self._plane.refuse(job, str(error), time.monotonic())
         else:
@@ -331,21 +331,21 @@ class Runtime:
         self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
         # Events alone wait for the next write or tick, since each write waits for the disk.
-        if records := self._persistence.changed(changes.records):
-            self._persistence.save(records)
+        if records := self._checkpointer.changed(changes.records):
+            self._checkpointer.save(records)
         self._restorer.notice_changes(changes.records)
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
             self._wake_soon(job)
 
-    def _wake_soon(self, job: Job) -> None:
+    def _wake_soon(self, job: ManagedJob) -> None:
         if job not in self._with_news:
             self._with_news.add(job)
             delay = job.terms.size * _NEWS_SECONDS_PER_RANK
             asyncio.get_running_loop().call_later(delay, self._wake, job)
 
-    def _wake(self, job: Job) -> None:
+    def _wake(self, job: ManagedJob) -> None:
         self._with_news.discard(job)
         for news in self._streams.get(job, {}).values():
             news.set()

@@ -12,8 +12,8 @@ from typing import Any, TypeAlias
 import grpc
 
 from wiresum import Error
-from wiresum.controller.server.rates import RateLimit, TooManyCallsError
-from wiresum.controller.server.reporting import Reporter
+from wiresum.controller.server.queries import Queries
+from wiresum.controller.server.rate_limit import RateLimit, TooManyCallsError
 from wiresum.controller.server.runtime import Runtime
 from wiresum.controller.server.sessions import Sessions
 from wiresum.rpc import controller_pb2 as pb
@@ -29,9 +29,9 @@ _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 
 class Service(ControllerServicer):
-    def __init__(self, runtime: Runtime, reporter: Reporter) -> None:
+    def __init__(self, runtime: Runtime, queries: Queries) -> None:
         self._runtime = runtime
-        self._reporter = reporter
+        self._queries = queries
         self._rate = RateLimit()
         self._sessions = Sessions(runtime)
 
@@ -81,38 +81,38 @@ class Service(ControllerServicer):
 
     async def GetFabric(self, request: pb.Empty, context: _Context) -> pb.Fabric:
         async with self._serving(context):
-            return pb.Fabric(**asdict(self._reporter.fabric()))
+            return pb.Fabric(**asdict(self._queries.fabric()))
 
     async def ListJobs(self, request: pb.JobsRequest, context: _Context) -> pb.JobList:
         async with self._serving(context):
-            jobs = self._reporter.jobs(finished=request.finished, now=time.monotonic())
+            jobs = self._queries.jobs(finished=request.finished, now=time.monotonic())
             return pb.JobList(jobs=[pb.JobStatus(**asdict(job)) for job in jobs])
 
     async def GetTree(self, request: pb.JobName, context: _Context) -> pb.Tree:
         async with self._serving(context):
-            return pb.Tree(**asdict(self._reporter.tree(request.job)))
+            return pb.Tree(**asdict(self._queries.tree(request.job)))
 
     async def PreviewTree(self, request: pb.PreviewRequest, context: _Context) -> pb.Tree:
         async with self._serving(context):
-            return pb.Tree(**asdict(self._reporter.preview(request.size, request.hosts)))
+            return pb.Tree(**asdict(self._queries.preview(request.size, request.hosts)))
 
     async def ReadCounters(self, request: pb.JobName, context: _Context) -> pb.JobCounters:
         async with self._serving(context):
-            return pb.JobCounters(**asdict(await self._reporter.counters(request.job)))
+            return pb.JobCounters(**asdict(await self._queries.counters(request.job)))
 
     async def ReadSlots(self, request: pb.Empty, context: _Context) -> pb.PoolList:
         async with self._serving(context):
-            pools = await self._reporter.pools()
+            pools = await self._queries.pools()
             return pb.PoolList(pools=[pb.Pool(**asdict(pool)) for pool in pools])
 
     async def ReadLiveSlots(self, request: pb.Empty, context: _Context) -> pb.LiveSlotList:
         async with self._serving(context):
-            slots = await self._reporter.live_slots()
+            slots = await self._queries.live_slots()
             return pb.LiveSlotList(slots=[pb.LiveSlot(**asdict(slot)) for slot in slots])
 
     async def ReadLinks(self, request: pb.Empty, context: _Context) -> pb.LinkLoadList:
         async with self._serving(context):
-            links = await self._reporter.links()
+            links = await self._queries.links()
             return pb.LinkLoadList(links=[pb.LinkLoad(**asdict(link)) for link in links])
 
     async def ListEvents(self, request: pb.EventsRequest, context: _Context) -> pb.EventList:

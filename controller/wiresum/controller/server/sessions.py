@@ -18,12 +18,12 @@ from wiresum.rpc import controller_pb2 as pb
 
 _KEY_BYTES = 16
 
-_Seat = tuple[int, int]  # an epoch and a rank
+_RankId = tuple[int, int]  # an epoch and a rank
 
 
 @dataclass(eq=False)
 class _Session:
-    followers: dict[_Seat, asyncio.Task[None]] = field(default_factory=dict)
+    followers: dict[_RankId, asyncio.Task[None]] = field(default_factory=dict)
     unsent: pb.SessionUpdate = field(default_factory=pb.SessionUpdate)
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -40,7 +40,7 @@ class Sessions:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._sessions: dict[bytes, _Session] = {}
-        self._followed: dict[_Seat, tuple[Member, asyncio.Task[None]]] = {}
+        self._followed: dict[_RankId, tuple[Member, asyncio.Task[None]]] = {}
 
     async def attend(self) -> AsyncGenerator[pb.SessionUpdate]:
         """A new session's news. It ends with its last rank, and so when the controller stops."""
@@ -81,24 +81,24 @@ class Sessions:
 
     async def _adopt(self, session: _Session, lease: pb.Lease) -> None:
         """Never suspends, so the session cannot end meanwhile and leave the stream open."""
-        job, seat = self._runtime.resume(lease), (lease.epoch, lease.rank)
+        job, rank_id = self._runtime.resume(lease), (lease.epoch, lease.rank)
         updates = self._runtime.updates(job, lease.rank)
         if (first := await anext(updates, None)) is None:
             return
         session.tell(lease.epoch, first)
-        if seat in self._followed:
-            _stop(self._followed[seat][1])
+        if rank_id in self._followed:
+            _stop(self._followed[rank_id][1])
         follower = asyncio.create_task(_follow(session, lease.epoch, updates))
-        session.followers[seat] = follower
-        self._followed[seat] = job.members[lease.rank], follower
-        follower.add_done_callback(lambda _: self._forget(session, seat, follower))
+        session.followers[rank_id] = follower
+        self._followed[rank_id] = job.members[lease.rank], follower
+        follower.add_done_callback(lambda _: self._forget(session, rank_id, follower))
 
-    def _forget(self, session: _Session, seat: _Seat, follower: asyncio.Task[None]) -> None:
-        if seat in self._followed and self._followed[seat][1] is follower:
-            del self._followed[seat]
-        if session.followers.get(seat) is follower:
-            del session.followers[seat]
-            session.unsent.ended.append(seat[0])
+    def _forget(self, session: _Session, rank_id: _RankId, follower: asyncio.Task[None]) -> None:
+        if rank_id in self._followed and self._followed[rank_id][1] is follower:
+            del self._followed[rank_id]
+        if session.followers.get(rank_id) is follower:
+            del session.followers[rank_id]
+            session.unsent.ended.append(rank_id[0])
             session.has_news.set()
 
 

@@ -10,7 +10,7 @@ from wiresum.common.schedule import Schedule
 from wiresum.planner.budget import Budget
 from wiresum.planner.checker import check_schedule
 from wiresum.planner.jobs import Job, complete
-from wiresum.planner.planning import Method, make_schedule
+from wiresum.planner.solvers.planning import Method, make_schedule
 from wiresum.planner.teccl.reading import check_output
 from wiresum.planner.teccl.settings import Settings, read_settings
 from wiresum.planner.teccl.writing import describe
@@ -37,7 +37,7 @@ def solve(
             "use the solver search, milp or rolling"
         )
     graph = settings.graph
-    budget = Budget.lasting(settings.time_limit if time_limit is None else time_limit, stop)
+    budget = Budget.of_seconds(settings.time_limit if time_limit is None else time_limit, stop)
     job = complete(Job(settings.collective, settings.size), graph)
     method = replace(method, horizon=settings.horizon)
     schedule = make_schedule(graph, [job], settings.timing, method, budget)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mappi
 from wiresum import p4
 from wiresum.controller.core.entries import Batch, Entry
 from wiresum.controller.core.inspection import Reply
-from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.jobs import JobState, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.reconciler import Reconciler, obstacle
 from wiresum.testbed.simulator.clock import Clock
@@ -56,7 +56,7 @@ class Controller:
         switches: Mapping[str, Switch],
         clock: Clock,
         write_time: Callable[[], float],
-        tell: Callable[[Job], None],
+        tell: Callable[[ManagedJob], None],
     ) -> None:
         self.is_paused = False
         self._plane = plane

@@ -9,7 +9,7 @@ from typing import Self
 from wiresum import InputError, p4
 from wiresum.common.congestion import DEFAULT_CONTROL, RULES
 from wiresum.controller.core.admission import named_host
-from wiresum.controller.core.jobs import Job, JobState, RankState, Terms
+from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
@@ -71,7 +71,7 @@ class Simulation:
             switch.name: Switch(switch.name, number, self.plane.profile, clock)
             for number, switch in enumerate(topology.switches)
         }
-        self._jobs: dict[Job, tuple[list[Worker], float]] = {}
+        self._jobs: dict[ManagedJob, tuple[list[Worker], float]] = {}
         self._present = 0
         self._udp_ports: dict[str, Iterator[int]] = defaultdict(
             lambda: itertools.cycle(range(_FIRST_UDP_PORT, 1 << 16))
@@ -151,7 +151,7 @@ class Simulation:
         return next(self._udp_ports[host])
 
     def add_workers(
-        self, job: Job, program: Program, timeout: float, congestion: str = DEFAULT_CONTROL
+        self, job: ManagedJob, program: Program, timeout: float, congestion: str = DEFAULT_CONTROL
     ) -> list[Worker]:
         """For a job that all its ranks have just joined."""
         workers = [
@@ -237,7 +237,7 @@ class Simulation:
                     self.plane.renew(job.epoch, worker.rank, self.now)
         self.plane.tick(self.now)
 
-    def _tell(self, job: Job) -> None:
+    def _tell(self, job: ManagedJob) -> None:
         if job.state is not JobState.RUNNING or job.layout is None:
             return
         workers, timeout = self._jobs[job]

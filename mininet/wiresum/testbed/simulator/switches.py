@@ -4,7 +4,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, pairwise
 
 from wiresum import p4
-from wiresum.controller.core.entries import Batch, Change, Entry, Group, Row
+from wiresum.controller.core.entries import Batch, Change, Entry, MulticastGroup, TableEntry
 from wiresum.softswitch import entries
 from wiresum.softswitch._switch import Core
 from wiresum.softswitch.datapath import Datapath
@@ -41,7 +41,7 @@ def _fields(profile: p4.Profile, header: str) -> list[tuple[str, int, int]]:
 
 
 @lru_cache(maxsize=1 << 17)
-def encode(profile: p4.Profile, row: Row) -> Encoded:
+def encode(profile: p4.Profile, row: TableEntry) -> Encoded:
     """Checking and encoding an entry costs far more than storing it, so it is done once."""
     match = {
         name: entries.Prefix(*value) if isinstance(value, tuple) else value
@@ -84,13 +84,13 @@ class Switch:
         for change, entry in batch:
             if change is Change.DELETE:
                 self.entries.remove(entry)
-                if isinstance(entry, Group):
+                if isinstance(entry, MulticastGroup):
                     core.set_group(entry.group_id, ())
                 else:
                     core.remove_entry(encode(self._profile, entry)[0])
             else:
                 self.entries.add(entry)
-                if isinstance(entry, Group):
+                if isinstance(entry, MulticastGroup):
                     core.set_group(entry.group_id, tuple(sorted(entry.replicas)))
                 else:
                     core.put_entry(*encode(self._profile, entry))

@@ -10,7 +10,7 @@ from wiresum._calls.signature import Signature
 from wiresum._calls.tensors import Tensor
 from wiresum.common.congestion import RULES
 from wiresum.common.elements import Array, operator_code
-from wiresum.controller.core.jobs import Job, RankState
+from wiresum.controller.core.jobs import ManagedJob, RankState
 from wiresum.testbed.simulator._network import Engine
 from wiresum.testbed.simulator.clock import NEVER, Clock, nanoseconds
 
@@ -29,7 +29,7 @@ class Worker:
 
     def __init__(
         self,
-        job: Job,
+        job: ManagedJob,
         rank: int,
         program: Program,
         clock: Clock,

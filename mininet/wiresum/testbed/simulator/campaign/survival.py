@@ -10,7 +10,7 @@ import numpy as np
 
 from wiresum import Error
 from wiresum.common.failures import members
-from wiresum.controller.core.jobs import LEASE_SECONDS, Job
+from wiresum.controller.core.jobs import LEASE_SECONDS, ManagedJob
 from wiresum.controller.core.shrinking import Answer, Outcome, RollCall
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator.campaign.trial import Verdict
@@ -64,8 +64,8 @@ class _Trial:
         self._timeout = chance.choice((_PATIENT, _IMPATIENT))
         self._length = chance.choice((1, 400, 3000))
         self._processes = [_Process(number) for number in range(chance.randint(2, 6))]
-        self._roll_calls: dict[Job, RollCall] = {}
-        self._successors: dict[Job, Job] = {}
+        self._roll_calls: dict[ManagedJob, RollCall] = {}
+        self._successors: dict[ManagedJob, ManagedJob] = {}
         mishaps = (self._kill, self._kill, self._stop, self._stop_controller, self._restart_switch)
         # Each strikes soon after the first rank reaches its step, and holds up the last step.
         self._mishaps = {
@@ -190,7 +190,7 @@ class _Trial:
             elif (left := process.stopped_until - self._simulation.now) > 0:
                 worker.pause(left)
 
-    def _judge_outcome(self, team: list[_Process], job: Job, outcome: Outcome) -> None:
+    def _judge_outcome(self, team: list[_Process], job: ManagedJob, outcome: Outcome) -> None:
         if outcome.completed != min(team[rank].completed for rank in outcome.survivors):
             self._report(f"wrong count: {outcome.completed} collectives of {job.name} completed")
         for rank, process in enumerate(team):
@@ -216,7 +216,7 @@ class _Trial:
         for worker in process.workers:
             worker.kill(self._chance.choice((0, 1e-3, 0.3)))
 
-    def _kill_during_shrink(self, job: Job) -> None:
+    def _kill_during_shrink(self, job: ManagedJob) -> None:
         self._kill("death after agreeing" if job in self._successors else "death during shrink")
 
     def _stop(self) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from wiresum import Error
 from wiresum.common.algorithm import prefers_ring
-from wiresum.controller.core.pace import Report
+from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.workers import Steps, Worker
 from wiresum.testbed.simulator.workload.schema import JobEntry
@@ -59,7 +59,7 @@ class Training:
         """Renews a lease, with the report that a real worker would send."""
         if worker.started is None or worker.finished is not None:
             return
-        report = Report(
+        report = RankReport(
             elapsed=worker.now - worker.started,
             communicating=worker.engine.statistics()["collective_nanoseconds"] / 1e9,
             remaining=self._remaining() if self.entry.tells_remaining else None,

@@ -10,16 +10,16 @@ from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
-from wiresum.controller.core.jobs import Job, JobState, Layout
-from wiresum.controller.core.link_health import name_link
+from wiresum.controller.core.jobs import JobState, Layout, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.preview import preview
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.placement.description import describe
-from wiresum.controller.placement.preview import preview
+from wiresum.controller.topology.network import name_link
 from wiresum.rpc.limits import check_job_name
 
 
-class Reporter:
+class Queries:
     def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver]) -> None:
         self._plane = plane
         self._drivers = drivers
@@ -100,7 +100,7 @@ class Reporter:
     def _ready_drivers(self) -> list[Driver]:
         return [driver for driver in self._drivers.values() if driver.ready]
 
-    def _newest_placed(self, name: str) -> tuple[Job, Layout]:
+    def _newest_placed(self, name: str) -> tuple[ManagedJob, Layout]:
         check_job_name(name)
         jobs = [j for j in (*self._plane.finished, *self._plane.jobs.values()) if j.name == name]
         if not jobs:
@@ -111,7 +111,7 @@ class Reporter:
         absent = name_ranks(jobs[-1].absent)
         raise ControllerError(f"job {name!r} has no tree yet: it waits for {absent}")
 
-    async def _usage(self, job: Job, driver: Driver) -> reports.Usage:
+    async def _usage(self, job: ManagedJob, driver: Driver) -> reports.Usage:
         switch = driver.switch
         held = 0
         await driver.settle()
@@ -186,7 +186,7 @@ class Reporter:
         ]
 
 
-def _ranks(job: Job) -> tuple[reports.RankStatus, ...]:
+def _ranks(job: ManagedJob) -> tuple[reports.RankStatus, ...]:
     return tuple(
         reports.RankStatus(rank, member.host.name if member.host else None, member.state.value)
         if (member := job.members.get(rank))

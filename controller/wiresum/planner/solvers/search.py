@@ -1,6 +1,6 @@
 """The fast search: route the chunks one by one, then tear out a few at a time and route them again.
 
-No order or thrift suits every network, so it builds several plans and repairs the best.
+No order or cost_weight suits every network, so it builds several plans and repairs the best.
 """
 
 import random
@@ -10,11 +10,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from wiresum.planner.budget import Budget
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import Demand, Model, Tree
-from wiresum.planner.router import Router
+from wiresum.planner.solvers.model import Demand, Model, Tree
+from wiresum.planner.solvers.reservations import Reservations
+from wiresum.planner.solvers.router import Router
 
-_THRIFTS = (4.0, 0.01, 1e6, 64.0, 0.5)
+_COST_WEIGHTS = (4.0, 0.01, 1e6, 64.0, 0.5)
 _WORK = 1_000_000
 _WORK_PER_DELIVERY = 2_000
 _MOST_TORN_OUT = 6
@@ -23,7 +23,7 @@ _MOST_TORN_OUT = 6
 @dataclass
 class _Draft:
     router: Router
-    thrift: float
+    cost_weight: float
     trees: list[list[Tree]]
     """For each demand."""
     arrivals: list[list[int]]
@@ -43,22 +43,22 @@ def search(
     """Fits the demands around `booked`, and stops early if they finish by `bound`."""
     if not demands:
         return []
-    chance = random.Random(0)
+    rng = random.Random(0)
     work = min(_WORK, _WORK_PER_DELIVERY * sum(len(demand.targets) for demand in demands))
     best: _Draft | None = None
     spent = built = 0
-    for thrift in _THRIFTS:
+    for cost_weight in _COST_WEIGHTS:
         for order in _orders(model, demands):
-            if best and (best.finish <= bound or (spent > work and built >= len(_THRIFTS))):
+            if best and (best.finish <= bound or (spent > work and built >= len(_COST_WEIGHTS))):
                 break
-            draft = _Draft(Router(Ledger(model, booked), chance), thrift, [], [])
+            draft = _Draft(Router(Reservations(model, booked), rng), cost_weight, [], [])
             if not _build(draft, demands, order, bound, budget, needed=best is None):
                 break
             spent, built = spent + draft.router.work, built + 1
             if best is None or draft.rank() < best.rank():
                 best = draft
     assert best is not None
-    return _repair(best, demands, bound, work, budget, chance)
+    return _repair(best, demands, bound, work, budget, rng)
 
 
 def _orders(model: Model, demands: Sequence[Demand]) -> Iterator[list[int]]:
@@ -102,10 +102,10 @@ def _build(
     draft.trees = [[] for _ in demands]
     for number in order:
         if needed:
-            budget.insist()
+            budget.check_deadline()
         elif not budget.left:
             return False
-        draft.trees[number] = draft.router.place(demands[number], draft.thrift, bound)
+        draft.trees[number] = draft.router.place(demands[number], draft.cost_weight, bound)
     draft.arrivals = [_arrivals(draft.router.model, trees) for trees in draft.trees]
     return True
 
@@ -126,25 +126,25 @@ def _repair(
     bound: int,
     work: int,
     budget: Budget,
-    chance: random.Random,
+    rng: random.Random,
 ) -> list[Tree]:
     """Keeps each change that leaves no more lateness against one epoch less than the best."""
-    router, ledger = draft.router, draft.router.ledger
+    router, reserved = draft.router, draft.router.reserved
     best, due = list(draft.trees), draft.finish - 1
     late = {n for n, arrivals in enumerate(draft.arrivals) if max(arrivals) > due}
     work += router.work
     while due >= bound and router.work < work and budget.left:
-        culprit = chance.choice(sorted(late))
-        torn = _in_the_way(draft, culprit, chance)
-        torn.insert(0 if chance.random() < 0.7 else chance.randint(0, len(torn)), culprit)
+        overdue = rng.choice(sorted(late))
+        torn = _in_the_way(draft, overdue, rng)
+        torn.insert(0 if rng.random() < 0.7 else rng.randint(0, len(torn)), overdue)
         for number in torn:
             for tree in draft.trees[number]:
-                ledger.remove(tree)
+                reserved.remove(tree)
         allowed = sum(_lateness(draft.arrivals[number], due) for number in torn)
-        thrift = draft.thrift if chance.random() < 0.5 else chance.choice(_THRIFTS)
+        cost_weight = draft.cost_weight if rng.random() < 0.5 else rng.choice(_COST_WEIGHTS)
         placed = {}
         for number in torn:
-            trees = router.place(demands[number], thrift, due)
+            trees = router.place(demands[number], cost_weight, due)
             arrivals = _arrivals(router.model, trees)
             placed[number] = trees, arrivals
             allowed -= _lateness(arrivals, due)
@@ -153,10 +153,10 @@ def _repair(
         if allowed < 0:
             for trees, _ in placed.values():
                 for tree in trees:
-                    ledger.remove(tree)
+                    reserved.remove(tree)
             for number in torn:
                 for tree in draft.trees[number]:
-                    ledger.add(tree)
+                    reserved.add(tree)
             continue
         for number, (trees, arrivals) in placed.items():
             draft.trees[number], draft.arrivals[number] = trees, arrivals
@@ -171,15 +171,15 @@ def _lateness(arrivals: list[int], due: int) -> int:
     return sum((epoch - due) ** 2 for epoch in arrivals if epoch > due)
 
 
-def _in_the_way(draft: _Draft, culprit: int, chance: random.Random) -> list[int]:
-    """A few other demands, in random order, that use a link of the culprit's."""
-    links = {hop.link for tree in draft.trees[culprit] for hop in tree.hops}
-    wanted = chance.randint(1, _MOST_TORN_OUT)
+def _in_the_way(draft: _Draft, overdue: int, rng: random.Random) -> list[int]:
+    """A few other demands, in random order, that use a link of the overdue's."""
+    links = {hop.link for tree in draft.trees[overdue] for hop in tree.hops}
+    wanted = rng.randint(1, _MOST_TORN_OUT)
     count = len(draft.trees)
     found = []
-    for number in chance.sample(range(count), min(count, 8 * wanted)):
+    for number in rng.sample(range(count), min(count, 8 * wanted)):
         draft.router.work += 2
-        if number != culprit and any(hop.link in links for hop in draft.trees[number][-1].hops):
+        if number != overdue and any(hop.link in links for hop in draft.trees[number][-1].hops):
             found.append(number)
             if len(found) == wanted:
                 break

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 import networkx
 
-from wiresum.controller.topology import Host, Link, Topology
+from wiresum.controller.topology.model import Host, Link, Topology
 
 # A faulty link counts as this many hops, so it is used only where there is no other way.
 FAULT_HOPS = 1 << 20
@@ -18,6 +18,10 @@ End = tuple[str, int]
 
 def ends_of(link: Link) -> tuple[End, End]:
     return (link.a, link.a_port), (link.b, link.b_port)
+
+
+def name_link(link: Link) -> str:
+    return f"{link.a}:{link.a_port}-{link.b}:{link.b_port}"
 
 
 def _rates(topology: Topology) -> dict[End, int]:

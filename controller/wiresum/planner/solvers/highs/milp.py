@@ -3,10 +3,10 @@
 from collections import Counter
 from contextlib import suppress
 
-from wiresum.planner.highs.program import OutOfTimeError, Problem
-from wiresum.planner.highs.sends import Sends, build
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import Tree, prune
+from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem
+from wiresum.planner.solvers.highs.sends import Sends, build
+from wiresum.planner.solvers.model import Tree, prune
+from wiresum.planner.solvers.reservations import Reservations
 
 
 def solve_milp(problem: Problem) -> tuple[list[Tree], int]:
@@ -33,7 +33,7 @@ def _solve(problem: Problem, horizon: int, least: int) -> tuple[list[Tree], bool
     for chunk in chunks:
         for link, first, rest in chunk.useful_links(0):
             chunk.windows[link] = range(first, horizon - rest + 1)
-    program = build("MILP", chunks, Ledger(model, problem.booked), problem.budget)
+    program = build("MILP", chunks, Reservations(model, problem.booked), problem.budget)
     weights = {demand.job: demand.weight for demand in problem.demands}
     epochs = range(least if len(weights) == 1 else 1, horizon)
     done = {

@@ -6,10 +6,10 @@ each chunk nearer to the hosts that still wait for it.
 
 import math
 
-from wiresum.planner.highs.program import OutOfTimeError, Problem, Program
-from wiresum.planner.highs.sends import Sends, build
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import Model, Tree, prune
+from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem, Program
+from wiresum.planner.solvers.highs.sends import Sends, build
+from wiresum.planner.solvers.model import Model, Tree, prune
+from wiresum.planner.solvers.reservations import Reservations
 
 _ROUND_EPOCHS = 15
 _EARLY_REWARD = 0.5
@@ -51,8 +51,8 @@ def _round(problem: Problem, chunks: list[Sends], epochs: range) -> list[Tree]:
             # What a host has sent is followed through the switches, even beyond the round.
             stop = epochs.stop if tail in chunk.keepers else first + len(epochs)
             chunk.windows[link] = range(first, stop)
-    ledger = Ledger(model, [*problem.booked, *(chunk.tree for chunk in chunks)])
-    program = build("rolling horizon", active, ledger, problem.budget)
+    reserved = Reservations(model, [*problem.booked, *(chunk.tree for chunk in chunks)])
+    program = build("rolling horizon", active, reserved, problem.budget)
     for chunk in active:
         _reward(program, chunk, epochs)
     rounds_left = 1 + max(1, math.ceil((problem.bound - epochs.start) / len(epochs)))

@@ -15,31 +15,31 @@ from wiresum.p4 import BLOCK_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
 Sample = tuple[float, int]
 """Seconds since the order came, and the payload bytes that had arrived by then."""
 
-_WORDS, _DATA = 0, 1
+_CONTROL, _DATA = 0, 1
 _SAMPLE_SECONDS = 0.004
 _PINGS = 9
 
 
-class Crew:
+class Agent:
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
         self._memory = np.empty(0, np.uint8)
         payload = membership_of(comm).blocks * BLOCK_BYTES
         self.payload_share = payload / (payload + FRAME_OVERHEAD_BYTES)
 
-    def ask(self, task: str, *arguments: object) -> list[Any]:
+    def call_all(self, task: str, *arguments: object) -> list[Any]:
         """Has every rank call that method, and returns their answers."""
         others = range(1, self._comm.size)
-        orders = [work for rank in others for work in self._tell(rank, [task, *arguments])]
-        answers = [getattr(self, task)(*arguments), *map(self._hear, others)]
+        orders = [work for rank in others for work in self._send_json(rank, [task, *arguments])]
+        answers = [getattr(self, task)(*arguments), *map(self._receive_json, others)]
         _finish(orders)
         return answers
 
-    def obey(self) -> None:
+    def serve(self) -> None:
         task = ""
         while task != "leave":
-            task, *arguments = self._hear(0)
-            _finish(self._tell(0, getattr(self, task)(*arguments)))
+            task, *arguments = self._receive_json(0)
+            _finish(self._send_json(0, getattr(self, task)(*arguments)))
 
     def name(self) -> str:
         return membership_of(self._comm).host
@@ -47,17 +47,17 @@ class Crew:
     def ping(self, source: int, target: int) -> list[float]:
         """The source returns round trips in seconds."""
         comm, out, back = self._comm, np.zeros(1, np.uint8), np.zeros(1, np.uint8)
-        trips = []
+        rtts = []
         for _ in range(1 + _PINGS):
             if comm.rank == source:
                 echo, start = comm.irecv(back, target, _DATA), time.perf_counter()
                 sent = comm.isend(out, target, _DATA)
                 echo.wait()
-                trips.append(time.perf_counter() - start)
+                rtts.append(time.perf_counter() - start)
                 sent.wait()
             elif comm.rank == target:
                 comm.send(comm.recv(back, source, _DATA), source, _DATA)
-        return trips[1:]  # The first also waited for the order to reach the target.
+        return rtts[1:]  # The first also waited for the order to reach the target.
 
     def transfer(self, flows: Sequence[tuple[int, int, int]]) -> list[Sample]:
         """Sends so many bytes between each pair. A receiver samples until its first one ends.
@@ -88,13 +88,13 @@ class Crew:
     def leave(self) -> None:
         self._memory = np.empty(0, np.uint8)
 
-    def _tell(self, rank: int, value: object) -> list[Work[Any]]:
+    def _send_json(self, rank: int, value: object) -> list[Work[Any]]:
         text = np.frombuffer(json.dumps(value).encode(), np.uint8)
-        return [self._comm.isend(part, rank, _WORDS) for part in (np.array([len(text)]), text)]
+        return [self._comm.isend(part, rank, _CONTROL) for part in (np.array([len(text)]), text)]
 
-    def _hear(self, rank: int) -> Any:
-        (length,) = self._comm.recv(np.array([0]), rank, _WORDS)
-        return json.loads(self._comm.recv(np.empty(length, np.uint8), rank, _WORDS).tobytes())
+    def _receive_json(self, rank: int) -> Any:
+        (length,) = self._comm.recv(np.array([0]), rank, _CONTROL)
+        return json.loads(self._comm.recv(np.empty(length, np.uint8), rank, _CONTROL).tobytes())
 
 
 def _finish(works: Sequence[Work[Any]]) -> None:

@@ -13,7 +13,7 @@ _IDLE_AFTER_SECONDS = 6.0
 
 
 @dataclass(frozen=True)
-class Report:
+class RankReport:
     """What a rank sends with its lease. Times are seconds, and totals since it was admitted."""
 
     elapsed: float = 0.0
@@ -23,16 +23,16 @@ class Report:
 
 
 @dataclass
-class Pace:
+class Activity:
     """One rank's."""
 
-    report: Report | None = None
+    report: RankReport | None = None
     _elapsed: float = 0.0
     _communicating: float = 0.0
     _active_at: float = -math.inf
 
-    def take(self, report: Report) -> None:
-        last, self.report = self.report or Report(), report
+    def take(self, report: RankReport) -> None:
+        last, self.report = self.report or RankReport(), report
         if report.communicating > last.communicating:
             self._active_at = report.elapsed
         if report.elapsed > last.elapsed:

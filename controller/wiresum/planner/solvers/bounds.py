@@ -12,7 +12,7 @@ import networkx
 import numpy as np
 from numpy.typing import NDArray
 
-from wiresum.planner.model import Demand, Model
+from wiresum.planner.solvers.model import Demand, Model
 
 _MAX_THRESHOLDS = 24
 _Floats = NDArray[np.float64]
@@ -30,7 +30,7 @@ def lower_bound(model: Model, demands: Sequence[Demand]) -> int:
     bound = int((distance[sources.repeat(counts), targets] + releases.repeat(counts)).max())
     tails, heads, latencies = np.array([link[:3] for link in model.links]).T
     for inside in _cuts(model):
-        model.budget.insist()
+        model.budget.check_deadline()
         links = np.flatnonzero(inside[heads] & ~inside[tails])
         if not links.size:
             continue

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from wiresum.planner.bounds import first_horizon
-from wiresum.planner.highs.program import OutOfTimeError, Problem, Program
-from wiresum.planner.model import Demand, Hop, Tree
+from wiresum.planner.solvers.bounds import first_horizon
+from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem, Program
+from wiresum.planner.solvers.model import Demand, Hop, Tree
 
-_DUST = 1e-9
+_NEGLIGIBLE = 1e-9
 _Place = tuple[int, int, int]
 """A source, a node and an epoch."""
 
@@ -105,7 +105,7 @@ class _Flows:
                 self.program.row(columns, most=self.model.buffers[node])
 
     def solve(self) -> list[Tree]:
-        outcome = self.program.solve(self.problem.budget, primal_feasibility_tolerance=_DUST)
+        outcome = self.program.solve(self.problem.budget, primal_feasibility_tolerance=_NEGLIGIBLE)
         if outcome.values is None:
             if not outcome.proven:
                 raise OutOfTimeError
@@ -122,7 +122,7 @@ class _Flows:
             start, filled = filled, filled + amount * scale
             for number in range(int(start), min(len(demands), int(filled) + 1)):
                 share = min(filled, number + 1) - max(start, number)
-                if share > _DUST / 1000:
+                if share > _NEGLIGIBLE / 1000:
                     yield Tree(demands[number], hops, share)
 
     def _paths(
@@ -131,7 +131,7 @@ class _Flows:
         """Follows each delivery back to the source, and takes the path out of `values`."""
         source, target, _ = group
         for arrival, delivery in self.consumed[group].items():
-            while values[delivery] > _DUST:
+            while values[delivery] > _NEGLIGIBLE:
                 columns, sends, node, epoch = [delivery], [], target, arrival
                 while node != source and self.incoming[source, node, epoch]:
                     column, link = max(
@@ -145,7 +145,7 @@ class _Flows:
                         epoch -= latency
                         sends.append((link, epoch))
                 amount = float(values[columns].min())
-                if node != source or amount <= _DUST / 1000:
+                if node != source or amount <= _NEGLIGIBLE / 1000:
                     break
                 values[columns] -= amount
                 yield [Hop(*send, n - 1) for n, send in enumerate(reversed(sends))], amount

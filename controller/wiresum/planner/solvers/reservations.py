@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from wiresum.planner.model import EPSILON, Model, Tree
+from wiresum.planner.solvers.model import EPSILON, Model, Tree
 
 
-class Ledger:
+class Reservations:
     def __init__(self, model: Model, trees: Iterable[Tree] = ()) -> None:
         self.model = model
         self.blocked = [0] * len(model.links)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wiresum.planner.budget import Budget, require_memory
-from wiresum.planner.model import Demand, Model, Tree
+from wiresum.planner.solvers.model import Demand, Model, Tree
 
 # Covers the rows that each send brings with it, and the copies that HiGHS makes.
 _BYTES_PER_SEND = 6_000

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import Model, Tree
+from wiresum.planner.solvers.model import Model, Tree
+from wiresum.planner.solvers.reservations import Reservations
 
 
 def reverse(model: Model, spreading: Sequence[Tree], booked: Sequence[Tree]) -> list[Tree]:
@@ -20,17 +20,17 @@ def reverse(model: Model, spreading: Sequence[Tree], booked: Sequence[Tree]) -> 
     ]
     if not booked:
         return trees
-    ledger = Ledger(model, booked)
+    reserved = Reservations(model, booked)
     groups = [(tree, group) for tree in trees for group in _rigid_groups(model, tree)]
     groups.sort(key=lambda pair: model.arrival(pair[0].hops[pair[1][0]]))
     for tree, group in groups:
         hops, members = tree.hops, set(group)
         feeders = (h for n, h in enumerate(hops) if h.parent in members and n not in members)
         least = max([0, *(model.arrival(hop) - hops[hop.parent].epoch for hop in feeders)])
-        delay = ledger.earliest([hops[number][:2] for number in group], least)
+        delay = reserved.earliest([hops[number][:2] for number in group], least)
         for number in group:
             hops[number] = hops[number]._replace(epoch=hops[number].epoch + delay)
-            ledger.take(hops[number].link, hops[number].epoch, 1.0)
+            reserved.take(hops[number].link, hops[number].epoch, 1.0)
     return trees
 
 

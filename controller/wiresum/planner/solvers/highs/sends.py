@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wiresum.planner.budget import Budget
-from wiresum.planner.highs.program import Program
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import Hop, Model, Tree
+from wiresum.planner.solvers.highs.program import Program
+from wiresum.planner.solvers.model import Hop, Model, Tree
+from wiresum.planner.solvers.reservations import Reservations
 
 _Place = tuple[int, int]
 """A node and an epoch."""
@@ -96,8 +96,8 @@ class Sends:
         return self.model.is_host[node] or self.model.copies[node]
 
 
-def build(name: str, chunks: list[Sends], ledger: Ledger, budget: Budget) -> Program:
-    model = ledger.model
+def build(name: str, chunks: list[Sends], reserved: Reservations, budget: Budget) -> Program:
+    model = reserved.model
     count = sum(len(window) for chunk in chunks for window in chunk.windows.values())
     program = Program(name, model, count, budget)
     on_link: dict[int, dict[int, list[int]]] = defaultdict(lambda: defaultdict(list))
@@ -108,7 +108,7 @@ def build(name: str, chunks: list[Sends], ledger: Ledger, budget: Budget) -> Pro
             tail, head, latency, _, capacity = model.links[number]
             most = 1 if chunk.copies(head) else min(capacity, len(chunk.waiting))
             for epoch in window:
-                if ledger.room(number, epoch):
+                if reserved.room(number, epoch):
                     column = chunk.variables[number, epoch] = program.variable(most, whole=True)
                     on_link[number][epoch].append(column)
                     leaving[tail][epoch].append(column)
@@ -124,9 +124,9 @@ def build(name: str, chunks: list[Sends], ledger: Ledger, budget: Budget) -> Pro
         length = model.links[number].window
         for epoch in list(sends):
             overlapping = (c for k in range(epoch, epoch + length) for c in sends.get(k, ()))
-            program.row(overlapping, most=ledger.room(number, epoch))
+            program.row(overlapping, most=reserved.room(number, epoch))
     for (node, epoch), columns in stored.items():
-        program.row(columns, most=ledger.buffer_room(node, epoch, epoch + 1))
+        program.row(columns, most=reserved.buffer_room(node, epoch, epoch + 1))
     return program
 
 

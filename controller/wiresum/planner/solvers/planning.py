@@ -8,14 +8,14 @@ from typing import Literal
 
 from wiresum import DeadlineError, InputError
 from wiresum.common.schedule import Chunk, PlannedJob, Schedule, TimeModel
-from wiresum.planner import bounds
 from wiresum.planner.budget import Budget
 from wiresum.planner.graph import Graph
 from wiresum.planner.jobs import Job, blocks, deliveries, parts, require_room
-from wiresum.planner.model import Demand, Model, Tree, weighted_finish
-from wiresum.planner.reduction import reverse
-from wiresum.planner.search import search
-from wiresum.planner.transfers import list_transfers
+from wiresum.planner.solvers import bounds
+from wiresum.planner.solvers.model import Demand, Model, Tree, weighted_finish
+from wiresum.planner.solvers.reduction import reverse
+from wiresum.planner.solvers.search import search
+from wiresum.planner.solvers.transfers import list_transfers
 
 Solver = Literal["search", "milp", "lp", "rolling"]
 _MOST_JOBS_TO_PERMUTE = 3
@@ -35,7 +35,7 @@ class Method:
 
 
 @dataclass
-class _Work:
+class _JobDemands:
     """A job's demands. Sums are on the backward model; an allreduce has both kinds."""
 
     job: Job
@@ -108,8 +108,8 @@ class _Planner:
             transfers=list_transfers(model, trees),
         )
 
-    def _cut(self, number: int, job: Job) -> _Work:
-        model, work, index = self.model, _Work(job), self.model.graph.index
+    def _cut(self, number: int, job: Job) -> _JobDemands:
+        model, work, index = self.model, _JobDemands(job), self.model.graph.index
         hubs = self._hubs(job) if self.in_switches and job.collective == "allreduce" else []
         for block in blocks(job):
             owner = hubs[block.number % len(hubs)] if hubs else index[block.owner]
@@ -137,12 +137,12 @@ class _Planner:
         """The summing switches with the shortest round trip to the job's farthest hosts."""
         graph, distance = self.model.graph, self.model.distance
         hosts = [graph.index[name] for name in job.hosts]
-        trips = {
+        rtts = {
             number: distance[hosts, number].max() + distance[number, hosts].max()
             for number, node in enumerate(graph.nodes)
             if node.mode == "sum"
         }
-        return [number for number, trip in trips.items() if trip == min(trips.values())]
+        return [number for number, rtt in rtts.items() if rtt == min(rtts.values())]
 
     def _require_paths(self, job: Job, pairs: list[tuple[int, int]]) -> None:
         for pair in pairs:
@@ -160,7 +160,7 @@ class _Planner:
                 f"of {self.model.timing.epoch:g} s"
             )
 
-    def _bound(self, work: _Work) -> int:
+    def _bound(self, work: _JobDemands) -> int:
         model = self.model
         if not work.spreads:
             return bounds.lower_bound(self.backward, work.sums)
@@ -201,7 +201,7 @@ class _Planner:
         bound = max((work.bound for work in works if work.spreads), default=0)
         return sums + self._refine(self.model, spreads, sums, warm, bound, self.budget)
 
-    def _in_turn(self, works: Sequence[_Work]) -> tuple[list[Tree], list[Demand]]:
+    def _in_turn(self, works: Sequence[_JobDemands]) -> tuple[list[Tree], list[Demand]]:
         model = self.model
         trees: list[Tree] = []
         spreads: list[Demand] = []
@@ -237,7 +237,7 @@ class _Planner:
         settled = bool(warm) and (not budget.left or (alone and model.finish(warm) <= bound))
         if self.method.solver == "search" or not demands or settled:
             return warm
-        from wiresum.planner import highs
+        from wiresum.planner.solvers import highs
 
         problem = highs.Problem(model, demands, booked, warm, bound, self.method.horizon, budget)
         trees, proven = highs.SOLVERS[self.method.solver](problem)

@@ -20,7 +20,7 @@ MAX_LINK_EPOCHS = 1_000_000
 _ROUTES_PER_PAIR = 4
 
 
-class Link(NamedTuple):
+class TimedLink(NamedTuple):
     tail: int
     head: int
     latency: int
@@ -100,7 +100,7 @@ class Model:
         self._numbers = {(link.tail, link.head): n for n, link in enumerate(self.links)}
         self._routes: dict[int, list[Route]] = {}
 
-    def _link(self, edge: Edge) -> Link:
+    def _link(self, edge: Edge) -> TimedLink:
         timing = self.timing
         tail, head = self.graph.index[edge.source], self.graph.index[edge.target]
         per_epoch = edge.rate / 8 * timing.epoch / timing.chunk_bytes
@@ -121,7 +121,7 @@ class Model:
                 latency += window
         if self.backward:
             tail, head = head, tail
-        return Link(tail, head, latency, window, capacity)
+        return TimedLink(tail, head, latency, window, capacity)
 
     @cached_property
     def distance(self) -> NDArray[np.float64]:
@@ -131,7 +131,7 @@ class Model:
             table[link.tail, link.head] = link.latency
         np.fill_diagonal(table, 0)
         for middle in range(self.size):
-            self.budget.insist()
+            self.budget.check_deadline()
             np.minimum(table, table[:, middle, None] + table[middle], out=table)
         return table
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from wiresum.common.schedule import Transfer
-from wiresum.planner.model import Model, Tree
+from wiresum.planner.solvers.model import Model, Tree
 
 
 def list_transfers(model: Model, trees: Sequence[Tree]) -> tuple[Transfer, ...]:

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Sequence
 
 from wiresum import ControllerError, InputError
 from wiresum.controller.core.events import EventLog
-from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.jobs import JobState, ManagedJob
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.snapshots import SavedJob, save_job
-from wiresum.controller.store.state import StateFile
+from wiresum.controller.store.state_file import StateFile
 
 _log = logging.getLogger(__name__)
 
 
-class Persistence:
+class Checkpointer:
     def __init__(self, plane: ControlPlane, file: StateFile) -> None:
         """Gives `plane` what the file holds."""
         self.problem = ""  # why the file is behind, if it is
@@ -25,7 +25,7 @@ class Persistence:
         self._file = file
         self._fabric = file.fabric
         self._clock_offset = time.time() - time.monotonic()
-        self._unsaved: dict[int, Job | None] = {}  # by epoch; None for a job to forget
+        self._unsaved: dict[int, ManagedJob | None] = {}  # by epoch; None for a job to forget
         self._ahead: dict[int, SavedJob] = {}  # stored before the plane made the change
         plane.restore_fabric(file.fabric)
         for saved in file.jobs:
@@ -35,10 +35,10 @@ class Persistence:
                 _log.warning("cannot carry on job %r: %s", saved.name, error)
                 self._unsaved[saved.epoch] = None
 
-    def record(self, job: Job) -> SavedJob:
+    def record(self, job: ManagedJob) -> SavedJob:
         return save_job(job, self._plane.profile.name, self._clock_offset)
 
-    def changed(self, jobs: Iterable[Job]) -> list[Job]:
+    def changed(self, jobs: Iterable[ManagedJob]) -> list[ManagedJob]:
         """Those of `jobs` whose change was not committed ahead."""
         ahead, self._ahead = self._ahead, {}
         return [
@@ -47,7 +47,7 @@ class Persistence:
             if job.state is not JobState.RUNNING or ahead.get(job.epoch) != self.record(job)
         ]
 
-    def save(self, jobs: Iterable[Job] = ()) -> None:
+    def save(self, jobs: Iterable[ManagedJob] = ()) -> None:
         """Stores the changed `jobs`. What cannot be written is tried again by the next call."""
         self._clock_offset = time.time() - time.monotonic()
         for job in jobs:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from heapq import heappop, heappush
 
-from wiresum.planner.ledger import Ledger
-from wiresum.planner.model import EPSILON, Demand, Hop, Route, Tree
+from wiresum.planner.solvers.model import EPSILON, Demand, Hop, Route, Tree
+from wiresum.planner.solvers.reservations import Reservations
 
 
 @dataclass(slots=True, eq=False)
@@ -27,42 +27,42 @@ class _Stop:
 
 
 class Router:
-    """Grows a tree one target at a time, always the one with the least `arrival + thrift * cost`.
+    """Grows a tree one target at a time: the one with the least `arrival + cost_weight * cost`.
 
-    With no thrift a chunk takes every link that gets it anywhere sooner. With much, it crosses a
-    slow link once and spreads from the far side.
+    The cost is the link time used. With a weight near zero, a chunk takes every link that gets it
+    anywhere sooner. With a large one, it crosses a slow link once and spreads from the far side.
     """
 
-    def __init__(self, ledger: Ledger, chance: random.Random) -> None:
-        self.ledger = ledger
-        self.model = ledger.model
+    def __init__(self, reserved: Reservations, rng: random.Random) -> None:
+        self.reserved = reserved
+        self.model = reserved.model
         self.work = 0
         """Routes considered so far: a clock that gives the same plan on every machine."""
-        self._chance = chance
+        self._rng = rng
 
-    def place(self, demand: Demand, thrift: float, due: int) -> list[Tree]:
+    def place(self, demand: Demand, cost_weight: float, due: int) -> list[Tree]:
         """Routes a demand and books it. Fractions look for a new path once they miss `due`."""
         if self.model.timing.divisible:
-            return self._pour(demand, thrift, due)
+            return self._place_fractions(demand, cost_weight, due)
         tree = Tree(demand, [])
         holders = [_Stop(demand.source, demand.release)]
-        for stop in self._reach(demand, thrift, holders):
+        for stop in self._reach(demand, cost_weight, holders):
             origin, chain = _chain(stop)
             starts = self._starts(demand, origin.epoch, chain, 1.0)
             holders += self._book(tree, origin, chain, starts)
         return [tree]
 
-    def _pour(self, demand: Demand, thrift: float, due: int) -> list[Tree]:
+    def _place_fractions(self, demand: Demand, cost_weight: float, due: int) -> list[Tree]:
         trees, left = [], 1.0
         chain: list[tuple[_Stop, Route]] = []
         while left > EPSILON:
             starts = self._starts(demand, demand.release, chain, left)
             if not chain or starts[-1] + chain[-1][1].latency > due:
                 source = _Stop(demand.source, demand.release)
-                _, chain = _chain(next(self._reach(demand, thrift, [source])))
+                _, chain = _chain(next(self._reach(demand, cost_weight, [source])))
                 starts = self._starts(demand, demand.release, chain, left)
             rooms = (
-                self.ledger.room(link, start + offset)
+                self.reserved.room(link, start + offset)
                 for (_, route), start in zip(chain, starts, strict=True)
                 for link, offset in route.steps
             )
@@ -71,9 +71,9 @@ class Router:
             left -= trees[-1].amount
         return trees
 
-    def _reach(self, demand: Demand, thrift: float, fresh: list[_Stop]) -> Iterator[_Stop]:
+    def _reach(self, demand: Demand, cost_weight: float, fresh: list[_Stop]) -> Iterator[_Stop]:
         """Yields each target in turn. The caller books it, and adds new holders to `fresh`."""
-        model, earliest, tie = self.model, self.ledger.earliest, self._chance.random
+        model, earliest, tie = self.model, self.reserved.earliest, self._rng.random
         waiting = set(demand.targets)
         seen = {demand.source}
         queue: list[tuple[float, float, _Stop, Route]] = []
@@ -83,7 +83,7 @@ class Router:
                 base, stores = stop.epoch + stop.cost, stop.stores
                 for route in model.routes(stop.node):
                     if route.host not in seen and (stores or route.host in waiting):
-                        key = base + route.latency + thrift * route.cost
+                        key = base + route.latency + cost_weight * route.cost
                         heappush(queue, (key, tie(), stop, route))
                         self.work += 1
             key, _, stop, route = heappop(queue)
@@ -93,7 +93,7 @@ class Router:
             start = earliest(route.steps, stop.epoch)
             if start > stop.epoch and not stop.stores:
                 continue
-            cost = stop.cost + thrift * route.cost
+            cost = stop.cost + cost_weight * route.cost
             actual = start + route.latency + cost
             if actual > key + EPSILON and queue and actual > queue[0][0]:
                 heappush(queue, (actual, tie(), stop, route))
@@ -116,12 +116,12 @@ class Router:
         epoch = ready
         for _, route in chain:
             self.work += 3
-            start = self.ledger.earliest(route.steps, epoch)
+            start = self.reserved.earliest(route.steps, epoch)
             node = self.model.links[route.steps[0][0]].tail
             if (
                 start > epoch
                 and self.model.limits(demand, node)
-                and self.ledger.buffer_room(node, epoch, start) < amount - EPSILON
+                and self.reserved.buffer_room(node, epoch, start) < amount - EPSILON
             ):
                 break
             starts.append(start)
@@ -129,7 +129,7 @@ class Router:
         else:
             return starts
         whole = self.model.route([link for _, route in chain for link, _ in route.steps])
-        first, offsets = self.ledger.earliest(whole.steps, ready), dict(whole.steps)
+        first, offsets = self.reserved.earliest(whole.steps, ready), dict(whole.steps)
         return [first + offsets[route.steps[0][0]] for _, route in chain]
 
     def _book(
@@ -140,9 +140,9 @@ class Router:
         parent, node, arrived = origin.hop, origin.node, origin.epoch
         for (stop, route), start in zip(chain, starts, strict=True):
             if model.limits(tree.demand, node):
-                self.ledger.store(node, arrived, start, tree.amount)
+                self.reserved.store(node, arrived, start, tree.amount)
             for link, offset in route.steps:
-                self.ledger.take(link, start + offset, tree.amount)
+                self.reserved.take(link, start + offset, tree.amount)
                 hops.append(Hop(link, start + offset, parent))
                 parent = len(hops) - 1
                 _, node, latency, _, _ = model.links[link]

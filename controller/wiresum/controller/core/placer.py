@@ -4,66 +4,66 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import Job, JobState
+from wiresum.controller.core.jobs import JobState, ManagedJob
 from wiresum.controller.core.memory import SwitchMemory
-from wiresum.controller.core.network import Network
-from wiresum.controller.placement.loads import Demand, Footprint, Ledger
-from wiresum.controller.placement.rebalancing import Trial
+from wiresum.controller.placement.loads import FabricLoad, Footprint, TrafficDemand
+from wiresum.controller.placement.rebalancing import Rebalancer
 from wiresum.controller.placement.search import REAL_GAIN, Search
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Host, Link
+from wiresum.controller.topology.network import Network
 
 # A job that was moved for the sake of load stays put this long, whatever comes and goes.
 REST_SECONDS = 30.0
-_JOBS_IN_A_TRIAL = 4
+_JOBS_MOVED_TOGETHER = 4
 
 
 class Placer:
     def __init__(self, network: Network, memory: Mapping[str, SwitchMemory]) -> None:
-        self.ledger = Ledger(network)
+        self.fabric = FabricLoad(network)
         self._network = network
         self._memory = memory
-        self._footprints: dict[Job, Footprint] = {}
-        self._moved_at: dict[Job, float] = {}
-        self._settled: set[Job] = set()  # no move would help these, as things stand
+        self._footprints: dict[ManagedJob, Footprint] = {}
+        self._moved_at: dict[ManagedJob, float] = {}
+        self._settled: set[ManagedJob] = set()  # no move would help these, as things stand
 
-    def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Demand:
+    def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> TrafficDemand:
         """Of a new job, whose window may still shrink. One with a quota of 0 never `sums`."""
-        return Demand(hosts, window, lambda s: sums and self._memory[s].offer(window) > 0)
+        return TrafficDemand(hosts, window, lambda s: sums and self._memory[s].offer(window) > 0)
 
     def place(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Forest:
         """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
         demand = self.demand(hosts, window, sums=sums)
-        forest = Search(self.ledger, demand, self._slots).simplest()
+        forest = Search(self.fabric, demand, self._slots).simplest()
         # A full switch makes the window small enough to fit later, and a stripe needs a lane.
         full = [self._memory[switch] for switch in forest.switches if not demand.merges(switch)]
         lanes = min((memory.window_to_await(window) for memory in full), default=window)
         if lanes < len(forest.stripes):
-            return Search(self.ledger, replace(demand, window=1), self._slots).simplest()
+            return Search(self.fabric, replace(demand, window=1), self._slots).simplest()
         return forest
 
-    def place_again(self, job: Job) -> Forest:
+    def place_again(self, job: ManagedJob) -> Forest:
         """The trees that a job would get if it came now. Changes nothing."""
-        self.ledger.remove(self._footprints[job])
-        forest = Search(self.ledger, self._demand_of(job), self._slots).simplest()
-        self.ledger.add(self._footprints[job])
+        self.fabric.remove(self._footprints[job])
+        forest = Search(self.fabric, self._demand_of(job), self._slots).simplest()
+        self.fabric.add(self._footprints[job])
         return forest
 
-    def record(self, job: Job) -> None:
+    def record(self, job: ManagedJob) -> None:
         """Takes note of a job's layout, new or changed."""
         layout = job.layout
         assert layout is not None
-        demand = Demand(layout.hosts, layout.window, layout.first_tickets.__contains__)
-        old, new = self._footprints.get(job), self.ledger.footprint(demand, layout.forest)
+        demand = TrafficDemand(layout.hosts, layout.window, layout.first_tickets.__contains__)
+        old, new = self._footprints.get(job), self.fabric.footprint(demand, layout.forest)
         if old is not None:
-            self.ledger.remove(old)
-        self.ledger.add(new)
+            self.fabric.remove(old)
+        self.fabric.add(new)
         self._footprints[job] = new
         if new != old:
             self.unsettle()
 
-    def forget(self, job: Job) -> None:
-        self.ledger.remove(self._footprints.pop(job))
+    def forget(self, job: ManagedJob) -> None:
+        self.fabric.remove(self._footprints.pop(job))
         self._moved_at.pop(job, None)
         self.unsettle()
 
@@ -75,7 +75,7 @@ class Placer:
         faulty = self._network.faulty_ends
         return list(dict.fromkeys(faulty[end] for end in forest.uplinks if end in faulty))
 
-    def rebalance(self, now: float) -> dict[Job, Forest]:
+    def rebalance(self, now: float) -> dict[ManagedJob, Forest]:
         """The moves, to be made together, that help the job which is worst off. Often none."""
         for job in [job for job, at in self._moved_at.items() if now - at >= REST_SECONDS]:
             del self._moved_at[job]
@@ -90,7 +90,7 @@ class Placer:
         self._moved_at.update(dict.fromkeys(moves, now))
         return moves
 
-    def _into_switches(self, jobs: list[Job]) -> dict[Job, Forest]:
+    def _into_switches(self, jobs: list[ManagedJob]) -> dict[ManagedJob, Forest]:
         """A job whose root has no room for it moves to a root that has."""
         for job in jobs:
             assert job.layout is not None
@@ -101,7 +101,9 @@ class Placer:
                 self._settled.add(job)
         return {}
 
-    def _off_busy_links(self, waiting: list[Job], movable: list[Job]) -> dict[Job, Forest]:
+    def _off_busy_links(
+        self, waiting: list[ManagedJob], movable: list[ManagedJob]
+    ) -> dict[ManagedJob, Forest]:
         held_back = {job: load for job in waiting if (load := self._bottleneck(job))}
         self._settled.update(job for job in waiting if job not in held_back)
         if not held_back:
@@ -111,26 +113,26 @@ class Placer:
         ends = self._footprints[worst].traffic.keys()
         switches = {switch for switch, _ in ends}
 
-        def closeness(job: Job) -> tuple[bool, float, int]:
+        def closeness(job: ManagedJob) -> tuple[bool, float, int]:
             own = self._footprints[job].traffic.keys()
-            shared = max(map(self.ledger.load, ends & own), default=0)
+            shared = max(map(self.fabric.load, ends & own), default=0)
             return job is worst, shared, sum(switch in switches for switch, _ in own)
 
         group = {
             job: (self._demand_of(job), job.layout.forest, self._footprints[job])
-            for job in sorted(movable, key=closeness, reverse=True)[:_JOBS_IN_A_TRIAL]
+            for job in sorted(movable, key=closeness, reverse=True)[:_JOBS_MOVED_TOGETHER]
             if job.layout is not None
         }
-        return Trial(self.ledger, group, self._slots).moves()
+        return Rebalancer(self.fabric, group, self._slots).moves()
 
-    def _bottleneck(self, job: Job) -> float:
+    def _bottleneck(self, job: ManagedJob) -> float:
         """The job's worst load, if that is clearly above its hosts'; otherwise 0."""
         assert job.layout is not None
-        worst = max(map(self.ledger.load, self._footprints[job].traffic))
-        floor = self.ledger.host_load(job.layout.hosts, joining=False)
+        worst = max(map(self.fabric.load, self._footprints[job].traffic))
+        floor = self.fabric.host_load(job.layout.hosts, joining=False)
         return worst if worst >= floor * REAL_GAIN else 0
 
-    def _demand_of(self, job: Job) -> Demand:
+    def _demand_of(self, job: ManagedJob) -> TrafficDemand:
         """A job that moves keeps its window, and its tickets where it stays."""
         layout = job.layout
         assert layout is not None
@@ -139,7 +141,7 @@ class Placer:
         def merges(switch: str) -> bool:
             return switch in tickets or (job.terms.sums and self._memory[switch].has_room(window))
 
-        return Demand(layout.hosts, window, merges)
+        return TrafficDemand(layout.hosts, window, merges)
 
     def _slots(self, switch: str) -> int:
         return self._memory[switch].slots

@@ -14,13 +14,13 @@ from dataclasses import replace
 from wiresum import Error, InputError, p4
 from wiresum.common.files import MAX_FILE_BYTES, check_file_size
 from wiresum.common.schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
-from wiresum.controller.server.questions import Advice, File, Question
+from wiresum.controller.planning.forecast import Forecaster
+from wiresum.controller.planning.hops import hops_by_rank
+from wiresum.controller.planning.questions import Advice, File, Question
 from wiresum.controller.topology import Host, Link
 from wiresum.controller.topology.document import parse_document
 from wiresum.planner import Graph, Job, check_schedule, fabric_graph, plan
 from wiresum.planner.files import graph_of
-from wiresum.planner.forecast import Forecaster
-from wiresum.planner.hops import hops_by_rank
 from wiresum.planner.jobs import parse_collective
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import PLANNING_SECONDS

@@ -1,0 +1,77 @@
+"""What the controller and its planner process pickle for each other."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, get_args
+
+from wiresum import ControllerError, InputError
+from wiresum.common.schedule import Collective
+from wiresum.controller.core.jobs import Layout, ManagedJob
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.placement.loads import trunk_tensors
+from wiresum.controller.topology import Topology
+from wiresum.rpc import controller_pb2 as pb
+
+_CALLS = frozenset(get_args(Collective)) - {"demands"}
+
+
+class File(NamedTuple):
+    name: str
+    deflated: bytes
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that a plan depends on, so jobs that are placed alike share their answers."""
+
+    topology: Topology
+    payload_bytes: int
+    hosts: tuple[str, ...]
+    tree: tuple[tuple[tuple[str, str], float], ...] | None
+    """The tensors that a sum in the switches puts on each link between them."""
+    collective: str
+    root: int
+    size: int
+    links: File | None = None
+    schedule: File | None = None
+
+
+class Advice(NamedTuple):
+    common: pb.Plan
+    hops: list[bytes]
+    """For each rank, a serialised Plan with only its hops."""
+
+
+def pose(plane: ControlPlane, job: ManagedJob, request: pb.PlanRequest) -> Question:
+    if job.layout is None:
+        raise ControllerError(f"job {job.name!r} has no tree yet")
+    if request.collective and (request.collective not in _CALLS or request.root >= job.terms.size):
+        raise InputError(f"there is no {request.collective[:40]!r} with root {request.root}")
+    if request.collective and job.terms.size == 1:
+        raise InputError("a job of one rank sends nothing, so there is nothing to plan")
+    links, schedule = (
+        File(file.name, file.deflated) if file.deflated else None
+        for file in (request.links, request.schedule)
+    )
+    return Question(
+        plane.topology,
+        plane.profile.payload_bytes,
+        tuple(host.name for host in job.layout.hosts),
+        _tree_loads(plane, job.layout),
+        request.collective,
+        request.root,
+        request.size,
+        links,
+        schedule,
+    )
+
+
+def _tree_loads(
+    plane: ControlPlane, layout: Layout
+) -> tuple[tuple[tuple[str, str], float], ...] | None:
+    if not all(root in layout.first_tickets for root in layout.forest.roots):
+        return None
+    loads = {
+        ends: 0.0 for link in plane.topology.links for ends in ((link.a, link.b), (link.b, link.a))
+    }
+    loads |= trunk_tensors(plane.network, layout.forest, layout.first_tickets.__contains__)
+    return tuple(loads.items())
