@@ -1,6 +1,12 @@
-"""Holds the source and the manual to the rules in docs/architecture.md."""
+"""Holds the source and the manual to the rules in docs/architecture.md.
+
+Every import counts here, including one inside a function, under TYPE_CHECKING or in a stub.
+"""
 
 import ast
+import graphlib
+import importlib
+import importlib.util
 import re
 from pathlib import Path
 
@@ -8,22 +14,64 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
-LAYERS = re.findall(r"(?m)^\| `(\w+)/` \| `wiresum", ARCHITECTURE)
+FOLDERS = re.findall(r"(?m)^\| `(\w+)/` \| `wiresum", ARCHITECTURE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
+# Each lists its layers from the lowest up. Parts that share a line do not import each other.
+LIBRARY_LAYERS = [
+    "_errors _engine _stats _torch_backend",
+    "_arguments common",
+    "rpc",
+    "_job _calls",
+    "_plans _operators",
+    "_communicator",
+    "joining sansio mpi torch",
+    "_autoload __init__",
+]
 
-def layer_of(module):
-    child = module.split(".")[1:2]
-    owners = [name for name in LAYERS if child and (ROOT / name / "wiresum" / child[0]).is_dir()]
-    return owners[0] if owners else "hostlib"
+
+def module_name(path):
+    parts = path.relative_to(ROOT).with_suffix("").parts[1:]
+    return ".".join(parts).removesuffix(".__init__")
 
 
-def imports(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+# Where a module has both a stub and a source, the source wins.
+MODULES = {
+    module_name(path): path
+    for suffix in ("pyi", "py")
+    for path in sorted(ROOT.glob(f"*/wiresum/**/*.{suffix}"))
+}
+TREES = {module: ast.parse(path.read_text()) for module, path in MODULES.items()}
+
+
+def imported_by(module):
+    package = module if MODULES[module].stem == "__init__" else module.rpartition(".")[0]
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and not node.level:
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = (f"{base}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else base for name in names)
+
+
+IMPORTS = sorted(
+    {(module, other) for module in MODULES for other in imported_by(module) if other in MODULES}
+)
+
+
+def folder_of(module):
+    return MODULES[module].relative_to(ROOT).parts[0]
+
+
+def is_within(module, package):
+    return f"{module}.".startswith(f"{package}.")
+
+
+def breaches(is_allowed):
+    return [
+        f"{module} imports {other}" for module, other in IMPORTS if not is_allowed(module, other)
+    ]
 
 
 def anchors(page):
@@ -32,19 +80,42 @@ def anchors(page):
 
 
 def test_the_table_lists_every_folder():
-    assert set(LAYERS) == {path.parent.name for path in ROOT.glob("*/wiresum")}
+    assert set(FOLDERS) == set(map(folder_of, MODULES))
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_a_folder_imports_only_from_those_above_it(layer):
-    allowed = LAYERS[: LAYERS.index(layer) + 1]
-    breaches = [
-        f"{path.relative_to(ROOT)} imports {module}"
-        for path in (ROOT / layer).rglob("*.py")
-        for module in imports(path)
-        if module.partition(".")[0] == "wiresum" and layer_of(module) not in allowed
-    ]
-    assert breaches == []
+def test_a_folder_imports_only_from_those_listed_before_it():
+    height = {module: FOLDERS.index(folder_of(module)) for module in MODULES}
+    assert breaches(lambda module, other: height[other] <= height[module]) == []
+
+
+@pytest.mark.parametrize(("folder", "layers"), [("hostlib", LIBRARY_LAYERS)])
+def test_a_layer_imports_only_from_lower_ones(folder, layers):
+    height = {part: number for number, layer in enumerate(layers) for part in layer.split()}
+    part_of = {}
+    for module in (module for module in MODULES if folder_of(module) == folder):
+        place = ".".join(MODULES[module].relative_to(ROOT).with_suffix("").parts[2:])
+        part_of[module] = next((part for part in height if is_within(place, part)), place)
+    assert set(part_of.values()) == set(height), "the layers must list each part, and no other"
+
+    def is_allowed(module, other):
+        above, below = part_of.get(module), part_of.get(other)
+        return not (above and below) or above == below or height[below] < height[above]
+
+    assert breaches(is_allowed) == []
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = graphlib.TopologicalSorter()
+    for module, other in IMPORTS:
+        # An import also runs the packages above its target, unless the importer is in them.
+        packages = [name for name in MODULES if is_within(other, name)]
+        graph.add(module, other, *(name for name in packages if not is_within(module, name)))
+    graph.prepare()  # Its CycleError names the modules.
+
+
+def test_every_package_opens_with_a_docstring():
+    packages = {module.rpartition(".")[0] for module in MODULES} - {""}
+    assert [name for name in sorted(packages) if not ast.get_docstring(TREES[name])] == []
 
 
 def test_the_readme_lists_every_page():
