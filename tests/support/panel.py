@@ -8,7 +8,7 @@ from support.p4client import TIMEOUT, Client
 from wiresum.softswitch.config import SwitchConfig, Tunnel
 from wiresum.softswitch.launch import SwitchProcess, bind_udp
 
-SOURCE = Path(__file__).parents[1] / "mininet/panel/panel.p4"
+SOURCE = Path(__file__).parents[1] / "switch/panel/panel.p4"
 JSON = SOURCE.with_suffix(".json").read_text()
 P4INFO = SOURCE.with_suffix(".p4info.txtpb").read_text()
 

@@ -17,7 +17,7 @@ from wiresum.softswitch.datapath import Datapath
 from wiresum.softswitch.entries import Action, Between, Entry, Masked, Prefix
 from wiresum.softswitch.program import load_program
 
-FOLDER = Path(__file__).parents[1] / "mininet/programs"
+FOLDER = Path(__file__).parents[1] / "switch/programs"
 GROUP = [(1, 5), (2, 6), (3, 7), (4, 8)]
 PORTS = range(1, 5)
 FRAMES = 500
