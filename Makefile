@@ -49,7 +49,7 @@ p4: .venv/base.stamp
 # The tests start hundreds of processes, which must not each compile the source.
 native: .venv/dev.stamp
 	$(BIN)/python hatch_build.py
-	$(BIN)/python -m compileall -q p4src hostlib controller switch mininet cli
+	$(BIN)/python -m compileall -q p4src hostlib clib controller switch mininet cli
 
 prerequisites:
 	@PYTHON="$(PYTHON)" CC="$(CC)" sh scripts/prerequisites.sh
@@ -81,3 +81,4 @@ $(BIN)/pip: | prerequisites
 clean:
 	rm -rf .venv .venv-newest .venv-p4sh build dist
 	find hostlib switch mininet -name '*.so' -delete
+	rm -rf clib/wiresum/clib/lib

@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+import tomllib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 ROOT = Path(__file__).parent
 HOST = ROOT / "hostlib/wiresum"
+CLIB = ROOT / "clib/wiresum/clib"
 SWITCH = ROOT / "switch/wiresum/softswitch"
 SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
@@ -22,10 +24,8 @@ FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall
 FLAGS += ["-ffp-contract=off"]
 
 
-def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
-    """Compile the C files in `folder` and the `borrowed` ones, unless `module` is up to date."""
-    folders = sorted({folder, *(path.parent for path in borrowed)})
-    target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
+def build_shared(target: Path, sources: list[Path], folders: list[Path], *flags: str) -> Path:
+    """Compile `sources` with the headers in `folders`, unless `target` is up to date."""
     inputs = [Path(__file__), *(path for each in folders for path in each.glob("*.[ch]"))]
     newest = max(path.stat().st_mtime_ns for path in inputs)
     if target.exists() and target.stat().st_mtime_ns >= newest:
@@ -33,13 +33,40 @@ def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
     partial = target.with_name(f"{os.getpid()}.so")
     command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS, "-shared"]
     command += shlex.split(os.environ.get("CFLAGS", ""))
-    command += ["-isystem", sysconfig.get_path("include"), "-o", str(partial)]
-    command += [f"-I{each}" for each in folders]
-    sources = [*sorted(folder.glob("*.c")), *borrowed]
-    subprocess.run([*command, *map(str, sources), "-lm", "-ldl"], check=True)
+    command += ["-o", str(partial), *(f"-I{each}" for each in folders)]
+    subprocess.run([*command, *map(str, sources), *flags, "-lm", "-ldl"], check=True)
     # A source that was saved while the compiler ran must count as newer.
     os.utime(partial, ns=(newest, newest))
     return partial.replace(target)
+
+
+def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
+    """Compile the C files in `folder` and the `borrowed` ones."""
+    target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
+    sources = [*sorted(folder.glob("*.c")), *borrowed]
+    folders = sorted({path.parent for path in sources})
+    return build_shared(target, sources, folders, "-isystem", sysconfig.get_path("include"))
+
+
+def build_clib() -> list[Path]:
+    """The C library, and what a build needs to find it."""
+    lib = CLIB / "lib"
+
+    def build_library(name: str, folder: Path, *flags: str) -> Path:
+        sources, folders = sorted(folder.glob("*.c")), [folder, CLIB / "include"]
+        flags += ("-D_GNU_SOURCE", f"-Wl,-soname,{name}")
+        return build_shared(lib / name, sources, folders, *flags)
+
+    lib.mkdir(exist_ok=True)
+    python = f'-DPYTHON_NAME="python{sysconfig.get_python_version()}"'
+    library = build_library("libwiresum.so.1", CLIB / "native", python)
+    # A wheel cannot hold a symbolic link, but the linker follows this script as it would one.
+    (lib / "libwiresum.so").write_text(f"INPUT({library.name})\n")
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    (lib / "wiresum.pc").write_text(
+        (CLIB / "wiresum.pc.in").read_text().replace("@VERSION@", version)
+    )
+    return sorted(lib.glob("*wiresum*"))
 
 
 def build_simulator() -> list[Path]:
@@ -71,6 +98,7 @@ def build_programs() -> list[Path]:
 
 PARTS: dict[str, Callable[[], list[Path]]] = {
     "engine": lambda: [build_extension(HOST / "_engine", HOST / "native")],
+    "clib": build_clib,
     "switch": lambda: [build_extension(SWITCH / "_switch", SWITCH / "native")],
     "programs": build_programs,
     "simulator": build_simulator,

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from wiresum.cli.commands.bench import bench
+from wiresum.cli.commands.config import config
 from wiresum.cli.commands.controller import controller
 from wiresum.cli.commands.demo import demo
 from wiresum.cli.commands.doctor import doctor
@@ -79,6 +80,7 @@ for _command in (
     controller,
     switch,
     doctor,
+    config,
 ):
     # So that a negative priority is refused as one, and not as an unknown option.
     app.command(context_settings={"ignore_unknown_options": _command is priority})(_command)

@@ -1,0 +1,239 @@
+"""The process that makes the C library's calls, through the public Python API alone.
+
+It runs as `python -m wiresum.clib.helper PROTOCOL PARENT_PID [NAME=VALUE]...`, and each
+communicator has a packet socket to it. The first is its standard input.
+
+A request is a JSON object. `call` names a collective, `subgroup`, `counter` or `close`. A
+collective's `tensors` are each a first element and a count, in the block of shared memory at
+`offset`, and its other keys are keyword arguments. A file that comes with a request is a
+subgroup's socket, or else replaces the shared memory.
+
+A reply is `REPLY` and an error's text. The first gives the rank and size, and then each request
+gets one, in order. While one is owed, heartbeats show that this process is alive.
+"""
+
+import contextlib
+import functools
+import json
+import mmap
+import os
+import queue
+import socket
+import struct
+import sys
+import threading
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import wiresum
+
+PROTOCOL = "1"  # As in native/process.c.
+REPLY = struct.Struct("=3q")  # A status and two values.
+HEARTBEAT = -1
+# The wiresum_status of include/wiresum.h. An error gets that of the first class that fits.
+STATUSES: dict[type[Exception], int] = {
+    wiresum.MismatchError: 3,
+    wiresum.InputError: 2,
+    wiresum.DeadlineError: 4,
+    wiresum.PeerError: 5,
+    wiresum.ControllerError: 6,
+    wiresum.ClosedError: 7,
+    Exception: 1,
+}
+_LONGEST_REQUEST = 16384
+_HEARTBEAT_SECONDS = 0.5
+_LEAVING_SECONDS = 3.0
+
+# Waits for a call to end, and returns its value if it has one.
+Answer = Callable[[], object]
+
+
+class Helper:
+    """Lives as long as the program does and has a communicator."""
+
+    def __init__(self) -> None:
+        self._channels: set[Channel] = set()
+        self._finished = threading.Event()
+
+    def open(self, file: int, join: Callable[[], "wiresum.Communicator"]) -> None:
+        channel = Channel(self, socket.socket(fileno=file))
+        self._channels.add(channel)
+
+        def serve() -> None:
+            try:
+                channel.serve(join)
+            finally:
+                self._channels.remove(channel)
+                if not self._channels:
+                    self._finished.set()
+
+        threading.Thread(target=serve, daemon=True).start()
+
+    def watch(self, parent: int) -> None:
+        # A forked child of the program may keep the sockets open after the program has ended.
+        while not self._finished.wait(_HEARTBEAT_SECONDS) and os.getppid() == parent:
+            for channel in self._channels.copy():
+                channel.beat()
+        for channel in self._channels.copy():
+            channel.hang_up()
+        self._finished.wait(_LEAVING_SECONDS)
+
+
+class Channel:
+    """Serves one communicator. One thread starts its calls, and another waits and replies."""
+
+    def __init__(self, helper: Helper, connection: socket.socket) -> None:
+        self._helper = helper
+        self._socket = connection
+        self._memory: mmap.mmap | bytearray = bytearray()
+        self._answers: queue.SimpleQueue[Answer | None] = queue.SimpleQueue()
+        self._asked = 1  # Joining is the first request.
+        self._answered = 0
+
+    def beat(self) -> None:
+        if self._answered < self._asked:
+            with contextlib.suppress(OSError):
+                self._socket.send(REPLY.pack(HEARTBEAT, 0, 0), socket.MSG_DONTWAIT)
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def serve(self, join: Callable[[], "wiresum.Communicator"]) -> None:
+        with self._socket:
+            try:
+                comm = join()
+            except Exception as error:
+                self._refuse(error)
+                return
+            self._reply(0, comm.rank, comm.size)
+            replier = threading.Thread(target=self._reply_in_order, daemon=True)
+            replier.start()
+            # An exception that leaves the communicator's block aborts its pending calls.
+            with contextlib.suppress(EOFError, ConnectionError), comm:
+                while self._take_request(comm):
+                    pass
+            self._answers.put(lambda: None)
+            self._answers.put(None)
+            replier.join()
+
+    def _take_request(self, comm: "wiresum.Communicator") -> bool:
+        """False if it was to close."""
+        text, files, flags, _ = socket.recv_fds(self._socket, _LONGEST_REQUEST, 1)
+        if not text:
+            raise EOFError
+        if flags & socket.MSG_CTRUNC:
+            raise wiresum.Error("the helper process has too many open files")
+        self._asked += 1
+        request = json.loads(text)
+        call, offset = request.pop("call"), request.pop("offset")
+        if call == "close":
+            return False
+        if call == "subgroup":
+            self._helper.open(files[0], lambda: comm.subgroup(request["ranks"]))
+            self._answers.put(lambda: None)
+        elif call == "counter":
+            self._answers.put(lambda: _read_counter(comm, request["name"]))
+        else:
+            if files:
+                self._memory = mmap.mmap(files[0], 0)
+                os.close(files[0])
+            self._answers.put(self._start(getattr(comm, f"i{call}"), offset, **request))
+        return True
+
+    def _start(
+        self,
+        collective: Callable[..., "wiresum.Work[Any]"],
+        offset: int,
+        type: str = "uint8",
+        tensors: Sequence[tuple[int, int] | None] = (),
+        **options: object,
+    ) -> Answer:
+        import numpy as np
+
+        dtype = _dtype(type)
+        arrays = [
+            place and np.ndarray(place[1], dtype, self._memory, offset + place[0] * dtype.itemsize)
+            for place in tensors
+        ]
+        try:
+            return collective(*arrays, **options).wait
+        except Exception as error:
+            return functools.partial(_raise, error)
+
+    def _reply_in_order(self) -> None:
+        for answer in iter(self._answers.get, None):
+            try:
+                value = answer()
+            except Exception as error:
+                self._refuse(error)
+            else:
+                self._reply(0, value if isinstance(value, int) else 0)
+
+    def _refuse(self, error: Exception) -> None:
+        status = next(status for kind, status in STATUSES.items() if isinstance(error, kind))
+        self._reply(status, text=str(error) if isinstance(error, wiresum.Error) else repr(error))
+
+    def _reply(self, status: int, first: int = 0, second: int = 0, text: str = "") -> None:
+        self._answered += 1
+        packet = REPLY.pack(status, first, second) + text.encode(errors="backslashreplace")
+        with contextlib.suppress(ConnectionError):
+            self._socket.send(packet)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
+@functools.cache
+def _dtype(name: str) -> Any:
+    import numpy as np
+
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)
+
+
+def _read_counter(comm: "wiresum.Communicator", name: str) -> int:
+    counters = comm.stats()
+    if name not in counters:
+        raise wiresum.InputError(f"no counter is named {name!r}")
+    return counters[name]
+
+
+def _join(protocol: str, options: Sequence[str]) -> "wiresum.Communicator":
+    if protocol != PROTOCOL:
+        raise wiresum.Error(f"the C library is not of the wiresum that {sys.executable} has")
+    types = typing.get_type_hints(wiresum.init)
+    del types["return"]
+    arguments: dict[str, Any] = {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        if not equals or name not in types:
+            raise wiresum.InputError(
+                f"the option {option!r} is not name=value with one of {', '.join(types)}"
+            )
+        arguments[name] = value
+        if str not in typing.get_args(types[name]):
+            with contextlib.suppress(ValueError):  # `init` says what it wanted instead.
+                arguments[name] = json.loads(value)
+    return wiresum.init(**arguments)
+
+
+def main() -> None:
+    protocol, parent, *options = sys.argv[1:]
+    # The program's pipes and sockets must close when it closes them.
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    # NumPy is imported late, once this is set and the heartbeat has begun.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    helper = Helper()
+    helper.open(0, lambda: _join(protocol, options))
+    helper.watch(int(parent))
+    os._exit(0)  # A thread may still be joining.
+
+
+if __name__ == "__main__":
+    main()
