@@ -133,7 +133,7 @@ Global___Lease: _TypeAlias = Lease  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
-    """Mirrors wiresum.controller.pace.Report."""
+    """Mirrors wiresum.controller.core.activity.RankReport."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -299,7 +299,7 @@ Global___MemberUpdate: _TypeAlias = MemberUpdate  # noqa: Y015
 
 @_typing.final
 class ShrinkRequest(_message.Message):
-    """Mirrors wiresum.controller.shrinking.Answer."""
+    """Mirrors wiresum.controller.core.shrinking.Answer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -656,7 +656,11 @@ Global___Hop: _TypeAlias = Hop  # noqa: Y015
 
 @_typing.final
 class Fabric(_message.Message):
-    """The messages below mirror wiresum.controller.reports, which explains their fields."""
+    """The operator's reports. wiresum.controller.reports is generated from these messages, with their
+    comments as its docstrings: also run `python -m wiresum.controller.reports.generate`.
+
+    The switches and hosts that a controller manages.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -664,11 +668,17 @@ class Fabric(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
-    def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchStatus]: ...
+    def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchStatus]:
+        """In the topology's order."""
+
     @_builtins.property
-    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostStatus]: ...
+    def hosts(self) -> _containers.RepeatedCompositeFieldContainer[Global___HostStatus]:
+        """In the topology's order."""
+
     @_builtins.property
-    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___LinkFault]: ...
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___LinkFault]:
+        """The links that trees and routes avoid."""
+
     def __init__(
         self,
         *,
@@ -686,12 +696,16 @@ Global___Fabric: _TypeAlias = Fabric  # noqa: Y015
 
 @_typing.final
 class LinkFault(_message.Message):
+    """A link between switches that does not work."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     LINK_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     link: _builtins.str
+    """Its ends, as "leaf1:3-spine1:1"."""
     problem: _builtins.str
+    """Begins with "dead", "miscabled" or "unusable"."""
     def __init__(
         self,
         *,
@@ -708,6 +722,8 @@ Global___LinkFault: _TypeAlias = LinkFault  # noqa: Y015
 
 @_typing.final
 class SwitchStatus(_message.Message):
+    """A switch, and whether the controller has programmed it."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
@@ -716,10 +732,15 @@ class SwitchStatus(_message.Message):
     READY_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """As in the topology."""
     kind: _builtins.str
+    """"embedded", "bmv2", or as in the topology file."""
     address: _builtins.str
+    """Of its P4Runtime server."""
     ready: _builtins.bool
+    """Whether it is connected, and holds the pipeline and all its entries."""
     problem: _builtins.str
+    """Why it is not ready."""
     def __init__(
         self,
         *,
@@ -739,6 +760,8 @@ Global___SwitchStatus: _TypeAlias = SwitchStatus  # noqa: Y015
 
 @_typing.final
 class HostStatus(_message.Message):
+    """A machine on which ranks may run."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
@@ -747,11 +770,17 @@ class HostStatus(_message.Message):
     LOCAL_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """As in the topology."""
     ip: _builtins.str
+    """Its IPv4 address on the fabric."""
     switch: _builtins.str
+    """The switch that it is cabled to."""
     local: _builtins.bool
+    """Whether its workers send from loopback to a gateway."""
     @_builtins.property
-    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The jobs that have a rank here."""
+
     def __init__(
         self,
         *,
@@ -829,6 +858,8 @@ Global___JobList: _TypeAlias = JobList  # noqa: Y015
 
 @_typing.final
 class JobStatus(_message.Message):
+    """One job. The fields from `job_id` to `root` are None until all its ranks have joined."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
@@ -849,24 +880,43 @@ class JobStatus(_message.Message):
     ALGORITHM_FIELD_NUMBER: _builtins.int
     CHOICES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    """The name under which its ranks joined."""
     state: _builtins.str
+    """"forming", "installing", "running" or "finished"."""
     size: _builtins.int
+    """The number of ranks."""
     priority: _builtins.int
+    """The priority in effect. A larger one evicts a smaller."""
     quota: _builtins.int
+    """The cap on slots that the job asked for."""
     job_id: _builtins.int
+    """Its number in packets and tables, which a later job may reuse."""
     epoch: _builtins.int
+    """Tells it apart from other jobs that have had its id."""
     window: _builtins.int
+    """The most chunks that a rank may have in flight."""
     slots: _builtins.int
+    """The fewest that it may use on a switch where it merges."""
     root: _builtins.str
+    """The root switch of its first tree."""
     age_seconds: _builtins.float
+    """From the first join until now, or until it finished."""
     why_on_hosts: _builtins.str
+    """Why the hosts make its sums. Empty if switches do."""
     straggler: _builtins.int
+    """The rank that the others wait for, if there is one."""
     straggling: _builtins.str
+    """A sentence that says how long they wait."""
     algorithm: _builtins.str
+    """"plan" if any collective follows one, else "switch" or "ring"."""
     @_builtins.property
-    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]: ...
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]:
+        """In rank order."""
+
     @_builtins.property
-    def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]: ...
+    def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]:
+        """The algorithms that were chosen by predicted time."""
+
     def __init__(
         self,
         *,
@@ -925,6 +975,8 @@ Global___JobStatus: _TypeAlias = JobStatus  # noqa: Y015
 
 @_typing.final
 class Choice(_message.Message):
+    """How a job runs one collective at about one size."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -954,12 +1006,19 @@ class Choice(_message.Message):
     PREDICTED_SECONDS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     collective: _builtins.str
+    """Such as "allreduce"."""
     root: _builtins.int
+    """The root's rank, if the collective has one."""
     size: _builtins.int
+    """In bytes."""
     algorithm: _builtins.str
+    """"switch", "ring" or "plan"."""
     problem: _builtins.str
+    """Why there is no plan."""
     @_builtins.property
-    def predicted_seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]: ...
+    def predicted_seconds(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By algorithm."""
+
     def __init__(
         self,
         *,
@@ -982,14 +1041,19 @@ Global___Choice: _TypeAlias = Choice  # noqa: Y015
 
 @_typing.final
 class RankStatus(_message.Message):
+    """One rank of a job."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     RANK_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     rank: _builtins.int
+    """From 0."""
     host: _builtins.str
+    """None until it has joined and has a host."""
     state: _builtins.str
+    """"absent", "live", "expired" (silent), "left" or "gone"."""
     def __init__(
         self,
         *,
@@ -1034,6 +1098,8 @@ Global___PreviewRequest: _TypeAlias = PreviewRequest  # noqa: Y015
 
 @_typing.final
 class Tree(_message.Message):
+    """Where a job is summed: one tree of switches, or several that share its chunks."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
@@ -1043,14 +1109,23 @@ class Tree(_message.Message):
     SERVER_HOST_FIELD_NUMBER: _builtins.int
     LINKS_FIELD_NUMBER: _builtins.int
     job: _builtins.str
+    """Its name. Empty in a preview."""
     root: _builtins.str
+    """The root switch of the first tree."""
     server_host: _builtins.str
+    """Where the parameter server of the comparison in `links` would run."""
     @_builtins.property
-    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeNode]: ...
+    def nodes(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeNode]:
+        """Tree by tree, parents before their children."""
+
     @_builtins.property
-    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    def shares(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Each tree's part of the chunks."""
+
     @_builtins.property
-    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeLink]: ...
+    def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeLink]:
+        """The links that the trees or that server use."""
+
     def __init__(
         self,
         *,
@@ -1071,6 +1146,8 @@ Global___Tree: _TypeAlias = Tree  # noqa: Y015
 
 @_typing.final
 class TreeLink(_message.Message):
+    """The tensors that one allreduce sends between two neighbours. Computed, not measured."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     A_FIELD_NUMBER: _builtins.int
@@ -1079,10 +1156,15 @@ class TreeLink(_message.Message):
     TENSORS_FROM_B_FIELD_NUMBER: _builtins.int
     SERVER_TENSORS_FIELD_NUMBER: _builtins.int
     a: _builtins.str
+    """A host or a switch."""
     b: _builtins.str
+    """Its neighbour."""
     tensors_from_a: _builtins.float
+    """None if the hosts do the summing."""
     tensors_from_b: _builtins.float
+    """None if the hosts do the summing."""
     server_tensors: _builtins.float
+    """Each way, with a parameter server on a host instead."""
     def __init__(
         self,
         *,
@@ -1109,6 +1191,8 @@ Global___TreeLink: _TypeAlias = TreeLink  # noqa: Y015
 
 @_typing.final
 class TreeNode(_message.Message):
+    """One switch of one tree."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SWITCH_FIELD_NUMBER: _builtins.int
@@ -1119,14 +1203,23 @@ class TreeNode(_message.Message):
     QUOTA_FIELD_NUMBER: _builtins.int
     TREE_FIELD_NUMBER: _builtins.int
     switch: _builtins.str
+    """Its name."""
     kind: _builtins.str
+    """As in `SwitchStatus`."""
     parent: _builtins.str
+    """None at the root."""
     quota: _builtins.int
+    """The most slots that the job may hold. 0 where the switch only forwards."""
     tree: _builtins.int
+    """Which of the job's trees, from 0."""
     @_builtins.property
-    def children(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def children(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The switches that send their sums to it."""
+
     @_builtins.property
-    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]: ...
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]:
+        """Those whose host is on this switch."""
+
     def __init__(
         self,
         *,
@@ -1150,15 +1243,21 @@ Global___TreeNode: _TypeAlias = TreeNode  # noqa: Y015
 
 @_typing.final
 class JobCounters(_message.Message):
+    """What the switches have done with one job's packets."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     JOB_FIELD_NUMBER: _builtins.int
     FINAL_FIELD_NUMBER: _builtins.int
     SWITCHES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
+    """Its name."""
     final: _builtins.bool
+    """Whether the job has finished, so that the counts will not change."""
     @_builtins.property
-    def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]: ...
+    def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
+        """Each switch that its trees use or have used."""
+
     def __init__(
         self,
         *,
@@ -1176,6 +1275,8 @@ Global___JobCounters: _TypeAlias = JobCounters  # noqa: Y015
 
 @_typing.final
 class Usage(_message.Message):
+    """One job on one switch. `held` and `counters` are read from the switch."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
@@ -1208,15 +1309,25 @@ class Usage(_message.Message):
     GUARANTEE_FIELD_NUMBER: _builtins.int
     SHARE_IN_SWITCH_FIELD_NUMBER: _builtins.int
     job: _builtins.str
+    """The job's name."""
     switch: _builtins.str
+    """The switch's name."""
     kind: _builtins.str
+    """As in `SwitchStatus`."""
     priority: _builtins.int
+    """The priority by which the switch evicts."""
     quota: _builtins.int
+    """The most slots that the job may hold."""
     held: _builtins.int
+    """The slots that it holds now."""
     guarantee: _builtins.int
+    """The slots that no other job may take from it."""
     share_in_switch: _builtins.float
+    """The part that it made of the additions that fell to it."""
     @_builtins.property
-    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    def counters(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Packets since the job began, by the names in `wiresum.p4.EVENTS`."""
+
     def __init__(
         self,
         *,
@@ -1262,6 +1373,8 @@ Global___PoolList: _TypeAlias = PoolList  # noqa: Y015
 
 @_typing.final
 class Pool(_message.Message):
+    """One switch's aggregation memory."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SWITCH_FIELD_NUMBER: _builtins.int
@@ -1273,14 +1386,23 @@ class Pool(_message.Message):
     TICKET_BYTES_FIELD_NUMBER: _builtins.int
     JOBS_FIELD_NUMBER: _builtins.int
     switch: _builtins.str
+    """Its name."""
     kind: _builtins.str
+    """As in `SwitchStatus`."""
     ready: _builtins.bool
+    """If not, nothing could be read from it."""
     slots: _builtins.int
+    """The size of the pool. A slot holds the partial sum of one chunk."""
     held: _builtins.int
+    """The slots that are taken now."""
     slot_bytes: _builtins.int
+    """Register bytes for all `slots`."""
     ticket_bytes: _builtins.int
+    """Register bytes for the tickets that jobs have reserved."""
     @_builtins.property
-    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]: ...
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___Usage]:
+        """Each job whose trees use the switch."""
+
     def __init__(
         self,
         *,
@@ -1323,6 +1445,8 @@ Global___LiveSlotList: _TypeAlias = LiveSlotList  # noqa: Y015
 
 @_typing.final
 class LiveSlot(_message.Message):
+    """A slot in which a partial sum waits for more ranks."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SWITCH_FIELD_NUMBER: _builtins.int
@@ -1332,13 +1456,21 @@ class LiveSlot(_message.Message):
     RANKS_FIELD_NUMBER: _builtins.int
     WAITING_FOR_FIELD_NUMBER: _builtins.int
     switch: _builtins.str
+    """The switch's name."""
     index: _builtins.int
+    """The slot's place in the pool."""
     job: _builtins.str
+    """The job's name."""
     sequence: _builtins.int
+    """The chunk's number."""
     @_builtins.property
-    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those in the partial sum."""
+
     @_builtins.property
-    def waiting_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def waiting_for(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Those below the switch that are not in it."""
+
     def __init__(
         self,
         *,
@@ -1379,6 +1511,8 @@ Global___LinkLoadList: _TypeAlias = LinkLoadList  # noqa: Y015
 
 @_typing.final
 class LinkLoad(_message.Message):
+    """What one direction of a link has carried since the switch's pipeline was loaded."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     SOURCE_FIELD_NUMBER: _builtins.int
@@ -1386,9 +1520,13 @@ class LinkLoad(_message.Message):
     BYTES_FIELD_NUMBER: _builtins.int
     PACKETS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
+    """The host or switch that sends."""
     target: _builtins.str
+    """The one that receives."""
     bytes: _builtins.int
+    """Of whole frames."""
     packets: _builtins.int
+    """The number of frames."""
     def __init__(
         self,
         *,
@@ -1447,6 +1585,8 @@ Global___EventList: _TypeAlias = EventList  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
+    """Something that happened on the fabric."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     NUMBER_FIELD_NUMBER: _builtins.int
@@ -1457,12 +1597,19 @@ class Event(_message.Message):
     VICTIM_FIELD_NUMBER: _builtins.int
     SWITCH_FIELD_NUMBER: _builtins.int
     number: _builtins.int
+    """Counts up, across restarts of the controller too."""
     time: _builtins.float
+    """Seconds since 1970."""
     kind: _builtins.str
+    """"admission", "departure", "preemption", "move", "failure", "recovery" or "reload"."""
     message: _builtins.str
+    """The event in a sentence."""
     job: _builtins.str
+    """The job concerned. In a preemption, the one that took slots."""
     victim: _builtins.str
+    """In a preemption, the job that lost slots."""
     switch: _builtins.str
+    """The switch concerned."""
     def __init__(
         self,
         *,
