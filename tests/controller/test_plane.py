@@ -33,6 +33,7 @@ def join(plane, rank, size, name="job", host=None, **terms):
 
 
 def rows(plane, switch, table):
+    plane.schedule()
     return [e for e in plane.entries(switch) if isinstance(e, TableEntry) and e.table == table]
 
 
@@ -76,6 +77,7 @@ def test_jobs_spread_over_the_spines(spec, hosts, roots):
 def test_a_switch_that_only_forwards_gets_no_quota_and_is_not_the_root():
     plane = make_plane(switches={"spine1": {"aggregate": False}, "leaf1": {"aggregate": False}})
     job = admit(plane, ["h1", "h3", "h4"], quota=7)
+    plane.schedule()
     quotas = {switch: plane.quota(job, switch) for switch in job.layout.forest.switches}
     assert quotas == {"spine2": 7, "leaf1": 0, "leaf2": 7}
     assert [row.action for row in rows(plane, "leaf1", "jobs")] == ["forward_only"]
@@ -163,6 +165,7 @@ def test_a_job_may_have_256_ranks():
 def test_window_and_slots(options, terms, window, slots):
     plane = make_plane("star:2", **options)
     job = admit(plane, ["h1", "h2"], **terms)
+    plane.schedule()
     assert (job.layout.window, plane.fewest_slots(job)) == (window, slots)
 
 
@@ -170,6 +173,7 @@ def test_windows_shrink_as_tickets_run_out_and_then_jobs_only_pass_through():
     plane = make_plane("star:2", memory=49_152)
     jobs = [admit(plane, ["h1", "h2"], f"job{n}") for n in range(18)]
     assert [job.layout.window for job in jobs] == [32] * 15 + [16] * 3
+    plane.schedule()
     assert [plane.fewest_slots(job) for job in jobs] == [16] * 17 + [0]
 
 
@@ -271,10 +275,10 @@ def test_a_gate_closes_first_and_opens_last():
 
     plane = make_plane("star:2")
     old = admit(plane, ["h1", "h2"])
-    present = plane.entries("s1")
+    present = all_entries(plane)["s1"]
     finish(plane, old)
     admit(plane, ["h1", "h2"], window=4)
-    plan = plan_changes(present, plane.entries("s1"))
+    plan = plan_changes(present, all_entries(plane)["s1"])
     assert kinds(plan.removals) == [{True}, {False}, {"group"}]
     assert kinds(plan.additions) == [{"group"}, {False}, {True}]
     modified = [e.table for batch in plan.additions for how, e in batch if how is Change.MODIFY]

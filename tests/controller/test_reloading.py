@@ -44,7 +44,7 @@ def test_a_new_host_only_adds_entries():
     admit(plane, ["h1", "h3"])
     before = all_entries(plane)
     plane.set_topology(TOPOLOGY)
-    assert all(entries < plane.entries(switch) for switch, entries in before.items())
+    assert all(entries < all_entries(plane)[switch] for switch, entries in before.items())
     assert admit(plane, ["h4", "h1"]).layout.first_tickets
 
 

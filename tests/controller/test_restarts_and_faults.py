@@ -162,7 +162,7 @@ def test_a_job_that_changed_during_a_failed_write_is_stored_when_it_starts(tmp_p
         file._database.execute("PRAGMA query_only = 0")
         checkpointer.commit([checkpointer.record(job)])
         plane.start(job, 0)
-        checkpointer.save(checkpointer.changed(plane.take_changes().records))
+        checkpointer.save(checkpointer.take_uncommitted(plane.take_changes().records))
     with controller(tmp_path / "s") as successor:
         assert [(job.name, job.priority) for job in successor.jobs.values()] == [("late", 7)]
 
@@ -179,7 +179,7 @@ def test_trees_and_routes_leave_a_faulty_link_and_return(spec, depth):
     plane.set_faults({link: "dead"})
     assert plane.faults_of(job) == []
     for switch, port in ends_of(link):
-        rows = [entry for entry in plane.entries(switch) if isinstance(entry, TableEntry)]
+        rows = [entry for entry in all_entries(plane)[switch] if isinstance(entry, TableEntry)]
         assert not [row for row in rows if {("port", port), ("parent", port)} & set(row.arguments)]
     plane.set_faults({})
     assert all_entries(plane) == before

@@ -17,4 +17,5 @@ def finish(plane, job):
 
 
 def all_entries(plane):
+    plane.schedule()
     return {switch: plane.entries(switch) for switch in plane.memory}

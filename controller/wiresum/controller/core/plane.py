@@ -1,7 +1,12 @@
-"""The controller's logic. It does no I/O and reads no clock.
+"""The control plane: every decision about jobs, trees and slots. It has no I/O and no clock.
 
-A driver reports what workers do and what time it is, asks `take_changes` what that changed, and
-makes each changed switch hold `entries(switch)`.
+Its caller, the daemon or the simulator, repeats three steps:
+
+1. Tell it what has happened, and when: `join`, `renew`, `depart`, `tick`, `set_faults` and so on.
+2. Call `take_changes`, which schedules the slots and says which switches and jobs are affected.
+3. Read the result with `entries`, `share`, `quota` and `fewest_slots`, and pass it on.
+
+Reading changes nothing, so what is read before step 2 may be incomplete.
 """
 
 from collections import deque
@@ -278,14 +283,34 @@ class ControlPlane:
         self._changes.records.add(job)
         return job
 
+    def schedule(self) -> None:
+        """Divides the tickets and slots again on the switches where something has changed.
+
+        It is a step of its own so that a batch of changes is judged as a whole: no job takes the
+        tickets of one that is about to be restored, and a thousand departures cost one pass.
+        """
+        while self._unscheduled:
+            switch = self._unscheduled.pop()
+            layouts = {job: job.layout for job in self._job_entries[switch]}
+            for job in self.scheduler.schedule(switch, list(layouts)):
+                assert job.layout is not None
+                entries = frozenset(tables.job_entries(job, job.layout, switch))
+                self._job_entries[switch][job] = entries
+                self._changes.switches.add(switch)
+                self._changes.jobs.add(job)
+                if job.layout is not layouts[job]:
+                    self.placer.record(job)
+                    self._changes.records.add(job)
+
     def take_changes(self) -> Changes:
+        """Schedules, and hands over what has changed since the last call."""
         self.schedule()
         changes, self._changes = self._changes, Changes()
         return changes
 
     def entries(self, switch: str) -> frozenset[Entry]:
         """Everything that the switch should hold now."""
-        self.schedule()
+        assert switch not in self._unscheduled, "schedule first, or a job may lack its entries"
         if switch not in self._fabric_entries:
             self._fabric_entries[switch] = frozenset(tables.fabric_entries(self.network, switch))
         settings = tables.settings(
@@ -298,7 +323,6 @@ class ControlPlane:
 
     def share(self, job: ManagedJob, switch: str) -> Share:
         """What the switch enforces for the job, or did when the job ended."""
-        self.schedule()
         return job.shares.get(switch, Share(job.priority))
 
     def quota(self, job: ManagedJob, switch: str) -> int:
@@ -311,7 +335,6 @@ class ControlPlane:
 
     def fewest_slots(self, job: ManagedJob) -> int:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
-        self.schedule()
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
 
     def _take_topology(self, topology: Topology) -> None:
@@ -342,21 +365,6 @@ class ControlPlane:
             and job.counters.keys() <= self.memory.keys()
             and job.layout.forest.fits(self.network, hosts)
         )
-
-    def schedule(self) -> None:
-        """Runs only when somebody looks, so no job takes the tickets of one not yet restored."""
-        while self._unscheduled:
-            switch = self._unscheduled.pop()
-            layouts = {job: job.layout for job in self._job_entries[switch]}
-            for job in self.scheduler.schedule(switch, list(layouts)):
-                assert job.layout is not None
-                entries = frozenset(tables.job_entries(job, job.layout, switch))
-                self._job_entries[switch][job] = entries
-                self._changes.switches.add(switch)
-                self._changes.jobs.add(job)
-                if job.layout is not layouts[job]:
-                    self.placer.record(job)
-                    self._changes.records.add(job)
 
     def _place(self, job: ManagedJob) -> None:
         hosts = admission.assign_hosts(self.topology, job, self.jobs.values())

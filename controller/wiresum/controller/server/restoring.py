@@ -55,4 +55,5 @@ class Restorer:
             problem = f"rank {lease.rank} cannot restore {saved.name}: {error}"
             self._observer.announce("failure", problem, saved.name)
             raise ControllerError(problem) from None
+        self._plane.schedule()
         self._observer.notice_restored(job, lease.rank)

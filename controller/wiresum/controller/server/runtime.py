@@ -331,7 +331,7 @@ class Runtime:
         self._observer.notice_jobs(changes.jobs | changes.records)
         # Nothing yields before this, so no switch or rank hears of what is not yet stored.
         # Events alone wait for the next write or tick, since each write waits for the disk.
-        if records := self._checkpointer.changed(changes.records):
+        if records := self._checkpointer.take_uncommitted(changes.records):
             self._checkpointer.save(records)
         self._restorer.notice_changes(changes.records)
         for switch in changes.switches:

@@ -34,11 +34,12 @@ class Checkpointer:
             except InputError as error:
                 _log.warning("cannot carry on job %r: %s", saved.name, error)
                 self._unsaved[saved.epoch] = None
+        plane.schedule()
 
     def record(self, job: ManagedJob) -> SavedJob:
         return save_job(job, self._plane.profile.name, self._clock_offset)
 
-    def changed(self, jobs: Iterable[ManagedJob]) -> list[ManagedJob]:
+    def take_uncommitted(self, jobs: Iterable[ManagedJob]) -> list[ManagedJob]:
         """Those of `jobs` whose change was not committed ahead."""
         ahead, self._ahead = self._ahead, {}
         return [

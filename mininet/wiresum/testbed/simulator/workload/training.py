@@ -38,6 +38,7 @@ class Training:
         tensors = [np.empty(size // 4, np.float32) for size in entry.tensors]
         backward = entry.compute * (1 - _FORWARD_SHARE) if entry.overlap else 0
         self.renew(worker)
+        self._plane.schedule()  # The first report may change the quota that is read below.
         for iteration in range(1, entry.iterations + 1):
             if entry.stall and entry.stall.iteration == iteration and worker.rank == 0:
                 yield entry.stall.time
