@@ -1,4 +1,34 @@
-"""In-network aggregation for distributed training."""
+"""In-network aggregation for distributed training.
+
+A job is a fixed set of processes, called ranks, that make the same collective calls in the same
+order. Each rank sends its tensor once, the switches add the tensors on the way, and the sum is
+multicast back. A controller admits the job and programs the switches, but carries none of its data.
+
+    import numpy as np
+    import wiresum
+
+    with wiresum.init() as comm:
+        x = np.full(100_000, comm.rank + 1, np.float32)
+        comm.allreduce(x)  # On every rank, x now holds 1 + 2 + ... + comm.size.
+
+Run that with `wiresum run -n 4 -- python program.py`, or under torchrun, mpirun or srun.
+
+`init` joins the job and returns a `Communicator`, which has every call. A call that does not block
+returns a `Work`. Every error derives from `Error`. Programs that use PyTorch or mpi4py start from
+`wiresum.torch` or `wiresum.mpi` instead.
+"""
+
+# The library's source, from the top down. Each part imports only from those below it.
+#
+#   torch, mpi        the adapters for PyTorch and mpi4py
+#   sansio, joining   what the simulator and the measuring tools may use of the private parts
+#   _communicator     `init`, and `Communicator`, which ties a job to its calls
+#   _operators        the parameter server, fused matrix products and the division of cores
+#   _plans            running a collective by a planned schedule
+#   _calls            from a call's arguments to the engine's operations; add a collective here
+#   _job              joining a job, holding a place in it and leaving
+#   rpc, common       the controller's API, and definitions that the other packages share
+#   _engine           the transport, compiled from native/
 
 import importlib
 import pkgutil
@@ -21,6 +51,7 @@ if TYPE_CHECKING:
     from wiresum._operators.parameter_server import ParameterServer
     from wiresum._stats import Stats
 
+# The controller, the switch and the testbeds add their subpackages from folders of their own.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __all__ = [

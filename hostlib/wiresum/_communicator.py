@@ -1,4 +1,4 @@
-"""One rank's handle on its job."""
+"""`init`, and the communicator that it returns."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from wiresum._job.membership import Membership
 from wiresum._job.path_check import check_paths
 from wiresum._job.settings import ALGORITHMS, Settings
 from wiresum._operators import cores, fused
-from wiresum._operators.core_plan import Cores
+from wiresum._operators.core_shares import Cores
 from wiresum._plans.offers import Fitter
 from wiresum._plans.planning import PlanBook
 from wiresum.common.algorithm import prefers_ring
@@ -52,11 +52,41 @@ def init(
     timeout: float = 300.0,
     exact: bool | None = None,
 ) -> "Communicator":
-    """Joins a job, and returns once all its ranks have joined.
+    """Joins a job, and returns this rank's `Communicator` once all the job's ranks have joined.
 
-    What is left out comes from the launcher's environment; docs/library.md lists the variables.
-    `timeout` bounds the wait for the other ranks, and later any time without progress.
-    `exact` is the default of every reduction.
+    Under `wiresum run` it needs no arguments. Under torchrun, mpirun or srun it needs only the
+    controller. An argument that is left out comes from the environment variable in brackets.
+
+    Args:
+        rank, size: This process's number, and the number of ranks, up to 256. [The launcher's]
+        job: Ranks that give the same name form one job. [WIRESUM_JOB, else from the launcher]
+        controller: The controller's address, "HOST:PORT" or "unix:PATH". [WIRESUM_CONTROLLER]
+        host: This machine's name in the topology. By default its address decides. [WIRESUM_HOST]
+        priority: A job may take slots in the switches from one with a smaller number. The default
+            is 0, and "auto" lets the controller choose. [WIRESUM_PRIORITY]
+        guarantee: The slots in each switch that no other job may take from this one.
+        quota: The most slots that the job may hold in each switch.
+        remaining: The seconds that the job expects to run, for `priority="auto"`.
+        window: The most chunks in flight, a power of two up to 1,024.
+        algorithm: "auto", or one of "switch", "ring" and "plan" to force it. The result's bits are
+            the same. [WIRESUM_ALGORITHM]
+        congestion: "mlcc", which is the default, "dctcp" or "reno". [WIRESUM_CONGESTION]
+        links: A file from `wiresum probe`, from which the controller plans. [WIRESUM_LINKS]
+        plan: A schedule from `wiresum plan`, to follow. [WIRESUM_PLAN]
+        engine_cores: How many cores of each machine to keep for communication. The ranks there
+            share the others. By default no thread is pinned. [WIRESUM_ENGINE_CORES]
+        timeout: The seconds to wait for the other ranks, and later for any progress in a call.
+        exact: The default of `exact` in every reduction: see `Communicator.allreduce`.
+            [WIRESUM_EXACT]
+
+    Raises:
+        InputError: An argument or a variable is wrong, or the network cannot carry the job.
+        ControllerError: The controller cannot be reached, or cannot serve the job.
+        DeadlineError: The job did not start within `timeout`. The message says what it waited for.
+
+    Example:
+        with wiresum.init(priority=5, timeout=60) as comm:
+            comm.allreduce(gradient, op="avg")
     """
     timeout = _arguments.seconds("timeout", timeout)
     algorithm = environment.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", ALGORITHMS)
@@ -96,7 +126,24 @@ def init(
 
 
 class Communicator(Collectives):
-    """Made by `init`. Every rank must call the same collectives in the same order."""
+    """One rank's handle on its job. Get one from `init`, `split`, `subgroup` or `shrink`.
+
+    Every rank must call the same collectives in the same order. Each collective, and `send` and
+    `recv`, also has a form with an `i` in front, which starts it and returns a `Work`. A call on
+    memory that an unfinished call still uses waits for that one first.
+
+    A tensor is a NumPy array, a PyTorch tensor on the CPU, or any buffer of numbers. Its shape,
+    strides and byte order may differ from rank to rank.
+
+    Any collective may raise:
+        InputError: An argument is wrong. Nothing was sent.
+        MismatchError: The ranks made different calls. No tensor has changed, and the job can go on.
+        PeerError: Another rank died or left. `shrink` goes on without it.
+        DeadlineError: The call made no progress within the timeout. `shrink` helps here too.
+        ClosedError: The communicator is closed, or this process is a forked child.
+
+    Use it in a `with` block, or call `close`.
+    """
 
     def __init__(self, settings: Settings, membership: Membership) -> None:
         rank, size = settings.rank, settings.size
@@ -126,24 +173,36 @@ class Communicator(Collectives):
 
     @property
     def cores(self) -> Cores | None:
-        """This process's share of its machine, or None if `engine_cores` was never set."""
+        """This process's share of its machine, or None if `engine_cores` was never set.
+
+        It has the `engine` cores, the `compute` cores and the number of `threads` for computation.
+        """
         return cores.current()
 
     @property
     def gone(self) -> tuple[int, ...]:
-        """If `shrink` made this communicator, the ranks of the old one that are not in it."""
+        """After `shrink`, the ranks of the old communicator that are not in this one."""
         return self._gone
 
     @property
     def last_completed(self) -> int:
-        """If `shrink` made this communicator, the old one's last collective that all its ranks
-        completed. It is 0 if there was none."""
+        """After `shrink`, the old communicator's last collective that all survivors completed.
+
+        It counts as `collectives_started` does, and is 0 if there was none.
+        """
         return self._last_completed
 
     def split(self, color: int | None, key: int = 0) -> "Communicator | None":
-        """Returns a communicator for the ranks that give this `color`, or None if that is None.
+        """Divides the ranks by color, and returns a communicator for those with this rank's color.
 
-        Every rank must call it. The new ranks are in order of `key`, and then of their old ranks.
+        Every rank must call it. The result is a `subgroup`.
+
+        Args:
+            color: Any whole number, or None to join no group and get None.
+            key: The new ranks are in order of key, and then of their old ranks.
+
+        Example:
+            row = comm.split(color=comm.rank // 4)
         """
         rows = self._wait(self._start(subgroups.split(self._rank, self._size, color, key)))
         members = subgroups.split_members(rows, self._rank)
@@ -152,7 +211,23 @@ class Communicator(Collectives):
     def subgroup(
         self, ranks: Iterable[int], *, timeout: float | None = None, exact: bool | None = None
     ) -> "Communicator":
-        """Returns a communicator for `ranks`, in that order. They alone call it, with one list."""
+        """Returns a communicator for some of the ranks. Only they call it, each with the same list.
+
+        A subgroup is a job of its own, with its own order of calls, and inherits this one's
+        settings. Close it like any communicator: closing the parent leaves it open.
+
+        Args:
+            ranks: The members, in the order of their new ranks.
+            timeout, exact: Replace the parent's settings in the subgroup.
+
+        Raises:
+            InputError: `ranks` lacks the caller, or has a rank twice or one that does not exist.
+            DeadlineError: Another member did not call it within the timeout.
+
+        Example:
+            if comm.rank in (3, 1):
+                pair = comm.subgroup([3, 1])  # Rank 3 becomes rank 0.
+        """
         self._check_open()
         timeout = self._timeout_or_default(timeout)
         exact = self._exact if exact is None else _arguments.boolean("exact", exact)
@@ -174,9 +249,23 @@ class Communicator(Collectives):
     def shrink(self, *, timeout: float | None = None) -> "Communicator":
         """Closes this communicator, and returns one of the ranks that are left, in their old order.
 
-        Every rank that gets an error calls it, and all get the same `gone` and `last_completed`.
-        It waits up to `timeout` for ranks that have neither ended nor missed a deadline. A rank
-        that the others have given up on gets PeerError.
+        Every rank that gets an error calls it, and all get the same `gone` and `last_completed`. A
+        collective may have ended on one rank and failed on another, so go back to the state after
+        `last_completed`.
+
+        Args:
+            timeout: The seconds to wait for ranks that have neither died nor missed a deadline. The
+                default is the communicator's timeout.
+
+        Raises:
+            PeerError: The other ranks have gone on without this one.
+            ControllerError: The controller stopped meanwhile. `shrink` may be called again.
+
+        Example:
+            try:
+                comm.allreduce(gradient, "avg")
+            except (wiresum.PeerError, wiresum.DeadlineError):
+                comm = comm.shrink()
         """
         self._check_open()
         timeout = self._timeout_or_default(timeout)
@@ -201,9 +290,18 @@ class Communicator(Collectives):
         return successor
 
     def allgather_matmul(self, shard: T, weight: T, *, pieces: int = fused.PIECES) -> T:
-        """Returns every rank's rows, in rank order, times `weight`.
+        """Returns every rank's `shard`, joined by rows in rank order, times this rank's `weight`.
 
-        `shard` is (..., m, k), `weight` (k, n) or (..., k, n), and the result (..., size * m, n).
+        It multiplies one piece while the next is on the wire. The operands are two NumPy arrays or
+        two PyTorch tensors of one type, and no gradient is recorded.
+
+        Args:
+            shard: Of shape (..., m, k).
+            weight: Of shape (k, n), or (..., k, n) with the batch axes of `shard`.
+            pieces: How many pieces to cut a shard into, the same on every rank. 1 suits small ones.
+
+        Returns:
+            A new tensor of shape (..., size * m, n).
         """
         return cast(T, fused.allgather_matmul(self, shard, weight, pieces))
 
@@ -218,19 +316,31 @@ class Communicator(Collectives):
     ) -> T:
         """Returns this rank's rows of the reduction of `left @ weight` over all ranks.
 
-        `left` is (..., size * m, k), `weight` (k, n) or (..., k, n), and the result (..., m, n).
+        It multiplies one piece while the one before is on the wire.
+
+        Args:
+            left: Of shape (..., size * m, k).
+            weight, pieces: As for `allgather_matmul`, whose rules for the operands hold too.
+            op, exact: As for `allreduce`.
+
+        Returns:
+            A new tensor of shape (..., m, n).
         """
         return cast(T, fused.matmul_reduce_scatter(self, left, weight, op, exact, pieces))
 
     def set_remaining(self, seconds: float | None) -> None:
-        """Says how much longer the job expects to run, for `priority="auto"`. It counts down."""
+        """Tells the scheduler how much longer the job expects to run, for `priority="auto"`.
+
+        The estimate counts down by itself. None withdraws it.
+        """
         seconds = _arguments.remaining(seconds)
         self._ends = None if seconds is None else self._membership.now() + seconds
 
     def close(self) -> None:
-        """Finishes pending calls and leaves the job. Closing again does nothing.
+        """Waits for pending calls and leaves the job. Closing again does nothing.
 
-        A pending receive ends with its message, or once its sender has closed too.
+        A pending receive ends with its message, or once its sender has closed too. The end of a
+        `with` block calls this, but does not wait for pending calls if an exception ends it.
         """
         self._close(await_receives=True)
 

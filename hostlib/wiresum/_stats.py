@@ -6,7 +6,32 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Stats(Mapping[str, int]):
-    """This rank's totals since `init`, by attribute or by key. docs/library.md explains them."""
+    """A rank's counters, as `Communicator.stats` returns them. Read them by attribute or by key.
+
+    All but `step_bytes` are totals since the communicator was made. A chunk is the part of a tensor
+    that fits one packet. Its owner is the rank that completes its sum if no switch does.
+
+    Attributes:
+        bytes_sent, bytes_received, packets_sent, packets_received: Datagrams, with wiresum's header
+            but without those of UDP and IP.
+        packets_damaged: Packets dropped because a check failed.
+        packets_foreign: Packets dropped because they were not for this rank.
+        chunks_in_switch: Chunks of data whose sum a switch completed.
+        chunks_on_host: All other chunks of data.
+        chunks_repaired: Chunks whose result came by repair.
+        chunks_marked: Chunks whose result came with a congestion mark.
+        retransmits: Contributions, results and segments of messages that were sent again.
+        repair_requests, repair_timeouts: Results that this rank asked for, and retransmission
+            timeouts while it waited for them. Waiting for a slow rank causes both.
+        repairs_from_cache, repairs_collected: Requests that this rank answered as an owner, from a
+            result that it held or by collecting the contributions again.
+        segments_resent, segment_timeouts: Segments of messages that were sent again, and the
+            retransmission timeouts that caused it.
+        collective_nanoseconds: The time during which a collective was under way.
+        step_bytes: The size of a training step as congestion control last learned it, or 0.
+        collectives_planned: Calls that followed a plan.
+        values_zeroed: This rank's nonzero values that fixed point rounded to zero.
+    """
 
     bytes_sent: int
     bytes_received: int

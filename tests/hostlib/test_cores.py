@@ -8,7 +8,7 @@ import wiresum
 from support.guides import run_script
 from wiresum import InputError
 from wiresum._operators.cgroups import cgroup_limit
-from wiresum._operators.core_plan import Allowance, plan
+from wiresum._operators.core_shares import Allowance, share_cores
 
 
 def on(*masks, machine="a", **limit):
@@ -37,7 +37,7 @@ def test_plan(allowances, engine_cores, expected):
     def digits(cores):
         return "".join(map(str, cores))
 
-    shares = plan(allowances, engine_cores)
+    shares = share_cores(allowances, engine_cores)
     assert [(digits(s.engine), digits(s.compute), s.threads) for s in shares] == expected
 
 
@@ -47,7 +47,7 @@ def test_plan(allowances, engine_cores, expected):
 )
 def test_a_plan_that_leaves_nothing_to_compute_on_is_refused(allowances, words):
     with pytest.raises(InputError, match=f"engine_cores=2 leaves rank 0 .* {words}"):
-        plan(allowances, 2)
+        share_cores(allowances, 2)
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,20 @@
-"""How a call's tensors become steps for the engine."""
+"""From a call such as `comm.allreduce(x)` to the engine's operations, and back to its result.
+
+The engine knows only reductions and messages. A collective is exactly one reduction, whose
+handshake compares the ranks' signatures, followed by any number of messages. One that only moves
+data has an empty reduction, for the sake of that comparison. A call passes through four stages:
+
+1. `collectives` has the method that the program calls.
+2. `reductions` or `movements` checks the arguments and describes the call as plain data, a `Call`
+   from `steps`. `tensors` and `parts` present the arguments as flat bytes.
+3. `backlog` holds the call back while an unfinished one uses its memory, and `posting` then gives
+   its steps to the engine.
+4. `work` waits for the engine, and completes the tensors or raises the call's error.
+
+To add a collective, which needs no change to the engine or the switches:
+
+1. Append its name to `_KINDS` in `signature`.
+2. Write the function that describes it in `reductions` or `movements`. `broadcast` is a short
+   model.
+3. Give `Collectives` a blocking and a non-blocking method that start it.
+"""

@@ -67,11 +67,24 @@ class Collectives:
     ) -> T:
         """Replaces `tensor` with its reduction over all ranks, and returns it.
 
-        A list of tensors of one type is reduced in one operation. `op` is sum, avg, min, max or
-        prod. With `exact`, floats are added as floats, in rank order, instead of as block fixed
-        point; the default is that of `init`. `lanes=16` halves the bytes and rounds more. A float32
-        `residual` then carries what this rank lost to rounding into its next call: start it at
-        zero and pass it each time.
+        Switches add floats as block fixed point. Every rank gets the same bits on any route, but a
+        value a billion times smaller than its neighbours is rounded to zero. docs/numbers.md has
+        the bound.
+
+        Args:
+            tensor: A tensor, or a list of tensors of one type to reduce in one operation. Its type
+                and number of elements must be the same on every rank.
+            op: "sum", "avg", "min", "max" or "prod".
+            exact: Whether to add floats as floats, in rank order, which the hosts must then do. The
+                default is that of `init`.
+            lanes: The bits in which each value travels. 16 halves the bytes and rounds more. It is
+                for a sum or avg of float32, float16 or bfloat16.
+            residual: With `lanes=16`, a float32 tensor as long as `tensor`. It carries what this
+                rank lost to rounding into its next call, so start it at zero and pass it each time.
+
+        Example:
+            x = np.array([comm.rank, 1])
+            comm.allreduce(x)  # [6, 4] on each of four ranks.
         """
         return self._wait(self.iallreduce(tensor, op, exact=exact, lanes=lanes, residual=residual))
 
@@ -84,6 +97,7 @@ class Collectives:
         lanes: int = 32,
         residual: object = None,
     ) -> Work[T]:
+        """Starts `allreduce` and returns its `Work` without waiting."""
         exact = self._is_exact(exact, lanes)
         return self._start(reductions.allreduce(tensor, op, exact, lanes, residual))
 
@@ -96,7 +110,15 @@ class Collectives:
         exact: bool | None = None,
         lanes: int = 32,
     ) -> T:
-        """As `allreduce`, but only the root's tensor changes."""
+        """Replaces the root's `tensor` with its reduction over all ranks.
+
+        Args:
+            root: The rank that gets the result. The other ranks' tensors are only read.
+            tensor, op, exact, lanes: As for `allreduce`.
+
+        Returns:
+            `tensor`, on every rank.
+        """
         return self._wait(self.ireduce(tensor, root, op, exact=exact, lanes=lanes))
 
     def ireduce(
@@ -108,6 +130,7 @@ class Collectives:
         exact: bool | None = None,
         lanes: int = 32,
     ) -> Work[T]:
+        """Starts `reduce` and returns its `Work` without waiting."""
         exact = self._is_exact(exact, lanes)
         call = reductions.reduce(self._rank, self._size, tensor, root, op, exact, lanes)
         return self._start(call)
@@ -121,9 +144,17 @@ class Collectives:
         exact: bool | None = None,
         lanes: int = 32,
     ) -> Any:
-        """Reduces `tensor`, and returns this rank's part of the result in `out`.
+        """Reduces `tensor` over all ranks, and returns this rank's part of the result.
 
-        `tensor` is cut evenly, or is a list with a part of any length for each rank.
+        Args:
+            tensor: A tensor that is cut evenly in row-major order, or a list with a part of any
+                length for each rank.
+            out: Where to put the part. The default is a new tensor, with whole rows if the ranks
+                can share those evenly, and otherwise flat.
+            op, exact, lanes: As for `allreduce`.
+
+        Example:
+            comm.reduce_scatter(np.arange(4))  # Of two ranks, rank 0 gets [0, 2] and rank 1 [4, 6].
         """
         return self._wait(self.ireduce_scatter(tensor, out, op, exact=exact, lanes=lanes))
 
@@ -136,26 +167,39 @@ class Collectives:
         exact: bool | None = None,
         lanes: int = 32,
     ) -> Work[Any]:
+        """Starts `reduce_scatter` and returns its `Work` without waiting."""
         exact = self._is_exact(exact, lanes)
         call = reductions.reduce_scatter(self._rank, self._size, tensor, out, op, exact, lanes)
         return self._start(call)
 
     def broadcast(self, tensor: T, root: int = 0) -> T:
-        """Replaces `tensor`, or a list of tensors of any types, with the root's, and returns it."""
+        """Replaces `tensor` with the root's, and returns it.
+
+        Args:
+            tensor: A tensor, or a list of tensors of any types to send in one operation.
+            root: The rank whose values all get.
+        """
         return self._wait(self.ibroadcast(tensor, root))
 
     def ibroadcast(self, tensor: T, root: int = 0) -> Work[T]:
+        """Starts `broadcast` and returns its `Work` without waiting."""
         return self._start(movements.broadcast(self._rank, self._size, tensor, root))
 
     def allgather(self, tensor: Any, out: Any = None) -> Any:
-        """Returns every rank's `tensor`, in rank order, in `out`.
+        """Returns every rank's `tensor`, in rank order.
 
-        `out` is one tensor, or a list with a part of any length for each rank. The default has a
-        new first axis for the ranks.
+        Args:
+            tensor: This rank's part.
+            out: Where to put the parts: a tensor that is cut evenly, or a list with a part of any
+                length for each rank. The default is a new tensor with a first axis for the ranks.
+
+        Example:
+            comm.allgather(np.array([comm.rank, 9]))  # [[0, 9], [1, 9]] on each of two ranks.
         """
         return self._wait(self.iallgather(tensor, out))
 
     def iallgather(self, tensor: Any, out: Any = None) -> Work[Any]:
+        """Starts `allgather` and returns its `Work` without waiting."""
         return self._start(movements.allgather(self._rank, self._size, tensor, out))
 
     def alltoall(
@@ -168,8 +212,17 @@ class Collectives:
     ) -> Any:
         """Sends part r of `tensor` to rank r, and returns `out`, whose part r is from rank r.
 
-        Each is a list with a part for each rank, or one tensor. That is cut evenly, or by its
-        splits, which count rows of the first axis. `out` may be `tensor` itself.
+        Args:
+            tensor: A list with a part for each rank, or one tensor, which is cut evenly or by
+                `splits`.
+            out: The same for what arrives. It may be `tensor` itself. The default is like `tensor`,
+                with as many rows as `out_splits` adds up to.
+            splits: How many rows of the first axis of `tensor` go to each rank.
+            out_splits: How many rows of `out` come from each rank.
+
+        Example:
+            x = np.array([0, 1]) + 10 * comm.rank
+            comm.alltoall(x)  # Of two ranks, rank 0 gets [0, 10] and rank 1 [1, 11].
         """
         return self._wait(self.ialltoall(tensor, out, splits=splits, out_splits=out_splits))
 
@@ -181,40 +234,74 @@ class Collectives:
         splits: Sequence[int] | None = None,
         out_splits: Sequence[int] | None = None,
     ) -> Work[Any]:
+        """Starts `alltoall` and returns its `Work` without waiting."""
         call = movements.alltoall(self._rank, self._size, tensor, out, splits, out_splits)
         return self._start(call)
 
     def gather(self, tensor: Any, out: Any = None, root: int = 0) -> Any:
-        """As `allgather` on the root. The other ranks ignore `out` and return None."""
+        """Returns every rank's `tensor` on the root, in rank order, and None on the other ranks.
+
+        Args:
+            tensor, out: As for `allgather`. The other ranks ignore `out`.
+            root: The rank that gets the parts.
+        """
         return self._wait(self.igather(tensor, out, root))
 
     def igather(self, tensor: Any, out: Any = None, root: int = 0) -> Work[Any]:
+        """Starts `gather` and returns its `Work` without waiting."""
         return self._start(movements.gather(self._rank, self._size, tensor, out, root))
 
     def scatter(self, tensor: Any, out: Any = None, root: int = 0) -> Any:
-        """Returns this rank's part of the root's `tensor` in `out`.
+        """Returns this rank's part of the root's `tensor`.
 
-        `tensor` is cut evenly, or is a list with a part of any length for each rank. The other
-        ranks ignore it, and must pass `out`.
+        Args:
+            tensor: A tensor that is cut evenly, or a list with a part of any length for each rank.
+                The other ranks ignore it, and may pass None.
+            out: Where to put this rank's part. Only the root may leave it out, to get a new tensor.
+            root: The rank that has the parts.
         """
         return self._wait(self.iscatter(tensor, out, root))
 
     def iscatter(self, tensor: Any, out: Any = None, root: int = 0) -> Work[Any]:
+        """Starts `scatter` and returns its `Work` without waiting."""
         return self._start(movements.scatter(self._rank, self._size, tensor, out, root))
 
     def send(self, tensor: T, dest: int, tag: int = 0) -> T:
-        """Sends `tensor` to rank `dest`. Above 132 KiB it waits until that rank receives."""
+        """Sends `tensor` to another rank, and returns it.
+
+        Messages with one tag from one rank arrive in order. A send of more than 132 KiB waits for
+        its receive, so two ranks that exchange long messages should each call `irecv` first.
+
+        Args:
+            tensor: A tensor, or a list of tensors to send as one message.
+            dest: The receiver's rank.
+            tag: From 0 to 2**63 - 1. Only a receive with the same tag takes the message.
+        """
         return self._wait(self.isend(tensor, dest, tag))
 
     def isend(self, tensor: T, dest: int, tag: int = 0) -> Work[T]:
+        """Starts `send` and returns its `Work` without waiting."""
         return self._start(movements.send(self._rank, self._size, tensor, dest, tag))
 
     def recv(self, tensor: T, source: int | None = None, tag: int = 0) -> T:
-        """Fills `tensor` with the next message with `tag` from rank `source`, or from any."""
+        """Fills `tensor` with the next message that has `tag`, and returns it.
+
+        Args:
+            tensor: A tensor or a list of tensors, with exactly as many bytes as the message.
+            source: The sender's rank, or None for any. `irecv` tells which rank it was.
+            tag: The tag with which the message was sent.
+
+        Raises:
+            MismatchError: The message has another length. It is dropped.
+            PeerError: Every rank that could send the message has closed.
+        """
         return self._wait(self.irecv(tensor, source, tag))
 
     def irecv(self, tensor: T, source: int | None = None, tag: int = 0) -> Receipt[T]:
-        """The result's `source` says which rank sent the message."""
+        """Starts `recv` and returns a `Receipt`, whose `source` is the rank that sent the message.
+
+        The timeout runs only during `wait`, so a receive may stay open for a whole run.
+        """
         call = movements.recv(self._rank, self._size, tensor, source, tag)
         return cast(Receipt[T], self._start(call, Receipt))
 

@@ -1,4 +1,4 @@
-"""Checks on every rank that each rank sends each other one as much as that one expects."""
+"""Checks that each rank sends each other one as many elements as that one expects."""
 
 from collections.abc import Mapping
 
@@ -6,17 +6,20 @@ import numpy as np
 
 from wiresum._calls.signature import digest
 from wiresum._calls.steps import Reduction
-from wiresum.common.elements import OPERATORS, TYPES, Array
+from wiresum.common.elements import BY_NAME, OPERATORS, Array
 from wiresum.common.failures import name_ranks
 
-_ENTRY = next(element for element in TYPES if element.name == "uint64")
+_CHECKSUM = BY_NAME["uint64"]
 
 
-class Ledger:
-    """An account for each sender and each receiver, summed over the ranks.
+class LengthCheck:
+    """A reduction whose result is all zeros if every message has its expected length.
 
-    A message's sender adds a digest of its ends and its length to both accounts, and its receiver
-    takes its own idea of that away. So an account that is not zero names an end of a bad message.
+    Only the two ends of a message know its length, so a signature cannot hold it. Instead there is
+    a checksum for each rank as a sender, and one for each as a receiver. A message's sender adds a
+    digest of (sender, receiver, length) to the checksums of both ends, and its receiver subtracts
+    the digest of what it expects. Summed over the ranks, a checksum that is not zero marks an end
+    of a bad message.
     """
 
     def __init__(
@@ -32,18 +35,20 @@ class Ledger:
         self._expected = {peer: data.size // element_bytes for peer, data in received.items()}
         entries = [(1, rank, peer, length) for peer, length in self._sent.items()]
         entries += [(-1, peer, rank, length) for peer, length in self._expected.items()]
-        accounts = [0] * (2 * size)
+        checksums = [0] * (2 * size)
         for sign, sender, receiver, length in entries:
             amount = sign * int.from_bytes(digest((sender, receiver, length), 8))
-            accounts[sender] += amount
-            accounts[size + receiver] += amount
-        self._accounts = np.array([amount % 2**64 for amount in accounts], _ENTRY.dtype)
-        data = self._accounts.view(np.uint8)
-        self.reduction = Reduction(data, data, _ENTRY.engine_code, OPERATORS.index("sum"))
+            checksums[sender] += amount
+            checksums[size + receiver] += amount
+        self._checksums = np.array([amount % 2**64 for amount in checksums], _CHECKSUM.dtype)
+        data = self._checksums.view(np.uint8)
+        self.reduction = Reduction(data, data, _CHECKSUM.engine_code, OPERATORS.index("sum"))
 
     def explain(self) -> str:
-        """Once the reduction has ended with some account open."""
-        senders, receivers = (np.flatnonzero(row).tolist() for row in self._accounts.reshape(2, -1))
+        """Says which ranks disagree, once the reduction has left a checksum that is not zero."""
+        senders, receivers = (
+            np.flatnonzero(row).tolist() for row in self._checksums.reshape(2, -1)
+        )
         rank, facts = self._rank, []
         if rank in senders:
             sent = [peer for peer in receivers if peer in self._sent]

@@ -1,4 +1,8 @@
-"""Describes the calls that move data without reducing it."""
+"""Describes the calls that move data without reducing it.
+
+Each function checks its arguments and returns a `Call`. The inner function `steps` reads the
+tensors later, once earlier calls have finished with them.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
@@ -6,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from wiresum import _arguments
-from wiresum._calls.length_check import Ledger
+from wiresum._calls.length_check import LengthCheck
 from wiresum._calls.overlap import overlap
 from wiresum._calls.parts import (
     LISTS,
-    Group,
     Parts,
+    TensorList,
     as_one,
     check_same_type,
     cut,
@@ -19,7 +23,7 @@ from wiresum._calls.parts import (
     new_part,
     row_counts,
 )
-from wiresum._calls.reductions import NOTHING, ONLY_OPENING
+from wiresum._calls.reductions import HANDSHAKE_ONLY, NOTHING
 from wiresum._calls.signature import NO_DETAIL, Signature, digest
 from wiresum._calls.steps import (
     COLLECTIVE_CHANNEL,
@@ -41,17 +45,17 @@ T = TypeVar("T")
 def broadcast(rank: int, size: int, tensor: T, root: int) -> Call[T]:
     root = _arguments.rank("root", root, size)
     view = as_one(tensor, writes=rank != root, any_type=True)
-    layout = view.layout() if isinstance(view, Group) else None
+    layout = view.layout() if isinstance(view, TensorList) else None
     signature = _signature("broadcast", view.type, view.size, root, layout)
 
     def steps() -> Collective:
         data = view.flat_bytes()
         if data.size <= INLINE_BYTES:
             ends = (data, NOTHING) if rank == root else (np.zeros_like(data), data)
-            return Collective(signature, _overlay(*ends))
+            return Collective(signature, _in_handshake(*ends))
         if rank == root:
-            return Collective(signature, ONLY_OPENING, sends=[Transfer(ALL_PEERS, data)])
-        return Collective(signature, ONLY_OPENING, receives=[Transfer(root, data)])
+            return Collective(signature, HANDSHAKE_ONLY, sends=[Transfer(ALL_PEERS, data)])
+        return Collective(signature, HANDSHAKE_ONLY, receives=[Transfer(root, data)])
 
     return Call(tensor, (view,), () if rank == root else (view,), steps)
 
@@ -77,11 +81,11 @@ def allgather(rank: int, size: int, tensor: Any, out: Any, kind: str = "allgathe
             pieces = cut(whole, lengths)
             pieces[rank][:] = data
             copies = list(map(Copy, pieces, targets))
-            return Collective(signature, _overlay(whole, whole), copies=copies)
+            return Collective(signature, _in_handshake(whole, whole), copies=copies)
         receives = _transfers(dict(enumerate(targets)), rank)
         data = data.copy() if overlap([data], [each.data for each in receives]) else data
         sends = [Transfer(ALL_PEERS, data)] if data.size else []
-        return Collective(signature, ONLY_OPENING, sends, receives, [Copy(data, targets[rank])])
+        return Collective(signature, HANDSHAKE_ONLY, sends, receives, [Copy(data, targets[rank])])
 
     return Call(out, (own,), parts.tensors, steps)
 
@@ -161,8 +165,11 @@ def _signature(
     return Signature(kind, element.code, length=length, root=root, detail=detail)
 
 
-def _overlay(source: Array, target: Array) -> Reduction:
-    """Moves a few bytes within the opening's round trip: each is zero on all ranks but one."""
+def _in_handshake(source: Array, target: Array) -> Reduction:
+    """Moves a few bytes in the handshake itself, which saves a round trip.
+
+    Each byte is zero on all ranks but the one that sends it, so their maximum is that rank's.
+    """
     return Reduction(source, target, BYTE.engine_code, OPERATORS.index("max"))
 
 
@@ -178,14 +185,14 @@ def _exchange(
     sent: Mapping[int, Array],
     received: Mapping[int, Array],
 ) -> Collective:
-    """Messages between pairs of ranks, whose lengths only the two ends know."""
-    ledger = Ledger(rank, size, sent, received, element.dtype.itemsize)
+    """A collective of messages between pairs of ranks, with a check of their lengths."""
+    check = LengthCheck(rank, size, sent, received, element.dtype.itemsize)
     receives = _transfers(received, rank)
     if overlap(list(sent.values()), [each.data for each in receives]):
         sent = {peer: data.copy() for peer, data in sent.items()}
     copies = [Copy(sent[rank], received[rank])] if rank in sent and rank in received else []
     return Collective(
-        signature, ledger.reduction, _transfers(sent, rank), receives, copies, ledger.explain
+        signature, check.reduction, _transfers(sent, rank), receives, copies, check.explain
     )
 
 

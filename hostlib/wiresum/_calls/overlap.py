@@ -13,13 +13,15 @@ from wiresum.common.elements import Array
 
 User = TypeVar("User", bound=Hashable)
 
-# With this much effort NumPy tells the columns of one matrix apart. Without it, it says "maybe".
-_EFFORT = 1000
-_PAIRS_WORTH_SIEVING = 4096
+# NumPy's `max_work`. It is enough to tell the columns of one matrix apart, which bounds alone
+# cannot.
+_MAX_WORK = 1000
+# With this many pairs, it pays to compare all their bounds at once first.
+_MANY_PAIRS = 4096
 
 
 def overlap(some: Sequence[Array], others: Sequence[Array]) -> bool:
-    if len(some) * len(others) < _PAIRS_WORTH_SIEVING:
+    if len(some) * len(others) < _MANY_PAIRS:
         return any(_share(one, other) for one in some for other in others)
     lows, highs = np.array([byte_bounds(other) for other in others], np.uint64).T
     return any(
@@ -40,7 +42,7 @@ class _Region(Generic[User]):
 
 
 class MemoryMap(Generic[User]):
-    """Says who uses an array's memory, without looking at those who use other addresses."""
+    """Finds who uses an array's memory, at a cost that does not grow with unrelated users."""
 
     def __init__(self) -> None:
         self._regions: list[_Region[User]] = []  # In order, and none overlaps another.
@@ -51,7 +53,7 @@ class MemoryMap(Generic[User]):
         for array, is_written in _uses(reads, writes):
             low, high = byte_bounds(array)
             region = self._cover(low, high)
-            _note(region.writes if is_written else region.reads, user, (array,))
+            _record(region.writes if is_written else region.reads, user, (array,))
             starts.append(low)
         self._starts[user] = tuple(starts)
 
@@ -88,13 +90,13 @@ class MemoryMap(Generic[User]):
             if region is not merged:
                 for ours, theirs in ((merged.reads, region.reads), (merged.writes, region.writes)):
                     for user, arrays in theirs.items():
-                        _note(ours, user, arrays)
+                        _record(ours, user, arrays)
         self._regions[span] = [merged]
         return merged
 
 
-def _note(users: dict[User, tuple[Array, ...]], user: User, arrays: tuple[Array, ...]) -> None:
-    """Tuples, since Python's collector would visit a list for each pending call again and again."""
+def _record(users: dict[User, tuple[Array, ...]], user: User, arrays: tuple[Array, ...]) -> None:
+    """Keeps tuples of arrays, which Python's garbage collector skips. It would revisit lists."""
     users[user] = users.get(user, ()) + arrays
 
 
@@ -104,4 +106,4 @@ def _uses(reads: Sequence[Array], writes: Sequence[Array]) -> Iterator[tuple[Arr
 
 
 def _share(one: Array, other: Array) -> bool:
-    return np.may_share_memory(one, other, _EFFORT)  # type: ignore[arg-type]
+    return np.may_share_memory(one, other, _MAX_WORK)  # type: ignore[arg-type]

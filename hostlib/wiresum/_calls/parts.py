@@ -1,4 +1,4 @@
-"""Arguments made of several tensors: a group that travels as one, or one part for each rank."""
+"""Arguments made of several tensors: a list that travels as one, or one part for each rank."""
 
 import itertools
 import sys
@@ -15,8 +15,8 @@ from wiresum.common.elements import BYTE, Array, ElementType
 LISTS = (list, tuple)
 
 
-class Group:
-    """Tensors packed end to end. With `any_type` their types may differ, and then it is bytes."""
+class TensorList:
+    """Tensors packed end to end. With `any_type` their types may differ, and it holds bytes."""
 
     def __init__(self, tensors: Sequence[object], *, writes: bool, any_type: bool = False) -> None:
         self.members = _members(tensors, writes, any_type)
@@ -67,12 +67,13 @@ class Parts:
         return cut(self.tensors[0].flat_bytes(), [length * width for length in self.lengths])
 
 
-def as_one(value: object, *, writes: bool, any_type: bool = False) -> Tensor | Group:
+def as_one(value: object, *, writes: bool, any_type: bool = False) -> Tensor | TensorList:
+    """A tensor or a list of tensors, as one run of elements."""
     if not isinstance(value, LISTS):
         return Tensor(value, writes=writes, any_type=any_type)
     if len(value) == 1:
         return _members(value, writes, any_type)[0]
-    return Group(value, writes=writes, any_type=any_type)
+    return TensorList(value, writes=writes, any_type=any_type)
 
 
 def cut(data: Array, lengths: Iterable[int]) -> list[Array]:
@@ -105,7 +106,7 @@ def row_counts(name: str, splits: Any, size: int) -> list[int]:
 
 
 def new_like(model: Any, view: Tensor, shape: Sequence[int]) -> Any:
-    """A tensor of the model's library and type."""
+    """An empty tensor of the same library and type as `model`, of which `view` is the view."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(model, torch.Tensor):
         return torch.empty(tuple(shape), dtype=model.dtype, device=model.device)
@@ -113,7 +114,7 @@ def new_like(model: Any, view: Tensor, shape: Sequence[int]) -> Any:
 
 
 def new_part(whole: Any, rank: int, size: int) -> Any:
-    """A tensor for one rank's part of `whole`. It has whole rows if those can be shared."""
+    """An empty tensor for one rank's part of `whole`, with whole rows if they divide evenly."""
     if isinstance(whole, LISTS):
         view = Tensor(whole[rank], writes=False, any_type=True)
         return new_like(whole[rank], view, view.array.shape)

@@ -1,4 +1,7 @@
-"""Describes the calls that reduce. Each is one allreduce, of which a rank keeps what it needs."""
+"""Describes the calls that reduce. Each is one allreduce, of which a rank keeps what it needs.
+
+Each function checks its arguments and returns a `Call`, as in `movements`.
+"""
 
 from typing import Any, TypeVar
 
@@ -7,7 +10,7 @@ import numpy as np
 from wiresum import _arguments
 from wiresum._calls import parts
 from wiresum._calls.overlap import overlap
-from wiresum._calls.parts import LISTS, Group, as_one
+from wiresum._calls.parts import LISTS, TensorList, as_one
 from wiresum._calls.signature import NO_DETAIL, Signature, digest
 from wiresum._calls.steps import Call, Collective, Reduction
 from wiresum._calls.tensors import Tensor
@@ -17,8 +20,8 @@ from wiresum.common.elements import BYTE, operator_code
 T = TypeVar("T")
 
 NOTHING = np.empty(0, np.uint8)
-ONLY_OPENING = Reduction(NOTHING, NOTHING, BYTE.engine_code, 0)
-_BARRIER = Collective(Signature("barrier"), ONLY_OPENING)
+HANDSHAKE_ONLY = Reduction(NOTHING, NOTHING, BYTE.engine_code, 0)
+_BARRIER = Collective(Signature("barrier"), HANDSHAKE_ONLY)
 _NARROW_TYPES = ("float32", "float16", "bfloat16")
 
 
@@ -34,9 +37,9 @@ def allreduce(
     loss = None if residual is None else _residual(residual, view, signature)
 
     def steps() -> Collective:
-        data, kept_loss = view.flat_bytes(), None if loss is None else loss.flat_bytes()
+        data, loss_bytes = view.flat_bytes(), None if loss is None else loss.flat_bytes()
         code = view.type.engine_code
-        return Collective(signature, Reduction(data, data, code, signature.op_code, 0, kept_loss))
+        return Collective(signature, Reduction(data, data, code, signature.op_code, 0, loss_bytes))
 
     return Call(tensor, (), (view,) if loss is None else (view, loss), steps)
 
@@ -64,7 +67,7 @@ def reduce_scatter(
     whole = as_one(tensor, writes=False)
     if isinstance(tensor, LISTS):
         parts.check_one_each("the list", tensor, size)
-    if isinstance(whole, Group):
+    if isinstance(whole, TensorList):
         lengths = [member.size for member in whole.members]
     else:
         lengths = parts.even_lengths("the tensor", whole.size, size)
@@ -82,7 +85,7 @@ def reduce_scatter(
     def steps() -> Collective:
         source, target, element = whole.flat_bytes(), part.flat_bytes(), whole.type
         start = skipped * element.dtype.itemsize
-        # A result may land only where it was read from, or the engine would go on to read it.
+        # The result must not overwrite another rank's part, which the engine may have yet to send.
         if overlap([target], [source[:start], source[start + target.size :]]):
             source = source.copy()
         first_kept = skipped * (2 if element.dtype.kind == "c" else 1)
@@ -92,7 +95,7 @@ def reduce_scatter(
     return Call(out, (whole,), (part,), steps)
 
 
-def _signature(kind: str, view: Tensor | Group, op: str, exact: bool, lanes: int) -> Signature:
+def _signature(kind: str, view: Tensor | TensorList, op: str, exact: bool, lanes: int) -> Signature:
     element = view.type
     op_code = operator_code(op, element)
     narrow = lanes != 32
@@ -106,11 +109,13 @@ def _signature(kind: str, view: Tensor | Group, op: str, exact: bool, lanes: int
                 f"lanes=16 is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
                 f"not a {op} of {element.name}"
             )
-    detail = digest(view.layout()) if isinstance(view, Group) else NO_DETAIL
+    detail = digest(view.layout()) if isinstance(view, TensorList) else NO_DETAIL
     return Signature(kind, element.code, op_code, bool(exact), view.size, bool(narrow), 0, detail)
 
 
-def _residual(residual: object, view: Tensor | Group, signature: Signature) -> Tensor | Group:
+def _residual(
+    residual: object, view: Tensor | TensorList, signature: Signature
+) -> Tensor | TensorList:
     if not signature.narrow:
         raise InputError("a residual is for lanes=16")
     loss = as_one(residual, writes=True)

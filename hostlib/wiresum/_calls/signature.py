@@ -1,4 +1,4 @@
-"""What ranks must agree on to run a collective, and how a disagreement is told."""
+"""What ranks must agree on to run a collective, and the error that says how they disagree."""
 
 import hashlib
 import struct
@@ -9,26 +9,34 @@ from wiresum._errors import MismatchError
 from wiresum.common.elements import OPERATORS, TYPES
 from wiresum.common.failures import name_ranks
 
-# A kind travels as its position plus one, so that zeros can mean "unknown".
-_KINDS = (
-    *("barrier", "allreduce", "reduce", "reduce_scatter", "broadcast"),
-    *("allgather", "alltoall", "gather", "scatter", "split"),
-)
+# Every collective, with the arguments that error messages show for it. A kind travels as its
+# position plus one, with zero for "unknown", so a new one goes at the end.
+_KINDS = {
+    "barrier": (),
+    "allreduce": ("length", "type", "op"),
+    "reduce": ("length", "type", "root", "op"),
+    "reduce_scatter": ("length", "type", "op"),
+    "broadcast": ("length", "type", "root"),
+    "allgather": ("length", "type"),
+    "alltoall": ("type",),
+    "gather": ("type", "root"),
+    "scatter": ("type", "root"),
+    "split": (),
+}
 _CODES = {kind: code for code, kind in enumerate(_KINDS, 1)}
-_REDUCING = ("allreduce", "reduce", "reduce_scatter")
-_ROOTED = ("reduce", "broadcast", "gather", "scatter")
-_CHECKED_BY_LEDGER = ("alltoall", "gather", "scatter")
 _LAYOUT = struct.Struct("<BBBBB3sQ")
 NO_DETAIL = bytes(3)
 
 
 class Signature(NamedTuple):
+    """A call's arguments, apart from its data. The handshake compares the ranks' packed forms."""
+
     kind: str
     type_code: int = 0
     op_code: int = 0
     exact: bool = False
     length: int = 0
-    narrow: bool = False
+    narrow: bool = False  # Whether the call gave lanes=16.
     root: int = 0
     detail: bytes = NO_DETAIL  # A digest of what has no field: parts' lengths, or a rare type.
 
@@ -38,19 +46,19 @@ class Signature(NamedTuple):
         return _LAYOUT.pack(_CODES[kind], type_code, op_code, flags, root, detail, length)
 
     def __str__(self) -> str:
-        if self.kind in ("barrier", "split"):
+        if not (shown := _KINDS[self.kind]):
             return f"{self.kind}()"
         element = TYPES[self.type_code].name if self.type_code < len(TYPES) else "another type"
-        words = [element if self.kind in _CHECKED_BY_LEDGER else f"{self.length} x {element}"]
+        words = [f"{self.length} x {element}" if "length" in shown else element]
         words += [f"layout {self.detail.hex()}"] * (self.detail != NO_DETAIL)
-        words += [f"root={self.root}"] * (self.kind in _ROOTED)
-        words += [f"op={OPERATORS[self.op_code]}"] * (self.kind in _REDUCING)
+        words += [f"root={self.root}"] * ("root" in shown)
+        words += [f"op={OPERATORS[self.op_code]}"] * ("op" in shown)
         words += ["exact=True"] * self.exact + ["lanes=16"] * self.narrow
         return f"{self.kind}({', '.join(words)})"
 
 
 def digest(facts: object, length: int = len(NO_DETAIL)) -> bytes:
-    """The same on every rank, for facts made of strings and Python's own integers."""
+    """A hash that is the same on every rank, if `facts` holds only strings and Python ints."""
     return hashlib.blake2b(repr(facts).encode(), digest_size=length).digest()
 
 
@@ -75,4 +83,5 @@ def _describe(
     if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):
         return "something else"
     exact, narrow = bool(flags & 1), bool(flags & 2)
-    return str(Signature(_KINDS[kind - 1], type_code, op_code, exact, length, narrow, root, detail))
+    name = list(_KINDS)[kind - 1]
+    return str(Signature(name, type_code, op_code, exact, length, narrow, root, detail))

@@ -1,4 +1,4 @@
-"""What one rank posts for one call, as plain data. `_posting` gives it to an engine."""
+"""What one rank posts for one call, as plain data. `posting` gives it to an engine."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
@@ -9,8 +9,8 @@ from wiresum.common.elements import Array
 
 T = TypeVar("T")
 
-# A message's key is a channel and a number in it. Each tag is a channel, and so is this. Those
-# above it are for the transfers of plans.
+# The engine matches a message by its channel and its number in that channel. The channels below
+# this one are the tags of `send`, this one is for collectives, and those above it are for plans.
 COLLECTIVE_CHANNEL = 1 << 63
 
 
@@ -38,8 +38,8 @@ class Copy(NamedTuple):
 class Collective(NamedTuple):
     """Exactly one reduction, so that ranks that disagree still keep step for the next call.
 
-    The reduction's opening compares the signatures. The transfers, at most one from any rank to any
-    other, start only after that, and the copies are made last.
+    The reduction's handshake compares the signatures. The transfers, at most one from any rank to
+    any other, start only after that, and the copies are made last.
     """
 
     signature: Signature

@@ -13,9 +13,15 @@ T = TypeVar("T")
 
 
 class Work(Generic[T]):
-    """What a non-blocking call returns. Leave its tensors alone until `wait` has returned.
+    """A call in progress, as `iallreduce` and the other non-blocking calls return it.
 
-    The transfer goes on whether or not anyone waits, and any thread may wait.
+    The transfer goes on whether or not anyone waits, and any thread may wait. Do not read or change
+    the call's tensors until `wait` has returned.
+
+    Example:
+        work = comm.iallreduce(gradient)
+        ...  # Compute something else meanwhile.
+        work.wait()
     """
 
     def __init__(self, value: T, posting: Posting, check: Callable[[], None]) -> None:
@@ -27,14 +33,21 @@ class Work(Generic[T]):
         self._lock = threading.Lock()
 
     def done(self) -> bool:
-        """Whether the call has ended, well or badly. Never blocks."""
+        """Returns whether the call has ended, even with an error. Never blocks."""
         return self._settle(0.0)
 
     def wait(self, timeout: float | None = None) -> T:
-        """Returns what the blocking form returns, or raises its error.
+        """Waits for the call to end, and returns what its blocking form returns.
 
-        The communicator's timeout always applies; for a send or a receive it starts with this wait.
-        If this shorter `timeout` passes first, it raises DeadlineError and the call goes on.
+        The communicator's timeout always applies. For a send or a receive, it starts with this
+        wait.
+
+        Args:
+            timeout: The most seconds to wait this time. The call goes on if they pass.
+
+        Raises:
+            DeadlineError: `timeout` has passed.
+            Error: The call's own error, which every later `wait` raises again.
         """
         limit = math.inf if timeout is None else _arguments.seconds("timeout", timeout)
         if not self._settle(limit):
@@ -49,6 +62,10 @@ class Work(Generic[T]):
         self._posting.operations[0].set_timeout(_arguments.seconds("timeout", seconds))
 
     def _settle(self, timeout: float, awaited: bool = True) -> bool:
+        """Waits up to `timeout`, and says whether the call has ended. `wait` raises its error.
+
+        Without `awaited`, this wait does not count towards a message's deadline.
+        """
         if self._is_finished:
             return True
         self._check()
@@ -65,10 +82,15 @@ class Work(Generic[T]):
 
 
 class Receipt(Work[T]):
-    """What `irecv` returns."""
+    """The `Work` that `irecv` returns, which also says who sent the message.
+
+    Example:
+        receipt = comm.irecv(x)  # From any rank.
+        comm.send(x, dest=receipt.source)
+    """
 
     @property
     def source(self) -> int:
-        """The rank that sent the message. Waits for it, as `wait` does."""
+        """The rank that sent the message. Reading it waits and raises as `wait` does."""
         self.wait()
         return self._posting.operations[0].peer()

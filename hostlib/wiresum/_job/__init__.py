@@ -1,1 +1,12 @@
-"""How a rank joins its job, holds its place and leaves."""
+"""How a rank joins its job, holds its place and leaves.
+
+`init` fills in its arguments from the `environment`, which gives the rank's `Settings`. With those
+the rank asks the controller to join. Once all ranks have asked and the switches are programmed,
+each gets a `Membership`, and `path_check` proves that a packet of full size crosses the fabric.
+
+A rank's place is a lease. A `Session` renews the leases of a communicator and its subgroups from
+one thread, and brings the controller's updates, such as which ranks have died. The job keeps
+running while the controller is down, and the session reconnects when it is back.
+
+`membership` is the interface that a communicator sees, and `controller` implements it.
+"""

@@ -57,14 +57,14 @@ class ControllerMembership:
         self.lost = frozenset(first.lost)
         self.connections = 0
         self._receipt = first.receipt
-        # Closing this stream would say that the rank is gone, until the session carries the rank.
+        # Until the session's stream takes over, the controller takes this one's end for a death.
         self._join_stream: _Updates | None = stream
         self._on_lost: _Watcher | None = None
         self._reporter: Callable[[], pb.Report] | None = None
         self._at_exit: Callable[[], None] | None = None
         self._callback_lock = threading.RLock()
         self._has_left = False
-        session.hold(self)
+        session.add_lease(self)
 
     def now(self) -> float:
         return time.monotonic()
@@ -86,7 +86,7 @@ class ControllerMembership:
         with self._callback_lock:
             self._on_lost = on_lost
             self._report_change(since=frozenset())
-        # News comes once the session carries this rank, which should not wait for its next turn.
+        # Updates start with the first renewal, so do not leave that to the session's next round.
         self.session.renew([self.epoch])
 
     def report_with(self, reporter: Callable[[], pb.Report]) -> None:
@@ -131,12 +131,13 @@ class ControllerMembership:
         if self._at_exit:
             atexit.unregister(self._at_exit)
         try:
-            self.session.give_up(self.lease)
+            self.session.remove_lease(self.lease)
         finally:
             self._close_join_stream()
             self.session.release()
 
     def renewal(self, *, with_receipt: bool) -> pb.Lease:
+        """The lease to send, with the rank's report. A rank that has left sends no receipt."""
         lease = pb.Lease(receipt=self._receipt if with_receipt else b"")
         lease.MergeFrom(self.lease)
         with self._callback_lock:
@@ -146,8 +147,8 @@ class ControllerMembership:
                 lease.report.CopyFrom(self._reporter())
         return lease
 
-    def take(self, update: pb.MemberUpdate, *, is_first: bool) -> None:
-        """`is_first` says that the session has just begun to carry this rank, or begun again."""
+    def apply_update(self, update: pb.MemberUpdate, *, is_first: bool) -> None:
+        """`is_first` marks this rank's first update on a stream, so also after a reconnection."""
         if is_first and not self._close_join_stream():
             self.connections += 1
         self.slots = update.slots
@@ -249,9 +250,11 @@ def _bind(session: Session, settings: Settings) -> str | None:
 
 
 def _is_own_address(ip: str) -> bool:
-    """With ip_nonlocal_bind any address binds, but only the machine's own can be a route's source.
+    """Whether this machine has the address `ip`.
 
-    Connecting a datagram socket sends nothing.
+    Binding alone proves nothing under ip_nonlocal_bind, but only an address of the machine's own
+    can be the source of a route. Connecting a datagram socket looks up that route, and sends
+    nothing.
     """
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         try:
@@ -269,7 +272,7 @@ def _await_update(
     timeout: float,
     started: float | None = None,
 ) -> pb.MemberUpdate:
-    """Waits for an update that has `field`. `job` is how an error names what did not start."""
+    """Waits for an update that has `field`. Errors refer to the job by the words in `job`."""
     deadline = (started or time.monotonic()) + timeout
     # The stream outlives this wait, so it cannot carry the deadline itself.
     alarm = threading.Timer(min(deadline - time.monotonic(), threading.TIMEOUT_MAX), updates.cancel)

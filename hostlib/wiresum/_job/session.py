@@ -1,4 +1,9 @@
-"""What a communicator shares with its subgroups: a socket, a channel and a thread for leases."""
+"""What a communicator shares with its subgroups: a socket, a channel and a thread for leases.
+
+The thread keeps one stream open to the controller. Renewing a lease subscribes the stream to that
+job's updates, and each update prompts the next renewal. If the stream closes without a `Leave`, the
+controller takes all its ranks for dead.
+"""
 
 import contextlib
 import os
@@ -17,19 +22,21 @@ from wiresum.rpc.controller_pb2_grpc import ControllerStub
 _SHORT_CALL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
 # Both keep a request well below the controller's limit.
-_LEASES_IN_A_CALL = 256
-_RECEIPTS_IN_A_CALL = 16
+_LEASES_PER_CALL = 256
+_RECEIPTS_PER_CALL = 16
 
 
 class Leaseholder(Protocol):
+    """What a session needs of a membership."""
+
     epoch: int
 
     def renewal(self, *, with_receipt: bool) -> pb.Lease: ...
-    def take(self, update: pb.MemberUpdate, *, is_first: bool) -> None: ...
+    def apply_update(self, update: pb.MemberUpdate, *, is_first: bool) -> None: ...
 
 
 class Session:
-    """It has one user when it is made, and closes when the last has called `release`."""
+    """It counts its users. It starts with one, and closes when the last has called `release`."""
 
     def __init__(self, controller: str) -> None:
         with contextlib.ExitStack() as resources:
@@ -42,10 +49,10 @@ class Session:
         self._users = 1
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
-        self._key = b""  # Empty while there is no stream.
-        self._holders: dict[int, Leaseholder] = {}  # by epoch
-        self._uncarried: set[int] = set()  # The epochs of which the stream has yet to bring news.
-        self._departures: list[pb.Lease] = []  # The controller has yet to hear of these.
+        self._key = b""  # Names the stream in renewals. It is empty while there is no stream.
+        self._holders: dict[int, Leaseholder] = {}  # By epoch.
+        self._unsubscribed: set[int] = set()  # Epochs for which this stream has brought no update.
+        self._unsent_leaves: list[pb.Lease] = []  # Given up while the controller was unreachable.
 
     def acquire(self) -> Self:
         with self._lock:
@@ -62,47 +69,53 @@ class Session:
         self._closed.set()
         self._resources.close()
 
-    def hold(self, holder: Leaseholder) -> None:
-        """Keeps a lease until `give_up`."""
+    def add_lease(self, holder: Leaseholder) -> None:
+        """Renews the holder's lease until `remove_lease`."""
         with self._lock:
             self._holders[holder.epoch] = holder
-            self._uncarried.add(holder.epoch)
+            self._unsubscribed.add(holder.epoch)
             if self._thread is None:
-                thread = threading.Thread(target=self._attend, name="wiresum-lease", daemon=True)
+                thread = threading.Thread(
+                    target=self._follow_updates, name="wiresum-lease", daemon=True
+                )
                 thread.start()
                 self._thread = thread
 
-    def give_up(self, lease: pb.Lease) -> None:
-        """Waits for an absent controller once, not once for each of a thousand subgroups."""
+    def remove_lease(self, lease: pb.Lease) -> None:
+        """Tells the controller that the rank has left, now or once it can be reached.
+
+        After one failure, later calls do not try, so closing many subgroups costs one timeout.
+        """
         with self._lock:
             self._holders.pop(lease.epoch, None)
-            self._uncarried.discard(lease.epoch)
-            is_absent = bool(self._departures)
-        if is_absent or not self._leave(lease):
+            self._unsubscribed.discard(lease.epoch)
+            is_unreachable = bool(self._unsent_leaves)
+        if is_unreachable or not self._leave(lease):
             with self._lock:
-                self._departures.append(lease)
+                self._unsent_leaves.append(lease)
 
     def renew(self, epochs: Iterable[int]) -> None:
-        """What fails is done again after the stream's next update."""
+        """Renews these jobs' leases. A failure is retried after the stream's next update."""
         with self._lock:
             key = self._key
             holders = [self._holders[epoch] for epoch in epochs if epoch in self._holders]
         if not key:
             return
         with contextlib.suppress(grpc.RpcError):
-            # A controller that has forgotten a job restores it from a receipt.
+            # A receipt is the controller's signed record of a job. One that has lost its state
+            # refuses a plain renewal, and restores the job from the receipt.
             forgotten = self._send_renewals(key, holders, with_receipt=False)
             for holder in self._send_renewals(key, forgotten, with_receipt=True):
                 with self._lock:
                     self._holders.pop(holder.epoch, None)
-                    self._uncarried.discard(holder.epoch)
+                    self._unsubscribed.discard(holder.epoch)
 
     def _send_renewals(
         self, key: bytes, holders: Sequence[Leaseholder], *, with_receipt: bool
     ) -> list[Leaseholder]:
-        """Returns those that the controller refused."""
+        """Returns the holders whose leases the controller refused."""
         refused: set[int] = set()
-        step = _RECEIPTS_IN_A_CALL if with_receipt else _LEASES_IN_A_CALL
+        step = _RECEIPTS_PER_CALL if with_receipt else _LEASES_PER_CALL
         for start in range(0, len(holders), step):
             leases = [each.renewal(with_receipt=with_receipt) for each in holders[start:][:step]]
             request = pb.Renewals(session=key, leases=leases)
@@ -110,41 +123,41 @@ class Session:
         return [holder for holder in holders if holder.epoch in refused]
 
     def _leave(self, lease: pb.Lease) -> bool:
-        """Whether the controller answered."""
+        """Sends `Leave`, and returns whether the controller answered."""
         try:
-            # It may be back from a restart that the channel has yet to notice.
+            # Wait for the channel, which may not have noticed that a restarted controller is back.
             self.stub.Leave(lease, timeout=_SHORT_CALL_SECONDS, wait_for_ready=True)
         except grpc.RpcError as failure:
             return failure.code() == grpc.StatusCode.FAILED_PRECONDITION
         return True
 
-    def _attend(self) -> None:
+    def _follow_updates(self) -> None:
         try:
             while True:
                 with contextlib.suppress(grpc.RpcError):
-                    for news in self.stub.Attend(pb.Empty(), wait_for_ready=True):
-                        self._take(news)
+                    for message in self.stub.Attend(pb.Empty(), wait_for_ready=True):
+                        self._apply(message)
                 with self._lock:
                     self._key = b""
-                    self._uncarried = set(self._holders)
+                    self._unsubscribed = set(self._holders)
                 if self._closed.wait(_RETRY_SECONDS):
                     return
         except ValueError:
-            # gRPC's answer to a call on the channel that `release` has just closed.
+            # gRPC raises this for a call on the channel that `release` has just closed.
             if not self._closed.is_set():
                 raise
 
-    def _take(self, news: pb.SessionUpdate) -> None:
-        for epoch, update in news.updates.items():
+    def _apply(self, message: pb.SessionUpdate) -> None:
+        for epoch, update in message.updates.items():
             with self._lock:
-                holder, is_first = self._holders.get(epoch), epoch in self._uncarried
-                self._uncarried.discard(epoch)
+                holder, is_first = self._holders.get(epoch), epoch in self._unsubscribed
+                self._unsubscribed.discard(epoch)
             if holder is not None:
-                holder.take(update, is_first=is_first)
+                holder.apply_update(update, is_first=is_first)
         with self._lock:
-            self._key = news.session or self._key
-            self._uncarried.update(epoch for epoch in news.ended if epoch in self._holders)
-            due = self._uncarried.union(news.updates)
+            self._key = message.session or self._key
+            self._unsubscribed.update(epoch for epoch in message.ended if epoch in self._holders)
+            due = self._unsubscribed.union(message.updates)
         self.renew(due)
-        while self._departures and self._leave(self._departures[0]):
-            del self._departures[0]
+        while self._unsent_leaves and self._leave(self._unsent_leaves[0]):
+            del self._unsent_leaves[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 def cgroup_limit(
     memberships: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
 ) -> tuple[str | None, float | None]:
-    """The tightest limit in cores on this process's cgroup or one above it, and which has it."""
+    """The cgroup, this process's or one above, with the tightest limit, and that limit in cores."""
     limits = []
     for line in _words(memberships, "\n"):
         _, controllers, path = line.split(":", 2)

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from wiresum._calls.collectives import Collectives
 from wiresum._errors import MismatchError
 from wiresum._operators.cgroups import cgroup_limit
-from wiresum._operators.core_plan import Allowance, Cores, plan
+from wiresum._operators.core_shares import Allowance, Cores, share_cores
 
 _ENGINE_THREAD = "wiresum-engine"
 # For the libraries that have not been loaded yet.
@@ -22,7 +22,7 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS
 
 # Threads and BLAS belong to the process, so its communicators have one division between them.
 _division: Cores | None = None
-_undivided: list[int] | None = None
+_undivided: list[int] | None = None  # The process's affinity mask before any division.
 
 
 def current() -> Cores | None:
@@ -30,7 +30,7 @@ def current() -> Cores | None:
 
 
 def divide(comm: Collectives, engine_cores: int) -> None:
-    """A collective: each rank learns what the others may use, and all make the same plan."""
+    """A collective: each rank learns what the others may use, and all work out the same shares."""
     global _division, _undivided
     _undivided = _undivided or sorted(os.sched_getaffinity(0))
     machine = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
@@ -44,7 +44,8 @@ def divide(comm: Collectives, engine_cores: int) -> None:
             raise MismatchError(
                 f"the ranks disagree on engine_cores: rank 0 gave {counts[0]}, rank {rank} {count}"
             )
-    _division = plan([Allowance(**fields) for fields in allowances], engine_cores)[comm.rank]
+    shares = share_cores([Allowance(**fields) for fields in allowances], engine_cores)
+    _division = shares[comm.rank]
     _apply(_division)
 
 

@@ -26,7 +26,7 @@ def allgather_matmul(comm: Collectives, shard: Any, weight: Any, pieces: int) ->
     result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
     by_rank = library.moveaxis(result, -3, 0)
     cuts = _cuts(shard.shape, weight, pieces)
-    with _settled(comm) as works:
+    with _pending_pieces(comm) as works:
         works.extend(comm.iallgather(shard[part]) for part, _ in cuts)
         for (part, weights), work in zip(cuts, works, strict=True):
             by_rank[:, *part] = _multiply(library, comm._wait(work), weights)
@@ -44,7 +44,7 @@ def matmul_reduce_scatter(
     by_rank = library.moveaxis(left.reshape(*batch, comm.size, rows, inner), -3, 0)
     result = _empty(left, (*batch, rows, weight.shape[-1]))
     cuts = _cuts(result.shape, weight, pieces)
-    with _settled(comm) as works:
+    with _pending_pieces(comm) as works:
         for part, weights in cuts:
             products = _multiply(library, by_rank[:, *part], weights)
             # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
@@ -73,8 +73,8 @@ def _cuts(shape: tuple[int, ...], weight: Any, pieces: int) -> list[tuple[Index,
 
 
 @contextmanager
-def _settled(comm: Collectives) -> Iterator[list[Work[Any]]]:
-    """Lets no piece outlive the call, since the pieces read the caller's tensors."""
+def _pending_pieces(comm: Collectives) -> Iterator[list[Work[Any]]]:
+    """A list for the pieces' work. An error ends them all, as they read the caller's tensors."""
     works: list[Work[Any]] = []
     try:
         yield works
@@ -106,7 +106,7 @@ def _empty(like: Any, shape: tuple[int, ...]) -> Any:
 
 
 def _operands(left: Any, right: Any) -> tuple[ModuleType, Any, Any]:
-    """NumPy or PyTorch, and the operands as its plain type, if they fit each other."""
+    """Checks that the operands fit each other, and returns them with NumPy or PyTorch."""
     torch = sys.modules.get("torch")
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         library: ModuleType = np

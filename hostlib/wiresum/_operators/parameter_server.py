@@ -1,4 +1,9 @@
-"""A remote call whose arguments the network sums, and whose reply it multicasts."""
+"""A remote call whose arguments the network sums, and whose reply it multicasts.
+
+A push is three steps. The workers agree on a manifest, which lists their tensors' names, types and
+shapes. They reduce the tensors to the server. The server then broadcasts the manifest of its reply,
+and the reply.
+"""
 
 import hashlib
 import json
@@ -24,7 +29,25 @@ _LENGTH_BYTES, _DIGEST_BYTES = 8, 16
 
 
 class ParameterServer:
-    """Every rank of `comm` makes one. The rank `rank` then calls `serve`, and the others `push`."""
+    """Lets workers call a function on one rank with the sum of their tensors.
+
+    The network adds what the workers push and multicasts the reply, so the server's link carries
+    one tensor each way, however many workers there are. Every rank makes one. The server then calls
+    `serve`, and the others `push`. The communicator's timeout bounds both the function and the wait
+    for a push.
+
+    Args:
+        comm: A `Communicator` of two or more ranks.
+        rank: The rank that serves.
+        exact: As for `Communicator.allreduce`.
+
+    Example:
+        with wiresum.ParameterServer(comm, rank=0) as server:
+            if comm.rank == 0:
+                server.serve(lambda sums: {"mean": sums["gradient"] / sums["count"]})
+            else:
+                mean = server.push({"gradient": gradient, "count": 1})["mean"]
+    """
 
     def __init__(self, comm: Collectives, rank: int = 0, *, exact: bool | None = None) -> None:
         rank = _arguments.rank("the server's rank", rank, comm.size)
@@ -38,7 +61,16 @@ class ParameterServer:
         self._closed = False
 
     def serve(self, function: Callable[[Named], Mapping[str, Any] | None]) -> int:
-        """Answers each push with `function(sums)` until the workers close, and counts the calls."""
+        """Answers pushes until the workers close, and returns how many it answered.
+
+        Args:
+            function: Gets the sums as NumPy arrays by name, and returns the reply: a mapping from
+                names to tensors or numbers, or None. If it raises, the workers get RemoteError and
+                serving goes on.
+
+        Raises:
+            MismatchError: Some workers closed while others pushed.
+        """
         self._check("serve", on_server=True)
         if not callable(function):
             raise InputError(f"serve takes a function, not {type(function).__name__}")
@@ -61,21 +93,33 @@ class ParameterServer:
             except Exception as error:
                 summary = f"{type(error).__name__}: {error}"
                 reply, header = {}, {"error": summary, "traceback": traceback.format_exc()}
-            self._share(json.dumps(header).encode())
-            self._multicast(reply)
+            self._broadcast_bytes(json.dumps(header).encode())
+            self._broadcast_arrays(reply)
 
     def push(self, tensors: Mapping[str, Any]) -> Named:
-        """Adds `tensors` to the other workers', and returns the server's reply to the sum."""
+        """Adds `tensors` to the other workers', and returns the server's reply to the sum.
+
+        Args:
+            tensors: Maps names to tensors or numbers, which are not changed. Names, shapes and
+                types may vary from push to push, but not from worker to worker.
+
+        Returns:
+            The reply, as NumPy arrays by name.
+
+        Raises:
+            RemoteError: The server's function raised an exception.
+            MismatchError: The workers pushed different things. They may push again.
+        """
         self._check("push", on_server=False)
         arrays = dict(sorted(_arrays(tensors, "what is pushed").items()))
         self._agree(json.dumps(_describe(arrays)).encode())
         self._sum(arrays)
-        header = json.loads(self._share(b""))
+        header = json.loads(self._broadcast_bytes(b""))
         if "error" in header:
             error = RemoteError(f"the server, rank {self._rank}, raised {header['error']}")
             error.add_note(header["traceback"])
             raise error
-        return self._multicast(_allocate(header["tensors"]))
+        return self._broadcast_arrays(_allocate(header["tensors"]))
 
     def close(self) -> None:
         """Once every worker has called it, `serve` returns. The communicator stays open."""
@@ -104,7 +148,7 @@ class ParameterServer:
             )
 
     def _agree(self, manifest: bytes) -> bytes:
-        """The manifest that all workers gave. Only a stamp of it travels, unless it is new."""
+        """Returns the manifest that all workers gave. Unless it is new, only its digest travels."""
         comm, own = self._comm, _stamp(manifest)
         table = comm.allgather(_as_bytes(own), np.empty((comm.size, len(own)), np.uint8))
         stamps = [row.tobytes() for row in table]
@@ -120,7 +164,7 @@ class ParameterServer:
         return self._last_manifest
 
     def _sum(self, arrays: Named) -> Named:
-        """The server takes part with zeros."""
+        """Reduces the arrays to the server, whose own are zeros."""
         by_type = defaultdict(list)
         for array in arrays.values():
             by_type[array.dtype.name].append(array)
@@ -130,13 +174,13 @@ class ParameterServer:
             comm._wait(work)
         return arrays
 
-    def _share(self, text: bytes) -> bytes:
-        """The server's `text`."""
+    def _broadcast_bytes(self, text: bytes) -> bytes:
+        """Returns the server's `text` on every rank."""
         (length,) = self._comm.broadcast(np.array([len(text)], np.int64), self._rank)
         data = _as_bytes(text) if self._comm.rank == self._rank else np.empty(length, np.uint8)
         return self._comm.broadcast(data, self._rank).tobytes()
 
-    def _multicast(self, arrays: Named) -> Named:
+    def _broadcast_arrays(self, arrays: Named) -> Named:
         if arrays:
             self._comm.broadcast(list(arrays.values()), self._rank)
         return arrays
@@ -170,6 +214,7 @@ def _as_bytes(text: bytes) -> Array:
 
 
 def _stamp(manifest: bytes) -> bytes:
+    """A manifest's length and digest."""
     digest = hashlib.blake2b(manifest, digest_size=_DIGEST_BYTES).digest()
     return len(manifest).to_bytes(_LENGTH_BYTES) + digest
 
@@ -188,10 +233,10 @@ def _disagreement(manifests: Mapping[int, bytes]) -> MismatchError:
     }
     common = set.intersection(*entries.values()) if len(entries) > 1 else set()
 
-    def deed(manifest: bytes) -> str:
+    def action(manifest: bytes) -> str:
         if manifest == _CLOSED:
             return "closed"
         return f"pushed {', '.join(sorted(entries[manifest] - common)) or 'no such tensor'}"
 
-    deeds = "; ".join(f"{name_ranks(ranks)} {deed(call)}" for call, ranks in callers.items())
-    return MismatchError(f"the workers disagree: {deeds}")
+    actions = "; ".join(f"{name_ranks(ranks)} {action(call)}" for call, ranks in callers.items())
+    return MismatchError(f"the workers disagree: {actions}")

@@ -3,28 +3,31 @@
 import math
 from collections.abc import Mapping
 
-# With fewer slots than this, most pieces miss the pool and pile up on the way to their owners.
+# With fewer slots than this, most chunks find no slot, and queue up on their owners' links.
 # `benchmarks/speed.py slots` measures it.
 USEFUL_SLOTS = 4
 # Below this the ring's extra hops cost more than its even load saves.
 _RING_BYTES_PER_RANK = 4096
 # Predictions are good to about a tenth, so a smaller gain is no reason to change.
-_WORTHWHILE = 0.9
+_TIME_RATIO_TO_CHANGE = 0.9
 
 
 def prefers_ring(algorithm: str, slots: int, size: int, tensor_bytes: int) -> bool:
-    """This rank's vote. One vote for the ring carries, so the ranks need not vote alike."""
+    """This rank's vote. A call takes the ring if any rank votes for it, so votes may differ."""
     if algorithm in ("switch", "ring"):
         return algorithm == "ring"
     return slots < USEFUL_SLOTS and tensor_bytes >= size * _RING_BYTES_PER_RANK
 
 
 def choose(seconds: Mapping[str, float], slots: int, forces_plan: bool) -> str:
-    """Picks by predicted time. Only sums have a time for the ring, and only they need slots."""
+    """Picks "switch", "ring" or "plan" by the `seconds` predicted for each.
+
+    Only sums have a prediction for the ring, and only sums need slots.
+    """
     if forces_plan and "plan" in seconds:
         return "plan"
-    usual = "ring" if "ring" in seconds and slots < USEFUL_SLOTS else "switch"
-    for rival in ("ring", "plan"):
-        if seconds.get(rival, math.inf) < _WORTHWHILE * seconds.get(usual, math.inf):
-            usual = rival
-    return usual
+    best = "ring" if "ring" in seconds and slots < USEFUL_SLOTS else "switch"
+    for other in ("ring", "plan"):
+        if seconds.get(other, math.inf) < _TIME_RATIO_TO_CHANGE * seconds.get(best, math.inf):
+            best = other
+    return best

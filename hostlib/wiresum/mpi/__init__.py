@@ -1,4 +1,15 @@
-"""An mpi4py communicator whose common collectives go through the switches."""
+"""An mpi4py communicator whose common collectives go through the switches.
+
+`wrap` joins the ranks of an MPI communicator in a wiresum job, and returns a `Comm` to use in its
+place. That takes over `Allreduce`, `Reduce`, `Bcast`, `Allgather` and `Alltoall`, and leaves every
+other call to MPI, so the rest of the program stays as it is.
+
+    from mpi4py import MPI
+    import wiresum.mpi
+
+    with wiresum.mpi.wrap(MPI.COMM_WORLD) as comm:
+        comm.Allreduce(MPI.IN_PLACE, gradient, op=MPI.SUM)
+"""
 
 import os
 import secrets
@@ -31,7 +42,16 @@ _PROGRESS_SECONDS = 0.002
 def wrap(
     comm: MPI.Intracomm = MPI.COMM_WORLD, *, exact: bool | None = None, **options: Any
 ) -> "Comm":
-    """Joins `comm`'s ranks in a job. They all call it; `options` are those of `wiresum.init`."""
+    """Joins the ranks of `comm` in a job, and returns a `Comm` to use instead. They all call it.
+
+    Args:
+        comm: An mpi4py intracommunicator. The result has the same handle and topology.
+        exact: Whether the result's reductions add floats as floats. See `Communicator.allreduce`.
+        **options: The other arguments of `wiresum.init`, except `rank` and `size`.
+
+    Raises:
+        wiresum.Error: As from `wiresum.init`.
+    """
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise InputError(f"wrap takes an mpi4py intracommunicator, not {comm!r}")
     if options.keys() & {"rank", "size"}:
@@ -46,13 +66,25 @@ def wrap(
 
 
 class Comm(MPI.Intracomm):
-    """Made by `wrap`. Every call that is not defined here is MPI's own."""
+    """The `MPI.Intracomm` that `wrap` returns. Every call that is not defined here is MPI's own.
+
+    A buffer is anything that mpi4py takes, and failures raise wiresum's errors. Communicators from
+    `Dup` or `Split` use MPI alone until they are wrapped too.
+
+    Attributes:
+        communicator: The `wiresum.Communicator` underneath.
+    """
 
     communicator: Communicator | None = None  # None in the copies that `Dup` makes.
     _exact: bool | None = None
     _loopback: MPI.Intracomm  # Our own, so that no receive of the program takes its messages.
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:  # noqa: N802
+        """Reduces `sendbuf` over all ranks into `recvbuf`, which `IN_PLACE` makes the input too.
+
+        SUM, PROD, MIN and MAX of numbers go through wiresum, and so does SUM of complex numbers.
+        Any other operator or datatype is left to MPI.
+        """
         if self.communicator is None or not (reduction := self._reduction(op, recvbuf)):
             return super().Allreduce(sendbuf, recvbuf, op)
         name, buffer = reduction
@@ -62,6 +94,7 @@ class Comm(MPI.Intracomm):
     def Reduce(  # noqa: N802
         self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM, root: int = 0
     ) -> None:
+        """As `Allreduce`, but only `root` gets the result. The others ignore `recvbuf`."""
         is_root = self.rank == root
         own = recvbuf if is_root else sendbuf
         if self.communicator is None or not (reduction := self._reduction(op, own)):
@@ -72,6 +105,7 @@ class Comm(MPI.Intracomm):
         return self._finish(work, buffer if is_root else None)
 
     def Bcast(self, buf: Any, root: int = 0) -> None:  # noqa: N802
+        """Replaces `buf` with that of the rank `root`."""
         if self.communicator is None:
             return super().Bcast(buf, root)
         buffer = Buffer(buf, self._loopback)
@@ -79,6 +113,7 @@ class Comm(MPI.Intracomm):
         return self._finish(work, None if self.rank == root else buffer)
 
     def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:  # noqa: N802
+        """Fills `recvbuf` with every rank's `sendbuf`, in rank order. It takes `IN_PLACE`."""
         if self.communicator is None:
             return super().Allgather(sendbuf, recvbuf)
         buffer = Buffer(recvbuf, self._loopback, self.size)
@@ -90,6 +125,10 @@ class Comm(MPI.Intracomm):
         return self._finish(self.communicator.iallgather(own, whole), buffer)
 
     def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:  # noqa: N802
+        """Sends block r of `sendbuf` to rank r, and receives block r of `recvbuf` from it.
+
+        With `IN_PLACE`, the blocks that are sent come from `recvbuf`.
+        """
         if self.communicator is None:
             return super().Alltoall(sendbuf, recvbuf)
         buffer = Buffer(recvbuf, self._loopback, self.size)
@@ -99,12 +138,13 @@ class Comm(MPI.Intracomm):
         return self._finish(self.communicator.ialltoall(sent, received), buffer)
 
     def close(self) -> None:
-        """Leaves the job. The MPI communicator that was wrapped lives on."""
+        """Leaves the job, as a `with` block does. The wrapped MPI communicator stays usable."""
         if self.communicator is not None:
             self.communicator.close()
             self._free_loopback()
 
     def Free(self) -> None:  # noqa: N802
+        """Leaves the job, and frees the MPI communicator that was wrapped."""
         self.close()
         super().Free()
 
@@ -122,12 +162,15 @@ class Comm(MPI.Intracomm):
             self._free_loopback()
 
     def _free_loopback(self) -> None:
-        """Later calls get as far as the closed communicator's error."""
+        """COMM_SELF takes its place, so that a later call raises ClosedError and no MPI error."""
         loopback, self._loopback = self._loopback, MPI.COMM_SELF
         loopback.free()
 
     def _reduction(self, op: MPI.Op, specification: Any) -> tuple[str, Buffer] | None:
-        """None if only MPI can do it. Ranks decide alike, as MPI has them give one op and type."""
+        """The operator's name and the buffer, or None if only MPI can do this reduction.
+
+        All ranks decide alike, because MPI requires them to give the same operator and datatype.
+        """
         name = next((name for known, name in _OPERATORS if op == known), None)
         if name is None:
             return None
@@ -153,7 +196,10 @@ class Comm(MPI.Intracomm):
         return target
 
     def _finish(self, work: Work[Any], receiving: Buffer | None) -> None:
-        """A peer may be waiting for this rank's `Isend`, which moves only during MPI's calls."""
+        """Waits for `work` and completes the buffer, calling MPI meanwhile.
+
+        MPI moves a pending `Isend` only during its own calls, and a peer may be waiting for one.
+        """
         assert self.communicator is not None
         try:
             while not work._settle(_PROGRESS_SECONDS):

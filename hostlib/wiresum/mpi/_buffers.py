@@ -1,4 +1,4 @@
-"""Sees one of mpi4py's buffer specifications as the bytes that MPI would send.
+"""Presents one of mpi4py's buffer specifications as the bytes that MPI would send.
 
 Ranks may describe the same data differently, so how a rank describes it must not decide whether a
 call goes through the fabric. What is not a run of plain elements in host memory is therefore copied
@@ -65,10 +65,11 @@ class Buffer:
 
     def write_back(self) -> None:
         if self._copy is not None:
-            with _as_message(self._copy) as message, _refusing():
+            with _as_message(self._copy) as message, _as_input_error():
                 self._loopback.Sendrecv(message, 0, recvbuf=self._whole())
 
     def _view(self) -> Array | None:
+        """The bytes in the buffer's own memory, or None if MPI must pack them."""
         if self._array is None or self.dtype is None:
             return None
         if not self._array.flags.forc:
@@ -91,7 +92,7 @@ class Buffer:
         return None
 
     def _pack(self) -> Array:
-        with _refusing():
+        with _as_input_error():
             sending = self._loopback.Isend(self._whole(), 0)
         status = MPI.Status()
         self._loopback.Probe(status=status)
@@ -105,9 +106,9 @@ class Buffer:
         return [self._data, self._count, self._offset, self._datatype]
 
     def _inferred_dtype(self) -> np.dtype[Any] | None:
-        """mpi4py does not say what type it sees, but a reduction accepts only that one."""
+        """Finds the type that mpi4py sees in the data: the only one that its reductions accept."""
         for code in _NUMBER_CODES:
-            with _refusing(), suppress(ValueError):
+            with _as_input_error(), suppress(ValueError):
                 datatype = MPI.Datatype.fromcode(code)
                 self._loopback.Allreduce([self._data, 0], [bytearray(1), 0, datatype])
                 return _dtype(datatype)
@@ -184,7 +185,7 @@ def _as_message(packed: Array) -> Iterator[Any]:
 
 
 @contextmanager
-def _refusing() -> Iterator[None]:
+def _as_input_error() -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError, KeyError, BufferError) as error:

@@ -1,1 +1,10 @@
-"""The controller's gRPC API, and how clients and both daemons connect."""
+"""The controller's gRPC API, and how clients and daemons connect.
+
+`controller.proto` defines the service. After changing it, run `python -m wiresum.rpc.generate` and
+commit the generated modules.
+
+An address is `unix:PATH` or `HOST:PORT`. A client opens it with `channel`, which also maps gRPC's
+statuses to wiresum's errors. The controller and the switch listen on it with `serving`, which
+checks each call's token. Both sides read tokens and certificates with `credentials`, and hold a job
+to the same `limits`.
+"""

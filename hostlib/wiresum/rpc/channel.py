@@ -72,7 +72,7 @@ def open_channel(address: str) -> grpc.Channel:
 
 
 class _TokenBearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
-    """Unlike gRPC's call credentials, this works on a Unix socket and starts no threads."""
+    """Adds the token to each call. gRPC's call credentials need TLS, and start threads."""
 
     def __init__(self, token: str) -> None:
         self._metadata = token_metadata(token)
@@ -85,7 +85,7 @@ class _TokenBearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInter
 
 
 def tls_problem(details: str, setting: str) -> str:
-    """What gRPC's account of a failed connection says of TLS, which `setting` turns on."""
+    """The fault with TLS that gRPC's `details` point to, if any. `setting` turns TLS on."""
     if re.search("certificate.verify|hostname verif|peer name", details, re.IGNORECASE):
         return f"its certificate is expired, is for another address or is not signed by {setting}"
     if "WRONG_VERSION_NUMBER" in details:

@@ -1,4 +1,4 @@
-"""How both daemons listen, and whom they let in."""
+"""How the controller and the switch listen for gRPC, and authenticate its calls."""
 
 import errno
 import hmac
@@ -17,7 +17,7 @@ from wiresum.rpc.credentials import token_metadata
 
 @dataclass(frozen=True, kw_only=True)
 class Security:
-    """The default lets in whoever can connect, and so allows only a local address."""
+    """A server's TLS key and certificate, and its tokens. With none, it listens only locally."""
 
     identity: tuple[bytes, bytes] | None = field(default=None, repr=False)
     token: str | None = field(default=None, repr=False)  # opens every method
@@ -38,7 +38,7 @@ def listen(
     """A server that is bound but not started, and its address. Port 0 takes any free one."""
     check_listen_address(address, security)
     server = grpc.aio.server(
-        interceptors=[_Doorkeeper(security, worker_methods)] if security.token else [],
+        interceptors=[_TokenCheck(security, worker_methods)] if security.token else [],
         # By default gRPC would share a port with another server and take half of its calls.
         options=[("grpc.so_reuseport", 0), *options],
     )
@@ -53,8 +53,8 @@ def listen(
 
 
 def check_listen_address(address: str, security: Security) -> None:
-    """gRPC does not say why it cannot bind, and would steal a live Unix socket."""
-    if problem := _exposure(address, security):
+    """gRPC gives no reason for a failed bind, and would replace a live Unix socket."""
+    if problem := _security_problem(address, security):
         raise InputError(f"cannot listen on {address}: {problem}")
     try:
         if (path := socket_path(address)) is not None:
@@ -66,7 +66,7 @@ def check_listen_address(address: str, security: Security) -> None:
         raise InputError(f"cannot listen on {address}: {reason}") from None
 
 
-def _exposure(address: str, security: Security) -> str:
+def _security_problem(address: str, security: Security) -> str:
     if socket_path(address) and security.identity:
         return "TLS is for HOST:PORT, and a Unix socket is guarded by its permissions"
     if is_local(address) or (security.identity and security.token):
@@ -92,8 +92,8 @@ def _check_port(host: str, port: int) -> None:
         probe.bind((host, port))
 
 
-class _Doorkeeper(grpc.aio.ServerInterceptor):
-    """Runs before a request is read. A method that is not listed as the workers' is closed."""
+class _TokenCheck(grpc.aio.ServerInterceptor):
+    """Checks a call's token before its request is read. The workers' opens only their methods."""
 
     def __init__(self, security: Security, worker_methods: Collection[str]) -> None:
         self._security = security
@@ -105,15 +105,15 @@ class _Doorkeeper(grpc.aio.ServerInterceptor):
         handler_call_details: grpc.HandlerCallDetails,
     ) -> Any:
         details = handler_call_details
-        if not _presents(details, self._security.token):
-            if not _presents(details, self._security.worker_token):
+        if not _has_token(details, self._security.token):
+            if not _has_token(details, self._security.worker_token):
                 return _refusal(grpc.StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
             if details.method.rpartition("/")[2] not in self._worker_methods:
                 return _refusal(grpc.StatusCode.PERMISSION_DENIED, "it needs the operator's token")
         return await continuation(details)
 
 
-def _presents(details: grpc.HandlerCallDetails, token: str | None) -> bool:
+def _has_token(details: grpc.HandlerCallDetails, token: str | None) -> bool:
     if token is None:
         return False
     ((key, expected),) = token_metadata(token)

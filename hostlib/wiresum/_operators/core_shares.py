@@ -1,4 +1,4 @@
-"""Works out each rank's share of a machine's cores. It touches nothing."""
+"""Works out each rank's share of a machine's cores. `cores` applies the result."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Cores:
     """How many threads BLAS, OpenMP and PyTorch use."""
 
 
-def plan(allowances: Sequence[Allowance], engine_cores: int) -> list[Cores]:
+def share_cores(allowances: Sequence[Allowance], engine_cores: int) -> list[Cores]:
     """Every rank's share, when each machine keeps `engine_cores` for its ranks' engines."""
     machines: dict[str, dict[int, Allowance]] = defaultdict(dict)
     for rank, allowance in enumerate(allowances):
@@ -56,7 +56,11 @@ def plan(allowances: Sequence[Allowance], engine_cores: int) -> list[Cores]:
 
 
 def _reserve(ranks: dict[int, Allowance], count: int) -> set[int]:
-    """Takes the highest cores, first from the masks that have given least, and empties none."""
+    """Chooses `count` cores for the engines.
+
+    Each is the highest core of the affinity mask that has given up fewest, and no mask loses its
+    last.
+    """
     masks = [set(allowance.cores) for allowance in ranks.values()]
     reserved: set[int] = set()
     for _ in range(count):
@@ -71,7 +75,10 @@ def _reserve(ranks: dict[int, Allowance], count: int) -> set[int]:
 
 
 def _deal(ranks: dict[int, Allowance], reserved: set[int]) -> dict[int, tuple[int, ...]]:
-    """Ranks with one mask get a run of it each. A narrow mask is served before a wide one."""
+    """Shares out the other cores. Ranks with the same mask each get a consecutive part of it.
+
+    Smaller masks are served first, so that a larger one which contains them gets what is left.
+    """
     sharers: dict[frozenset[int], list[int]] = defaultdict(list)
     for rank, allowance in ranks.items():
         sharers[frozenset(allowance.cores) - reserved].append(rank)
