@@ -23,7 +23,7 @@ LIBRARY_LAYERS = [
     "_arguments common",
     "rpc",
     "_job _calls",
-    "_plans _operators",
+    "_plans _operators _devices",
     "_communicator",
     "joining sansio mpi torch",
     "_autoload __init__",

@@ -6,12 +6,13 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from types import TracebackType
-from typing import Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from wiresum import _arguments
 from wiresum._calls import subgroups
 from wiresum._calls.collectives import Collectives
-from wiresum._calls.work import Receipt
+from wiresum._calls.steps import Call
+from wiresum._calls.work import Progress, Receipt
 from wiresum._errors import Error, InputError
 from wiresum._job import environment
 from wiresum._job.controller import join
@@ -28,6 +29,9 @@ from wiresum.common.failures import warn_once_of
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.files import read_file
 from wiresum.rpc.limits import Priority
+
+if TYPE_CHECKING:
+    from wiresum._devices.stager import Stager
 
 T = TypeVar("T")
 
@@ -152,6 +156,7 @@ class Communicator(Collectives):
         self._subgroups: Counter[tuple[int, ...]] = Counter()
         self._gone: tuple[int, ...] = ()
         self._last_completed = 0
+        self._stager: Stager | None = None
         try:
             with cores.on_engine_cores():
                 engine = membership.start_engine(settings)
@@ -178,6 +183,11 @@ class Communicator(Collectives):
         It has the `engine` cores, the `compute` cores and the number of `threads` for computation.
         """
         return cores.current()
+
+    @property
+    def collectives_started(self) -> int:
+        """The number of this rank's latest collective. They count from 1, as in error messages."""
+        return max(self._poster.collectives, self._stager.collectives if self._stager else 0)
 
     @property
     def gone(self) -> tuple[int, ...]:
@@ -271,6 +281,8 @@ class Communicator(Collectives):
         timeout = self._timeout_or_default(timeout)
         self._engine.abort()  # Ranks that are still in a call now fail, and so call `shrink` too.
         with self._lock:
+            if self._stager:
+                self._stager.stop()
             for work in self._backlog.works():
                 work.done()
             completed = self._poster.completed  # Under the lock, so that no new call counts.
@@ -362,6 +374,21 @@ class Communicator(Collectives):
         state = ", closed" if self._closed else ""
         return f"<wiresum.Communicator: rank {self._rank} of {self._size}{state}>"
 
+    def _post(self, call: Call[Any]) -> Progress:
+        if self._stager is None:
+            if not any(view.device for view in (*call.reads, *call.writes)):
+                return self._poster.post(call)
+            from wiresum._devices.stager import Stager
+
+            self._stager = Stager(
+                self._poster,
+                self._rank,
+                self._size,
+                lambda: self._settings.timeout,
+                self._engine.abort,
+            )
+        return self._stager.post(call)
+
     def _set_timeout(self, seconds: float) -> None:
         """Replaces the timeout for the calls that start from now on."""
         self._check_open()
@@ -407,6 +434,8 @@ class Communicator(Collectives):
                 for work in pending:
                     if not isinstance(work, Receipt):
                         work._settle(math.inf)
+                if self._stager:
+                    self._stager.flush()
         except BaseException:
             self._close_now()
             raise
@@ -418,6 +447,8 @@ class Communicator(Collectives):
             return
         self._closed = True
         try:
+            if self._stager:
+                self._stager.stop()
             self._engine.close(await_receives)
         finally:
             self._membership.leave()

@@ -16,10 +16,23 @@ def register_backend(create_group: Callable[[Any, object], Any]) -> None:
 
         if torch.distributed.is_available():
             torch.distributed.Backend.register_backend(
-                NAME, partial(_if_supported, create_group), extended_api=True, devices=["cpu"]
+                NAME, partial(_if_supported, create_group), extended_api=True, devices=devices()
             )
     except Exception as error:
         logging.getLogger(NAME).warning("PyTorch refused the backend %s: %r", NAME, error)
+
+
+def accelerator() -> Any:
+    """The kind of device that this PyTorch was built for, or None. It starts no driver."""
+    import torch
+
+    return torch.accelerator.current_accelerator()
+
+
+def devices() -> list[str]:
+    """The kinds of device whose tensors the backend takes."""
+    other = accelerator()
+    return ["cpu", other.type] if other else ["cpu"]
 
 
 def _if_supported(create_group: Callable[[Any, object], Any], place: Any, options: object) -> Any:

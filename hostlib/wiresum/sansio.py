@@ -5,8 +5,9 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
+from wiresum._calls.posting import Posting
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._engine import ALL_PEERS, INLINE_BYTES, Engine, Operation
@@ -18,7 +19,7 @@ __all__ = ["ALL_PEERS", "INLINE_BYTES", "Engine", "Membership", "Operation", "Se
 
 def operations(work: Work[Any]) -> Sequence[Operation]:
     """The engine's operations for a call. Once all have ended, `work.wait` returns at once."""
-    return work._posting.operations
+    return cast(Posting, work._posting).operations
 
 
 def set_algorithm(comm: Communicator, algorithm: str) -> None:

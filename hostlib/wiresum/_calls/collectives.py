@@ -12,7 +12,7 @@ from wiresum._calls import movements, reductions
 from wiresum._calls.backlog import Backlog
 from wiresum._calls.posting import Poster
 from wiresum._calls.steps import Call
-from wiresum._calls.work import Receipt, Work
+from wiresum._calls.work import Progress, Receipt, Work
 from wiresum._engine import Engine
 from wiresum._errors import ClosedError
 from wiresum._stats import Stats
@@ -50,11 +50,6 @@ class Collectives:
     def size(self) -> int:
         """The number of ranks in the job."""
         return self._size
-
-    @property
-    def collectives_started(self) -> int:
-        """The number of this rank's latest collective. They count from 1, as in error messages."""
-        return self._poster.collectives
 
     def allreduce(
         self,
@@ -341,10 +336,13 @@ class Collectives:
                     self._check_open()
                 conflict = self._backlog.conflict(call)
                 if conflict is None:
-                    work = kind(call.value, self._poster.post(call), self._check_process)
+                    work = kind(call.value, self._post(call), self._check_process)
                     self._backlog.add(work, call)
                     return work
             conflict._settle(math.inf)
+
+    def _post(self, call: Call[Any]) -> Progress:
+        return self._poster.post(call)
 
     def _unfinished_collectives(self, before: Work[Any]) -> list[Work[Any]]:
         end = before._posting.number

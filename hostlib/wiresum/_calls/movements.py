@@ -57,7 +57,8 @@ def broadcast(rank: int, size: int, tensor: T, root: int) -> Call[T]:
             return Collective(signature, HANDSHAKE_ONLY, sends=[Transfer(ALL_PEERS, data)])
         return Collective(signature, HANDSHAKE_ONLY, receives=[Transfer(root, data)])
 
-    return Call(tensor, (view,), () if rank == root else (view,), steps)
+    reads, writes = ([view], []) if rank == root else ([], [view])
+    return Call(tensor, reads, writes, steps, signature)
 
 
 def allgather(rank: int, size: int, tensor: Any, out: Any, kind: str = "allgather") -> Call[Any]:
@@ -87,7 +88,7 @@ def allgather(rank: int, size: int, tensor: Any, out: Any, kind: str = "allgathe
         sends = [Transfer(ALL_PEERS, data)] if data.size else []
         return Collective(signature, HANDSHAKE_ONLY, sends, receives, [Copy(data, targets[rank])])
 
-    return Call(out, (own,), parts.tensors, steps)
+    return Call(out, (own,), parts.tensors, steps, signature)
 
 
 def alltoall(
@@ -105,7 +106,7 @@ def alltoall(
         sent, received = dict(enumerate(sources.pieces())), dict(enumerate(targets.pieces()))
         return _exchange(rank, size, signature, sources.type, sent, received)
 
-    return Call(out, sources.tensors, targets.tensors, steps)
+    return Call(out, sources.tensors, targets.tensors, steps, signature)
 
 
 def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
@@ -122,7 +123,7 @@ def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
         received = dict(enumerate(parts.pieces())) if parts else {}
         return _exchange(rank, size, signature, own.type, {root: own.flat_bytes()}, received)
 
-    return Call(out if parts else None, (own,), parts.tensors if parts else (), steps)
+    return Call(out if parts else None, (own,), parts.tensors if parts else (), steps, signature)
 
 
 def scatter(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
@@ -140,7 +141,7 @@ def scatter(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]
         sent = dict(enumerate(parts.pieces())) if parts else {}
         return _exchange(rank, size, signature, own.type, sent, {root: own.flat_bytes()})
 
-    return Call(out, parts.tensors if parts else (), (own,), steps)
+    return Call(out, parts.tensors if parts else (), (own,), steps, signature)
 
 
 def send(rank: int, size: int, tensor: T, dest: int, tag: int) -> Call[T]:

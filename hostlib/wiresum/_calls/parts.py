@@ -23,6 +23,7 @@ class TensorList:
         self.arrays = [member.array for member in self.members]
         self.type = BYTE if any_type else _common_type(self.members)
         self.size = sum(array.nbytes for array in self.arrays) // self.type.dtype.itemsize
+        self.device = self.members[0].device
         self._packed: Array | None = None
 
     def layout(self) -> object:
@@ -139,6 +140,8 @@ def _members(tensors: Sequence[object], writes: bool, any_type: bool) -> list[Te
             members.append(Tensor(tensor, writes=writes, any_type=any_type))
         except InputError as error:
             raise InputError(f"item {index} of the list: {error}") from None
+        if members[index].device != members[0].device:
+            raise InputError(f"items 0 and {index} of the list are on different devices")
     return members
 
 

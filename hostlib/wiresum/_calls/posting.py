@@ -55,6 +55,12 @@ class Posting:
         deadline = time.monotonic() + timeout
         return all(each.wait(max(deadline - time.monotonic(), 0)) for each in self.operations)
 
+    def set_timeout(self, seconds: float) -> None:
+        self.operations[0].set_timeout(seconds)
+
+    def peer(self) -> int:
+        return self.operations[0].peer()
+
     def finish(self) -> None:
         """Once every operation has ended, raises the call's error or completes its tensors."""
         if isinstance(self._steps, Collective):
@@ -77,6 +83,7 @@ class Poster:
         self._votes_ring = votes_ring
         self.offers: Callable[[Collective], Offer | None] | None = None
         self.collectives = 0
+        self._posted = 0  # Counts pieces too.
         self._first_failed: int | None = None
         self._sent: Counter[tuple[int, int]] = Counter()
         self._taken: dict[int, Array] = defaultdict(lambda: np.zeros(size, np.uint64))
@@ -86,22 +93,28 @@ class Poster:
         """Once all have been finished, the collectives before the first that failed."""
         return self.collectives if self._first_failed is None else self._first_failed - 1
 
-    def post(self, call: Call[Any]) -> Posting:
+    def note_failed(self, number: int) -> None:
+        self._first_failed = min(number, self._first_failed or number)
+
+    def post(self, call: Call[Any], is_piece: bool = False) -> Posting:
+        """A piece carries part of the latest collective's data, and shares its number."""
         steps = call.steps()
         try:
             if isinstance(steps, Collective):
-                return self._post_collective(steps, call.writes)
+                return self._post_collective(steps, call.writes, is_piece)
             return self._post_message(steps, call.writes)
         except BaseException:
             # Half a call would leave this rank out of step with the others.
             self._engine.abort()
             raise
 
-    def _post_collective(self, steps: Collective, writes: Sequence[View]) -> Posting:
+    def _post_collective(
+        self, steps: Collective, writes: Sequence[View], is_piece: bool
+    ) -> Posting:
         engine = self._engine
         signature, reduction, sends, receives, _, explain_imbalance = steps
         source, target, type_code, op_code, first_kept, residual = reduction
-        offer = (self.offers and self.offers(steps)) or _NO_OFFER
+        offer = (self.offers and not signature.in_pieces and self.offers(steps)) or _NO_OFFER
         opening = engine.reduce(
             signature.pack(),
             source,
@@ -116,15 +129,17 @@ class Poster:
             explain_imbalance is not None,
             offer.name,
         )
-        self.collectives = number = self.collectives + 1
+        self.collectives += not is_piece
+        self._posted += 1
+        key = COLLECTIVE_CHANNEL, self._posted
         operations = [opening]
         for peer, data in receives:
-            operations.append(engine.expect(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+            operations.append(engine.expect(peer, key, data, opening))
         for peer, data in sends:
-            operations.append(engine.send(peer, (COLLECTIVE_CHANNEL, number), data, opening))
+            operations.append(engine.send(peer, key, data, opening))
         if offer.plan:
             operations.append(engine.follow(*offer.plan, opening))
-        return Posting(self, steps, operations, writes, number)
+        return Posting(self, steps, operations, writes, self.collectives)
 
     def judge_collective(
         self, steps: Collective, number: int, operations: Sequence[Operation]
@@ -137,7 +152,7 @@ class Poster:
                 length = steps.receives[index - 1].data.size
                 raise disagreement(number, _wrong_length(operation, length_sent, length))
             if outcome != Outcome.DONE:
-                self._first_failed = min(number, self._first_failed or number)
+                self.note_failed(number)
                 call = f"collective {number}, {steps.signature},"
                 raise failure_error(
                     self._engine.failure(), self._rank, call, self._engine.socket_error()

@@ -26,7 +26,7 @@ _NARROW_TYPES = ("float32", "float16", "bfloat16")
 
 
 def barrier() -> Call[None]:
-    return Call(None, (), (), lambda: _BARRIER)
+    return Call(None, (), (), lambda: _BARRIER, _BARRIER.signature)
 
 
 def allreduce(
@@ -41,7 +41,8 @@ def allreduce(
         code = view.type.engine_code
         return Collective(signature, Reduction(data, data, code, signature.op_code, 0, loss_bytes))
 
-    return Call(tensor, (), (view,) if loss is None else (view, loss), steps)
+    views = (view,) if loss is None else (view, loss)
+    return Call(tensor, views, views, steps, signature)
 
 
 def reduce(
@@ -58,7 +59,7 @@ def reduce(
             signature, Reduction(data, target, view.type.engine_code, signature.op_code)
         )
 
-    return Call(tensor, (view,), (view,) if rank == root else (), steps)
+    return Call(tensor, (view,), (view,) if rank == root else (), steps, signature)
 
 
 def reduce_scatter(
@@ -92,7 +93,7 @@ def reduce_scatter(
         reduction = Reduction(source, target, element.engine_code, signature.op_code, first_kept)
         return Collective(signature, reduction)
 
-    return Call(out, (whole,), (part,), steps)
+    return Call(out, (whole,), (part,), steps, signature)
 
 
 def _signature(kind: str, view: Tensor | TensorList, op: str, exact: bool, lanes: int) -> Signature:

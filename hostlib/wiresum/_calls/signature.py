@@ -39,10 +39,11 @@ class Signature(NamedTuple):
     narrow: bool = False  # Whether the call gave lanes=16.
     root: int = 0
     detail: bytes = NO_DETAIL  # A digest of what has no field: parts' lengths, or a rare type.
+    in_pieces: bool = False  # The data follows in further calls, as it comes off a device.
 
     def pack(self) -> bytes:
-        kind, type_code, op_code, exact, length, narrow, root, detail = self
-        flags = exact | narrow << 1
+        kind, type_code, op_code, exact, length, narrow, root, detail, in_pieces = self
+        flags = exact | narrow << 1 | in_pieces << 2
         return _LAYOUT.pack(_CODES[kind], type_code, op_code, flags, root, detail, length)
 
     def __str__(self) -> str:
@@ -54,6 +55,7 @@ class Signature(NamedTuple):
         words += [f"root={self.root}"] * ("root" in shown)
         words += [f"op={OPERATORS[self.op_code]}"] * ("op" in shown)
         words += ["exact=True"] * self.exact + ["lanes=16"] * self.narrow
+        words += ["on a device"] * self.in_pieces
         return f"{self.kind}({', '.join(words)})"
 
 
@@ -83,5 +85,5 @@ def _describe(
     if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):
         return "something else"
     exact, narrow = bool(flags & 1), bool(flags & 2)
-    name = list(_KINDS)[kind - 1]
-    return str(Signature(name, type_code, op_code, exact, length, narrow, root, detail))
+    fields = type_code, op_code, exact, length, narrow, root, detail, bool(flags & 4)
+    return str(Signature(list(_KINDS)[kind - 1], *fields))

@@ -74,3 +74,4 @@ class Call(NamedTuple, Generic[T]):
     reads: Sequence[View]
     writes: Sequence[View]
     steps: Callable[[], Collective | Message]
+    signature: Signature | None = None  # None for a message.

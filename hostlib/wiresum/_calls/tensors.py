@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from wiresum._errors import InputError
+from wiresum._torch_backend import accelerator
 from wiresum.common.elements import BY_DTYPE, BY_NAME, Array, element_type
 
 
@@ -16,6 +17,10 @@ class View(Protocol):
 
     @property
     def arrays(self) -> Sequence[Array]: ...
+    @property
+    def members(self) -> Sequence["Tensor"]: ...
+    @property
+    def device(self) -> Any: ...
     def write_back(self) -> None: ...
 
 
@@ -25,10 +30,19 @@ class Tensor:
     The engine works on the tensor's own memory if that is contiguous, aligned and in the host's
     byte order. Otherwise it works on a staging copy, which `write_back` returns to the tensor.
     `writes` says that the call changes the tensor, and `any_type` that it only moves the bytes.
+
+    `device` is None on the host. On a device, `resident` is the tensor, `array` gives only its
+    shape and addresses, and the bytes are where `move_to` says.
     """
 
-    def __init__(self, tensor: object, *, writes: bool = True, any_type: bool = False) -> None:
+    device: Any = None
+    resident: Any = None
+
+    def __init__(self, tensor: Any, *, writes: bool = True, any_type: bool = False) -> None:
         self.array, name, self._torch_memory = _as_array(tensor)
+        if self._torch_memory is not None and not tensor.is_cpu:
+            self.device, self.resident = tensor.device, tensor.data
+            self.array = self.array.view(_Addresses)
         self.arrays = (self.array,)
         self.size = self.array.size
         known = None if name else BY_DTYPE.get(self.array.dtype)
@@ -40,6 +54,13 @@ class Tensor:
         if writes and not flags.writeable:
             raise InputError("the tensor is read-only, and the result is written into it")
         self._flat: Array | None = None
+
+    @property
+    def members(self) -> Sequence["Tensor"]:
+        return (self,)
+
+    def move_to(self, buffer: Array) -> None:
+        self._flat, self._is_staged = buffer, False
 
     def flat_bytes(self) -> Array:
         """Reads the tensor on the first call, so call it once earlier writes have finished."""
@@ -56,6 +77,23 @@ class Tensor:
             self.flat_bytes()[:] = result
         if self._is_staged:
             self.array[...] = self.flat_bytes().view(self.type.dtype).reshape(self.array.shape)
+
+
+class _Addresses(np.ndarray[Any, Any]):
+    """A device's memory. Reading it would crash, so a debugger must not print it."""
+
+    def __repr__(self) -> str:
+        return f"<{self.shape} x {self.dtype} on a device>"
+
+    __str__ = __repr__
+
+
+def host_array(tensor: Any, any_type: bool = False) -> Array:
+    """For callers that read the tensor themselves."""
+    view = Tensor(tensor, writes=False, any_type=any_type)
+    if view.device:
+        raise InputError(f"the tensor is on {view.device}; here only CPU tensors are supported")
+    return view.array
 
 
 def _as_array(tensor: Any) -> tuple[Array, str | None, "_TorchMemory | None"]:
@@ -77,8 +115,8 @@ def _as_array(tensor: Any) -> tuple[Array, str | None, "_TorchMemory | None"]:
 
 
 def _from_torch(tensor: Any, torch: Any) -> tuple[Array, str | None, "_TorchMemory"]:
-    if tensor.device.type != "cpu":
-        raise InputError(f"the tensor is on {tensor.device}; only CPU tensors are supported")
+    if not tensor.is_cpu and torch.device(tensor.device.type) != accelerator():
+        raise InputError(f"the tensor is on {tensor.device}, not on the CPU or an accelerator")
     if tensor.layout != torch.strided:
         raise InputError(f"the tensor's layout is {tensor.layout}; only dense ones are supported")
     if tensor.is_quantized:

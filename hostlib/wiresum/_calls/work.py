@@ -3,13 +3,24 @@
 import math
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 from wiresum import _arguments
-from wiresum._calls.posting import Posting
 from wiresum._errors import DeadlineError, Error
 
 T = TypeVar("T")
+
+
+class Progress(Protocol):
+    """A `Posting`, or a call on a device that is on its way to becoming some."""
+
+    number: int
+    is_collective: bool
+
+    def wait(self, timeout: float, awaited: bool = True) -> bool: ...
+    def finish(self) -> None: ...
+    def set_timeout(self, seconds: float) -> None: ...
+    def peer(self) -> int: ...
 
 
 class Work(Generic[T]):
@@ -24,7 +35,7 @@ class Work(Generic[T]):
         work.wait()
     """
 
-    def __init__(self, value: T, posting: Posting, check: Callable[[], None]) -> None:
+    def __init__(self, value: T, posting: Progress, check: Callable[[], None]) -> None:
         self._value = value
         self._posting = posting
         self._check = check
@@ -59,7 +70,7 @@ class Work(Generic[T]):
     def _set_timeout(self, seconds: float) -> None:
         """Replaces the communicator's timeout for this call, with a longer or a shorter one."""
         self._check()
-        self._posting.operations[0].set_timeout(_arguments.seconds("timeout", seconds))
+        self._posting.set_timeout(_arguments.seconds("timeout", seconds))
 
     def _settle(self, timeout: float, awaited: bool = True) -> bool:
         """Waits up to `timeout`, and says whether the call has ended. `wait` raises its error.
@@ -93,4 +104,4 @@ class Receipt(Work[T]):
     def source(self) -> int:
         """The rank that sent the message. Reading it waits and raises as `wait` does."""
         self.wait()
-        return self._posting.operations[0].peer()
+        return self._posting.peer()

@@ -17,7 +17,7 @@ import numpy as np
 
 from wiresum import _arguments
 from wiresum._calls.collectives import Collectives
-from wiresum._calls.tensors import Tensor
+from wiresum._calls.tensors import Tensor, host_array
 from wiresum._errors import ClosedError, InputError, MismatchError, RemoteError
 from wiresum.common.elements import TYPES, Array
 from wiresum.common.failures import name_ranks
@@ -193,7 +193,7 @@ def _arrays(tensors: object, what: str) -> Named:
     for name, tensor in tensors.items():
         try:
             is_number = isinstance(tensor, int | float | complex | np.generic)
-            arrays[name] = Tensor(np.asarray(tensor) if is_number else tensor, writes=False).array
+            arrays[name] = host_array(np.asarray(tensor) if is_number else tensor)
         except InputError as error:
             raise InputError(f"{name!r} in {what}: {error}") from None
     return arrays

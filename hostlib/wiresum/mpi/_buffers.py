@@ -15,7 +15,7 @@ import numpy as np
 from mpi4py import MPI
 from mpi4py.util import dtlib
 
-from wiresum._calls.tensors import Tensor
+from wiresum._calls.tensors import host_array
 from wiresum._errors import InputError
 from wiresum.common.elements import BY_NAME, Array
 
@@ -136,7 +136,7 @@ def _natural(name: str, given: Any) -> int | None:
 
 def _host_array(data: Any) -> Array | None:
     try:
-        return Tensor(bytearray() if data is None else data, writes=False, any_type=True).array
+        return host_array(bytearray() if data is None else data, any_type=True)
     except InputError:
         if getattr(data, "is_cpu", False):  # MPI would not notice what is wrong with this tensor.
             raise

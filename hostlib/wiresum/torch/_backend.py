@@ -72,6 +72,9 @@ class Backend(Plugin, c10d.Backend):
         collectives = self.wiresum_collectives().split(ranks, opts._timeout)
         return None if collectives is None else Backend(collectives)
 
+    def perform_nocolor_split(self, device: object) -> None:
+        """With a `device_id`, ranks that stay out of a new group call this. They take no part."""
+
     def monitored_barrier(self, opts: Any = None, wait_all_ranks: bool = False) -> None:
         self.wiresum_collectives().monitored_barrier(getattr(opts, "timeout", opts), wait_all_ranks)
 

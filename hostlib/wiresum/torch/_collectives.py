@@ -19,13 +19,13 @@ from torch.distributed import distributed_c10d
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
+from wiresum._torch_backend import devices
 from wiresum.torch._errors import as_backend_errors
 from wiresum.torch._futures import Completer
 from wiresum.torch._monitored_barrier import monitored_barrier
 from wiresum.torch._reductions import Reducer
 from wiresum.torch._work import Pending, Tensors, profiled, seconds, uncompiled
 
-CPU = torch.device("cpu")
 _CALLBACK_SECONDS = 10.0
 _SHRINK_ABORT = 1
 
@@ -67,12 +67,12 @@ class Collectives:
         self._lock = threading.RLock()
         self._completer = Completer()
         self._process = os.getpid()
-        self._is_taken_for_gloo = False
+        self._is_mislabelled = False
         atexit.register(self.abort)
 
     @uncompiled
     def start(self, method: str, *arguments: Any) -> Pending:
-        if self._is_taken_for_gloo:
+        if self._is_mislabelled:
             self._relabel()
         with as_backend_errors(), profiled(TITLES[method]):
             call: Pending = getattr(self, method)(*arguments)
@@ -127,7 +127,8 @@ class Collectives:
             for other in others:
                 other.data.copy_(tensor)
 
-        return self.collective([self.comm.ibroadcast(tensor, opts.rootRank)], tensors, opts, finish)
+        work = self.comm.ibroadcast(tensor, opts.rootRank)
+        return self.collective([work], tensors, opts, finish if others else None)
 
     def allgather(self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any) -> Pending:
         """With n inputs, each of n lists gets every rank's inputs in turn."""
@@ -247,7 +248,7 @@ class Collectives:
         staying = [rank for rank in range(self.comm.size) if rank not in excluded]
         with as_backend_errors():
             smaller = Collectives(self.comm.subgroup(staying), self.timeout)
-        smaller._is_taken_for_gloo = True
+        smaller._is_mislabelled = True
         if flags & _SHRINK_ABORT:
             self.abort()
         return smaller
@@ -266,11 +267,12 @@ class Collectives:
             self._completer.close(_CALLBACK_SECONDS)
 
     def _relabel(self) -> None:
-        """`shrink_group` calls any backend on the CPU Gloo, and DDP then crashes on the cast."""
-        self._is_taken_for_gloo = False
+        """`shrink_group` takes any backend for Gloo or NCCL, and DDP then crashes on the cast."""
+        self._is_mislabelled = False
         for group in list(distributed_c10d._world.pg_map):
-            if CPU in group._device_types and group._get_backend(CPU) is self.backend:
-                group._register_backend(CPU, group.BackendType.CUSTOM, self.backend)
+            if any(group._get_backend(each) is self.backend for each in group._device_types):
+                for device in map(torch.device, devices()):
+                    group._register_backend(device, group.BackendType.CUSTOM, self.backend)
                 group._set_default_backend(group.BackendType.CUSTOM)
 
     def _message(self, work: Work[Any], tensors: Tensors) -> Pending:

@@ -16,11 +16,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
+from torch.distributed import distributed_c10d
 
-from wiresum._torch_backend import NAME
+from wiresum._torch_backend import NAME, devices
 from wiresum.torch import _kernels
 from wiresum.torch._backend import Backend, Plugin
-from wiresum.torch._collectives import CPU, TITLES, Collectives
+from wiresum.torch._collectives import TITLES, Collectives
 from wiresum.torch._work import Pending, TorchWork, uncompiled
 
 _HAS_PYTHON_BACKENDS = torch.__version__ >= (2, 14)  # type: ignore[operator]
@@ -47,10 +48,14 @@ class Group(Plugin, dist.ProcessGroup):
         backend = (Backend if _HAS_PYTHON_BACKENDS else _kernels.placeholder)(collectives)
         for group in (self, self.__inner):
             group._set_default_backend(self.BackendType.CUSTOM)
-            group._register_backend(CPU, self.BackendType.CUSTOM, backend)
             group._set_group_name(name)
+        for kind in devices():
+            self._register_backend(torch.device(kind), self.BackendType.CUSTOM, backend)
+        self.__unregistered: Any = backend
 
     def wiresum_start(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        if self.__unregistered:
+            self.__register_inside()
         latest = self.wiresum_collectives().latest
         latest.call = None
         _kernels.caller.op = _operator([*arguments, *keywords.values()])
@@ -64,6 +69,15 @@ class Group(Plugin, dist.ProcessGroup):
             return work
         # A message that was kept would keep its tensor, since nothing else comes to finish it.
         return TorchWork(call) if call.number is None else _BareWork(call, self.__dropped)
+
+    def __register_inside(self) -> None:
+        """Leaves out a device that was meant for another backend. PyTorch tells us that late."""
+        config = distributed_c10d._world.pg_backend_config.get(self, "").split(",")
+        others = {each.partition(":")[0] for each in config if not each.endswith(NAME)}
+        if backend := self.__unregistered:
+            for kind in set(devices()) - others | {"cpu"}:
+                self.__inner._register_backend(torch.device(kind), self.BackendType.CUSTOM, backend)
+        self.__unregistered = None
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False

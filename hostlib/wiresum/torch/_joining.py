@@ -4,7 +4,7 @@ import inspect
 import os
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -12,7 +12,7 @@ import torch.distributed as dist
 from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
 from wiresum.torch._backend import Backend
-from wiresum.torch._collectives import CPU, Collectives
+from wiresum.torch._collectives import Collectives
 from wiresum.torch._errors import as_backend_errors
 from wiresum.torch._group import Group
 from wiresum.torch._kernels import behind
@@ -55,13 +55,14 @@ def communicator(group: dist.ProcessGroup | None = None) -> Communicator:
 
 
 def _find(group: Any) -> Collectives | None:
-    if not isinstance(group, dist.ProcessGroup) or CPU not in group._device_types:
-        return None
-    backend: Any = group._get_backend(CPU)
-    backend = getattr(backend, "wrapped_pg", backend)  # With TORCH_DISTRIBUTED_DEBUG=DETAIL.
-    if backend in behind:
-        return behind[backend]()
-    return backend.wiresum_collectives() if hasattr(backend, "wiresum_collectives") else None
+    for device in group._device_types if isinstance(group, dist.ProcessGroup) else ():
+        backend: Any = group._get_backend(device)
+        backend = getattr(backend, "wrapped_pg", backend)  # With TORCH_DISTRIBUTED_DEBUG=DETAIL.
+        if backend in behind:
+            return behind[backend]()
+        if hasattr(backend, "wiresum_collectives"):
+            return cast(Collectives, backend.wiresum_collectives())
+    return None
 
 
 def _has_other_backends(place: Any) -> bool:

@@ -1,8 +1,8 @@
 """Stands in for a Python backend up to PyTorch 2.13, whose groups can hold only C++ ones.
 
-Every collective of a group is an operator in PyTorch's dispatcher, whose CPU kernel calls the
-group's backend. The kernels here come just before that one. They call ours for our groups, and
-pass everything else on.
+Every collective of a group is an operator in PyTorch's dispatcher, whose kernel for each device
+calls the group's backend. The kernels here come just before those. They call ours for our groups,
+and pass everything else on.
 """
 
 import threading
@@ -18,7 +18,8 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FakeProcessGroup
 
 from wiresum._errors import ClosedError, InputError
-from wiresum.torch._collectives import CPU, Collectives
+from wiresum._torch_backend import devices
+from wiresum.torch._collectives import Collectives
 from wiresum.torch._errors import backend_error
 from wiresum.torch._work import TorchWork, uncompiled
 
@@ -73,7 +74,11 @@ def _library() -> torch.library.Library:
 
 def _kernel(name: str) -> Callable[..., Any]:
     operator = getattr(torch.ops.c10d, name).default
-    served = [_KEY.CPU, _KEY.SparseCPU] if name == "allreduce_" else [_KEY.CPU]
+    served = {
+        getattr(_KEY, layout + torch._C._dispatch_key_for_device(kind)): torch.device(kind)
+        for kind in devices()
+        for layout in (("", "Sparse") if name == "allreduce_" else ("",))
+    }
     names = [argument.name for argument in operator._schema.arguments]
     passed_on = [each for each in names if each not in _NOT_PASSED_ON | _IN_OPTIONS]
     returns_outputs = len(operator._schema.returns) == 2
@@ -83,8 +88,8 @@ def _kernel(name: str) -> Callable[..., Any]:
         given = dict(zip(names, arguments, strict=False))  # Defaults at the end are left out.
         group = dist.ProcessGroup.unbox(given["process_group"])
         keys &= _LATER_KEYS
-        is_served = keys.highestPriorityTypeId() in served
-        ours = is_served and behind.get(dist.ProcessGroup._get_backend(group, CPU))
+        device = served.get(keys.highestPriorityTypeId())
+        ours = device and behind.get(dist.ProcessGroup._get_backend(group, device))
         if not ours:
             return operator.redispatch(keys, *arguments)
         if (collectives := ours()) is None:

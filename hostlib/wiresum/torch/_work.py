@@ -111,7 +111,7 @@ class Pending:
             if self._future is None:
                 # DDP crashes on a future that was given `set_exception`, but not on one whose
                 # callback raised.
-                self._trigger = Future()
+                self._trigger = Future(devices=self._devices())
                 self._future = self._trigger.then(lambda _: self._result())
                 if self.settle():
                     self.complete_future()
@@ -135,6 +135,8 @@ class Pending:
             if self._finish is not None:
                 with torch.inference_mode():
                     self._finish()
+                for device in self._devices():  # The result must be there for every stream.
+                    torch.get_device_module(device).current_stream(device).synchronize()
         except Error as error:
             self.error = error
         except RuntimeError as error:  # PyTorch's, from the last step.
@@ -142,6 +144,10 @@ class Pending:
         self._works, self._finish, self._has_ended = (), None, True
         if self._forget and self.number:
             self._forget(self.number)
+
+    def _devices(self) -> list[Any]:
+        """A future that knows these orders its callbacks' work before that of whoever waits."""
+        return list({tensor.device for tensor in self.outputs if not tensor.is_cpu})
 
     def _result(self) -> list[torch.Tensor]:
         if self.error is not None:

@@ -1,0 +1,23 @@
+"""Tensors on a device: on a stand-in everywhere, and on a real GPU under `make test-gpu`."""
+
+import pytest
+
+from support import device_cases
+from support.torch_jobs import DEADLINE, SIZE, needs_torch, run_ranks
+
+pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
+
+
+@pytest.fixture(scope="module", params=["late", pytest.param("cuda", marks=pytest.mark.gpu)])
+def job(request, fabric, tmp_path_factory):
+    return run_ranks(fabric, tmp_path_factory.mktemp("device"), "device_cases.py", request.param)
+
+
+@pytest.mark.parametrize("name", device_cases.CASES)
+def test_case(job, name):
+    for report in job[1]:
+        assert report[name] == "passed", report[name]
+
+
+def test_the_ranks_exit_cleanly_with_a_call_pending(job):
+    assert job[0] == [0] * SIZE
