@@ -4,9 +4,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 TORCH_TESTS := tests/hostlib/test_torch.py tests/hostlib/test_torch_differential.py
-TORCH_MARKS ?= slow or not slow
+TORCH_TESTS += tests/hostlib/test_devices.py
+TORCH_MARKS ?= not gpu
 
-.PHONY: demo test test-slow test-torch test-torch-newest seeds fuzz lint p4 prerequisites native clean
+.PHONY: demo test test-slow test-gpu test-torch test-torch-newest seeds fuzz lint p4 prerequisites native clean
 
 demo: .venv/base.stamp
 	@$(BIN)/python hatch_build.py
@@ -17,6 +18,11 @@ test: native .venv-p4sh/installed.stamp
 
 test-slow: native .venv/trainers.stamp
 	$(BIN)/pytest -m slow
+
+# With the Python whose PyTorch sees the GPU, and in which wiresum and pytest are installed.
+test-gpu:
+	$(PYTHON) -c 'import torch; print("PyTorch", torch.__version__, torch.cuda.get_device_name())'
+	$(PYTHON) -m pytest -m gpu $$(grep -rl --include='test_*.py' mark.gpu tests)
 
 # The PyTorch backend's tests, with PyTorch's own conformance suite.
 test-torch: native
