@@ -2,8 +2,7 @@
 
 from support.planes import admit
 from wiresum.controller.core.activity import RankReport
-from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import RankState
+from wiresum.controller.core.jobs import RankState, watched
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 

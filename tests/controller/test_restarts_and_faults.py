@@ -12,9 +12,9 @@ import pytest
 from support.planes import admit, all_entries, finish
 from wiresum import InputError
 from wiresum.controller.core.entries import TableEntry
-from wiresum.controller.core.jobs import JobState, RankState, Terms
+from wiresum.controller.core.jobs import LEASE_SECONDS, JobState, RankState, Terms
 from wiresum.controller.core.link_health import Direction
-from wiresum.controller.core.plane import LEASE_SECONDS, ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import load_topology

@@ -1,4 +1,11 @@
-"""The operator's synchronous client."""
+"""Asks a running controller about its fabric and its jobs.
+
+    with Client("unix:/tmp/wiresum.sock") as client:
+        for job in client.jobs():
+            print(job.name, job.state)
+
+The answers are the dataclasses of `wiresum.controller.reports`.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -40,13 +47,18 @@ class Client:
         self.close()
 
     def close(self) -> None:
+        """Closes the connection. The controller and its jobs go on."""
         self._channel.close()
 
     def fabric(self) -> reports.Fabric:
+        """The switches with their readiness, the hosts with their jobs, and the faulty links."""
         return _report(reports.Fabric, self._call(self._stub.GetFabric, pb.Empty()))
 
     def wait_ready(self, timeout: float) -> reports.Fabric:
-        """Waits until every switch is programmed, or names those that are not."""
+        """Returns the fabric once every switch is programmed.
+
+        After `timeout` seconds it raises DeadlineError, which names the switches that are not.
+        """
         deadline = time.monotonic() + timeout
         while not (fabric := self.fabric()).ready:
             if time.monotonic() >= deadline:
@@ -63,35 +75,55 @@ class Client:
         return [_report(reports.JobStatus, job) for job in reply.jobs]
 
     def set_priority(self, job: str, priority: Priority) -> None:
-        """Returns once the running job's switches have it, unless one of them is slow."""
+        """Gives a running job another priority: a number, or "auto".
+
+        It returns once the job's switches have it, or after a second if one of them is slow.
+        """
         check_job_name(job)
         priority = parse_priority("the priority", str(priority))
         request = pb.PriorityRequest(job=job, priority=None if priority == AUTO else priority)
         self._call(self._stub.SetPriority, request)
 
     def tree(self, job: str) -> reports.Tree:
+        """The trees that sum a job, with each switch's ranks and quota.
+
+        Raises ControllerError while some of the job's ranks have yet to join.
+        """
         return _report(reports.Tree, self._call(self._stub.GetTree, _named(job)))
 
     def preview(self, size: int, hosts: Sequence[str] = ()) -> reports.Tree:
-        """The trees that a new job would get, on the given hosts or else the least busy ones."""
+        """The trees that a new job of `size` ranks would get. It changes nothing.
+
+        `hosts` names each rank's host. By default the ranks take the least busy ones.
+        """
         check_size(size)
         request = pb.PreviewRequest(size=size, hosts=hosts)
         return _report(reports.Tree, self._call(self._stub.PreviewTree, request))
 
     def counters(self, job: str) -> reports.JobCounters:
+        """What each of a job's switches has done with its packets, read from the switches."""
         reply = self._call(self._stub.ReadCounters, _named(job))
         return _report(reports.JobCounters, reply)
 
     def slots(self) -> list[reports.Pool]:
+        """Each switch's pool of slots, with each job's share and counters there."""
         reply = self._call(self._stub.ReadSlots, pb.Empty())
         return [_report(reports.Pool, pool) for pool in reply.pools]
 
     def live_slots(self) -> list[reports.LiveSlot]:
+        """Each slot that holds a partial sum, and the ranks that it waits for.
+
+        Slots are read one by one, so this is no snapshot of a busy switch. Switches that are not
+        ready are left out.
+        """
         reply = self._call(self._stub.ReadLiveSlots, pb.Empty())
         return [_report(reports.LiveSlot, slot) for slot in reply.slots]
 
     def links(self) -> list[reports.LinkLoad]:
-        """Both directions of every link, hosts' links included. Subtract two readings."""
+        """The bytes and packets that each link has carried each way, hosts' links included.
+
+        These are totals, so subtract two readings to get a rate.
+        """
         reply = self._call(self._stub.ReadLinks, pb.Empty())
         return [_report(reports.LinkLoad, link) for link in reply.links]
 

@@ -1,4 +1,20 @@
-"""Plans collectives: which chunk crosses which link, and when."""
+"""Plans collectives: which chunk crosses which link, and when.
+
+    graph = fabric_graph(load_topology("leafspine:1,2,4"), rate=10**9)
+    schedule = plan(graph, [Job("allgather", 16_000_000)])
+    print(schedule.predicted_seconds, schedule.gap)
+
+A `Graph` has hosts, switches and one-way links with rates and delays. A `Job` is a collective or a
+list of flows. Its data falls into blocks, such as one rank's share, which are cut into chunks of
+one size. Time is cut into epochs. A schedule says which path each chunk takes in which epoch, and
+gives a lower bound beside its finish time.
+
+    graph, jobs, files   what to plan, and the files that describe it
+    solvers              find a schedule, within a `budget` of time and memory
+    checker              replays a schedule, and shares no code with the solvers
+    msccl, timeline      write a schedule as MSCCL's XML, or draw it
+    teccl                TE-CCL's input and output formats
+"""
 
 import threading
 from collections.abc import Sequence
@@ -39,10 +55,14 @@ def plan(
     time_limit: float = TIME_LIMIT,
     stop: threading.Event | None = None,
 ) -> Schedule:
-    """The best checked plan found before `time_limit` seconds pass or `stop` is set.
+    """Plans the jobs together, for the least sum of each one's weight times its finish time.
 
-    `chunks` is the number in the largest block, and `epoch` is in seconds. Raises InputError, or
-    DeadlineError if no plan is complete shortly after the limit.
+    It returns the best schedule that `method` finds before `time_limit` seconds pass or `stop` is
+    set, once the checker has passed it. `chunks` is the number in the largest block, and `epoch` is
+    the step of time in seconds. By default both are chosen to suit the graph.
+
+    Raises InputError for an impossible request, and DeadlineError if no schedule is complete
+    shortly after the limit.
     """
     budget, method = Budget.of_seconds(time_limit, stop), method or Method()
     if not graph.edges:

@@ -17,19 +17,29 @@ SwitchMode = Literal["forward", "copy", "sum"]
 
 @dataclass(frozen=True)
 class Node:
+    """A host or a switch of a graph.
+
+    name: What edges and jobs call it.
+    mode: None for a host. A switch can "forward", or also "copy", or also "sum".
+    buffer: The most bytes that a host may keep waiting for others; None for no limit.
+    """
+
     name: str
     mode: SwitchMode | None = None
-    """None for a host."""
     buffer: int | None = None
-    """The most bytes that a host may keep waiting for others."""
 
 
 @dataclass(frozen=True)
 class Edge:
+    """A one-way link from the node named `source` to the node named `target`.
+
+    rate: In bits of payload per second.
+    delay: In seconds.
+    """
+
     source: str
     target: str
     rate: float
-    """Bits per second."""
     delay: float = 0.0
 
     def __post_init__(self) -> None:
@@ -42,26 +52,33 @@ class Edge:
 
 @dataclass(frozen=True)
 class Graph:
-    """At most one edge leads from one node to another."""
+    """The network that a plan is made for. `fabric_graph` makes one from a topology.
+
+    nodes: The hosts and switches.
+    edges: The links. At most one leads from one node to another.
+    next_hop: Given a switch and a host, the next node on the way. None if the plan may choose.
+    """
 
     nodes: tuple[Node, ...]
     edges: tuple[Edge, ...]
     next_hop: Callable[[str, str], str] | None = field(default=None, compare=False)
-    """Where a switch sends traffic for a host, if the plan cannot choose."""
 
     @cached_property
     def hosts(self) -> tuple[str, ...]:
+        """The hosts' names, in the order of `nodes`."""
         return tuple(node.name for node in self.nodes if node.mode is None)
 
     @cached_property
     def index(self) -> Mapping[str, int]:
+        """Each node's position in `nodes`, by its name."""
         return {node.name: number for number, node in enumerate(self.nodes)}
 
     @cached_property
     def fingerprint(self) -> str:
-        """Covers names, buffers, links, rates and delays, in any order.
+        """A hash of the names, buffers, links, rates and delays, in any order.
 
-        Modes are left out: a plan that only forwards suits switches that could do more.
+        A schedule records it. Modes are left out: a plan that only forwards suits switches that
+        could do more.
         """
         lines = [f"{node.name} {node.mode is None} {node.buffer}" for node in self.nodes]
         lines += [f"{e.source} {e.target} {e.rate:.9g} {e.delay:.9g}" for e in self.edges]
@@ -69,9 +86,10 @@ class Graph:
 
 
 def fabric_graph(topology: Topology, *, rate: int | None = None) -> Graph:
-    """A fabric with the controller's routes, whose switches only forward.
+    """The graph of a topology, whose switches only forward, along the controller's routes.
 
-    `rate` is for links that have none. Of parallel cables, only the slowest counts.
+    `rate`, in bits per second, is for links that have none. Of parallel cables, only the slowest
+    counts.
     """
     cables = [(host.name, host.switch, host.rate, host.delay) for host in topology.hosts]
     cables += [(link.a, link.b, link.rate, link.delay) for link in topology.links]

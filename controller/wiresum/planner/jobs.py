@@ -16,7 +16,7 @@ _BYTES_PER_DELIVERY = 2_000
 
 @dataclass(frozen=True)
 class Flow:
-    """An entry of a demand matrix: `size` bytes that every target gets."""
+    """An entry of a demand matrix: `size` bytes that the host `source` sends to every target."""
 
     source: str
     targets: tuple[str, ...]
@@ -25,11 +25,21 @@ class Flow:
 
 @dataclass(frozen=True)
 class Job:
+    """One collective, or one list of flows, to be planned.
+
+    collective: "allreduce", "reduce_scatter", "allgather", "alltoall", "broadcast", "scatter",
+        "gather", or "demands" for a list of flows.
+    size: The bytes of the whole tensor. For "alltoall", those of one rank's input.
+    hosts: The ranks' hosts, in order. Empty means every host.
+    root: The root's host, for a collective that has one. By default it is the first.
+    weight: How much its finish time counts beside those of other jobs.
+    name: What the schedule calls it. By default it is the collective's name.
+    demands: The flows, for "demands".
+    """
+
     collective: Collective
     size: int = 0
-    """Bytes in all blocks together; for all-to-all, in those of one rank."""
     hosts: tuple[str, ...] = ()
-    """In rank order. Empty means every host."""
     root: str | None = None
     weight: float = 1.0
     name: str = ""
@@ -37,6 +47,8 @@ class Job:
 
 
 class Block(NamedTuple):
+    """A part of a job's data with the same origins and targets. Several origins mean their sum."""
+
     number: int
     origins: tuple[str, ...]
     targets: tuple[str, ...]
@@ -95,7 +107,7 @@ def _problem(job: Job, graph: Graph) -> str | None:
 
 
 def blocks(job: Job) -> Iterator[Block]:
-    """Those that leave their host."""
+    """The job's blocks, but for those that need not leave their host."""
     for block in _all_blocks(job):
         if len(block.origins) == 1:
             block = block._replace(targets=tuple(t for t in block.targets if t != block.owner))

@@ -1,4 +1,4 @@
-"""The ranks' part in an experiment. Rank 0 gives the orders, and takes part like the others."""
+"""What each rank does in a measurement. Rank 0 sends the commands, and takes part too."""
 
 import json
 import time
@@ -13,7 +13,7 @@ from wiresum.joining import membership_of
 from wiresum.p4 import BLOCK_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
 
 Sample = tuple[float, int]
-"""Seconds since the order came, and the payload bytes that had arrived by then."""
+"""Seconds since the command came, and the payload bytes that had arrived by then."""
 
 _CONTROL, _DATA = 0, 1
 _SAMPLE_SECONDS = 0.004
@@ -21,6 +21,8 @@ _PINGS = 9
 
 
 class Agent:
+    """A small remote procedure call: `name`, `ping`, `transfer` and `leave` run on every rank."""
+
     def __init__(self, comm: Communicator) -> None:
         self._comm = comm
         self._memory = np.empty(0, np.uint8)
@@ -30,12 +32,13 @@ class Agent:
     def call_all(self, task: str, *arguments: object) -> list[Any]:
         """Has every rank call that method, and returns their answers."""
         others = range(1, self._comm.size)
-        orders = [work for rank in others for work in self._send_json(rank, [task, *arguments])]
+        commands = [work for rank in others for work in self._send_json(rank, [task, *arguments])]
         answers = [getattr(self, task)(*arguments), *map(self._receive_json, others)]
-        _finish(orders)
+        _finish(commands)
         return answers
 
     def serve(self) -> None:
+        """Runs rank 0's commands, until `leave`."""
         task = ""
         while task != "leave":
             task, *arguments = self._receive_json(0)
@@ -45,7 +48,7 @@ class Agent:
         return membership_of(self._comm).host
 
     def ping(self, source: int, target: int) -> list[float]:
-        """The source returns round trips in seconds."""
+        """Returns round-trip times in seconds, on the source."""
         comm, out, back = self._comm, np.zeros(1, np.uint8), np.zeros(1, np.uint8)
         rtts = []
         for _ in range(1 + _PINGS):
@@ -57,7 +60,7 @@ class Agent:
                 sent.wait()
             elif comm.rank == target:
                 comm.send(comm.recv(back, source, _DATA), source, _DATA)
-        return rtts[1:]  # The first also waited for the order to reach the target.
+        return rtts[1:]  # The first also waited for the command to reach the target.
 
     def transfer(self, flows: Sequence[tuple[int, int, int]]) -> list[Sample]:
         """Sends so many bytes between each pair. A receiver samples until its first one ends.

@@ -18,7 +18,7 @@ FULL = 0.8
 _FAN = 3
 _ROUNDS = 8
 _CLEARLY_MORE = 1.15
-_FALSE_LEADS = 3
+_MOST_FAILURES = 3
 
 
 class Inference:
@@ -51,31 +51,31 @@ class Inference:
         self._try_groups_left_over()
 
     def _measure_host_links(self) -> None:
-        """A host may be faster than each of its peers, but hardly than several."""
+        """Measures each host's link against several peers, since any one of them may be slower."""
         for number, side in enumerate(self._host_links if len(self._everyone) > 2 else [], 1):
             self._announce(f"Host links: {number} of {len(self._host_links)}")
             pairs = sorted(self._crossing(side), key=self._alone.__getitem__)[-_FAN:]
             self.tree = self.tree.with_rates({side: max(self.tree.rates[side], self._total(pairs))})
 
     def _explain_slow_pairs(self) -> None:
-        false_leads = 0
+        failures = 0
         for pair in sorted(self._alone, key=self._alone.__getitem__):
-            if false_leads < _FALSE_LEADS and self._alone[pair] < FULL * self.tree.total([pair]):
+            if failures < _MOST_FAILURES and self._alone[pair] < FULL * self.tree.total([pair]):
                 self._announce("Sharing: placing a slow link")
-                false_leads += not self._add_link([pair])
+                failures += not self._add_link([pair])
 
     def _explain_rounds(self) -> None:
         """Finds links that are fast enough for any one pair. Each host sends to one other."""
-        order, rng, false_leads = sorted(self._everyone), random.Random(0), 0
+        order, rng, failures = sorted(self._everyone), random.Random(0), 0
         for number in range(1, _ROUNDS + 1 if len(order) > 3 else 0):
             self._announce(f"Sharing: round {number} of {_ROUNDS}")
             rng.shuffle(order)
             flows = list(zip(order, order[1:] + order[:1], strict=True))
             while self._holds_back(flows):
                 if not self._add_link(self._fewest(flows)):
-                    false_leads += 1
+                    failures += 1
                     break
-            if false_leads == _FALSE_LEADS:
+            if failures == _MOST_FAILURES:
                 return
 
     def _try_groups_left_over(self) -> None:
@@ -95,7 +95,7 @@ class Inference:
                 self._measure_link(side, rate)
 
     def _holds_back(self, flows: Sequence[Pair]) -> bool:
-        """It must show twice, since a disturbance looks the same."""
+        """Whether a flow is held back in two runs. In one, it may be a passing disturbance."""
         return len(flows) > 1 and all(self._any_held_back(flows) for _ in range(2))
 
     def _any_held_back(self, flows: Sequence[Pair]) -> bool:
@@ -181,5 +181,5 @@ class Inference:
 
 
 def _half_reversed(flows: Sequence[Pair]) -> list[Pair]:
-    """These relieve a link, but not a processor that all the workers share."""
+    """Reverses every second flow, which relieves a link but not a processor that all share."""
     return [(b, a) if number % 2 else (a, b) for number, (a, b) in enumerate(flows)]

@@ -65,7 +65,7 @@ class Meter:
         return Spread.of([rtt / 2 for rtt in self._agent.call_all("ping", *pair)[pair[0]]])
 
     def alone(self, pair: Pair) -> Spread:
-        """A reading that wavers is taken again. Disturbances slow a flow, so the fastest counts."""
+        """One pair's rate. An unsteady reading is taken again, and the fastest counts."""
         limit = self.sent + self._pair_allowance
         size = _SMALLEST_TRANSFER
         readings: list[Spread] = []

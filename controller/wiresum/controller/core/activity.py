@@ -8,7 +8,7 @@ _STEPS_PER_DOUBLING = 2
 _ASSUMED_REMAINING_SECONDS = 3600.0
 # Communication may overlap all of a job's computation, which then cannot be seen.
 _LEAST_SHARE = 0.05
-_MEMORY = 0.8  # The weight that each report leaves to those before it.
+_DECAY = 0.8  # Each report multiplies the weight of the earlier ones by this.
 _IDLE_AFTER_SECONDS = 6.0
 
 
@@ -24,7 +24,7 @@ class RankReport:
 
 @dataclass
 class Activity:
-    """One rank's."""
+    """How much of its time one rank has lately spent in collectives, as a moving average."""
 
     report: RankReport | None = None
     _elapsed: float = 0.0
@@ -36,25 +36,25 @@ class Activity:
         if report.communicating > last.communicating:
             self._active_at = report.elapsed
         if report.elapsed > last.elapsed:
-            self._elapsed = self._elapsed * _MEMORY + report.elapsed - last.elapsed
-            self._communicating *= _MEMORY
+            self._elapsed = self._elapsed * _DECAY + report.elapsed - last.elapsed
+            self._communicating *= _DECAY
             self._communicating += report.communicating - last.communicating
 
     @property
     def is_idle(self) -> bool:
-        """Whether the rank says that it has been in no collective of late."""
+        """Whether the rank reports that it has been in no collective for some seconds."""
         return (
             self.report is not None and self.report.elapsed > self._active_at + _IDLE_AFTER_SECONDS
         )
 
     @property
     def share(self) -> float | None:
-        """Of its time, of late, that the rank spent in collectives."""
+        """The part of its recent time that the rank spent in collectives."""
         return self._communicating / self._elapsed if self._elapsed else None
 
     @property
     def ratio(self) -> float | None:
-        """Of communication to computation, of late. None until the rank has communicated."""
+        """Recent communication time over computation time. None until it has communicated."""
         if self.report is None or not self.report.communicating or self.share is None:
             return None
         share = min(max(self.share, _LEAST_SHARE), 1 - _LEAST_SHARE)

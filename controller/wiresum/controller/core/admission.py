@@ -37,6 +37,7 @@ def _check_agreement(job: ManagedJob, rank: int, terms: Terms) -> None:
 
 
 def named_host(topology: Topology, name: str | None) -> Host | None:
+    """The host that a rank named. Only on a local fabric may it name none."""
     if name is None:
         if not any(host.gateway for host in topology.hosts):
             raise InputError("a worker must name its host, except on a local fabric")

@@ -27,7 +27,7 @@ def choices(plane: ControlPlane, job: ManagedJob) -> tuple[reports.Choice, ...]:
 
 
 def algorithm(plane: ControlPlane, job: ManagedJob) -> str:
-    """One word for the job. Empty until it has been placed."""
+    """ "switch", "ring" or "plan" for the job as a whole. Empty until it has been placed."""
     if job.layout is None:
         return ""
     chosen = {choice.algorithm for choice in choices(plane, job)}
@@ -37,7 +37,7 @@ def algorithm(plane: ControlPlane, job: ManagedJob) -> str:
 
 
 def why_on_hosts(plane: ControlPlane, job: ManagedJob) -> str:
-    """Empty if the job's sums are made in switches."""
+    """Why the hosts make the job's sums. Empty if switches do."""
     if job.layout is None:
         return ""
     if slots := plane.fewest_slots(job):

@@ -11,7 +11,7 @@ from wiresum import p4
 Value = int | tuple[int, int]
 """A number, or an address and a prefix length."""
 
-# The table that lets a job's packets in, and so reaches all the job's other entries.
+# A job's entry in this table is its gate: without it, no packet reaches the job's other entries.
 GATE_TABLE = "jobs"
 
 
@@ -84,13 +84,16 @@ def job_id_of(entry: Entry) -> int | None:
 
 
 def job_ids_by_epoch(entries: Iterable[Entry]) -> dict[int, int]:
-    """Of the jobs whose gates are among the entries."""
+    """The id of each job whose gate entry is among the entries."""
     gates = (dict(e.match) for e in entries if isinstance(e, TableEntry) and e.table == GATE_TABLE)
     return {cast(int, gate["epoch"]): cast(int, gate["job"]) for gate in gates}
 
 
 def plan_changes(present: Set[Entry], wanted: Set[Entry]) -> WritePlan:
-    """A job's gate closes first and opens last, so that no packet meets half a job."""
+    """The writes that turn the `present` entries into the `wanted` ones.
+
+    A job's gate entry is deleted first and inserted last, so that no packet meets half a job.
+    """
     old = {entry.key: entry for entry in present - wanted}
     additions: Batch = []
     for entry in wanted - present:

@@ -53,6 +53,8 @@ class _Seen:
 
 
 class EventDetector:
+    """Remembers how jobs, switches and links were last seen, and logs what has changed."""
+
     def __init__(self, log: EventLog) -> None:
         self._log = log
         self._jobs: dict[ManagedJob, _Seen] = {}

@@ -19,7 +19,7 @@ class Epochs:
         self.count = int(wall_clock * 1000)
 
     def take(self, in_use: Container[int] = ()) -> int:
-        """A job that was restored from its receipt may have any epoch."""
+        """The next epoch that is not `in_use`, as one of a job restored from a receipt may be."""
         self.count += 1
         while (epoch := self.count % EPOCHS + 1) in in_use:
             self.count += 1
@@ -27,6 +27,8 @@ class Epochs:
 
 
 class JobIds:
+    """Hands out the id that has been free longest."""
+
     def __init__(self, highest: int) -> None:
         self.latest = 0
         self._highest = highest
@@ -39,7 +41,7 @@ class JobIds:
         return self.latest
 
     def postpone(self, job_ids: Iterable[int]) -> None:
-        """Those that are free will be taken last."""
+        """Moves these ids, if they are free, to the end of the queue."""
         if late := set(job_ids):
             self._free = deque(sorted(self._free, key=late.__contains__))
 

@@ -1,7 +1,7 @@
 """A job and its members, as plain data."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -13,10 +13,13 @@ from wiresum.controller.topology import Host
 from wiresum.rpc.limits import AUTO, Priority
 
 LEASE_SECONDS = 30.0
-# A machine that vanishes closes no connection, so silence cannot hold resources for ever.
+# A machine that loses power closes no connection, so a silent rank is given up after this long.
 LONGEST_SILENCE_SECONDS = 600.0
 # A longer wait between two checks means that the controller was stopped, and heard nobody.
 _LONGEST_CHECK_SECONDS = 4.0
+# Ranks report their activity a period late, so a few idle jobs are watched all the same.
+_IDLE_JOBS_WATCHED = 8
+IDLE_RENEWAL_SECONDS = 8.0  # For the jobs that are not watched.
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class JobState(StrEnum):
 
 @dataclass
 class Member:
+    """One rank of a job, and its lease."""
+
     host: Host | None  # None until the controller picks one
     udp_port: int
     renewed: float
@@ -89,7 +94,7 @@ class Layout:
     hosts: tuple[Host, ...]  # by rank
     forest: Forest
     window: int
-    first_tickets: dict[str, int]  # on the switches that aggregate the job
+    first_tickets: dict[str, int]  # where its range starts, on each switch that sums for it
     switches: frozenset[str]  # the trees, and the routes of its rank-to-rank packets
     detour: bool = False  # placed while a link was faulty
 
@@ -109,6 +114,8 @@ class Forecast:
 
 @dataclass(eq=False)
 class ManagedJob:
+    """The controller's record of a job, from the first rank's join until the last has gone."""
+
     name: str
     terms: Terms
     job_id: int
@@ -125,7 +132,7 @@ class ManagedJob:
     shares: dict[str, Share] = field(default_factory=dict)  # by switch
     override: Priority | None = None  # the operator's, in place of the priority in its terms
     automatic: int = automatic_priority(None, None)
-    lifted: int = 0  # by aging
+    lifted: int = 0  # the priority to which aging has raised it
     starving_since: float | None = None
     forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
 
@@ -145,7 +152,10 @@ class ManagedJob:
 
     @property
     def ratio(self) -> float | None:
-        """Of communication to computation. The slowest rank's includes the least waiting."""
+        """Communication time over computation time.
+
+        The least among the ranks counts, since the slowest rank's includes the least waiting.
+        """
         ratios = [member.activity.ratio for member in self.members.values()]
         return min((ratio for ratio in ratios if ratio is not None), default=None)
 
@@ -155,6 +165,7 @@ class ManagedJob:
         return max((r.remaining for r in reports if r and r.remaining is not None), default=None)
 
     def merges_on(self, switch: str) -> bool:
+        """Whether the job has tickets on the switch, and more than one rank to sum there."""
         if self.layout is None or switch not in self.layout.first_tickets:
             return False
         return any(len(t[switch].below) > 1 for t in self.layout.forest.trees if switch in t)
@@ -175,3 +186,17 @@ class ManagedJob:
 
     def _ranks_that_are(self, state: RankState) -> list[int]:
         return sorted(rank for rank, member in self.members.items() if member.state is state)
+
+
+def watched(jobs: Iterable[ManagedJob]) -> list[ManagedJob]:
+    """The jobs worth measuring, aging or moving: all that communicate, and the first idle ones.
+
+    This keeps a thousand idle subgroups from taking the controller's time.
+    """
+    chosen, idle = [], 0
+    for job in jobs:
+        is_idle = all(member.activity.is_idle for member in job.members.values())
+        idle += is_idle
+        if not is_idle or idle <= _IDLE_JOBS_WATCHED:
+            chosen.append(job)
+    return chosen

@@ -19,12 +19,12 @@ class Direction:
         self.far = far
         self.problem = problem  # empty while it works
         self._rounds_until_dead = _SILENT_ROUNDS + math.ceil(link.delay / ROUND_SECONDS)
-        self._streak = 0  # of rounds that speak against the present verdict
+        self._streak = 0  # consecutive rounds that contradict `problem`
         self._received: int | None = None
 
     @property
     def in_doubt(self) -> bool:
-        """Whether the verdict may be about to change, so that rounds should follow at once."""
+        """Whether `problem` may be about to change, so that rounds should follow at once."""
         return self._streak > 0
 
     def heard(self, arrival: End) -> None:

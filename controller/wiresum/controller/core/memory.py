@@ -8,12 +8,12 @@ from wiresum.controller.topology import Switch
 DEFAULT_MEMORY = 10_000_000
 # A shortage of tickets shrinks a window no further: a smaller one would cost more than it saves.
 _LEAST_WINDOW = 16
-# Tickets come out of the same bytes as slots, and a long window is no use without slots.
+# A job gets at most one in this many tickets, since they come out of the same bytes as slots.
 _JOBS_WORTH_OF_TICKETS = 16
 
 
 class SwitchMemory:
-    """One switch. Its own limit in the topology overrides the fabric's `memory` or `slots`."""
+    """One switch's tickets and slots. Its own limit overrides the fabric's `memory` or `slots`."""
 
     def __init__(
         self, switch: Switch, profile: p4.Profile, *, memory: int | None, slots: int | None
@@ -37,7 +37,7 @@ class SwitchMemory:
             self._ticket_limit = min(p4.TICKETS, room // p4.TICKET_BYTES)
         else:
             self._ticket_limit = p4.TICKETS if slots else 0
-        self._take_stock()
+        self._update_totals()
 
     def offer(self, wanted: int) -> int:
         """The window, up to `wanted`, for which there are tickets here; 0 if there is no room."""
@@ -61,22 +61,22 @@ class SwitchMemory:
         """Takes a given range of tickets, if it is free."""
         if free := any(0 <= first_ticket - at <= length - window for at, length in self._gaps()):
             self._ranges[first_ticket] = window
-            self._take_stock()
+            self._update_totals()
         return free
 
     def reserve(self, window: int) -> int:
         """Takes the tightest range of tickets that fits, and returns its first."""
         _, first = min((length, first) for first, length in self._gaps() if length >= window)
         self._ranges[first] = window
-        self._take_stock()
+        self._update_totals()
         return first
 
     def release(self, first_ticket: int) -> None:
         del self._ranges[first_ticket]
-        self._take_stock()
+        self._update_totals()
 
-    def _take_stock(self) -> None:
-        """Every job on the switch asks for these figures, far more often than they change."""
+    def _update_totals(self) -> None:
+        """Caches the figures that every job on the switch reads far more often than they change."""
         self.ticket_bytes = sum(self._ranges.values()) * p4.TICKET_BYTES
         room = (self._bytes - self.ticket_bytes) // self._profile.slot_bytes
         fixed = self._fixed_slots

@@ -3,8 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import JobState, ManagedJob
+from wiresum.controller.core.jobs import JobState, ManagedJob, watched
 from wiresum.controller.core.memory import SwitchMemory
 from wiresum.controller.placement.loads import FabricLoad, Footprint, TrafficDemand
 from wiresum.controller.placement.rebalancing import Rebalancer
@@ -19,6 +18,8 @@ _JOBS_MOVED_TOGETHER = 4
 
 
 class Placer:
+    """Keeps the fabric's load up with the jobs' layouts, and proposes trees and moves."""
+
     def __init__(self, network: Network, memory: Mapping[str, SwitchMemory]) -> None:
         self.fabric = FabricLoad(network)
         self._network = network
@@ -28,17 +29,17 @@ class Placer:
         self._settled: set[ManagedJob] = set()  # no move would help these, as things stand
 
     def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> TrafficDemand:
-        """Of a new job, whose window may still shrink. One with a quota of 0 never `sums`."""
+        """A new job's demand. Its window may still shrink. `sums` is False for a quota of 0."""
         return TrafficDemand(hosts, window, lambda s: sums and self._memory[s].offer(window) > 0)
 
     def place(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Forest:
         """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
         demand = self.demand(hosts, window, sums=sums)
         forest = Search(self.fabric, demand, self._slots).simplest()
-        # A full switch makes the window small enough to fit later, and a stripe needs a lane.
+        # A full switch shrinks the window, which must keep a position for each stripe.
         full = [self._memory[switch] for switch in forest.switches if not demand.merges(switch)]
-        lanes = min((memory.window_to_await(window) for memory in full), default=window)
-        if lanes < len(forest.stripes):
+        smallest = min((memory.window_to_await(window) for memory in full), default=window)
+        if smallest < len(forest.stripes):
             return Search(self.fabric, replace(demand, window=1), self._slots).simplest()
         return forest
 
@@ -60,14 +61,14 @@ class Placer:
         self.fabric.add(new)
         self._footprints[job] = new
         if new != old:
-            self.unsettle()
+            self.reconsider()
 
     def forget(self, job: ManagedJob) -> None:
         self.fabric.remove(self._footprints.pop(job))
         self._moved_at.pop(job, None)
-        self.unsettle()
+        self.reconsider()
 
-    def unsettle(self) -> None:
+    def reconsider(self) -> None:
         """Says that the fabric has changed, so that moves are worth another look."""
         self._settled.clear()
 
@@ -79,7 +80,7 @@ class Placer:
         """The moves, to be made together, that help the job which is worst off. Often none."""
         for job in [job for job, at in self._moved_at.items() if now - at >= REST_SECONDS]:
             del self._moved_at[job]
-            self.unsettle()
+            self.reconsider()
         movable = [
             job
             for job in watched(self._footprints)

@@ -18,9 +18,8 @@ from wiresum.controller.core import admission, tables
 from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.entries import Entry
 from wiresum.controller.core.identifiers import Epochs, JobIds
-from wiresum.controller.core.idleness import IDLE_RENEWAL_SECONDS, watched
-from wiresum.controller.core.jobs import LEASE_SECONDS as LEASE_SECONDS
 from wiresum.controller.core.jobs import (
+    IDLE_RENEWAL_SECONDS,
     LONGEST_SILENCE_SECONDS,
     JobState,
     Layout,
@@ -28,6 +27,7 @@ from wiresum.controller.core.jobs import (
     Member,
     RankState,
     Terms,
+    watched,
 )
 from wiresum.controller.core.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.core.placer import Placer
@@ -48,12 +48,16 @@ _UNPROBED = "unusable: it is new, and no probe has crossed it yet"
 
 @dataclass
 class Changes:
+    """What the plane's caller must pass on to switches, ranks and the store."""
+
     switches: set[str] = field(default_factory=set)  # whose entries changed
     jobs: set[ManagedJob] = field(default_factory=set)  # whose members have news
     records: set[ManagedJob] = field(default_factory=set)  # to be stored again, or forgotten
 
 
 class ControlPlane:
+    """The jobs on one fabric, with their trees, tickets and shares of slots."""
+
     def __init__(
         self,
         topology: Topology,
@@ -119,7 +123,7 @@ class ControlPlane:
     def renew(
         self, epoch: int, rank: int, now: float, report: RankReport | None = None
     ) -> ManagedJob:
-        """Takes a sign of life, which also brings back a rank that was silent or thought lost."""
+        """Renews a rank's lease, which also brings back a rank that was silent or thought lost."""
         job = self.jobs.get(epoch)
         member = job.members.get(rank) if job else None
         if job is None or member is None or member.state is RankState.LEFT:
@@ -146,7 +150,7 @@ class ControlPlane:
         self._remove(job, now)
 
     def named(self, name: str) -> list[ManagedJob]:
-        """The unfinished jobs of this name, of which there must be one."""
+        """The unfinished jobs of this name. Raises InputError if there is none."""
         check_job_name(name)
         if not (jobs := [job for job in self.jobs.values() if job.name == name]):
             raise InputError(f"no job {name!r} is running")
@@ -184,10 +188,10 @@ class ControlPlane:
             self.depart(epoch, rank, RankState.GONE, now)
 
     def tick(self, now: float) -> None:
-        """Expires leases, prompts running jobs to renew, and schedules them again.
+        """Rebalances trees, ages priorities, expires leases, and prompts running jobs to renew.
 
-        Call it every TICK_SECONDS, with the `counters` of contending jobs freshly read. The time
-        for which calls stay out counts against no lease.
+        Call it every TICK_SECONDS, with the `counters` of contending jobs freshly read. A longer
+        gap between two calls counts against no lease.
         """
         for moving, forest in self.placer.rebalance(now).items():
             self._move(moving, forest, detour=bool(self.faults))
@@ -211,7 +215,7 @@ class ControlPlane:
         healed = bool(self.faults.keys() - faults.keys())
         self.faults = dict(faults)
         self.network.avoid(faults)
-        self.placer.unsettle()
+        self.placer.reconsider()
         self._fabric_entries.clear()
         self._changes.switches.update(self.memory)
         for job in self.jobs.values():
@@ -223,7 +227,10 @@ class ControlPlane:
         return self.placer.faults_in(job.layout.forest) if job.layout else []
 
     def set_topology(self, topology: Topology) -> None:
-        """Jobs keep what still fits of their trees and tickets. An InputError changes nothing."""
+        """Changes to another topology. An InputError changes nothing.
+
+        Jobs keep whatever still fits of their trees and tickets.
+        """
         check_jobs_survive(self.jobs.values(), self.topology, topology)
         known = {ends_of(link): self.faults.get(link) for link in self.topology.links}
         self._take_topology(topology)
@@ -252,7 +259,7 @@ class ControlPlane:
         self.set_faults({links[ends_of(k)]: why for k, why in saved.faults if ends_of(k) in links})
 
     def postpone_job_ids(self, job_ids: Iterable[int]) -> None:
-        """For the ids of forgotten jobs, whose ranks may yet come to restore them."""
+        """Has new jobs take these ids last, since forgotten jobs may yet be restored with them."""
         self._job_ids.postpone(job_ids)
 
     def restore_job(
@@ -338,7 +345,7 @@ class ControlPlane:
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
 
     def _take_topology(self, topology: Topology) -> None:
-        """Leaves every switch without jobs."""
+        """Builds the network, the memory and the placer anew, with no job on any switch."""
         profile, (memory, slots) = p4.profile_for(topology.mtu), self._limits
         pools = {
             switch.name: SwitchMemory(switch, profile, memory=memory, slots=slots)
@@ -399,6 +406,7 @@ class ControlPlane:
         self._lay_out(job, hosts, forest, window, kept, detour=detour)
 
     def _reconsider(self, job: ManagedJob, old: Layout, *, may_return: bool) -> None:
+        """Moves a job if new trees cross fewer faults, or no more where it `may_return`."""
         forest, detour = old.forest, old.detour
         if (faults := len(self.placer.faults_in(forest))) or may_return:
             candidate = self.placer.place_again(job)

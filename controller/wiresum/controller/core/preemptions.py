@@ -18,7 +18,7 @@ class _Tally:
 
 
 class Preemptions:
-    """One switch's."""
+    """Works out who evicted whom on one switch, from the growth of each job's counters."""
 
     def __init__(self, switch: str, log: EventLog) -> None:
         self._switch = switch

@@ -1,4 +1,7 @@
-"""What each rank holds so that it can restore its job to a controller that has forgotten it."""
+"""Receipts: signed copies of a job's record, which its ranks hold.
+
+With one, any rank can restore its job to a controller that has forgotten it.
+"""
 
 import hashlib
 import hmac
@@ -28,9 +31,10 @@ _RECEIPT = TypeAdapter(Receipt)
 
 
 class Signer:
-    """Its key comes from the operator's token, which outlives a state file and no worker knows.
+    """Signs and verifies receipts.
 
-    Without a token whoever can connect is an operator, and a signature shows only accidents.
+    Its key comes from the operator's token, which outlives a state file and which no worker knows.
+    Without a token anyone who can connect is an operator, and a signature only detects damage.
     """
 
     def __init__(self, token: str | None) -> None:

@@ -13,11 +13,13 @@ from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.policies import Demand, Policy, Share
 from wiresum.rpc.limits import MAX_PRIORITY
 
-# A turn lasts one period of the control loop, so this keeps its cost to others at a few percent.
+# A raised priority lasts about one tick, so aging costs the other jobs only a few percent.
 AGING_SECONDS = 30.0
 
 
 class Scheduler:
+    """Applies a policy, and adds what all policies need: tickets, caps and aging."""
+
     def __init__(self, policy: Policy, memory: Mapping[str, SwitchMemory]) -> None:
         self.policy = policy
         self.problem = ""  # how the policy last failed
@@ -39,12 +41,15 @@ class Scheduler:
         return changed
 
     def age(self, job: ManagedJob, rivals: Sequence[ManagedJob], now: float) -> None:
-        """Lifts a starving job over its next rival, again and again, until it has had a turn."""
+        """Raises a starving job above its next rival, every AGING_SECONDS, until it gets slots.
+
+        A job starves if it lacks tickets, or misses more than half of the slots that it asks for.
+        """
         requests = sum(pressure.requests for pressure in job.pressure.values())
         misses = sum(pressure.misses for pressure in job.pressure.values())
         waits = any(self._waits(job, switch) for switch in job.shares)
         if rivals and not waits and not requests:
-            return  # A pause in its traffic is no turn.
+            return  # It sent nothing, which does not show that it has stopped starving.
         above = [rival.priority for rival in rivals if rival.priority >= job.priority]
         if not (self.policy.evicts and above and (waits or 2 * misses > requests)):
             job.starving_since, job.lifted = None, 0
@@ -54,6 +59,7 @@ class Scheduler:
             job.starving_since, job.lifted = now, min(min(above) + 1, MAX_PRIORITY)
 
     def _waits(self, job: ManagedJob, switch: str) -> bool:
+        """Whether the job wants tickets on the switch, and has none."""
         lacks_tickets = job.layout is not None and switch not in job.layout.first_tickets
         return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
 
@@ -79,7 +85,7 @@ class Scheduler:
         return changed
 
     def _divide(self, switch: str, demands: Sequence[Demand]) -> Sequence[Share]:
-        """A faulty policy must not take the controller, and with it all admissions, down."""
+        """Asks the policy. If that fails, every job gets the default share."""
         slots = self._memory[switch].slots
         try:
             shares = list(map(_checked, self.policy.divide(slots, demands))) if demands else []

@@ -102,7 +102,8 @@ def _has_heard_enough(answers: dict[int, Answer], present: set[int], now: float)
 
 
 def _survivors(answers: dict[int, Answer]) -> list[int]:
-    # These have been told that the others gave up on them, and the others may have gone on.
+    """Those of the answering ranks that go on together."""
+    # If each of them was itself blamed, the rest of the job may have gone on without them.
     if all(rank in answer.absent | answer.late for rank, answer in answers.items()):
         return []
     # A few that reach the controller but not their peers would only break the new job too.

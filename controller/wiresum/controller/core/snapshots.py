@@ -21,7 +21,7 @@ class SavedMember:
 
 @dataclass(frozen=True)
 class SavedJob:
-    """A running job. The ranks of any other have been promised nothing."""
+    """A running job. Others are not stored, since their ranks have not been admitted yet."""
 
     name: str
     terms: Terms

@@ -15,8 +15,8 @@ _NEVER_STALE = (1 << 48) - 1
 _NO_QUOTA = (1 << 32) - 1
 # One acknowledgement releases eight segments, and such bursts must not count as a queue.
 _MOST_PACKETS, _LEAST_PACKETS = 64, 16
-# Half the delay at which workers slow down unasked, so that on a slow trunk marks still come first.
-# A host's port is left at the most, since it must absorb the bursts of other hosts.
+# Workers also slow down when the delay grows by twice this, and on a slow trunk marks should come
+# first. A host's port keeps the longest queue, since it must absorb the bursts of other hosts.
 _TRUNK_SECONDS = 0.004
 _LONGEST_NANOSECONDS = (1 << 32) - 1
 

@@ -23,7 +23,7 @@ OUT_OF_MULTICAST = (
 )
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 1.0
-_IN_THE_CLEAR = SwitchAccess()
+_NO_TLS = SwitchAccess()
 
 _log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Driver(Reconciler):
         schema: finsy.P4Schema,
         on_change: Callable[[], None],
         on_frame: Callable[[str, int, bytes], None],
-        access: SwitchAccess = _IN_THE_CLEAR,
+        access: SwitchAccess = _NO_TLS,
     ) -> None:
         """`on_change` is called when `problem` or the jobs that the switch holds have changed.
 
@@ -117,7 +117,7 @@ class Driver(Reconciler):
             await connection.open(self._watch)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(connection.listen(self._on_frame))
-                tasks.create_task(_beat(connection))
+                tasks.create_task(_heartbeat(connection))
                 tasks.create_task(self._follow(connection))
         finally:
             await connection.close()
@@ -136,8 +136,8 @@ class Driver(Reconciler):
             self._on_change()
 
 
-async def _beat(connection: Connection) -> None:
-    """A switch that hangs or loses power closes no connection."""
+async def _heartbeat(connection: Connection) -> None:
+    """Pings the switch, since one that hangs or loses power closes no connection."""
     while True:
         await asyncio.sleep(election.HEARTBEAT_SECONDS)
         await inspection.ping(connection)

@@ -27,6 +27,8 @@ _log = logging.getLogger(__name__)
 
 
 class Prober:
+    """Sends a probe each way across every link, and tells the plane which links are faulty."""
+
     def __init__(
         self, plane: ControlPlane, drivers: Mapping[str, Driver], on_change: Callable[[], None]
     ) -> None:
@@ -35,7 +37,7 @@ class Prober:
         self._network = plane.network
         self._drivers = drivers
         self._on_change = on_change
-        # Each direction's frame is a secret, so that a host cannot fake a verdict.
+        # Each direction's frame is a secret, so that a host cannot fake a probe.
         self._directions = {
             _HEADER + secrets.token_bytes(_FRAME_BYTES - len(_HEADER)): Direction(
                 link, near, far, plane.faults.get(link, "")
@@ -90,7 +92,7 @@ class Prober:
             await sender.send_frame(near_port, frame)
         await asyncio.sleep(ROUND_SECONDS)
         if direction not in self._arrivals:
-            # Their answers queue behind the probe, so a starved switch only delays the verdict.
+            # Their answers queue behind the probe, so a starved switch only delays the round.
             await inspection.ping(sender)
             await inspection.ping(receiver)
             counts = await receiver.read_counter("port_received", [far_port])

@@ -1,4 +1,4 @@
-"""Deals several jobs' stripes at once, which finds swaps that no job would make by itself."""
+"""Allocates several jobs' stripes in one MILP, to find swaps that no job would make alone."""
 
 from collections.abc import Sequence
 

@@ -40,7 +40,7 @@ class Growth:
         return build_tree(self._network, self._root, self._up_ports, self._demand.hosts)
 
     def _cheapest_path(self, rack: str, ranks: int) -> tuple[_Path, str, int]:
-        """Also the switch where the path meets the tree, and the streams that arrive there."""
+        """The cheapest path to the tree, the switch where it joins, and its streams there."""
         price, order, seen = self._price, count(1), set()
         frontier: list[tuple[float, int, str, int, _Path]] = [(0.0, 0, rack, ranks, ())]
         while True:

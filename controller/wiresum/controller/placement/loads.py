@@ -27,7 +27,7 @@ class TrafficDemand:
 
 @dataclass(frozen=True)
 class Footprint:
-    """Whole numbers, so that taking a job away leaves no rounding behind."""
+    """What one job adds to the fabric, in whole numbers, so that removing it leaves no rounding."""
 
     traffic: Counter[End]  # bits per second out of each port
     sums: Counter[str]  # the stripes that need slots on each switch
@@ -86,7 +86,10 @@ class FabricLoad:
         return max(1, min(rates[end] // ranks for end, ranks in _host_ports(hosts).items()))
 
     def host_load(self, hosts: Sequence[Host], *, joining: bool) -> float:
-        """The worst load of a job's host links. Lighter links between switches gain it nothing."""
+        """The worst load of a job's host links, with the job added if it is `joining`.
+
+        The job gains nothing from links between switches that are lighter than this.
+        """
         stream_rate = self.stream_rate(hosts) if joining else 0
         return max(self.load(end, stream_rate * ranks) for end, ranks in _host_ports(hosts).items())
 

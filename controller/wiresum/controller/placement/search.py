@@ -22,27 +22,30 @@ _ROUNDS = 24
 _IDLE_CANDIDATES = 16
 
 
-class _Merit(NamedTuple):
-    """Of a tree that carries the whole job. Less is better, and earlier fields count first."""
+class _Cost(NamedTuple):
+    """How good a tree is for the whole job. Less is better, and earlier fields count first."""
 
     faults: int
     sums_on_hosts: bool
     worst_load: float
     streams: int
     depth: int
-    crowding: float
-    strain: float
+    crowding: float  # stripes for each slot, on the switches that sum
+    strain: float  # the sum of its links' loads to the power of STEEPNESS
 
 
 @dataclass(frozen=True)
 class _Candidate:
     tree: Tree
     streams: dict[End, int]
-    merit: _Merit
+    cost: _Cost
 
 
 class Search:
-    """`fabric` must not hold the job itself. `slots` gives the size of a switch's pool."""
+    """Grows candidate trees from many roots, and picks one or spreads the stripes over several.
+
+    `fabric` must not hold the job itself. `slots` gives the size of a switch's pool.
+    """
 
     def __init__(
         self, fabric: FabricLoad, demand: TrafficDemand, slots: Callable[[str], int]
@@ -62,10 +65,10 @@ class Search:
     def simplest(self) -> Forest:
         """One tree, unless a link between switches would hold the job back and more trees help."""
         best = self._best_tree()
-        if best.merit.worst_load <= self._floor or best.merit.sums_on_hosts:
+        if best.cost.worst_load <= self._floor or best.cost.sums_on_hosts:
             return Forest((best.tree,))
         candidates, finest = self._spread([], [])
-        if finest.worst * REAL_GAIN > best.merit.worst_load:
+        if finest.worst * REAL_GAIN > best.cost.worst_load:
             return Forest((best.tree,))
         allocator = self._allocator(candidates)
         coarser = (
@@ -76,11 +79,11 @@ class Search:
     def lightest(self, present: Forest) -> tuple[Forest, list[Tree]]:
         """The trees that strain the links least, and a shortlist with the runners-up."""
         best = self._best_tree()
-        if best.merit.sums_on_hosts:
+        if best.cost.sums_on_hosts:
             return present, list(present.trees)
         kept, allocated = [], []
         for number, tree in enumerate(present.trees):
-            if (candidate := self._consider(tree)).merit[:2] == best.merit[:2]:
+            if (candidate := self._consider(tree)).cost[:2] == best.cost[:2]:
                 kept.append(candidate)
                 allocated.append(int(present.share(number) * self._stripes))
         candidates, allocation = self._spread(kept, allocated)
@@ -106,15 +109,18 @@ class Search:
     def _best_tree(self) -> _Candidate:
         price = self._price({}, self._stream_rate)
         self._grow(self._central, price, detours=False)
-        if self._ranked()[0].merit.worst_load > self._floor:
+        if self._ranked()[0].cost.worst_load > self._floor:
             self._grow(self._detour_roots, price, detours=True)
         return self._ranked()[0]
 
     def _spread(
         self, used: list[_Candidate], allocated: list[int]
     ) -> tuple[list[_Candidate], Allocation]:
-        """Deals the stripes. Then each tree in turn gives one up, new trees are grown around the
-        load that remains, and the stripes are allocated again."""
+        """Allocates the stripes to trees, and improves that in rounds.
+
+        In each round one tree gives up a stripe, new trees are grown around the load that remains,
+        and the stripes are allocated again.
+        """
         stripe = self._stream_rate / self._stripes
         candidates = used + self._idle(used)[:_IDLE_CANDIDATES]
         allocation, fruitless = self._allocator(candidates).allocate(self._stripes, allocated), 0
@@ -148,8 +154,8 @@ class Search:
 
     def _ranked(self) -> list[_Candidate]:
         """The best first, without those that cross more faults than they must."""
-        ranked = sorted(self._pool.values(), key=lambda candidate: candidate.merit)
-        return [candidate for candidate in ranked if candidate.merit[:2] == ranked[0].merit[:2]]
+        ranked = sorted(self._pool.values(), key=lambda candidate: candidate.cost)
+        return [candidate for candidate in ranked if candidate.cost[:2] == ranked[0].cost[:2]]
 
     def _price(self, own: Mapping[End, float], stream: float) -> Price:
         """The strain of more streams of `stream` bits per second, on top of the job's `own`."""
@@ -172,20 +178,20 @@ class Search:
 
     def _consider(self, tree: Tree) -> _Candidate:
         counts = streams(self._network, tree, self._demand.merges)
-        candidate = _Candidate(tree, counts, self._merit(tree, counts))
+        candidate = _Candidate(tree, counts, self._cost(tree, counts))
         # Trees that differ only in their root load the same links, so the best one will do.
         key = frozenset(counts.items())
-        if key not in self._pool or candidate.merit < self._pool[key].merit:
+        if key not in self._pool or candidate.cost < self._pool[key].cost:
             self._pool[key] = candidate
         return candidate
 
-    def _merit(self, tree: Tree, counts: Mapping[End, int]) -> _Merit:
+    def _cost(self, tree: Tree, counts: Mapping[End, int]) -> _Cost:
         fabric, merges = self._fabric, self._demand.merges
         loads = [fabric.load(end, count * self._stream_rate) for end, count in counts.items()]
         depths: dict[str | None, int] = {None: 0}
         for switch, node in tree.items():
             depths[switch] = depths[node.parent] + 1
-        return _Merit(
+        return _Cost(
             faults=sum(end in self._network.faulty_ends for end in counts),
             sums_on_hosts=not merges(next(iter(tree))),
             worst_load=max([self._floor, *loads]),

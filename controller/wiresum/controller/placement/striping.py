@@ -1,4 +1,4 @@
-"""Deals a job's stripes among candidate trees so that the worst link is as light as can be."""
+"""Divides a job's stripes among candidate trees so that the worst link is as light as can be."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from wiresum.controller.placement.loads import FabricLoad
 from wiresum.controller.topology.network import End
 
-# The sum of the loads to this power follows the worst link, yet rewards relief of the next worst.
+# Placement minimises the strain: the sum of the links' loads to this power. The worst link
+# dominates that sum, but unlike a maximum it still rewards relief of the next worst.
 STEEPNESS = 16
 
 _Loads = NDArray[np.float64]
@@ -18,7 +19,7 @@ _Loads = NDArray[np.float64]
 @dataclass(frozen=True)
 class Allocation:
     counts: list[int]  # stripes, by candidate
-    strain: float  # what the job adds to the sum of steep loads
+    strain: float  # what the job adds to the strain
     worst: float  # among the links that the job uses
     traffic: dict[End, float]
 

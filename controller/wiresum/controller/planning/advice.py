@@ -136,25 +136,27 @@ def _forecast(
     if question.tree is not None:
         # A file may name its switches differently.
         tree = {} if question.links else dict(question.tree)
-    seconds = forecaster.seconds(collective, round(size * _inflation(question)), root, tree)
-    opened = {name: forecaster.round_trip + time for name, time in seconds.items()}
-    return pb.Plan(collective=collective, root=root, size=size, seconds=opened)
+    seconds = forecaster.seconds(collective, round(size * _frame_overhead(question)), root, tree)
+    totals = {name: forecaster.round_trip + time for name, time in seconds.items()}
+    return pb.Plan(collective=collective, root=root, size=size, seconds=totals)
 
 
 def _with_plan(
     question: Question, forecaster: Forecaster, common: pb.Plan, schedule: Schedule, job: int
 ) -> Advice:
-    # The ranks of a sum agree on its exponents after the opening.
-    openings = 2 if common.collective in SUMS else 1
+    # Every call starts with a handshake, and a sum needs another to agree on its exponents.
+    handshakes = 2 if common.collective in SUMS else 1
     planned = schedule.jobs[job].epochs * schedule.model.epoch
-    common.seconds["plan"] = openings * forecaster.round_trip + planned * _inflation(question)
+    common.seconds["plan"] = handshakes * forecaster.round_trip + planned * _frame_overhead(
+        question
+    )
     common.digest = hashlib.sha256(f"{job} {dump_schedule(schedule)}".encode()).digest()
     parts = [pb.Plan(hops=hops).SerializeToString() for hops in hops_by_rank(schedule, job)]
     return Advice(common, parts)
 
 
-def _inflation(question: Question) -> float:
-    """A fabric's rates count whole frames, and measured ones the payload."""
+def _frame_overhead(question: Question) -> float:
+    """Wire bytes for each byte of payload. A graph file's rates already count only payload."""
     return 1.0 if question.links else 1 + p4.FRAME_OVERHEAD_BYTES / question.payload_bytes
 
 

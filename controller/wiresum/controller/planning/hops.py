@@ -48,7 +48,7 @@ def _require_runnable(schedule: Schedule, transfer: Transfer, ranks: dict[str, i
 
 
 def _require_single_copies(transfers: Iterable[Transfer], edges: dict[float, float]) -> None:
-    """A second copy would overwrite the first while that is being passed on."""
+    """Refuses a second copy, which would overwrite the first while that is being passed on."""
     copies = sorted(
         ((transfer.chunk, transfer.path[-1]), edges[transfer.span[0]], edges[transfer.span[1]])
         for transfer in transfers
@@ -79,7 +79,7 @@ def _results(schedule: Schedule, transfers: dict[int, Transfer]) -> set[int]:
 
 
 def _common_edges(transfers: Iterable[Transfer]) -> dict[float, float]:
-    """Makes one of the spans' ends that the checker takes as equal, so that no byte is missed."""
+    """Maps the spans' ends that the checker takes as equal to one value, so no byte is missed."""
     groups: list[list[float]] = []
     for edge in sorted({0.0, 1.0, *(edge for transfer in transfers for edge in transfer.span)}):
         if not groups or edge - groups[-1][-1] > 2 * TOLERANCE:

@@ -1,4 +1,16 @@
-"""Scheduling policies, and how they are found. See docs/scheduling.md."""
+"""Scheduling policies decide how jobs share the slots of a switch.
+
+A slot holds one chunk's partial sum. A chunk that gets no slot is summed on a host, so a policy
+changes a job's speed and never its result. For each switch, a `Policy` gets a `Demand` for each job
+and answers with a `Share`, which the switch then enforces on every packet.
+
+    class SmallestFirst(Policy):
+        def divide(self, slots, jobs):
+            return [Share(priority=256 - job.size) for job in jobs]
+
+Name your own as `--policy MODULE:CLASS`, or register it as an entry point in `wiresum.policies`.
+`Preemptive`, the default, `FirstComeFirstServed` and `Static` are built in.
+"""
 
 import re
 from importlib import metadata

@@ -7,36 +7,61 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Demand:
-    """A job that has sums to make on the switch in question."""
+    """What a policy is told about one job that has sums to make on the switch.
+
+    name: The job's name.
+    size: Its number of ranks.
+    window: The most chunks that a rank may have in flight.
+    priority: As given or as measured, and raised by aging if the job is starving.
+    automatic: Whether the priority is measured, as with `priority="auto"`.
+    guarantee: The slots that the job asked to be guaranteed.
+    ratio: Its time in communication over its time in computation; None until measured.
+    remaining: The seconds that it expects to run, if it has said.
+    requests: How often it needed a slot on this switch in the last period.
+    misses: How often it found none then, or was evicted.
+    need: The slots to keep clear for it. This grows while it misses, and then decays.
+    """
 
     name: str
     size: int
     window: int
-    priority: int  # as given or as measured, and with aging
-    automatic: bool  # whether it is measured
-    guarantee: int  # what the job asked for
-    ratio: float | None  # of communication to computation, once it is measured
-    remaining: float | None  # seconds, if the job says so
-    requests: int  # how often it needed a slot on this switch in the last period
-    misses: int  # how often it found none, or was evicted
-    need: int  # the slots to keep clear for it: this grows while it misses, and then decays
+    priority: int
+    automatic: bool
+    guarantee: int
+    ratio: float | None
+    remaining: float | None
+    requests: int
+    misses: int
+    need: int
 
 
 @dataclass(frozen=True)
 class Share:
-    """What the switch enforces for a job. Its own cap, if it has one, also bounds `quota`."""
+    """A policy's answer for one job, which the switch enforces.
 
-    priority: int = 0  # a larger one evicts a smaller
-    guarantee: int = 0  # slots that nobody evicts, and that it may take from anybody
-    quota: int | None = None  # the most slots that it may hold; None for the whole pool
+    priority: When the pool is full, a job with a larger one evicts a job with a smaller.
+    guarantee: The slots that nobody evicts, and that the job may take from anybody.
+    quota: The most slots that it may hold; None for the whole pool. The job's own cap also applies.
+    """
+
+    priority: int = 0
+    guarantee: int = 0
+    quota: int | None = None
 
 
 class Policy(ABC):
-    """Divides each switch's slots. The controller makes one instance, with no arguments."""
+    """Divides each switch's slots. Subclass it and write `divide`.
+
+    The controller makes one instance, with no arguments. Set `evicts` to False if a job should
+    never lose a slot that has gone stale, or its tickets to a job of higher priority.
+    """
 
     evicts = True
-    """Whether a job may lose a slot that has gone stale, or its tickets to a higher priority."""
 
     @abstractmethod
     def divide(self, slots: int, jobs: Sequence[Demand]) -> Sequence[Share]:
-        """A share of one switch's `slots` for each of `jobs`, which come oldest first."""
+        """A share of one switch's `slots` for each of `jobs`, which come oldest first.
+
+        It is called when the switch's jobs change, and every two seconds. If it raises, the
+        controller reports that as an event, and slots go to whoever comes first.
+        """

@@ -6,7 +6,7 @@ from wiresum.controller.policies.base import Demand, Policy, Share
 
 
 class Static(Policy):
-    """Equal parts, which stay empty while their jobs compute."""
+    """Gives each job an equal quota, whose slots stay empty while that job computes."""
 
     evicts = False
 
@@ -25,11 +25,11 @@ class FirstComeFirstServed(Policy):
 
 
 class Preemptive(Policy):
-    """Anybody may use a free slot, and a full pool yields in priority order.
+    """Any job may use a free slot, and in a full pool a higher priority evicts a lower.
 
-    A packet tries only one slot for eviction, so it may miss although it outranks others. Jobs
-    below one that keeps missing are therefore held to the room that it leaves. That idles
-    some slots, which only a priority that somebody chose is worth.
+    A packet tries only one slot for eviction, so it may miss although its job outranks others.
+    While a job keeps missing, lower jobs therefore get quotas that leave it room. Since that idles
+    some slots, it is done only for priorities that a person chose, and not for automatic ones.
     """
 
     def divide(self, slots: int, jobs: Sequence[Demand]) -> list[Share]:

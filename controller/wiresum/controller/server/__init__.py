@@ -1,1 +1,10 @@
-"""The controller as a process: its clock, its gRPC service and its metrics."""
+"""The controller as a process: the core, joined to a clock, the switches and a gRPC service.
+
+Everything runs on one asyncio loop. `daemon.serve` builds the parts. `service` takes each gRPC
+call, and hands it to `runtime` if it may change something, or else to `queries`. After each change
+the runtime stores it, and only then tells the switches and the ranks.
+
+    Ranks       requests, sessions, roll_calls, restoring, plans
+    Operators   queries, observer, metrics
+    All calls   rate_limit
+"""

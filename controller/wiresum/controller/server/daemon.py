@@ -24,8 +24,8 @@ from wiresum.rpc import serving
 from wiresum.rpc.controller_pb2_grpc import add_ControllerServicer_to_server
 from wiresum.rpc.limits import MAX_REQUEST_BYTES
 
-# A machine that loses power closes no connection. One that times out must do so late enough for
-# the control plane not to take that for a death.
+# Keepalives end the connections of machines that have lost power. They must time out later than
+# LONGEST_SILENCE_SECONDS, or the plane would take a rank that is only stopped for dead.
 _SILENT_PEER_MS = int(LONGEST_SILENCE_SECONDS + 60) * 1000
 _STOP_SECONDS = 1.0
 _SERVER_OPTIONS = (

@@ -110,9 +110,6 @@ def _of_jobs(jobs: list[reports.JobStatus]) -> Iterator[Metric]:
 
 def _of_links(links: list[reports.LinkLoad]) -> Metric:
     sent = CounterMetricFamily("wiresum_link_bytes", "Whole frames", labels=["source", "target"])
-    totals: Counter[tuple[str, str]] = Counter()
-    for link in links:
-        totals[link.source, link.target] += link.bytes
-    for labels, count in totals.items():
+    for labels, count in reports.bytes_between(links).items():
         sent.add_metric(labels, count)
     return sent

@@ -10,8 +10,7 @@ from wiresum import ControllerError
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import why_on_hosts
 from wiresum.controller.core.events import EventDetector, EventLog
-from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import JobState, ManagedJob
+from wiresum.controller.core.jobs import JobState, ManagedJob, watched
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preemptions import Preemptions
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
@@ -52,7 +51,7 @@ class Observer:
         self.announce("recovery", f"{job.name} was restored by rank {rank}", job.name)
 
     def notice_topology(self, difference: str) -> None:
-        """A switch or link that has left the topology has not recovered."""
+        """Logs a reload. Removed switches and links are forgotten, not reported as recovered."""
         self._seen_ready &= self._drivers.keys()
         self._detector.forget_all_but("switch", self._drivers)
         self._detector.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
@@ -64,7 +63,7 @@ class Observer:
         _logger.log(logging.WARNING if kind == "failure" else logging.INFO, "%s", message)
 
     def notice_switches(self) -> None:
-        """A switch that has yet to start has not failed."""
+        """Logs switches that are lost or back. One that has never been ready is not lost."""
         self._seen_ready.update(name for name, driver in self._drivers.items() if driver.ready)
         lost = {name: self._drivers[name] for name in self._seen_ready}
         problems = {name: f"lost ({d.problem})" for name, d in lost.items() if not d.ready}

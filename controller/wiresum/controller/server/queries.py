@@ -20,6 +20,8 @@ from wiresum.rpc.limits import check_job_name
 
 
 class Queries:
+    """Answers each question of an operator with a class of `reports`."""
+
     def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver]) -> None:
         self._plane = plane
         self._drivers = drivers
@@ -122,15 +124,16 @@ class Queries:
         counters = job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0))
         # Each bypass or eviction sends up one packet that would have been added here.
         additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]
+        share = self._plane.share(job, switch.name)
         return reports.Usage(
             job=job.name,
             switch=switch.name,
             kind=switch.kind,
-            priority=self._plane.share(job, switch.name).priority,
+            priority=share.priority,
             quota=self._plane.quota(job, switch.name),
             held=held,
             counters=counters,
-            guarantee=self._plane.share(job, switch.name).guarantee,
+            guarantee=share.guarantee,
             share_in_switch=counters["merged"] / additions if additions else None,
         )
 

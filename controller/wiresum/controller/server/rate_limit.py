@@ -11,6 +11,8 @@ class TooManyCallsError(ControllerError):
 
 
 class RateLimit:
+    """A token bucket for each client machine."""
+
     def __init__(self) -> None:
         self._clear_at: dict[str, float] = {}  # when each client will have its whole burst again
         self._swept = 0.0

@@ -55,7 +55,7 @@ class RollCalls:
         return roll_call.outcome
 
     def _abandon(self, outcome: Outcome, rank: int) -> None:
-        """The rank ended before it had a stream in the new job, whose end would have said so."""
+        """Marks a survivor as gone that died before it opened its stream in the new job."""
         assert outcome.successor is not None
         new_rank = outcome.survivors.index(rank)
         self._plane.disconnect(outcome.successor.epoch, new_rank, time.monotonic())

@@ -9,8 +9,7 @@ from dataclasses import replace
 from wiresum import ControllerError, InputError, p4
 from wiresum.common.failures import name_ranks
 from wiresum.controller.core.admission import ConflictError
-from wiresum.controller.core.idleness import watched
-from wiresum.controller.core.jobs import JobState, ManagedJob, RankState
+from wiresum.controller.core.jobs import JobState, ManagedJob, Member, RankState, watched
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.core.receipts import Signer
 from wiresum.controller.core.reconciler import obstacle
@@ -43,6 +42,8 @@ _Reloader = Callable[[], Awaitable[Topology]]
 
 
 class Runtime:
+    """Applies ranks' and operators' requests to the plane, and publishes each change."""
+
     def __init__(
         self, plane: ControlPlane, state: StateFile, access: SwitchAccess, signer: Signer
     ) -> None:
@@ -86,7 +87,7 @@ class Runtime:
             self._wake(job)
 
     async def join(self, request: pb.JoinRequest) -> ManagedJob:
-        # The switches tell of forgotten jobs, whose ids a new job had better not take.
+        # The switches' entries may show forgotten jobs, whose ids a new job should not take.
         async with _unless_slow():
             for driver in list(self.drivers.values()):
                 await driver.entries_read.wait()
@@ -97,18 +98,21 @@ class Runtime:
         return self._join(request)
 
     def renew(self, lease: pb.Lease) -> ManagedJob:
-        """A call that a dead rank left on its way must not revive it: no stream would end again."""
-        job = self._plane.jobs.get(lease.epoch)
-        member = job.members.get(lease.rank) if job else None
-        if job and member and member.state is RankState.GONE:
-            self._check_key(lease)
-            return job
+        """Renews a lease, unless the rank is gone.
+
+        A late call from a dead rank must not revive it, since it has no stream whose end would show
+        its death again.
+        """
+        member = self._authenticate(lease)
+        if member and member.state is RankState.GONE:
+            return self._plane.jobs[lease.epoch]
         return self._renew(lease)
 
     def resume(self, lease: pb.Lease) -> ManagedJob:
-        """For a rank that is about to open its stream of `updates` again."""
+        """Renews the lease of a rank that reopens its stream, and restores its job if need be."""
         if lease.receipt and lease.epoch not in self._plane.jobs:
             self._restorer.restore(lease)
+        self._authenticate(lease)
         return self._renew(lease)
 
     async def shrink(self, request: pb.ShrinkRequest) -> AsyncGenerator[pb.MemberUpdate]:
@@ -149,11 +153,12 @@ class Runtime:
         await self._settle(self.drivers)
 
     async def leave(self, lease: pb.Lease) -> None:
-        """The last rank's leave returns with the switches clean, unless one of them is slow.
+        """Takes a rank out of its job. The last one waits briefly for the switches to be clean.
 
-        A leave that cannot be stored raises but holds, or the rank would be taken for dead.
+        If the change cannot be stored it raises, but the rank has still left, or it would be taken
+        for dead.
         """
-        self._check_key(lease)
+        self._authenticate(lease)
         job = self._plane.jobs.get(lease.epoch)
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
@@ -220,20 +225,21 @@ class Runtime:
             await self._observer.poll_evictions()
 
     async def _read_demand(self, driver: Driver) -> None:
-        """A job that has a switch to itself contends with nobody, and is not worth a reading."""
+        """Reads the jobs' counters on a switch, if there are several jobs to contend for it."""
         jobs = self._plane.jobs_on(driver.switch.name)
         with contextlib.suppress(ControllerError):
             for job in watched(jobs) if len(jobs) > 1 else ():
                 await driver.count(driver.connection, job)
 
-    def _check_key(self, lease: pb.Lease) -> None:
+    def _authenticate(self, lease: pb.Lease) -> Member | None:
+        """The lease's rank, if the plane has it. Raises unless the lease has that rank's key."""
         job = self._plane.jobs.get(lease.epoch)
         member = job.members.get(lease.rank) if job else None
         if member:
             requests.require_key(lease, member.key_digest)
+        return member
 
     def _renew(self, lease: pb.Lease) -> ManagedJob:
-        self._check_key(lease)
         job = self._plane.renew(
             lease.epoch, lease.rank, time.monotonic(), requests.report_of(lease)
         )
@@ -297,6 +303,7 @@ class Runtime:
         self._publish()
 
     def _on_switch_change(self) -> None:
+        """Starts or refuses the jobs that were waiting for their switches."""
         self._observer.notice_switches()
         self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
         for job in self._installing:
@@ -320,16 +327,17 @@ class Runtime:
         self._wake(job)
 
     def _publish_soon(self) -> None:
-        """A process may take a thousand ranks with it, and one write then stores them all."""
+        """Publishes once for all the ranks of a dead process, which may number a thousand."""
         if not self._will_publish:
             self._will_publish = True
             asyncio.get_running_loop().call_soon(self._publish)
 
     def _publish(self) -> None:
+        """Stores the plane's changes, and then wakes the drivers and streams that they concern."""
         self._will_publish = False
         changes = self._plane.take_changes()
         self._observer.notice_jobs(changes.jobs | changes.records)
-        # Nothing yields before this, so no switch or rank hears of what is not yet stored.
+        # Nothing awaits before this, so no switch or rank hears of what is not yet stored.
         # Events alone wait for the next write or tick, since each write waits for the disk.
         if records := self._checkpointer.take_uncommitted(changes.records):
             self._checkpointer.save(records)

@@ -28,7 +28,7 @@ class _Session:
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
     def tell(self, epoch: int, update: pb.MemberUpdate) -> None:
-        """A process that does not read costs one update for each rank, however long it sleeps."""
+        """Queues an update in place of any unsent one, so a stopped process has no backlog."""
         slot = self.unsent.updates[epoch]
         receipt = update.receipt or slot.receipt
         slot.CopyFrom(update)
@@ -103,7 +103,7 @@ class Sessions:
 
 
 def _stop(follower: asyncio.Task[None]) -> None:
-    """A task that is cancelled before its first step would not close its stream."""
+    """Cancels a step later, since a task cancelled before it starts would not close its stream."""
     follower.get_loop().call_soon(follower.cancel)
 
 

@@ -16,6 +16,12 @@ _log = logging.getLogger(__name__)
 
 
 class Checkpointer:
+    """Stores each change before anyone hears of it.
+
+    A change that may be refused, such as a job's start, is committed before the plane makes it.
+    Others are saved afterwards, and tried again if the file cannot be written.
+    """
+
     def __init__(self, plane: ControlPlane, file: StateFile) -> None:
         """Gives `plane` what the file holds."""
         self.problem = ""  # why the file is behind, if it is

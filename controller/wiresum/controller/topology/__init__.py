@@ -1,4 +1,15 @@
-"""The fabric as data: hosts, switches and links, from a generator or a YAML or JSON file."""
+"""The fabric as data: hosts, switches and the links between them.
+
+    topology = load_topology("leafspine:2,4,8")  # or the path of a YAML or JSON file
+    write_topology(topology, "fabric.yaml")
+
+A `Topology` is frozen and complete: loading fills in every port and address that a file leaves out.
+Each `Host` has one cable to a `Switch`, and a `Link` joins two switches. Rates are in bits per
+second, delays in seconds and memory in bytes.
+
+A file is parsed by `document`, checked against `schema` and completed by `resolve`. Graph, jobs and
+workload files share `document`, `validation` and `units`. `network` finds routes in a topology.
+"""
 
 from wiresum.controller.topology.files import load_topology, write_topology
 from wiresum.controller.topology.model import (

@@ -16,7 +16,12 @@ from wiresum.controller.topology.resolve import resolve
 
 
 def load_topology(source: FilePath) -> Topology:
-    """Builds a generator's topology, or reads a YAML or JSON file. Raises InputError."""
+    """Reads a YAML or JSON file, or builds a regular topology.
+
+    The generators are `star:HOSTS`, `leafspine:SPINES,LEAVES,HOSTS_PER_LEAF` and `fattree:K`. Ports
+    and addresses that a file leaves out are assigned. Raises InputError, with the line of the
+    mistake.
+    """
     if isinstance(source, str) and not (source and os.path.lexists(source)):
         if generators.names_generator(source):
             return resolve(generators.generate(source))

@@ -21,7 +21,17 @@ SERVICE_PORT = p4.SERVICE_PORT
 
 @dataclass(frozen=True, kw_only=True)
 class Host:
-    """A machine that runs workers, and its link to `port` of `switch`."""
+    """A machine that runs workers, and its link to a switch.
+
+    name: What ranks join as.
+    ip: Its address on the fabric.
+    mac: In lower case, with colons.
+    switch: The name of the switch that it is cabled to.
+    port: That switch's port, from 1.
+    rate: Of its link, in bits per second each way; None if unlimited or unknown.
+    delay: Of its link, in seconds each way.
+    gateway: The `ip:port` of the switch's port, where that is a UDP socket and not an interface.
+    """
 
     name: str
     ip: IPv4Address
@@ -31,27 +41,37 @@ class Host:
     rate: int | None = None
     delay: float = 0.0
     gateway: str | None = None
-    """The `ip:port` of the edge port, where that is a UDP socket and not an interface."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Switch:
-    """A switch. At most one of `memory` and `slots` limits its pool."""
+    """A switch. One of `memory` and `slots` may limit its pool, in place of the fabric's limit.
+
+    name: What hosts and links call it.
+    address: Its P4Runtime server, as `host:port` or `unix:PATH`. A testbed fills it in.
+    device_id: Its P4Runtime device id.
+    memory: The bytes for its slots and tickets.
+    slots: Its exact number of slots.
+    aggregate: If False, it only forwards.
+    kind: What reports call it. A `bmv2` switch marks packets by its links' rates.
+    """
 
     name: str
     address: str | None = None
-    """The P4Runtime server, as `host:port` or `unix:PATH`. A testbed fills it in."""
     device_id: int = 1
     memory: int | None = None
     slots: int | None = None
     aggregate: bool = True
     kind: str = "p4runtime"
-    """What reports call the switch. With `bmv2`, it marks by the link's rate."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Link:
-    """A cable between the switches named `a` and `b`."""
+    """A cable from port `a_port` of the switch named `a` to port `b_port` of the switch `b`.
+
+    rate: In bits per second each way; None if unlimited or unknown.
+    delay: In seconds each way.
+    """
 
     a: str
     a_port: int
@@ -63,7 +83,15 @@ class Link:
 
 @dataclass(frozen=True, kw_only=True)
 class Topology:
-    """A connected fabric. Workers send every packet to `service_ip`, UDP port SERVICE_PORT."""
+    """A connected fabric, with every port and address filled in. `load_topology` makes one.
+
+    hosts: The machines, each with its link to a switch.
+    switches: The switches.
+    links: The cables between switches.
+    service_ip: The address to which workers send every packet, at UDP port SERVICE_PORT.
+    service_mac: The MAC address with which switches answer ARP for it.
+    mtu: Of every link, in bytes. It selects the standard or the jumbo P4 profile.
+    """
 
     hosts: tuple[Host, ...]
     switches: tuple[Switch, ...]
@@ -79,10 +107,12 @@ class Topology:
 
     @cached_property
     def host_by_name(self) -> Mapping[str, Host]:
+        """Each host, by its name."""
         return {host.name: host for host in self.hosts}
 
     @cached_property
     def switch_by_name(self) -> Mapping[str, Switch]:
+        """Each switch, by its name."""
         return {switch.name: switch for switch in self.switches}
 
     @cached_property

@@ -3,10 +3,12 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
+from dataclasses import replace
 from ipaddress import IPv4Address
 
 from wiresum.controller.topology.document import Document, Place
 from wiresum.controller.topology.model import (
+    FORMAT_VERSION,
     MAX_PORT,
     Host,
     Link,
@@ -14,8 +16,8 @@ from wiresum.controller.topology.model import (
     Topology,
     smallest_subnet,
 )
-from wiresum.controller.topology.schema import TopologyFile, validate
-from wiresum.controller.topology.validation import suggestion
+from wiresum.controller.topology.schema import TopologyFile
+from wiresum.controller.topology.validation import suggestion, validate_as
 
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_HOST_MAC = 0x02_00_00_00_00_01
@@ -23,7 +25,7 @@ _FIRST_SERVICE_MAC = 0x02_57_53_00_00_01
 
 
 def resolve(document: Document) -> Topology:
-    file = validate(document)
+    file = validate_as(document, TopologyFile, FORMAT_VERSION)
     _check_unique(document, file)
     ports = _assign_ports(document, file)
     _check_connected(document, file)
@@ -33,27 +35,16 @@ def resolve(document: Document) -> Topology:
     free_ips = _free_ips(given_ips)
     free_macs = _free_macs(_FIRST_HOST_MAC, given_macs)
     hosts = tuple(
-        Host(
-            name=host.name,
+        replace(
+            Host(**dict(host)),
             ip=host.ip or next(free_ips),
             mac=host.mac or next(free_macs),
-            switch=host.switch,
             port=ports["hosts", index, "port"],
-            rate=host.rate,
-            delay=host.delay,
-            gateway=host.gateway,
         )
         for index, host in enumerate(file.hosts)
     )
     links = tuple(
-        Link(
-            a=link.a,
-            a_port=ports["links", index, "a_port"],
-            b=link.b,
-            b_port=ports["links", index, "b_port"],
-            rate=link.rate,
-            delay=link.delay,
-        )
+        Link(**dict(link) | {key: ports["links", index, key] for key in ("a_port", "b_port")})
         for index, link in enumerate(file.links)
     )
     return Topology(

@@ -6,7 +6,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from wiresum.controller.topology.document import Document
 from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU, Switch
 from wiresum.controller.topology.units import parse_size
 from wiresum.controller.topology.validation import (
@@ -16,7 +15,6 @@ from wiresum.controller.topology.validation import (
     Rate,
     integer,
     scalar,
-    validate_as,
 )
 
 _MAC = re.compile(r"([0-9a-f]{1,2}[:-]){5}[0-9a-f]{1,2}|([0-9a-f]{4}\.){2}[0-9a-f]{4}|[0-9a-f]{12}")
@@ -108,7 +106,3 @@ class TopologyFile(Entry):
     switches: Annotated[list[SwitchEntry], Field(min_length=1, fail_fast=True)]
     hosts: Annotated[list[HostEntry], Field(min_length=1, fail_fast=True)]
     links: Annotated[list[LinkEntry], Field(fail_fast=True)] = Field([])
-
-
-def validate(document: Document) -> TopologyFile:
-    return validate_as(document, TopologyFile, FORMAT_VERSION)

@@ -1,5 +1,8 @@
-"""Replays a schedule on a graph. It shares no code with the solvers, so it repeats no fault of
-theirs: it works out link times, and what each collective asks for, by itself."""
+"""Replays a schedule on a graph, to check that it is possible and complete.
+
+It shares no code with the solvers, so it repeats no fault of theirs. `demand` works out what each
+collective asks for, `links` what each link can carry, and `replay` follows every chunk.
+"""
 
 from wiresum.planner.checker.links import InvalidPlanError, LinkTimes
 from wiresum.planner.checker.replay import check_schedule

@@ -14,10 +14,12 @@ _ROUNDING = 1e-9
 
 
 class InvalidPlanError(Error):
-    """A schedule breaks a rule of its model."""
+    """A schedule breaks a rule of its model. The message names the rule and the place."""
 
 
 class LinkTimes:
+    """How many epochs a chunk occupies each link, and how many it takes to cross it."""
+
     def __init__(self, graph: Graph, model: TimeModel) -> None:
         if not (1e-30 < model.epoch < 1e30 and 1e-30 < model.chunk_bytes < 1e30):
             raise InvalidPlanError("the epoch and the chunk size must be positive and finite")

@@ -12,7 +12,12 @@ _WHOLE = (0.0, 1.0)
 
 
 def check_schedule(graph: Graph, schedule: Schedule) -> None:
-    """Raises InvalidPlanError at the first broken rule, or InputError for another topology."""
+    """Replays a schedule on a graph, and returns if it is valid.
+
+    It checks the links' capacity, causality, each switch's mode, buffers, delivery, and that each
+    value is summed once. Raises InvalidPlanError at the first broken rule, or InputError if the
+    schedule was made for another graph.
+    """
     schedule.require_topology(graph.fingerprint)
     check_demand(schedule, set(graph.hosts))
     replay = _Replay(graph, schedule)

@@ -23,14 +23,21 @@ _MOST_JOBS_TO_PERMUTE = 3
 
 @dataclass(frozen=True)
 class Method:
+    """How to look for a schedule.
+
+    solver: "search" suits everything. "milp" can prove small cases optimal, "lp" divides chunks
+        and cannot copy or sum, and "rolling" is for cases too long for one MILP.
+    cold: Whether one of the last three runs without the search's plan to start from.
+    horizon: The most epochs that the plan may take.
+    """
+
     solver: Solver = "search"
     cold: bool = False
-    """Whether a solver on HiGHS works without the search's plan."""
     horizon: int | None = None
-    """The most epochs that the plan may take."""
 
     @property
     def searches(self) -> bool:
+        """Whether the search runs, alone or to give another solver its start."""
         return self.solver == "search" or not self.cold
 
 

@@ -7,6 +7,8 @@ from wiresum.planner.solvers.model import EPSILON, Model, Tree
 
 
 class Reservations:
+    """The link time and buffer space that trees have taken, by epoch."""
+
     def __init__(self, model: Model, trees: Iterable[Tree] = ()) -> None:
         self.model = model
         self.blocked = [0] * len(model.links)

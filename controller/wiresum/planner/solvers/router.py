@@ -37,7 +37,7 @@ class Router:
         self.reserved = reserved
         self.model = reserved.model
         self.work = 0
-        """Routes considered so far: a clock that gives the same plan on every machine."""
+        """Routes considered so far. Limiting this, not time, gives one plan on all machines."""
         self._rng = rng
 
     def place(self, demand: Demand, cost_weight: float, due: int) -> list[Tree]:

@@ -1,6 +1,7 @@
-"""The fast search: route the chunks one by one, then tear out a few at a time and route them again.
+"""The default solver: routes the chunks one by one, then rips up and reroutes a few at a time.
 
-No order or cost_weight suits every network, so it builds several plans and repairs the best.
+No order of chunks or cost weight suits every network, so it builds several plans and improves the
+best.
 """
 
 import random
@@ -17,7 +18,7 @@ from wiresum.planner.solvers.router import Router
 _COST_WEIGHTS = (4.0, 0.01, 1e6, 64.0, 0.5)
 _WORK = 1_000_000
 _WORK_PER_DELIVERY = 2_000
-_MOST_TORN_OUT = 6
+_MOST_REROUTED = 6
 
 
 @dataclass
@@ -128,22 +129,22 @@ def _repair(
     budget: Budget,
     rng: random.Random,
 ) -> list[Tree]:
-    """Keeps each change that leaves no more lateness against one epoch less than the best."""
+    """Aims at one epoch less than the best plan, and keeps each change that adds no lateness."""
     router, reserved = draft.router, draft.router.reserved
     best, due = list(draft.trees), draft.finish - 1
     late = {n for n, arrivals in enumerate(draft.arrivals) if max(arrivals) > due}
     work += router.work
     while due >= bound and router.work < work and budget.left:
         overdue = rng.choice(sorted(late))
-        torn = _in_the_way(draft, overdue, rng)
-        torn.insert(0 if rng.random() < 0.7 else rng.randint(0, len(torn)), overdue)
-        for number in torn:
+        ripped = _in_the_way(draft, overdue, rng)
+        ripped.insert(0 if rng.random() < 0.7 else rng.randint(0, len(ripped)), overdue)
+        for number in ripped:
             for tree in draft.trees[number]:
                 reserved.remove(tree)
-        allowed = sum(_lateness(draft.arrivals[number], due) for number in torn)
+        allowed = sum(_lateness(draft.arrivals[number], due) for number in ripped)
         cost_weight = draft.cost_weight if rng.random() < 0.5 else rng.choice(_COST_WEIGHTS)
         placed = {}
-        for number in torn:
+        for number in ripped:
             trees = router.place(demands[number], cost_weight, due)
             arrivals = _arrivals(router.model, trees)
             placed[number] = trees, arrivals
@@ -154,7 +155,7 @@ def _repair(
             for trees, _ in placed.values():
                 for tree in trees:
                     reserved.remove(tree)
-            for number in torn:
+            for number in ripped:
                 for tree in draft.trees[number]:
                     reserved.add(tree)
             continue
@@ -172,9 +173,9 @@ def _lateness(arrivals: list[int], due: int) -> int:
 
 
 def _in_the_way(draft: _Draft, overdue: int, rng: random.Random) -> list[int]:
-    """A few other demands, in random order, that use a link of the overdue's."""
+    """A few other demands, in random order, that use a link of the overdue one's."""
     links = {hop.link for tree in draft.trees[overdue] for hop in tree.hops}
-    wanted = rng.randint(1, _MOST_TORN_OUT)
+    wanted = rng.randint(1, _MOST_REROUTED)
     count = len(draft.trees)
     found = []
     for number in rng.sample(range(count), min(count, 8 * wanted)):

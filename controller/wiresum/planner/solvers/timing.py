@@ -39,7 +39,7 @@ def choose_timing(
 
 
 def _chunk_count(jobs: Sequence[Job], sizes: list[float], divisible: bool) -> int:
-    """Enough to pipeline, few enough to search well, and a fit for blocks of other sizes."""
+    """Chunks in the largest block: enough to pipeline, few enough to search, little padding."""
     largest = max(sizes)
     most = min(
         _MOST_CHUNKS, _DELIVERIES_WANTED / deliveries(jobs, largest), largest / _SMALLEST_CHUNK
@@ -64,7 +64,7 @@ def _epoch(graph: Graph, chunk_bytes: float, divisible: bool) -> float:
         return quickest * math.ceil(shortest / quickest)
 
     def waste(epoch: float) -> float:
-        # A late arrival is paid once on a path, but a wide slot for every chunk.
+        # Rounding up the sending time slows every chunk, but rounding up a delay costs only once.
         slots = max(math.ceil(sending / epoch - 1e-9) * epoch / sending for sending, _ in links)
         waits = max(math.ceil(sum(link) / epoch - 1e-9) * epoch / sum(link) for link in links)
         return max(_TOLERATED_WASTE, slots, 1 + (waits - 1) / 8)

@@ -1,4 +1,9 @@
-"""Reads TE-CCL's input files, plans in its time model, and writes and checks its output format."""
+"""Plans for the input files of TE-CCL, a published planner, so that the two can be compared.
+
+`settings` reads such a file, which names one of the `topologies`. `solve` plans in TE-CCL's time
+model. `writing` gives the result in TE-CCL's output format, and `reading` checks a file of that
+format.
+"""
 
 import threading
 import time
