@@ -33,17 +33,18 @@ control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metada
     // A job with several trees sends a chunk along tree `sequence & stripe_mask`.
     @name(".forward_only")
     action forward_only(bit<8> stripe_mask) {
-        meta.stripe = hdr.wiresum.sequence[7:0] & stripe_mask;
+        meta.stripe = (bit<8>) hdr.wiresum.sequence & stripe_mask;
     }
 
-    // The job owns tickets `first_ticket` to `first_ticket + lane_mask`, its window less one.
+    // The job owns tickets `first_ticket` to `first_ticket + lane_mask`, one for each position in
+    // its window.
     @name(".aggregate")
     action aggregate(bit<8> stripe_mask, bit<32> first_ticket, bit<32> lane_mask,
                      bit<32> priority, bit<32> quota, bit<32> guarantee) {
-        meta.stripe = hdr.wiresum.sequence[7:0] & stripe_mask;
+        meta.stripe = (bit<8>) hdr.wiresum.sequence & stripe_mask;
         meta.has_tickets = true;
         meta.first_ticket = first_ticket;
-        meta.lane_mask = lane_mask;
+        meta.window_mask = lane_mask;
         meta.priority = priority;
         meta.quota = quota;
         meta.guarantee = guarantee;

@@ -106,6 +106,7 @@ struct headers_t {
     payload_t payload;
 }
 
+// The control that ingress applies next. STOP ends the packet's processing.
 enum bit<3> Step { STOP = 0, AGGREGATE = 1, STEER = 2, ROUTE = 3, INSPECT = 4 }
 
 struct metadata_t {
@@ -118,9 +119,13 @@ struct metadata_t {
 
     bool has_tickets;
     bit<32> first_ticket;
-    bit<32> lane_mask;
+    bit<32> window_mask;
     bit<32> priority;
     bit<32> quota;
     bit<32> guarantee;
     bit<8> stripe;
+    ranks_t ranks_below;
+
+    // Scratch space. Controls share it, since each wide variable is cleared for every packet.
+    word_t word;
 }

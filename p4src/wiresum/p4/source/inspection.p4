@@ -37,9 +37,9 @@ control Inspection(inout headers_t hdr, inout standard_metadata_t std) {
         if (operation != READ_POOL && operation != READ_SLOT && operation != FREE_SLOT) {
             mark_to_drop(std);
         } else if (operation != READ_POOL && index < SLOTS) {
-            partial_t stored;
+            chunk_t stored;
             microseconds_t touched;
-            read_partial(index, stored);
+            read_chunk(index, stored);
             slot_time.read(touched, index);
             if (stored.epoch != 0 && operation == FREE_SLOT && stored.job == hdr.packet_out.job) {
                 free_slot(index);
@@ -47,7 +47,7 @@ control Inspection(inout headers_t hdr, inout standard_metadata_t std) {
                 hdr.packet_in.job = stored.job;
                 hdr.packet_in.epoch = stored.epoch;
                 hdr.packet_in.sequence = stored.sequence;
-                hdr.packet_in.ranks = stored.ranks;
+                slot_ranks.read(hdr.packet_in.ranks, index);
                 hdr.packet_in.age = std.ingress_global_timestamp - touched;
             }
         }

@@ -1,14 +1,32 @@
 // The shared slots and their free list. All-zero registers are a valid, empty pool.
 // Only ingress touches them, because BMv2 runs egress on several threads.
 
-@name(".slot_epoch") register<epoch_t>(SLOTS) slot_epoch;  // 0 in a free slot.
-@name(".slot_job") register<job_t>(SLOTS) slot_job;
-@name(".slot_sequence") register<sequence_t>(SLOTS) slot_sequence;
-@name(".slot_ranks") register<ranks_t>(SLOTS) slot_ranks;
-@name(".slot_check") register<bit<32>>(SLOTS) slot_check;
-@name(".slot_details") register<bit<73>>(SLOTS) slot_details;
+// What a slot keeps of a packet's header: each field's type, its register and its place in the
+// packet. A slot whose epoch is 0 is free.
+#define EACH_SLOT_FIELD(F) \
+    F(job_t,      slot_job,       hdr.wiresum.job) \
+    F(epoch_t,    slot_epoch,     hdr.wiresum.epoch) \
+    F(sequence_t, slot_sequence,  hdr.wiresum.sequence) \
+    F(ranks_t,    slot_ranks,     hdr.wiresum.ranks) \
+    F(bit<32>,    slot_check,     hdr.wiresum.payload_check) \
+    F(bit<1>,     slot_congested, hdr.wiresum.congested) \
+    F(bit<8>,     slot_source,    hdr.wiresum.source) \
+    F(bit<8>,     slot_target,    hdr.wiresum.target) \
+    F(bit<8>,     slot_stripe,    meta.stripe) \
+    F(bit<8>,     slot_exponent0, hdr.wiresum.exponent0) \
+    F(bit<8>,     slot_exponent1, hdr.wiresum.exponent1) \
+    F(bit<8>,     slot_exponent2, hdr.wiresum.exponent2) \
+    F(bit<8>,     slot_exponent3, hdr.wiresum.exponent3) \
+    F(bit<8>,     slot_exponent4, hdr.wiresum.exponent4) \
+    F(bit<8>,     slot_exponent5, hdr.wiresum.exponent5)
+
+#define DECLARE_SLOT_FIELD(type, cell, field) register<type>(SLOTS) cell;
+EACH_SLOT_FIELD(DECLARE_SLOT_FIELD)
 @name(".slot_time") register<microseconds_t>(SLOTS) slot_time;
 @name(".slot_words") register<word_t>(SLOTS * WORDS) slot_words;
+
+#define WORD(B, W) hdr.payload.word##B##W
+#define WORD_INDEX(slot, B, W) (slot * WORDS + (B * WORDS_PER_BLOCK + W))
 
 // Slots from `ever_used` up have never been taken. Those given back wait on a stack.
 @name(".ever_used") register<bit<32>>(1) ever_used;
@@ -37,23 +55,15 @@ action free_slot(in bit<32> slot) {
     free_count.write(0, free + 1);
 }
 
-// A slot's header fields.
-struct partial_t {
+// What identifies a chunk.
+struct chunk_t {
     job_t job;
     epoch_t epoch;
     sequence_t sequence;
-    ranks_t ranks;
-    bit<32> check;
-    bit<73> details;  // Congestion mark, stripe, source, owner and exponents.
 }
 
-#define STORED_EXPONENT(partial, B) partial.details[47 - 8 * B:40 - 8 * B]
-
-action read_partial(in bit<32> slot, out partial_t partial) {
-    slot_job.read(partial.job, slot);
-    slot_epoch.read(partial.epoch, slot);
-    slot_sequence.read(partial.sequence, slot);
-    slot_ranks.read(partial.ranks, slot);
-    slot_check.read(partial.check, slot);
-    slot_details.read(partial.details, slot);
+action read_chunk(in bit<32> slot, out chunk_t chunk) {
+    slot_job.read(chunk.job, slot);
+    slot_epoch.read(chunk.epoch, slot);
+    slot_sequence.read(chunk.sequence, slot);
 }

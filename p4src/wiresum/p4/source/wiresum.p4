@@ -1,5 +1,6 @@
 // The data plane: sums chunks on their way up a job's tree and multicasts results down it.
 // docs/protocol.md gives the rules that these controls apply.
+// To add a counter, see events.p4.
 
 #include <core.p4>
 #include <v1model.p4>
