@@ -21,32 +21,42 @@ BUGS = {
         ("damaged packets", "wrong result"),
         AGGREGATION,
         {
-            "bool is_result = !hdr.payload.isValid();": """
-                bool is_result = !hdr.payload.isValid();
-                if (!is_result && epoch == hdr.wiresum.epoch && hdr.wiresum.sequence < sequence
-                    && (sequence ^ hdr.wiresum.sequence)[31:0] & (meta.lane_mask + 1) == 0) {
+            "ticket_lookup.apply(hdr, index, ticket);": """
+                epoch_t epoch;
+                sequence_t sequence;
+                ticket_epoch.read(epoch, index);
+                ticket_sequence.read(sequence, index);
+                if (hdr.payload.isValid() && epoch == hdr.wiresum.epoch
+                    && hdr.wiresum.sequence < sequence
+                    && (bit<32>) (sequence ^ hdr.wiresum.sequence) & (meta.window_mask + 1) == 0) {
                     hdr.wiresum.sequence = sequence;
-                }"""
+                }
+                ticket_lookup.apply(hdr, index, ticket);"""
         },
     ),
     "late duplicate retakes a slot": (
         ("leak",),
         AGGREGATION,
         {
-            "if (completes) {\n                free_slot(slot);": (
-                "if (completes) { free_slot(slot); write_ticket(0);"
-            )
+            "free_slot(ticket.slot);": """
+                free_slot(ticket.slot);
+                write_ticket(ticket.index, hdr.wiresum.epoch, hdr.wiresum.sequence, 0);"""
         },
     ),
     "one bit for each rack": (
         ("damaged packets", "wrong result"),
         AGGREGATION,
-        {"record(job, BYPASSED);": "record(job, BYPASSED); hdr.wiresum.ranks = below;"},
+        {"record(job, BYPASSED);": "record(job, BYPASSED); hdr.wiresum.ranks = meta.ranks_below;"},
     ),
     "victim leaves by the preemptor's route": (
         ("misdelivered packets",),
-        AGGREGATION,
-        {"hdr.wiresum.target = stored.details[55:48];": ""},
+        "p4src/wiresum/p4/source/eviction.p4",
+        {
+            "EACH_SLOT_FIELD(SWAP_FIELD)": """
+                bit<8> target = hdr.wiresum.target;
+                EACH_SLOT_FIELD(SWAP_FIELD)
+                hdr.wiresum.target = target;"""
+        },
     ),
     "fixed float scale": (
         ("wrong result",),
