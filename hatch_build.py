@@ -1,5 +1,6 @@
 """Builds the native parts: as a hatchling hook, or in place by `python hatch_build.py [PART]`."""
 
+import hashlib
 import importlib.util
 import json
 import os
@@ -19,22 +20,41 @@ HOST = ROOT / "hostlib/wiresum"
 CLIB = ROOT / "clib/wiresum/clib"
 SWITCH = ROOT / "switch/wiresum/softswitch"
 SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
+OBJECTS = ROOT / "build/objects"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.
 FLAGS += ["-ffp-contract=off"]
 
 
+def build_object(source: Path, compiler: list[str], preprocessor_flags: list[str]) -> Path:
+    """Compile one file, unless the same text has been compiled in the same way before."""
+    command = [*compiler, *preprocessor_flags, str(source)]
+    text = subprocess.check_output([*command, "-E"])
+    target = OBJECTS / f"{hashlib.sha256(repr(compiler).encode() + text).hexdigest()}.o"
+    if not target.exists():
+        OBJECTS.mkdir(parents=True, exist_ok=True)
+        partial = OBJECTS / f"{os.getpid()}.o"
+        subprocess.run([*command, "-c", "-o", str(partial)], check=True)
+        partial.replace(target)
+    return target
+
+
 def build_shared(target: Path, sources: list[Path], folders: list[Path], *flags: str) -> Path:
-    """Compile `sources` with the headers in `folders`, unless `target` is up to date."""
-    inputs = [Path(__file__), *(path for each in folders for path in each.glob("*.[ch]"))]
+    """Compile `sources` with the headers in `folders`, unless `target` is up to date.
+
+    The `flags` are for the preprocessor.
+    """
+    inputs = [Path(__file__), *(path for each in folders for path in each.rglob("*.[ch]"))]
     newest = max(path.stat().st_mtime_ns for path in inputs)
     if target.exists() and target.stat().st_mtime_ns >= newest:
         return target
     partial = target.with_name(f"{os.getpid()}.so")
-    command = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS, "-shared"]
-    command += shlex.split(os.environ.get("CFLAGS", ""))
-    command += ["-o", str(partial), *(f"-I{each}" for each in folders)]
-    subprocess.run([*command, *map(str, sources), *flags, "-lm", "-ldl"], check=True)
+    compiler = [*shlex.split(os.environ.get("CC") or "cc"), *FLAGS]
+    compiler += shlex.split(os.environ.get("CFLAGS", ""))
+    preprocessor_flags = [*flags, *(f"-I{each}" for each in folders)]
+    objects = [str(build_object(source, compiler, preprocessor_flags)) for source in sources]
+    link = ["-shared", f"-Wl,-soname,{target.name}", "-o", str(partial), *objects, "-lm", "-ldl"]
+    subprocess.run([*compiler, *link], check=True)
     # A source that was saved while the compiler ran must count as newer.
     os.utime(partial, ns=(newest, newest))
     return partial.replace(target)
@@ -43,9 +63,9 @@ def build_shared(target: Path, sources: list[Path], folders: list[Path], *flags:
 def build_extension(module: Path, folder: Path, *borrowed: Path) -> Path:
     """Compile the C files in `folder` and the `borrowed` ones."""
     target = module.with_name(module.name + sysconfig.get_config_var("EXT_SUFFIX"))
-    sources = [*sorted(folder.glob("*.c")), *borrowed]
-    folders = sorted({path.parent for path in sources})
-    return build_shared(target, sources, folders, "-isystem", sysconfig.get_path("include"))
+    sources = [*sorted(folder.rglob("*.c")), *borrowed]
+    folders = {parent for path in sources for parent in path.parents[:2] if parent.name == "native"}
+    return build_shared(target, sources, sorted(folders), "-isystem", sysconfig.get_path("include"))
 
 
 def build_clib() -> list[Path]:
@@ -54,7 +74,7 @@ def build_clib() -> list[Path]:
 
     def build_library(name: str, folder: Path, *flags: str) -> Path:
         sources, folders = sorted(folder.glob("*.c")), [folder, CLIB / "include"]
-        flags += ("-D_GNU_SOURCE", f"-Wl,-soname,{name}")
+        flags += ("-D_GNU_SOURCE",)
         return build_shared(lib / name, sources, folders, *flags)
 
     lib.mkdir(exist_ok=True)
@@ -71,8 +91,7 @@ def build_clib() -> list[Path]:
 
 def build_simulator() -> list[Path]:
     """The engine without its socket and thread, and the switch without its ports."""
-    sockets = ("driver", "datagrams", "splicer")
-    engine = [path for path in HOST.glob("native/*.c") if path.stem not in sockets]
+    engine = [path for path in HOST.glob("native/*/*.c") if path.parent.name != "io"]
     switch = [SWITCH / f"native/{name}.c" for name in ("datapath", "link", "port_edge", "table")]
     return [build_extension(SIMULATOR / "_network", SIMULATOR / "native", *sorted(engine), *switch)]
 

@@ -1,9 +1,12 @@
+"""The C engine. native/engine/engine.h describes it and its layers."""
+
 from typing import Any, final
 
 import numpy.typing as npt
 
 ALL_PEERS: int
 INLINE_BYTES: int
+LANE_TYPES: int  # Has the bit of each type code whose sums can travel as integers.
 
 @final
 class Operation:
@@ -24,7 +27,7 @@ class Operation:
 
 @final
 class Engine:
-    """One rank's transport on a connected UDP socket. native/engine.h has the details."""
+    """One rank's transport on a connected UDP socket."""
 
     def __new__(
         cls,
@@ -43,17 +46,23 @@ class Engine:
         signature: bytes,
         source: npt.NDArray[Any],
         target: npt.NDArray[Any],
-        first_kept: int,
+        /,
         type: int,
         op: int,
-        exact: bool,
-        ring: bool,
-        narrow: bool = False,
+        *,
+        lane_bits: int = 0,
+        first_kept: int = 0,
         residual: npt.NDArray[Any] | None = None,
         must_cancel: bool = False,
+        ring: bool = False,
         offer: int = 0,
-        /,
-    ) -> Operation: ...
+        plan_sums: bool = False,
+    ) -> Operation:
+        """Posts a ws_collective of native/reduce/collective.h, which explains the arguments.
+
+        `plan_sums` says that the plan named by `offer` would sum the tensor.
+        """
+
     def send(
         self, peer: int, key: tuple[int, int], data: npt.NDArray[Any], after: Operation = ..., /
     ) -> Operation: ...
@@ -80,12 +89,13 @@ class Engine:
 
     def set_timeout(self, seconds: float, /) -> None: ...
     def mark_step(self) -> None: ...
-    def abort(self) -> None: ...
+    def abort(self, cause: int = ..., /) -> None:
+        """Fails all pending work, and gives the peers a ws_cause: by default WS_ABORTED."""
+
     def send_echoes(self, path: int, /) -> None: ...
     def echoes(self, path: int, /) -> tuple[int, int, bool, int]:
-        """The ws_echoes of native/echo.h."""
+        """The ws_echo_report of native/engine/echo.h."""
 
-    def fail_for_mtu(self) -> None: ...
     def socket_error(self) -> int:
         """The errno that may explain why work is stalled or has failed, or 0."""
 

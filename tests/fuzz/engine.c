@@ -2,7 +2,8 @@
  * misdelivers, alters and invents datagrams, and can make their CRC and check right again. */
 #include <stdlib.h>
 
-#include "engine.h"
+#include "codec/lanes.h"
+#include "engine/engine.h"
 #include "input.h"
 
 #define MOST_RANKS 4
@@ -26,8 +27,9 @@ static struct {
 } sent[KEPT_DATAGRAMS];
 static unsigned sent_count, delivered_count;
 
-static void keep(void *context, const uint8_t *header, const uint8_t *payload, size_t length) {
-    (void)context;
+static void keep(void *context, unsigned peer, const uint8_t *header, const uint8_t *payload,
+                 size_t length) {
+    (void)context, (void)peer;
     unsigned place = sent_count++ % KEPT_DATAGRAMS;
     sent[place].length = WS_HEADER_BYTES + length;
     memcpy(sent[place].bytes, header, WS_HEADER_BYTES);
@@ -81,14 +83,13 @@ static void reduce(unsigned ranks) {
     unsigned choices = take_byte();
     ws_collective shape = {.type = take_byte() % WS_TYPE_COUNT,
                            .op = choices % 8 < WS_OPERATOR_COUNT ? choices % 8 : WS_SUM,
-                           .exact = choices & 8,
-                           .narrow = choices & 32,
                            .must_cancel = choices & 64,
                            .route = choices & 16 ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
                            .count = take_word() % 3000};
     shape.kept = shape.count;
-    uint8_t signature[] = {shape.type, shape.op, shape.exact | shape.narrow << 1, shape.count >> 8,
-                           shape.count};
+    if (ws_fits_lane(shape.type) && shape.op <= WS_AVG && !(choices & 8))
+        shape.lane_bits = choices & 32 && !ws_is_integer(shape.type) ? 16 : 32;
+    uint8_t signature[] = {shape.type, shape.op, shape.lane_bits, shape.count >> 8, shape.count};
     memcpy(shape.signature, signature, sizeof signature);
     for (unsigned rank = 0; rank < size && collective_count < MOST_WORK; rank++) {
         if (!(ranks >> rank & 1)) continue;
@@ -107,13 +108,14 @@ static void post_message(unsigned rank, bool sends) {
     length = length < 250 ? length * 37 : length * 600;
     posted_to[message_count] = engines[rank];
     ws_message *message = &messages[message_count++];
-    *message = (ws_message){.peer = peer == rank ? WS_ALL_PEERS : peer,
+    *message = (ws_message){.is_receive = !sends,
+                            .peer = peer == rank ? WS_ALL_PEERS : peer,
                             .key = {{0, choices % 4}},
                             .after = choices & 8 && !matches ? latest[rank] : NULL,
                             .ordinals = matches ? ordinals[rank] : NULL,
                             .data = new_buffer(length, 1),
                             .length = length};
-    (sends ? ws_engine_send : ws_engine_expect)(engines[rank], message, now);
+    ws_engine_transfer(engines[rank], message, now);
 }
 
 static void step(void) {
@@ -129,9 +131,7 @@ static void step(void) {
     case 7: deliver_in_order(take_byte()); break;
     case 8: deliver_altered(false); break;
     case 9: ws_engine_suspect(engines[rank], &(ws_ranks){{take_byte()}}, now); break;
-    case 10:
-        (take_byte() % 2 ? ws_engine_close : ws_engine_close_after_receives)(engines[rank], now);
-        break;
+    case 10: ws_engine_close(engines[rank], take_byte() % 2 == 0, now); break;
     case 11:
         choice = take_byte();
         if (choice / 2 < message_count)
@@ -149,15 +149,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length) {
     memset(latest, 0, sizeof latest);
     unsigned shape = take_byte();
     size = 2 + shape % 3;
-    for (unsigned rank = 0; rank < size; rank++)
-        engines[rank] = ws_engine_new(&(ws_config){.rank = rank,
-                                                   .size = size,
-                                                   .job = 1,
-                                                   .epoch = 1,
-                                                   .window = 1 << shape / 4 % 4,
-                                                   .blocks = shape < 224 ? 1 : WS_MAX_BLOCKS,
-                                                   .timeout = 4 * WS_SECOND,
-                                                   .send = keep});
+    ws_config config = {.size = size,
+                        .job = 1,
+                        .epoch = 1,
+                        .window = 1 << shape / 4 % 4,
+                        .blocks = shape < 224 ? 1 : WS_MAX_BLOCKS,
+                        .timeout = 4 * WS_SECOND};
+    ws_transport transport = {.send = keep};
+    for (; config.rank < size; config.rank++)
+        engines[config.rank] = ws_engine_new(&config, (ws_congestion_rule){0}, &transport);
     for (unsigned steps = 0; input < input_end && steps < 256; steps++) step();
     for (unsigned rank = 0; rank < size; rank++) ws_engine_free(engines[rank]);
     while (collective_count) free(collectives[--collective_count].signatures);

@@ -50,8 +50,7 @@ def compile_harness(folder, *arguments):
 
 
 def engine(folder):
-    with_io = {"module.c", "driver.c", "datagrams.c", "splicer.c"}
-    sources = [path for path in ENGINE.glob("*.c") if path.name not in with_io]
+    sources = [path for path in ENGINE.glob("*/*.c") if path.parent.name not in ("io", "python")]
     return compile_harness(folder, "-I", ENGINE, HERE / "engine.c", *sources), {}
 
 
@@ -60,7 +59,7 @@ def switch(folder):
     program = folder / "program.c"
     program.write_text(translate(Model(json.loads(p4.STANDARD.json_path.read_bytes()))))
     sources = [SWITCH / name for name in ("datapath.c", "table.c", "port_edge.c")]
-    sources += [HERE / "switch.c", ENGINE / "wire.c", program]
+    sources += [HERE / "switch.c", ENGINE / "wire/packet.c", program]
     return compile_harness(folder, "-I", folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
 
 

@@ -8,7 +8,7 @@
 #include "input.h"
 #include "port.h"
 #include "program.h"
-#include "wire.h"
+#include "wire/packet.h"
 
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 #define HEADER_BYTES (EDGE_HEADER_BYTES + WS_HEADER_BYTES)

@@ -126,8 +126,8 @@ def test_subgroups_close_quickly_without_the_controller_and_the_rest_resume():
 
 @pytest.mark.slow
 def test_engines_come_and_go_on_one_socket_under_sanitizers(tmp_path):
-    sources = Path(wiresum.__file__).with_name("native").glob("*.c")
-    prefix = build_sanitized(sources, tmp_path / "_engine.so")
+    native = Path(wiresum.__file__).with_name("native")
+    prefix = build_sanitized([f"-I{native}", *native.rglob("*.c")], tmp_path / "_engine.so")
     script = Path(__file__).parents[1] / "support/shared_socket.py"
     int32 = Tensor(np.zeros(1, np.int32)).type
     codes = map(str, (int32.engine_code, operator_code("sum", int32)))

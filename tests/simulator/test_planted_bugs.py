@@ -60,12 +60,12 @@ BUGS = {
     ),
     "fixed float scale": (
         ("wrong result",),
-        "hostlib/wiresum/native/lanes.c",
+        "hostlib/wiresum/native/codec/lanes.c",
         {"return largest >> 23;": "return largest >> 23 < 140 ? 140 : largest >> 23;"},
     ),
     "exponent wraps at infinity": (
         ("wrong result",),
-        "hostlib/wiresum/native/lanes.c",
+        "hostlib/wiresum/native/codec/lanes.c",
         {"return largest >> 23;": "return largest >> 23 == 255 ? 0 : largest >> 23;"},
     ),
     "low priority wears high down": (

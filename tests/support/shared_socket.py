@@ -21,7 +21,7 @@ def run_rank(job, rank):
     engine = Engine(sockets[rank].fileno(), *identity, 16, 1, 60, (0, 0, 0))
     engine.send_echoes(1)
     values = np.full(random.Random(job).randrange(1, 50_000), job + rank, np.int32)
-    operation = engine.reduce(bytes(16), values, values, 0, INT32, SUM, False, True)
+    operation = engine.reduce(bytes(16), values, values, INT32, SUM, lane_bits=32, ring=True)
     assert operation.wait(60)
     assert (values == 2 * job + 1).all()
     sockets[rank].send(random.Random(job).randbytes(job % 80))

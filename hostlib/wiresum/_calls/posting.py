@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from wiresum._calls.encoding import lane_bits
 from wiresum._calls.signature import disagreement, mismatch_error
 from wiresum._calls.steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
 from wiresum._calls.tensors import View
@@ -115,30 +116,30 @@ class Poster:
         signature, reduction, sends, receives, _, explain_imbalance = steps
         source, target, type_code, op_code, first_kept, residual = reduction
         offer = (self.offers and not signature.in_pieces and self.offers(steps)) or _NO_OFFER
-        opening = engine.reduce(
+        handshake = engine.reduce(
             signature.pack(),
             source,
             target,
-            first_kept,
-            type_code,
-            op_code,
-            signature.exact,
-            offer.ring or self._votes_ring(source.size),
-            signature.narrow,
-            residual,
-            explain_imbalance is not None,
-            offer.name,
+            type=type_code,
+            op=op_code,
+            lane_bits=lane_bits(steps, self._size),
+            first_kept=first_kept,
+            residual=residual,
+            must_cancel=explain_imbalance is not None,
+            ring=offer.ring or self._votes_ring(source.size),
+            offer=offer.name,
+            plan_sums=offer.sums,
         )
         self.collectives += not is_piece
         self._posted += 1
         key = COLLECTIVE_CHANNEL, self._posted
-        operations = [opening]
+        operations = [handshake]
         for peer, data in receives:
-            operations.append(engine.expect(peer, key, data, opening))
+            operations.append(engine.expect(peer, key, data, handshake))
         for peer, data in sends:
-            operations.append(engine.send(peer, key, data, opening))
+            operations.append(engine.send(peer, key, data, handshake))
         if offer.plan:
-            operations.append(engine.follow(*offer.plan, opening))
+            operations.append(engine.follow(*offer.plan, handshake))
         return Posting(self, steps, operations, writes, self.collectives)
 
     def judge_collective(

@@ -15,7 +15,7 @@ COLLECTIVE_CHANNEL = 1 << 63
 
 
 class Reduction(NamedTuple):
-    """Arrays here and below are flat bytes. The codes are those of native/types.h."""
+    """Arrays here and below are flat bytes. The codes are those of native/codec/types.h."""
 
     source: Array
     target: Array  # Receives the result from element `first_kept` on, as far as it has room.
@@ -57,6 +57,7 @@ class Offer(NamedTuple):
     name: int = 0
     plan: tuple[Array, int, list[Array]] | None = None  # The arguments of `Engine.follow`.
     ring: bool = False
+    sums: bool = False  # The plan sums the tensor, so the reduction only agrees on its exponents.
 
 
 class Message(NamedTuple):

@@ -13,9 +13,9 @@ from enum import Enum, auto
 from wiresum._engine import Engine
 from wiresum._errors import DeadlineError, Error, InputError
 from wiresum._job.controller import ControllerMembership
-from wiresum.common.failures import describe_errno
+from wiresum.common.failures import Cause, describe_errno
 
-_TO_OWN_SWITCH, _TO_NEXT_RANK, _FROM_TREE = range(3)  # The paths of native/echo.h.
+_TO_OWN_SWITCH, _TO_NEXT_RANK, _FROM_TREE = range(3)  # The paths of native/engine/echo.h.
 _HEADER_BYTES, _BLOCK_BYTES = 20 + 8 + 64, 1408
 # Random loss hits both sizes alike, so the chance that it lets this many small echoes through and
 # no full one is at most 2 ** -32.
@@ -106,5 +106,5 @@ def _probe_paths(engine: Engine, paths: Iterable[int], limit: float) -> dict[int
 
 
 def _too_small(engine: Engine, mtu: int, place: str) -> Error:
-    engine.fail_for_mtu()
+    engine.abort(Cause.MTU_TOO_SMALL)
     return InputError(f"the MTU is too small {place}: packets of {mtu:,} bytes do not pass")

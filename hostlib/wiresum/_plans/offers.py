@@ -1,4 +1,4 @@
-"""Fits a plan to a call. A rank offers it in the opening, and it runs if all offer the same."""
+"""Fits a plan to a call. A rank offers it in the handshake, and it runs if all offer the same."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
@@ -6,19 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wiresum._calls.encoding import lane_bits
 from wiresum._calls.signature import NO_DETAIL, digest
 from wiresum._calls.steps import Collective, Offer, Transfer
 from wiresum._engine import ALL_PEERS, INLINE_BYTES
 from wiresum._plans.plan_steps import LANE_BYTES, Steps, movement_steps, sum_steps
-from wiresum.common.elements import OPERATORS, TYPES, Array
+from wiresum.common.elements import TYPES, Array
 from wiresum.common.schedule import ROOTED, SUMS
 from wiresum.rpc import controller_pb2 as pb
 
 _MOVEMENTS = ("allgather", "alltoall", *ROOTED)
-# The types of `fits_lane` in native/payload.c, with their widths.
-_IN_LANES = {"int32": 4, "uint32": 4, "float16": 2, "bfloat16": 2, "float32": 4}
-_LANE_WIDTHS = {each.code: _IN_LANES[each.name] for each in TYPES if each.name in _IN_LANES}
-_ADDITIONS = (OPERATORS.index("sum"), OPERATORS.index("avg"))
 _STEPS_KEPT = 64
 
 
@@ -49,20 +46,14 @@ class Fitter:
     def _offer_sum(self, call: Collective) -> Offer | None:
         signature, reduction = call.signature, call.reduction
         is_uneven = signature.kind == "reduce_scatter" and signature.detail != NO_DETAIL
-        if (
-            reduction.source.size <= INLINE_BYTES
-            or reduction.type_code not in _LANE_WIDTHS
-            or reduction.op_code not in _ADDITIONS
-            or signature.exact
-            or signature.narrow
-            or is_uneven
-        ):
+        if is_uneven or reduction.source.size <= INLINE_BYTES or lane_bits(call, self._size) != 32:
             return None
-        elements = reduction.source.size // _LANE_WIDTHS[reduction.type_code]
+        elements = reduction.source.size // TYPES[reduction.type_code].dtype.itemsize
         algorithm, plan = self._find(Need(signature.kind, 0, LANE_BYTES * elements)) or ("", None)
         if plan is None or algorithm != "plan":
             return Offer(ring=True) if algorithm == "ring" else None
-        return self._fit(plan, elements, [], lambda: sum_steps(plan.hops, elements, self._size))
+        offer = self._fit(plan, elements, [], lambda: sum_steps(plan.hops, elements, self._size))
+        return offer._replace(sums=True)
 
     def _offer_movement(self, call: Collective) -> Offer | None:
         kind, root, rank, size = call.signature.kind, call.signature.root, self._rank, self._size

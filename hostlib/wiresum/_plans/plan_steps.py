@@ -1,4 +1,4 @@
-"""Turns one rank's hops into a table of steps, which native/plan_table.c reads."""
+"""Turns one rank's hops into a table of steps, which native/plan/table.c reads."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ _SCRATCH = 0
 
 
 class _Kind(IntEnum):
-    """The ws_step_kind of native/engine.h."""
+    """The ws_step_kind of native/plan/plan.h."""
 
     SEND = 0
     RECEIVE = 1

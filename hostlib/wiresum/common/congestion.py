@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-_DCTCP, _RENO = range(2)  # As ws_base.
+_DCTCP, _RENO = range(2)  # Positions in WS_ALGORITHMS of native/congestion/algorithms.h.
 
 
 class Rule(NamedTuple):
-    """A base algorithm, and how MLCC steers it. native/congestion.h explains the fields."""
+    """A base algorithm, and how MLCC steers it. native/congestion/mlcc.h explains the fields."""
 
     base: int
     at_start: float = 0.0

@@ -10,7 +10,7 @@ from wiresum._errors import InputError
 
 Array: TypeAlias = npt.NDArray[Any]
 
-# OPERATORS and _REAL_TYPES are in the order of native/types.h.
+# OPERATORS and _REAL_TYPES are in the order of native/codec/types.h.
 OPERATORS = ("sum", "avg", "min", "max", "prod")
 _BFLOAT16 = None  # NumPy lacks the type, and `_bfloat16` loads it on first use.
 _REAL_TYPES = (

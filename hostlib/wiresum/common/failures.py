@@ -20,7 +20,7 @@ _SILENT = "silent: perhaps stopped or cut off, but not known to have ended"
 
 
 class Cause(IntEnum):
-    """The ws_cause of native/engine.h."""
+    """The ws_cause of native/engine/work.h."""
 
     HEALTHY = 0
     TIMED_OUT = 1
@@ -32,7 +32,7 @@ class Cause(IntEnum):
 
 
 class Outcome(IntEnum):
-    """The ws_outcome of native/engine.h."""
+    """The ws_outcome of native/base/outcome.h."""
 
     PENDING = 0
     DONE = 1

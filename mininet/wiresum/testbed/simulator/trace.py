@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from wiresum.testbed.simulator.wires import Wire
 
-# A TraceRecord of native/network.h, with the header's fields as native/wire.c lays them out.
+# A TraceRecord of native/network.h, with the header's fields as native/wire/packet.c lays them out.
 _RECORD = struct.Struct("=qIIB106s5x")
 _HEADER = struct.Struct("!42xBBHIQBB6x32s8x")
 _FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived")

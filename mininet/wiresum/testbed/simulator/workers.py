@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from wiresum import InputError
+from wiresum._calls.encoding import lane_bits
 from wiresum._calls.signature import Signature
+from wiresum._calls.steps import Collective, Reduction
 from wiresum._calls.tensors import Tensor
 from wiresum.common.congestion import RULES
 from wiresum.common.elements import Array, operator_code
@@ -73,11 +75,11 @@ class Worker:
         if not array.flags.c_contiguous:
             raise InputError("a simulated worker's array must be contiguous")
         op_code, data = operator_code(op, tensor.type), tensor.flat_bytes()
-        signature = Signature(
-            "allreduce", tensor.type.code, op_code, exact, array.size, narrow
-        ).pack()
+        signature = Signature("allreduce", tensor.type.code, op_code, exact, array.size, narrow)
         code = tensor.type.engine_code
-        return self.engine.reduce(signature, data, data, 0, code, op_code, exact, ring, narrow)
+        bits = lane_bits(Collective(signature, Reduction(data, data, code, op_code)), self.size)
+        packed = signature.pack()
+        return self.engine.reduce(packed, data, data, code, op_code, lane_bits=bits, ring=ring)
 
     def pause(self, seconds: float) -> None:
         """Stops the whole process for a while, as SIGSTOP does."""

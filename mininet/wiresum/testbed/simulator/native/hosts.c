@@ -24,8 +24,8 @@ static bool is_gone(const ws_driver *driver) {
            ws_engine_is_closed(driver->engine);
 }
 
-static void send_datagram(void *context, const uint8_t *header, const uint8_t *payload,
-                          size_t length) {
+static void send_datagram(void *context, unsigned peer __attribute__((unused)),
+                          const uint8_t *header, const uint8_t *payload, size_t length) {
     ws_driver *driver = context;
     uint8_t frame[TRACED_BYTES + WS_MAX_PAYLOAD];
     edge_wrap(&driver->host->edge, frame, WS_HEADER_BYTES + length, htons(driver->udp_port));
@@ -109,14 +109,13 @@ void driver_destroy(ws_driver *driver) {
     free(driver);
 }
 
-ws_driver *ws_driver_start(ws_config config, int socket) {
+ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket) {
     ws_driver *driver = opened_last;
     opened_last = NULL;
     errno = EINVAL;
     if (!driver || (unsigned)socket != driver->number) return NULL;
-    config.send = send_datagram;
-    config.context = driver;
-    if (!(driver->engine = ws_engine_new(&config))) return NULL;
+    driver->transport = (ws_transport){.send = send_datagram, .context = driver};
+    if (!(driver->engine = ws_engine_new(config, rule, &driver->transport))) return NULL;
     driver->next_on_host = driver->host->drivers;
     network_retain(driver->network);
     return driver->host->drivers = driver;
@@ -145,8 +144,8 @@ void ws_driver_leave(ws_driver *driver) {
 }
 
 /* A blocking wait lets the network run, though no worker's program. */
-bool ws_driver_wait(ws_driver *driver, const ws_outcome *outcome, ws_time patience) {
-    if (outcome && *outcome == WS_PENDING && patience)
-        network_run(driver->network, driver->network->now + patience, false);
+bool ws_driver_wait(ws_driver *driver, const ws_outcome *outcome, ws_time timeout) {
+    if (outcome && *outcome == WS_PENDING && timeout)
+        network_run(driver->network, driver->network->now + timeout, false);
     return !outcome || *outcome != WS_PENDING;
 }

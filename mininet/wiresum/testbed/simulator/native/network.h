@@ -2,7 +2,7 @@
 #pragma once
 
 #include "chance.h"
-#include "driver.h"
+#include "io/driver.h"
 #include "port.h"
 
 typedef struct Network Network;
@@ -52,6 +52,7 @@ struct ws_driver {
     Timer timer;
     Network *network;
     ws_engine *engine; /* NULL once freed. */
+    ws_transport transport;
     Host *host;
     uint16_t udp_port;
     unsigned number;
@@ -115,7 +116,8 @@ void wire_send_frame(Network *network, Wire *wire, uint8_t *frame, size_t length
 /* damage.c */
 void network_corrupt(Network *network, uint8_t *frame, size_t length);
 
-/* hosts.c, which also implements driver.h. Its `socket` is the driver that was opened last. */
+/* hosts.c, which also implements the engine's io/driver.h. Its `socket` is the driver that was
+ * opened last. */
 ws_driver *host_open(Network *network, Host *host, uint16_t udp_port);
 void host_receive(Network *network, Host *host, const Frame *frame);
 void driver_pause(ws_driver *driver, ws_time until);

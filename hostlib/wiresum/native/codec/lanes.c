@@ -1,0 +1,152 @@
+#include "codec/lanes.h"
+
+#include <endian.h>
+#include <stdbool.h>
+
+#include "base/vector.h"
+#include "codec/fold.h"
+#include "wire/packet.h"
+
+WS_VECTORISED const float *ws_as_floats(float *restrict scratch, const void *values, size_t count,
+                                        ws_type type) {
+    const uint16_t *restrict halves = values;
+    if (type == WS_FLOAT32) return values;
+    if (type == WS_FLOAT16)
+        for (size_t i = 0; i < count; i++) scratch[i] = ws_from_float16(halves[i]);
+    else
+        for (size_t i = 0; i < count; i++) scratch[i] = ws_from_bfloat16(halves[i]);
+    return scratch;
+}
+
+WS_VECTORISED void ws_to_halves(uint16_t *restrict halves, const float *restrict floats,
+                                size_t count, ws_type type) {
+    if (type == WS_FLOAT16)
+        for (size_t i = 0; i < count; i++) halves[i] = ws_to_float16(floats[i]);
+    else
+        for (size_t i = 0; i < count; i++) halves[i] = ws_to_bfloat16(floats[i]);
+}
+
+WS_VECTORISED uint8_t ws_largest_exponent(const float *values, size_t count) {
+    uint32_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint32_t magnitude = ws_float_bits(values[i]) & 0x7fffffff;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return largest >> 23;
+}
+
+WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restrict from,
+                                     size_t count) {
+    for (size_t i = 0; i < count; i++) to[i] = htobe32(from[i]);
+}
+
+WS_VECTORISED static unsigned quantise(ws_lane *restrict lanes, const float *restrict values,
+                                       size_t count, double scale, int32_t limit) {
+    unsigned zeroed = 0;
+    for (size_t i = 0; i < count; i++) {
+        int32_t lane = ws_nearest(values[i] * scale);
+        lanes[i] = htobe32(lane < limit ? lane : limit);
+        zeroed += (lane == 0) & (values[i] != 0);
+    }
+    return zeroed;
+}
+
+WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *restrict lanes,
+                                     size_t count, double unit) {
+    for (size_t i = 0; i < count; i++) values[i] = (int32_t)be32toh(lanes[i]) * unit;
+}
+
+uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count) {
+    float scratch[WS_BLOCK_VALUES];
+    if (ws_is_integer(format->type)) return 0;
+    return ws_largest_exponent(ws_as_floats(scratch, values, count, format->type), count);
+}
+
+unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
+                         uint8_t exponent) {
+    float scratch[WS_BLOCK_VALUES];
+    memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
+    if (ws_is_integer(format->type)) {
+        swap_bytes((ws_lane *)lanes, values, count);
+        return 0;
+    }
+    /* Above 128 ranks the largest value can round up to a power of two, whose sum would wrap. */
+    int32_t limit = (UINT32_C(1) << ws_magnitude_bits(format->ranks)) - 1;
+    return quantise((ws_lane *)lanes, ws_as_floats(scratch, values, count, format->type), count,
+                    ws_power_of_two(-ws_unit_exponent(format->ranks, exponent)), limit);
+}
+
+void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
+                     uint8_t exponent) {
+    float scratch[WS_BLOCK_VALUES];
+    if (ws_is_integer(format->type)) {
+        swap_bytes(values, (const ws_lane *)lanes, count);
+        if (format->op == WS_AVG) ws_divide(values, count, format->type, format->ranks);
+        return;
+    }
+    double unit = ws_power_of_two(ws_unit_exponent(format->ranks, exponent));
+    if (format->op == WS_AVG) unit /= format->ranks;
+    dequantise(format->type == WS_FLOAT32 ? values : scratch, (const ws_lane *)lanes, count, unit);
+    if (format->type != WS_FLOAT32) ws_to_halves(values, scratch, count, format->type);
+}
+
+WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes) {
+    ws_lane *restrict total = (ws_lane *)sum;
+    const ws_lane *restrict next = (const ws_lane *)lanes;
+    for (size_t i = 0; i < bytes / 4; i++) total[i] = htobe32(be32toh(total[i]) + be32toh(next[i]));
+}
+
+/* Sums one finite block, which starts `offset` bytes into each rank's values and into `out`. */
+typedef void block_summer(const ws_format *format, uint8_t *out, const void *const *values,
+                          size_t offset, size_t count, uint8_t exponent);
+
+static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *const *values,
+                         size_t offset, size_t count, uint8_t exponent) {
+    uint8_t sum[WS_BLOCK_BYTES] = {0}, lanes[WS_BLOCK_BYTES];
+    for (unsigned rank = 0; rank < format->ranks; rank++) {
+        ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, exponent);
+        ws_lanes_add(sum, lanes, sizeof sum);
+    }
+    ws_block_decode(format, out + offset, sum, count, exponent);
+}
+
+static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *const *values,
+                           size_t offset, size_t count, uint8_t exponent) {
+    (void)exponent;
+    double sums[WS_BLOCK_VALUES] = {0}, divisor = format->op == WS_AVG ? format->ranks : 1;
+    float scratch[WS_BLOCK_VALUES];
+    for (unsigned rank = 0; rank < format->ranks; rank++) {
+        const float *floats =
+            ws_as_floats(scratch, (const uint8_t *)values[rank] + offset, count, format->type);
+        for (size_t i = 0; i < count; i++) sums[i] += floats[i];
+    }
+    float *results = format->type == WS_FLOAT32 ? (float *)(out + offset) : scratch;
+    for (size_t i = 0; i < count; i++) results[i] = sums[i] / divisor;
+    if (results == scratch) ws_to_halves((uint16_t *)(out + offset), scratch, count, format->type);
+}
+
+static void reduce_blocks(const ws_format *format, void *out, const void *const *values,
+                          size_t total, block_summer *sum) {
+    for (size_t first = 0; first < total; first += WS_BLOCK_VALUES) {
+        size_t count = total - first < WS_BLOCK_VALUES ? total - first : WS_BLOCK_VALUES;
+        size_t offset = first * ws_type_bytes(format->type);
+        uint8_t agreed = 0;
+        for (unsigned rank = 0; rank < format->ranks; rank++) {
+            uint8_t own = ws_block_exponent(format, (const uint8_t *)values[rank] + offset, count);
+            if (own > agreed) agreed = own;
+        }
+        if (agreed == WS_NON_FINITE || ws_is_integer(format->type))
+            ws_fold(out, values, format->ranks, first, count, format->type, format->op);
+        else
+            sum(format, out, values, offset, count, agreed);
+    }
+}
+
+void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count) {
+    reduce_blocks(format, out, values, count, sum_in_lanes);
+}
+
+void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
+                                size_t count) {
+    reduce_blocks(format, out, values, count, sum_as_doubles);
+}

@@ -1,0 +1,68 @@
+/* Turns a block of values into the integers that switches add, and back. See docs/numbers.md. */
+#pragma once
+
+#include "codec/types.h"
+
+#define WS_BLOCK_VALUES 352
+/* An exponent is that of float32, with its bias, so this one means NaN or infinity. */
+#define WS_NON_FINITE 255
+
+typedef struct {
+    ws_type type;
+    ws_operator op;
+    unsigned ranks;
+} ws_format;
+
+/* The types that the functions below take. Python reads this list, and decides when to use them. */
+static inline bool ws_fits_lane(ws_type type) {
+    return type == WS_INT32 || type == WS_UINT32 || (type >= WS_FLOAT16 && type <= WS_FLOAT32);
+}
+
+static inline double ws_power_of_two(int exponent) {
+    uint64_t bits = (uint64_t)(1023 + exponent) << 52;
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* The bits of one rank's magnitude. The rest of the lane is sign and headroom for the sum. */
+static inline int ws_magnitude_bits(unsigned ranks) {
+    return ranks > 1 ? __builtin_clz(ranks - 1) - 1 : 31;
+}
+
+/* Magnitudes are below 2^(exponent - 126). */
+static inline int ws_unit_exponent(unsigned ranks, uint8_t exponent) {
+    return exponent - 126 - ws_magnitude_bits(ranks);
+}
+
+/* The addition rounds to the nearest integer and leaves it in the low bits. */
+static inline int32_t ws_nearest(double value) {
+    double shifted = value + 0x1.8p52;
+    uint64_t bits;
+    memcpy(&bits, &shifted, sizeof bits);
+    return (int32_t)bits;
+}
+
+/* Returns `values` if they are float32 already, and else fills `scratch`. */
+const float *ws_as_floats(float *restrict scratch, const void *values, size_t count, ws_type type);
+void ws_to_halves(uint16_t *restrict halves, const float *restrict floats, size_t count,
+                  ws_type type);
+uint8_t ws_largest_exponent(const float *values, size_t count);
+
+/* The exponent of the largest magnitude; 0 for integers. */
+uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count);
+
+/* Fills a whole block of lanes, with zeros after `count`. Returns how many values that were not
+ * zero it rounded to zero. */
+unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
+                         uint8_t exponent);
+void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
+                     uint8_t exponent);
+void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes);
+
+/* From every rank's own values, gives finite blocks the bits that a switch's sum would have,
+ * and other blocks those of IEEE addition. */
+void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count);
+/* The same for floats that no switch could have summed: finite blocks are added as doubles. */
+void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
+                                size_t count);

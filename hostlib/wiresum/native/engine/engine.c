@@ -1,0 +1,155 @@
+/* Holds the engine's parts, and passes each call to the part whose job it is. */
+#include "engine/engine.h"
+
+#include "engine/closing.h"
+#include "engine/watchdog.h"
+
+struct ws_engine {
+    ws_endpoint endpoint;
+    ws_time due_at; /* When it asked to be advanced. */
+    ws_peers peers;
+    ws_closing closing;
+    ws_echoes echoes;
+    ws_work work;
+    ws_congestion_manager congestion;
+};
+
+ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
+                         const ws_transport *transport) {
+    ws_engine *engine = calloc(1, sizeof *engine);
+    if (!engine || !ws_endpoint_init(&engine->endpoint, config, transport)) {
+        free(engine);
+        return NULL;
+    }
+    engine->due_at = WS_NEVER;
+    engine->echoes.peers = engine->closing.peers = &engine->peers;
+    if (ws_work_init(&engine->work, &engine->endpoint, &engine->congestion) &&
+        ws_peers_init(&engine->peers, &engine->work) &&
+        ws_congestion_manager_init(&engine->congestion, rule))
+        return engine;
+    ws_engine_free(engine);
+    return NULL;
+}
+
+void ws_engine_free(ws_engine *engine) {
+    ws_work_free(&engine->work);
+    free(engine->peers.by_rank);
+    free(engine);
+}
+
+static bool accept_work(ws_engine *engine, ws_outcome *outcome, ws_time now) {
+    engine->endpoint.now = now;
+    if (engine->work.failure.cause || engine->work.is_closing) {
+        ws_complete(&engine->endpoint, outcome, WS_FAILED);
+        return false;
+    }
+    if (!ws_is_waiting(&engine->work)) engine->endpoint.progress_at = now;
+    return true;
+}
+
+void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now) {
+    collective->deadline.since = now;
+    if (!collective->deadline.timeout)
+        collective->deadline.timeout = engine->endpoint.config.timeout;
+    if (accept_work(engine, &collective->outcome, now))
+        ws_stream_post(&engine->work.stream, collective);
+}
+
+void ws_engine_transfer(ws_engine *engine, ws_message *message, ws_time now) {
+    if (accept_work(engine, &message->outcome, now))
+        ws_messages_post(&engine->work.messages, message);
+}
+
+void ws_engine_follow(ws_engine *engine, ws_plan *plan, ws_time now) {
+    if (accept_work(engine, &plan->outcome, now)) ws_plans_post(&engine->work.plans, plan);
+}
+
+void ws_engine_await(ws_engine *engine, ws_message *message, bool begins, ws_time now) {
+    ws_pending_await(&engine->work.messages.pending, message, begins, now);
+}
+
+void ws_engine_set_timeout(ws_engine *engine, ws_time timeout) {
+    engine->endpoint.config.timeout = timeout;
+}
+
+void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
+    ws_statistics *statistics = &engine->endpoint.statistics;
+    ws_packet packet;
+    engine->endpoint.now = now;
+    bool is_intact = ws_parse(&packet, datagram, length);
+    bool is_ours = is_intact && ws_is_for(&engine->endpoint, &packet);
+    if (is_ours && packet.header.kind == WS_ECHO) {
+        ws_echo_receive(&engine->echoes, &packet);
+        return;
+    }
+    statistics->packets_received++;
+    statistics->bytes_received += length;
+    if (!is_ours)
+        ++*(is_intact ? &statistics->packets_foreign : &statistics->packets_damaged);
+    else if (packet.header.kind == WS_PROBE || packet.header.kind == WS_STATUS)
+        ws_peers_take_status(&engine->peers, &packet);
+    else if (engine->work.failure.cause)
+        ws_peers_remind(&engine->peers, &packet.header);
+    else
+        ws_work_receive(&engine->work, &packet);
+}
+
+ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
+    engine->endpoint.now = now;
+    engine->congestion.capacity = engine->endpoint.transport->capacity;
+    ws_echo_watch_mtu(&engine->echoes);
+    ws_time next = ws_work_advance(&engine->work);
+    if (engine->closing.is_closed) return next;
+    /* While this process was stopped it heard nobody, which says nothing of the others. */
+    if (now - WS_SUSPECT_TIMEOUT > engine->due_at) engine->endpoint.progress_at = now;
+    if (ws_has_pending(&engine->work)) next = ws_earlier(next, ws_watchdog_advance(&engine->peers));
+    return engine->due_at = ws_earlier(next, ws_closing_advance(&engine->closing));
+}
+
+void ws_engine_mark_step(ws_engine *engine) { engine->congestion.mlcc.steps.is_marked = true; }
+
+void ws_engine_suspect(ws_engine *engine, const ws_ranks *suspects, ws_time now) {
+    engine->endpoint.now = now;
+    ws_peers_suspect(&engine->peers, suspects);
+}
+
+void ws_engine_send_echoes(ws_engine *engine, unsigned path, ws_time now) {
+    engine->endpoint.now = now;
+    ws_echo_send(&engine->echoes, path);
+}
+
+void ws_engine_abort(ws_engine *engine, ws_cause cause, ws_time now) {
+    engine->endpoint.now = now;
+    ws_work_abort(&engine->work, cause);
+}
+
+void ws_engine_close(ws_engine *engine, bool after_receives, ws_time now) {
+    engine->endpoint.now = now;
+    ws_closing_begin(&engine->closing, after_receives);
+}
+
+bool ws_engine_is_closed(const ws_engine *engine) { return engine->closing.is_closed; }
+
+bool ws_engine_is_sending(const ws_engine *engine) {
+    return !engine->work.failure.cause && engine->congestion.in_flight;
+}
+
+uint64_t ws_engine_completions(const ws_engine *engine) { return engine->endpoint.completions; }
+
+const ws_failure *ws_engine_failure(const ws_engine *engine) { return &engine->work.failure; }
+
+int ws_engine_transport_error(const ws_engine *engine) {
+    const ws_transport *transport = engine->endpoint.transport;
+    bool is_held_up = engine->work.failure.cause || ws_is_waiting(&engine->work);
+    return is_held_up && transport->error_at >= engine->endpoint.progress_at ? transport->error : 0;
+}
+
+ws_echo_report ws_engine_echoes(const ws_engine *engine, unsigned path) {
+    return ws_echo_read(&engine->echoes, path);
+}
+
+ws_statistics ws_engine_statistics(const ws_engine *engine) {
+    ws_statistics all = engine->endpoint.statistics;
+    all.step_bytes = engine->congestion.mlcc.steps.step_packets * engine->endpoint.payload_bytes;
+    return all;
+}

@@ -1,0 +1,119 @@
+#include "reduce/handshake.h"
+
+#include "codec/fold.h"
+#include "reduce/payload.h"
+
+/* Offsets in the payload, which begins with the signature. */
+#define BODY (WS_BLOCK_BYTES - WS_INLINE_BYTES)
+#define ROUTE WS_SIGNATURE_BYTES
+#define DISAGREED (ROUTE + 1)
+#define OFFER (BODY - 8)
+
+/* After a disagreement the reply has a table of the different signatures, and each rank's row. */
+#define TABLE_ROWS 64
+#define ROWS (BODY + TABLE_ROWS * WS_SIGNATURE_BYTES)
+
+static uint64_t leading_chunks(const ws_endpoint *endpoint, const ws_collective *collective) {
+    return collective->lane_bits ? ws_smaller(collective->chunks, endpoint->config.window) : 0;
+}
+
+static size_t body_bytes(const ws_endpoint *endpoint, const ws_collective *collective) {
+    if (!collective->chunks) return collective->count * ws_type_bytes(collective->type);
+    return leading_chunks(endpoint, collective) * endpoint->config.blocks;
+}
+
+static size_t handshake_bytes(const ws_endpoint *endpoint, const ws_collective *collective) {
+    return ws_padded(BODY + body_bytes(endpoint, collective));
+}
+
+void ws_handshake_fill(const ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload) {
+    const ws_collective *collective = chunk->collective;
+    chunk->contribution.header.kind = WS_VALUES;
+    chunk->contribution.length = handshake_bytes(endpoint, collective);
+    memset(payload, 0, chunk->contribution.length);
+    memcpy(payload, collective->signature, WS_SIGNATURE_BYTES);
+    payload[ROUTE] = collective->route;
+    ws_store_u64(payload + OFFER, collective->offer);
+    if (!collective->chunks && collective->count)
+        memcpy(payload + BODY, collective->input, body_bytes(endpoint, collective));
+    for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
+        ws_payload_exponents(endpoint, collective, index,
+                             payload + BODY + index * endpoint->config.blocks);
+}
+
+static size_t describe_disagreement(unsigned size, const ws_packet *handshakes, uint8_t *reply) {
+    unsigned used = 0;
+    memset(reply, 0, ws_padded(ROWS + size));
+    reply[DISAGREED] = true;
+    for (unsigned rank = 0; rank < size; rank++) {
+        uint8_t signature[WS_SIGNATURE_BYTES] = {0};
+        memcpy(signature, handshakes[rank].payload,
+               ws_smaller(handshakes[rank].length, sizeof signature));
+        unsigned row = 0;
+        uint8_t *table = reply + BODY;
+        while (row < used && memcmp(table + row * sizeof signature, signature, sizeof signature))
+            row++;
+        if (row == used && used < TABLE_ROWS)
+            memcpy(table + used++ * sizeof signature, signature, sizeof signature);
+        reply[ROWS + rank] = row;
+    }
+    return ws_padded(ROWS + size);
+}
+
+size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *collective,
+                          const ws_packet *handshakes, uint8_t *reply) {
+    unsigned size = endpoint->config.size;
+    size_t length = handshake_bytes(endpoint, collective);
+    const void *bodies[WS_MAX_RANKS];
+    memset(reply, 0, length);
+    ws_store_u64(reply + OFFER, collective->offer);
+    for (unsigned rank = 0; rank < size; rank++) {
+        const uint8_t *handshake = handshakes[rank].payload;
+        if (handshakes[rank].length != length ||
+            memcmp(handshake, collective->signature, WS_SIGNATURE_BYTES))
+            return describe_disagreement(size, handshakes, reply);
+        bodies[rank] = handshake + BODY;
+        if (handshake[ROUTE] > reply[ROUTE]) reply[ROUTE] = handshake[ROUTE];
+        if (ws_load_u64(handshake + OFFER) != collective->offer) ws_store_u64(reply + OFFER, 0);
+    }
+    if (collective->chunks)
+        ws_fold(reply + BODY, bodies, size, 0, body_bytes(endpoint, collective), WS_UINT8, WS_MAX);
+    else
+        ws_payload_reduce_inline(endpoint, collective, reply + BODY, bodies);
+    return length;
+}
+
+static bool accept_disagreement(ws_endpoint *endpoint, ws_collective *collective,
+                                const ws_packet *reply) {
+    unsigned size = endpoint->config.size;
+    if (reply->length != ws_padded(ROWS + size)) return false;
+    collective->signatures = ws_allocate(endpoint, size * WS_SIGNATURE_BYTES);
+    if (!collective->signatures) return false;
+    for (unsigned rank = 0; rank < size; rank++) {
+        unsigned row = reply->payload[ROWS + rank];
+        if (row < TABLE_ROWS)
+            memcpy(collective->signatures + rank * WS_SIGNATURE_BYTES,
+                   reply->payload + BODY + row * WS_SIGNATURE_BYTES, WS_SIGNATURE_BYTES);
+    }
+    return true;
+}
+
+bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_packet *reply) {
+    ws_endpoint *endpoint = window->endpoint;
+    if (reply->length < BODY) return false;
+    if (reply->payload[DISAGREED]) return accept_disagreement(endpoint, collective, reply);
+    if (reply->length != handshake_bytes(endpoint, collective)) return false;
+    const uint8_t *body = reply->payload + BODY;
+    unsigned blocks = endpoint->config.blocks;
+    collective->route = reply->payload[ROUTE] ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
+    if (!collective->chunks) ws_payload_keep(collective, body, 0, collective->count);
+    for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
+        memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index),
+               body + index * blocks, blocks);
+    collective->planned =
+        collective->offer && ws_load_u64(reply->payload + OFFER) == collective->offer;
+    endpoint->statistics.collectives_planned += collective->planned;
+    if (collective->planned && collective->exponents)
+        ws_payload_leave_to_plan(endpoint, collective);
+    return true;
+}

@@ -1,0 +1,15 @@
+/* A collective's first chunk, in which the ranks agree on it.
+ *
+ * Each rank sends its signature, its vote for a route, its offer of a plan and a body. The chunk's
+ * owner compares them, and replies to all. The body is the whole tensor where that fits, and
+ * otherwise the exponents of the first window of chunks. */
+#pragma once
+
+#include "reduce/window.h"
+
+void ws_handshake_fill(const ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload);
+/* Writes the reply to one handshake from each rank, and returns its length. */
+size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *collective,
+                          const ws_packet *handshakes, uint8_t *reply);
+/* False if the reply is malformed. */
+bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_packet *reply);

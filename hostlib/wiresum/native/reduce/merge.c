@@ -1,0 +1,197 @@
+#include "reduce/merge.h"
+
+#include "codec/lanes.h"
+#include "reduce/handshake.h"
+#include "reduce/payload.h"
+
+/* What has come here for one chunk. */
+struct ws_merge {
+    uint64_t sequence;
+    /* Repair resends single ranks that pieces may already hold, so the two are summed apart. */
+    ws_packet pieces, repairs;
+    ws_packet *values;       /* One for each rank. */
+    ws_header values_header; /* Their headers, merged. */
+    ws_packet result;
+    ws_time collect_at; /* Until then, another request starts no new collection. */
+};
+
+static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet *packet) {
+    uint8_t *payload = ws_allocate(endpoint, packet->length);
+    if (!payload) return false;
+    *copy = (ws_packet){packet->header, memcpy(payload, packet->payload, packet->length),
+                        packet->length};
+    return true;
+}
+
+static void release(const ws_merger *merger, ws_merge *merge) {
+    for (unsigned rank = 0; merge->values && rank < merger->endpoint->config.size; rank++)
+        free((void *)merge->values[rank].payload);
+    free(merge->values);
+    free((void *)merge->pieces.payload);
+    free((void *)merge->repairs.payload);
+    free((void *)merge->result.payload);
+    *merge = (ws_merge){.sequence = merge->sequence};
+}
+
+bool ws_merger_init(ws_merger *merger, const ws_window *window) {
+    merger->endpoint = window->endpoint;
+    merger->window = window;
+    return (merger->merges = calloc(2 * window->loss.span, sizeof *merger->merges));
+}
+
+void ws_merger_free(ws_merger *merger) {
+    for (unsigned i = 0; merger->merges && i < 2 * merger->window->loss.span; i++)
+        release(merger, &merger->merges[i]);
+    free(merger->merges);
+}
+
+static ws_merge *find(const ws_merger *merger, uint64_t sequence) {
+    ws_merge *merge = &merger->merges[ws_place(merger->window, sequence)];
+    return merge->sequence == sequence ? merge : NULL;
+}
+
+static void forget(const ws_merger *merger, uint64_t sequence) {
+    ws_merge *merge = find(merger, sequence);
+    if (merge) release(merger, merge);
+}
+
+/* Replaces the chunk two windows earlier. No rank needs that one, or this one would not exist. */
+static ws_merge *claim(const ws_merger *merger, uint64_t sequence) {
+    ws_merge *merge = &merger->merges[ws_place(merger->window, sequence)];
+    if (merge->sequence != sequence) release(merger, merge);
+    merge->sequence = sequence;
+    return merge;
+}
+
+static bool owns(const ws_merger *merger, uint64_t sequence) {
+    return ws_owner(merger->endpoint, sequence) == merger->endpoint->config.rank;
+}
+
+static void merge_headers(ws_header *sum, const ws_header *header) {
+    ws_ranks_join(&sum->ranks, &header->ranks);
+    sum->check += header->check;
+    sum->flags |= header->flags & (WS_CONGESTED | WS_REPAIR);
+    for (int block = 0; block < WS_MAX_BLOCKS; block++)
+        if (header->exponents[block] > sum->exponents[block])
+            sum->exponents[block] = header->exponents[block];
+}
+
+static const ws_packet *publish(ws_merger *merger, const ws_packet *sum) {
+    merger->result = *sum;
+    merger->result.header.kind = WS_RESULT;
+    merger->result.header.flags &= WS_CONGESTED | WS_REPAIR;
+    ws_transmit(merger->endpoint, &merger->result, WS_ALL_PEERS, 0);
+    return &merger->result;
+}
+
+/* The ring starts at the rank after the owner and ends at the owner. */
+static bool completes_ring_prefix(const ws_endpoint *endpoint, const ws_header *sum) {
+    unsigned size = endpoint->config.size, rank = endpoint->config.rank;
+    unsigned ranks_so_far = (rank + size - ws_owner(endpoint, sum->sequence)) % size;
+    return ws_ranks_has(&sum->ranks, rank) && ws_ranks_count(&sum->ranks) == ranks_so_far;
+}
+
+static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_packet *packet) {
+    ws_endpoint *endpoint = merger->endpoint;
+    if (packet->length != endpoint->payload_bytes) return NULL;
+    if (!sum->payload) {
+        if (!copy_packet(endpoint, sum, packet)) return NULL;
+    } else {
+        if (ws_ranks_common(&sum->header.ranks, &packet->header.ranks)) return NULL;
+        merge_headers(&sum->header, &packet->header);
+        ws_lanes_add((uint8_t *)sum->payload, packet->payload, packet->length);
+    }
+    if (ws_ranks_count(&sum->header.ranks) == endpoint->config.size) return publish(merger, sum);
+    if (completes_ring_prefix(endpoint, &sum->header))
+        ws_transmit(endpoint, sum, (endpoint->config.rank + 1) % endpoint->config.size, 0);
+    return NULL;
+}
+
+static const ws_packet *reduce_values(ws_merger *merger, const ws_merge *merge) {
+    const ws_endpoint *endpoint = merger->endpoint;
+    const ws_chunk *chunk = ws_chunk_at(merger->window, merge->sequence);
+    uint8_t *payload = merger->reduced;
+    ws_packet result = {merge->values_header, payload, chunk->contribution.length};
+    result.header.kind = WS_RESULT;
+    result.header.sequence = merge->sequence;
+    if (chunk->is_handshake) {
+        result.length = ws_handshake_reply(endpoint, chunk->collective, merge->values, payload);
+    } else {
+        const void *values[WS_MAX_RANKS];
+        for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
+            if (merge->values[rank].length != result.length) return NULL;
+            values[rank] = merge->values[rank].payload;
+        }
+        ws_payload_reduce_chunk(endpoint, chunk, payload, values);
+    }
+    return publish(merger, ws_seal(endpoint, &result));
+}
+
+static const ws_packet *add_values(ws_merger *merger, ws_merge *merge, const ws_packet *packet) {
+    unsigned size = merger->endpoint->config.size, rank = 0;
+    if (ws_ranks_count(&packet->header.ranks) != 1) return NULL;
+    while (!ws_ranks_has(&packet->header.ranks, rank)) rank++;
+    if (!merge->values) merge->values = ws_allocate(merger->endpoint, size * sizeof(ws_packet));
+    if (!merge->values || merge->values[rank].payload) return NULL;
+    if (!copy_packet(merger->endpoint, &merge->values[rank], packet)) return NULL;
+    merge_headers(&merge->values_header, &packet->header);
+    return ws_ranks_count(&merge->values_header.ranks) == size ? reduce_values(merger, merge)
+                                                               : NULL;
+}
+
+const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
+    ws_endpoint *endpoint = merger->endpoint;
+    const ws_header *header = &packet->header;
+    uint64_t sequence = header->sequence, next = merger->window->loss.next;
+    unsigned ranks = ws_ranks_count(&header->ranks);
+    bool is_ring = header->kind == WS_PIECE && !(header->flags & WS_REPAIR);
+    if (ws_is_answered(&merger->window->loss, sequence)) return NULL;
+    if (sequence >= next + endpoint->config.window || !ranks ||
+        ws_ranks_common(&header->ranks, &endpoint->everyone) != ranks ||
+        (sequence >= next && ws_ranks_has(&header->ranks, endpoint->config.rank)) ||
+        (!is_ring && !owns(merger, sequence))) {
+        endpoint->statistics.packets_foreign++;
+        return NULL;
+    }
+    ws_merge *merge = claim(merger, sequence);
+    if (header->kind == WS_VALUES) return add_values(merger, merge, packet);
+    return add_sum(merger, header->flags & WS_REPAIR ? &merge->repairs : &merge->pieces, packet);
+}
+
+void ws_merger_finish(ws_merger *merger, const ws_packet *result) {
+    uint64_t sequence = result->header.sequence, earlier = sequence - merger->window->loss.span;
+    ws_packet cached = {0};
+    /* The result's payload may lie in the merge, so it is copied before that is released. */
+    bool is_owner = owns(merger, sequence);
+    bool caches = is_owner && copy_packet(merger->endpoint, &cached, result);
+    /* Most chunks have no merge here, and looking for one would miss the processor's cache. */
+    if (is_owner || ws_chunk_at(merger->window, sequence)->contribution.header.kind == WS_PIECE)
+        forget(merger, sequence);
+    if (caches) claim(merger, sequence)->result = cached;
+    if (owns(merger, earlier)) forget(merger, earlier);
+}
+
+bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
+    ws_endpoint *endpoint = merger->endpoint;
+    const ws_loss_timer *loss = &merger->window->loss;
+    /* A chunk that the owner has not reached is not lost, so it needs no answer. */
+    if (!owns(merger, sequence) || sequence >= loss->next) return false;
+    if (ws_is_answered(loss, sequence)) {
+        ws_merge *merge = find(merger, sequence);
+        if (!merge || !merge->result.payload) return false;
+        merge->result.header.flags &= WS_BY_SWITCH;
+        ws_transmit(endpoint, &merge->result, asker, WS_REPAIR);
+        endpoint->statistics.repairs_from_cache++;
+        endpoint->statistics.retransmits++;
+        return false;
+    }
+    ws_merge *merge = claim(merger, sequence);
+    if (endpoint->now < merge->collect_at) return false;
+    merge->collect_at = endpoint->now + ws_loss_delay(&loss->rtt);
+    endpoint->statistics.repairs_collected++;
+    ws_ranks held = merge->values ? merge->values_header.ranks : merge->repairs.header.ranks;
+    for (unsigned rank = 0; rank < endpoint->config.size; rank++)
+        if (rank != endpoint->config.rank && !ws_ranks_has(&held, rank))
+            ws_request(endpoint, WS_COLLECT, sequence, rank);
+    return !ws_ranks_has(&held, endpoint->config.rank);
+}

@@ -1,0 +1,25 @@
+/* Merges what ranks send here: all the pieces of a chunk that this rank owns, or the sum so far of
+ * a chunk that is going around the ring. An owner also caches its results, for repair. */
+#pragma once
+
+#include "reduce/window.h"
+
+typedef struct ws_merge ws_merge;
+
+typedef struct {
+    ws_endpoint *endpoint;
+    const ws_window *window;
+    ws_merge *merges; /* Two windows. */
+    ws_packet result; /* The last one that was completed here. */
+    _Alignas(max_align_t) uint8_t reduced[WS_MAX_PAYLOAD];
+} ws_merger;
+
+bool ws_merger_init(ws_merger *merger, const ws_window *window);
+void ws_merger_free(ws_merger *merger);
+/* If the packet completes its chunk, sends the result to the other ranks, and returns it. */
+const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet);
+/* Says that this rank has taken a result, wherever it was completed. */
+void ws_merger_finish(ws_merger *merger, const ws_packet *result);
+/* Answers a request for a result from the cache, or else collects the contributions again. Returns
+ * whether this rank must add its own. */
+bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker);

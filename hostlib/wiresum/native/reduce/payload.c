@@ -1,0 +1,176 @@
+#include "reduce/payload.h"
+
+#include "codec/fold.h"
+#include "codec/narrow.h"
+
+static ws_format format_of(const ws_endpoint *endpoint, const ws_collective *collective) {
+    return (ws_format){collective->type, collective->op, endpoint->config.size};
+}
+
+static const uint8_t *input_at(const ws_collective *collective, uint64_t element) {
+    return (const uint8_t *)collective->input + element * ws_type_bytes(collective->type);
+}
+
+static uint8_t *output_at(const ws_collective *collective, uint64_t element) {
+    return (uint8_t *)collective->output +
+           (element - collective->first_kept) * ws_type_bytes(collective->type);
+}
+
+static float *residual_at(const ws_collective *collective, uint64_t element) {
+    return collective->residual ? collective->residual + element : NULL;
+}
+
+static bool is_narrow(const ws_collective *collective) { return collective->lane_bits == 16; }
+
+static size_t block_values(const ws_collective *collective) {
+    return is_narrow(collective) ? WS_NARROW_VALUES : WS_BLOCK_VALUES;
+}
+
+/* How many of `most` elements from `first` exist. */
+static size_t available(const ws_collective *collective, uint64_t first, size_t most) {
+    return first < collective->count ? ws_smaller(collective->count - first, most) : 0;
+}
+
+void ws_payload_cut(const ws_endpoint *endpoint, ws_collective *collective) {
+    size_t width = ws_type_bytes(collective->type);
+    collective->chunk_values = collective->lane_bits
+                                   ? endpoint->config.blocks * block_values(collective)
+                                   : endpoint->payload_bytes / width;
+    if (collective->count * width > WS_INLINE_BYTES)
+        collective->chunks = (collective->count - 1) / collective->chunk_values + 1;
+}
+
+void ws_payload_exponents(const ws_endpoint *endpoint, const ws_collective *collective,
+                          uint64_t index, uint8_t *exponents) {
+    ws_format format = format_of(endpoint, collective);
+    for (unsigned block = 0; block < endpoint->config.blocks; block++) {
+        uint64_t first = index * collective->chunk_values + block * block_values(collective);
+        size_t count = available(collective, first, block_values(collective));
+        if (!count)
+            exponents[block] = 0;
+        else if (is_narrow(collective))
+            exponents[block] = ws_narrow_exponent(&format, input_at(collective, first),
+                                                  residual_at(collective, first), count);
+        else
+            exponents[block] = ws_block_exponent(&format, input_at(collective, first), count);
+    }
+}
+
+void ws_payload_fill(ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload) {
+    const ws_collective *collective = chunk->collective;
+    ws_packet *packet = &chunk->contribution;
+    uint64_t first = chunk->index * collective->chunk_values;
+    if (collective->lane_bits)
+        ws_payload_exponents(endpoint, collective, chunk->index + endpoint->config.window,
+                             packet->header.exponents);
+
+    bool is_summable =
+        collective->lane_bits && !memchr(chunk->exponents, WS_NON_FINITE, endpoint->config.blocks);
+    if (!is_summable && !is_narrow(collective)) {
+        size_t count = available(collective, first, collective->chunk_values);
+        size_t bytes = count * ws_type_bytes(collective->type);
+        packet->header.kind = WS_VALUES;
+        packet->length = ws_padded(bytes);
+        memcpy(payload, input_at(collective, first), bytes);
+        memset(payload + bytes, 0, packet->length - bytes);
+        return;
+    }
+    ws_format format = format_of(endpoint, collective);
+    packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
+    if (!is_summable) packet->header.kind = WS_VALUES;
+    packet->length = endpoint->payload_bytes;
+    uint64_t *zeroed = &endpoint->statistics.values_zeroed;
+    for (unsigned block = 0; block < endpoint->config.blocks; block++, payload += WS_BLOCK_BYTES) {
+        size_t count = available(collective, first, block_values(collective));
+        if (!count)
+            memset(payload, 0, WS_BLOCK_BYTES);
+        else if (is_narrow(collective))
+            *zeroed +=
+                ws_narrow_encode(&format, payload, input_at(collective, first),
+                                 residual_at(collective, first), count, chunk->exponents[block]);
+        else
+            *zeroed += ws_block_encode(&format, payload, input_at(collective, first), count,
+                                       chunk->exponents[block]);
+        first += count;
+    }
+}
+
+/* A small tensor may hold a loss beside a counter, so its values must not share one exponent. */
+void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *collective,
+                              uint8_t *out, const void *const *tensors) {
+    ws_format format = format_of(endpoint, collective);
+    if (collective->lane_bits)
+        ws_blocks_reduce_precisely(&format, out, tensors, collective->count);
+    else
+        ws_fold(out, tensors, format.ranks, 0, collective->count, format.type, format.op);
+}
+
+void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+                             const void *const *payloads) {
+    const ws_collective *collective = chunk->collective;
+    ws_format format = format_of(endpoint, collective);
+    /* Padding is zero on every rank, so it may be reduced with the rest. */
+    size_t count = chunk->contribution.length / ws_type_bytes(collective->type);
+    if (is_narrow(collective))
+        for (unsigned block = 0; block < endpoint->config.blocks; block++)
+            ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES,
+                             chunk->exponents[block]);
+    else if (collective->lane_bits)
+        ws_blocks_reduce(&format, out, payloads, count);
+    else
+        ws_fold(out, payloads, format.ranks, 0, count, format.type, format.op);
+}
+
+void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
+                     size_t count) {
+    size_t bytes = ws_type_bytes(collective->type);
+    uint64_t from = first > collective->first_kept ? first : collective->first_kept;
+    uint64_t to = ws_smaller(first + count, collective->first_kept + collective->kept);
+    if (from < to)
+        memcpy(output_at(collective, from), (const uint8_t *)values + (from - first) * bytes,
+               (to - from) * bytes);
+}
+
+void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
+                        const uint8_t *payload) {
+    const ws_collective *collective = chunk->collective;
+    uint64_t first = chunk->index * collective->chunk_values;
+    if (chunk->contribution.header.kind == WS_VALUES && !is_narrow(collective)) {
+        ws_payload_keep(collective, payload, first,
+                        available(collective, first, collective->chunk_values));
+        return;
+    }
+    ws_format format = format_of(endpoint, collective);
+    for (unsigned block = 0; block < endpoint->config.blocks; block++, payload += WS_BLOCK_BYTES) {
+        _Alignas(64) uint8_t scratch[WS_NARROW_VALUES * sizeof(float)];
+        size_t count = available(collective, first, block_values(collective));
+        bool is_all_kept = count && first >= collective->first_kept &&
+                           first + count <= collective->first_kept + collective->kept;
+        uint8_t *values = is_all_kept ? output_at(collective, first) : scratch;
+        (is_narrow(collective) ? ws_narrow_decode : ws_block_decode)(
+            &format, values, payload, count, chunk->exponents[block]);
+        if (!is_all_kept) ws_payload_keep(collective, values, first, count);
+        first += count;
+    }
+}
+
+bool ws_payload_find_exponents(const ws_collective *collective) {
+    ws_format format = {collective->type, collective->op, 0};
+    for (uint64_t first = 0; first < collective->count; first += WS_BLOCK_VALUES) {
+        size_t count = available(collective, first, WS_BLOCK_VALUES);
+        uint8_t exponent = ws_block_exponent(&format, input_at(collective, first), count);
+        if (exponent == WS_NON_FINITE) return false;
+        collective->exponents[first / WS_BLOCK_VALUES] = exponent;
+    }
+    return true;
+}
+
+void ws_payload_leave_to_plan(const ws_endpoint *endpoint, ws_collective *collective) {
+    collective->input = collective->output = collective->exponents;
+    collective->count = collective->kept = (collective->count - 1) / WS_BLOCK_VALUES + 1;
+    collective->first_kept = collective->lane_bits = 0;
+    collective->type = WS_UINT8;
+    collective->op = WS_MAX;
+    collective->chunk_values = endpoint->payload_bytes;
+    collective->chunks = (collective->count - 1) / collective->chunk_values + 1;
+}

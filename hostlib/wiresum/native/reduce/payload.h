@@ -1,0 +1,25 @@
+/* Cuts a tensor into the payloads of data chunks, and puts their results back. */
+#pragma once
+
+#include "reduce/window.h"
+
+/* Sets the collective's `chunk_values` and `chunks`. */
+void ws_payload_cut(const ws_endpoint *endpoint, ws_collective *collective);
+/* This rank's exponents for the blocks of one chunk. */
+void ws_payload_exponents(const ws_endpoint *endpoint, const ws_collective *collective,
+                          uint64_t index, uint8_t *exponents);
+void ws_payload_fill(ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload);
+/* These reduce every rank's own values: of a tensor in the handshake, and of one chunk. */
+void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *collective,
+                              uint8_t *out, const void *const *tensors);
+void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+                             const void *const *payloads);
+/* Copies to the output those of `count` results, from element `first`, that this rank keeps. */
+void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
+                     size_t count);
+void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk, const uint8_t *payload);
+
+/* Fills in `exponents`, before the collective is posted. False at a NaN or an infinity. */
+bool ws_payload_find_exponents(const ws_collective *collective);
+/* Once a plan is to sum the tensor, turns the collective into one that agrees on `exponents`. */
+void ws_payload_leave_to_plan(const ws_endpoint *endpoint, ws_collective *collective);

@@ -1,0 +1,174 @@
+#include "reduce/stream.h"
+
+#include "reduce/handshake.h"
+#include "reduce/payload.h"
+
+#define LOSS_FLOOR_PACKETS 8
+#define DELAY_FLOOR_BLOCKS 32
+#define INITIAL_BLOCKS 48
+
+bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager) {
+    const ws_config *config = &endpoint->config;
+    stream->endpoint = endpoint;
+    ws_cwnd limits = {.size = INITIAL_BLOCKS / config->blocks,
+                      .most = config->window,
+                      .loss_floor = LOSS_FLOOR_PACKETS,
+                      .delay_floor = DELAY_FLOOR_BLOCKS / config->blocks};
+    ws_congestion_init(&stream->congestion, manager, limits);
+    ws_slot_limit_init(&stream->slots, config->window);
+    return ws_window_init(&stream->window, endpoint) &&
+           ws_merger_init(&stream->merger, &stream->window);
+}
+
+void ws_stream_free(ws_stream *stream) {
+    ws_merger_free(&stream->merger);
+    ws_window_free(&stream->window);
+}
+
+/* Counts as it goes, so that the statistic includes a collective that has not ended yet. */
+static void account_time(ws_stream *stream) {
+    ws_time now = stream->endpoint->now;
+    if (stream->first)
+        stream->endpoint->statistics.collective_nanoseconds += now - stream->timed_at;
+    stream->timed_at = now;
+}
+
+void ws_stream_post(ws_stream *stream, ws_collective *collective) {
+    account_time(stream);
+    ws_payload_cut(stream->endpoint, collective);
+    collective->number = stream->posted++;
+    *(stream->first ? &stream->last->next : &stream->first) = collective;
+    stream->last = collective;
+    if (!stream->sending) stream->sending = collective;
+}
+
+static void send_chunk(ws_stream *stream, ws_collective *collective) {
+    ws_endpoint *endpoint = stream->endpoint;
+    ws_chunk *chunk = ws_window_add(&stream->window, collective);
+    ws_packet *packet = &chunk->contribution;
+    uint64_t sequence = packet->header.sequence;
+    if (chunk->is_handshake) {
+        collective->has_sent_handshake = true;
+        ws_handshake_fill(endpoint, chunk, (uint8_t *)packet->payload);
+    } else {
+        chunk->index = collective->chunks_sent++;
+        memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, sequence), WS_MAX_BLOCKS);
+        ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
+        ws_congestion_sent(&stream->congestion, endpoint->now);
+    }
+    ws_seal(endpoint, packet);
+    if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
+
+    unsigned kind = packet->header.kind, owner = ws_owner(endpoint, sequence);
+    if (kind == WS_PIECE || (kind == WS_VALUES && owner == endpoint->config.rank))
+        ws_stream_take_part(stream, packet);
+    else
+        ws_transmit_in_place(endpoint, packet, owner);
+}
+
+static bool may_send(ws_stream *stream) {
+    const ws_collective *collective = stream->sending;
+    const ws_loss_timer *loss = &stream->window.loss;
+    /* Data waits for agreement, or ranks with different lengths would run into the next call. */
+    if (!collective || (collective->has_sent_handshake && !collective->agreed)) return false;
+    if (loss->next >= loss->base + loss->span) return false;
+    /* A chunk in repair has left the network, but repair too must stay bounded. */
+    unsigned in_flight =
+        loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
+    bool needs_slots = collective->lane_bits && collective->route == WS_THROUGH_SWITCHES;
+    if (needs_slots && in_flight >= stream->slots.limit) return false;
+    /* A host that merges must have room for other ranks' parts as well as for results. */
+    unsigned fitting = ws_capacity_share(stream->congestion.manager, 1) / 3 * 2;
+    if (!needs_slots && in_flight > fitting) return false;
+    return ws_congestion_allows(&stream->congestion, in_flight);
+}
+
+bool ws_stream_send(ws_stream *stream) {
+    account_time(stream);
+    for (unsigned sent = 0; sent < WS_MAX_WINDOW; sent++) {
+        if (!may_send(stream)) return false;
+        send_chunk(stream, stream->sending);
+    }
+    return true;
+}
+
+static void complete_first(ws_stream *stream, ws_outcome outcome) {
+    ws_collective *collective = stream->first;
+    stream->first = collective->next;
+    ws_complete(stream->endpoint, &collective->outcome, outcome);
+}
+
+static bool take_reply(ws_stream *stream, ws_collective *collective, const ws_packet *reply) {
+    if (!ws_handshake_accept(&stream->window, collective, reply)) return false;
+    collective->agreed = true;
+    if (collective->signatures) {
+        collective->chunks = 0;
+        if (stream->sending == collective) stream->sending = collective->next;
+    }
+    if (collective->chunks && collective->route != stream->route) {
+        stream->route = collective->route;
+        ws_congestion_path_changed(&stream->congestion);
+    }
+    return true;
+}
+
+static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet *result) {
+    ws_loss_timer *loss = &stream->window.loss;
+    const ws_header *header = &result->header;
+    bool is_repair = header->flags & WS_REPAIR, is_marked = header->flags & WS_CONGESTED;
+    bool is_by_switch = header->flags & WS_BY_SWITCH;
+    if (result->length != chunk->contribution.length) return false;
+    ws_payload_deliver(stream->endpoint, chunk, result->payload);
+    chunk->collective->chunks_done++;
+    if (chunk->index + loss->span < chunk->collective->chunks)
+        memcpy(ws_agreed_exponents(&stream->window, header->sequence), header->exponents,
+               WS_MAX_BLOCKS);
+
+    ws_time rtt = is_repair ? 0 : ws_loss_sample(loss, header->sequence);
+    if (is_repair) ws_congestion_lost(&stream->congestion);
+    ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);
+    ws_slot_sample sample = {header->sequence, loss->next, loss->in_flight, rtt, !is_by_switch};
+    if (!is_repair && chunk->contribution.header.kind == WS_CONTRIBUTION)
+        ws_slot_limit_update(&stream->slots, sample);
+    ws_statistics *statistics = &stream->endpoint->statistics;
+    ++*(is_by_switch ? &statistics->chunks_in_switch : &statistics->chunks_on_host);
+    statistics->chunks_repaired += is_repair;
+    statistics->chunks_marked += is_marked;
+    return true;
+}
+
+static bool is_finished(const ws_collective *collective) {
+    return collective->agreed && collective->chunks_done == collective->chunks;
+}
+
+void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
+    ws_window *window = &stream->window;
+    uint64_t sequence = result->header.sequence;
+    if (sequence >= window->loss.next || ws_is_answered(&window->loss, sequence)) return;
+    ws_chunk *chunk = ws_chunk_at(window, sequence);
+    if (memcmp(&result->header.ranks, &stream->endpoint->everyone, sizeof(ws_ranks)) ||
+        !(chunk->is_handshake ? take_reply(stream, chunk->collective, result)
+                              : take_data(stream, chunk, result))) {
+        stream->endpoint->statistics.packets_damaged++;
+        return;
+    }
+    account_time(stream);
+    stream->endpoint->progress_at = stream->endpoint->now;
+    ws_window_take_result(window, &result->header);
+    ws_merger_finish(&stream->merger, result);
+    /* Collectives end in the order in which they were posted. */
+    while (stream->first && is_finished(stream->first))
+        complete_first(stream, stream->first->signatures ? WS_MISMATCH : WS_DONE);
+}
+
+void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
+    const ws_packet *result = ws_merger_add(&stream->merger, part);
+    if (result) ws_stream_take_result(stream, result);
+}
+
+void ws_stream_fail(ws_stream *stream) {
+    /* From here on `posted` counts only the collectives that finished. */
+    if (stream->first) stream->posted = stream->first->number;
+    while (stream->first) complete_first(stream, WS_FAILED);
+    stream->sending = NULL;
+}

@@ -1,0 +1,30 @@
+/* Sends the chunks of each collective in sequence order, and takes their results. */
+#pragma once
+
+#include "congestion/congestion.h"
+#include "congestion/slot_limit.h"
+#include "reduce/merge.h"
+
+typedef struct {
+    ws_endpoint *endpoint;
+    ws_collective *first, *last; /* Those that are pending. */
+    ws_collective *sending;      /* The first with chunks still to send. */
+    uint64_t posted;
+    ws_time timed_at;
+    ws_route route;
+    ws_congestion congestion;
+    ws_slot_limit slots;
+    ws_window window;
+    ws_merger merger;
+} ws_stream;
+
+/* For a zeroed stream. Free it even if this fails. */
+bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager);
+void ws_stream_free(ws_stream *stream);
+void ws_stream_post(ws_stream *stream, ws_collective *collective);
+/* Sends what the limits allow. True if it stopped early, only to let other work run. */
+bool ws_stream_send(ws_stream *stream);
+void ws_stream_take_result(ws_stream *stream, const ws_packet *result);
+/* Takes a contribution, a piece or a rank's values. */
+void ws_stream_take_part(ws_stream *stream, const ws_packet *part);
+void ws_stream_fail(ws_stream *stream);

@@ -1,0 +1,104 @@
+#include "wire/packet.h"
+
+#include <endian.h>
+#include <string.h>
+
+#include "base/vector.h"
+
+#define VERSION 1
+#define CRC_OFFSET (WS_HEADER_BYTES - 4)
+
+static uint32_t crc_tables[4][256];
+
+__attribute__((constructor)) static void fill_crc_tables(void) {
+    for (uint32_t byte = 0; byte < 256; byte++) {
+        uint32_t crc = byte;
+        for (int table = 0; table < 4; table++) {
+            for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+            crc_tables[table][byte] = crc;
+        }
+    }
+}
+
+static uint32_t header_crc(const uint8_t *bytes) {
+    uint32_t crc = UINT32_MAX;
+    for (int i = 0; i < CRC_OFFSET / 4; i++) {
+        crc ^= le32toh(((const ws_lane *)bytes)[i]);
+        crc = crc_tables[3][crc & 255] ^ crc_tables[2][crc >> 8 & 255] ^
+              crc_tables[1][crc >> 16 & 255] ^ crc_tables[0][crc >> 24];
+    }
+    return ~crc;
+}
+
+static void store_u32(uint8_t *bytes, uint32_t value) { *(ws_lane *)bytes = htobe32(value); }
+
+static uint32_t load_u32(const uint8_t *bytes) { return be32toh(*(const ws_lane *)bytes); }
+
+void ws_store_u64(uint8_t *bytes, uint64_t value) {
+    store_u32(bytes, value >> 32);
+    store_u32(bytes + 4, value);
+}
+
+uint64_t ws_load_u64(const uint8_t *bytes) {
+    return (uint64_t)load_u32(bytes) << 32 | load_u32(bytes + 4);
+}
+
+void ws_store_ranks(uint8_t *bytes, const ws_ranks *ranks) {
+    for (int i = 0; i < 4; i++) ws_store_u64(bytes + 8 * i, ranks->words[3 - i]);
+}
+
+ws_ranks ws_load_ranks(const uint8_t *bytes) {
+    ws_ranks ranks;
+    for (int i = 0; i < 4; i++) ranks.words[3 - i] = ws_load_u64(bytes + 8 * i);
+    return ranks;
+}
+
+/* Odd weights mean that damage to any one lane changes the sum. */
+WS_VECTORISED static uint32_t weighted_sum(const ws_lane *lanes, uint32_t count) {
+    uint32_t sum = 0, step = 0;
+    for (size_t i = 0; i < count; i++) {
+        step += 0x9e3779b1;
+        sum += be32toh(lanes[i]) * ((step ^ step >> 15) | 1);
+    }
+    return sum;
+}
+
+uint32_t ws_payload_check(const ws_packet *packet) {
+    const ws_header *header = &packet->header;
+    /* Each rank adds this once, which exposes a rank counted twice or a piece of another chunk. */
+    uint64_t identity = header->sequence ^ (uint64_t)header->epoch << 32 ^ packet->length << 18;
+    uint32_t salt = (identity * UINT64_C(0x9e3779b97f4a7c15)) >> 32 | 1;
+    unsigned contributors = header->kind <= WS_VALUES ? ws_ranks_count(&header->ranks) : 1;
+    return weighted_sum((const ws_lane *)packet->payload, packet->length / 4) + contributors * salt;
+}
+
+void ws_write_header(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header) {
+    store_u32(bytes, (VERSION << 4 | header->kind) << 24 | header->flags << 16 | header->job);
+    store_u32(bytes + 4, header->epoch);
+    ws_store_u64(bytes + 8, header->sequence);
+    bytes[16] = header->source;
+    bytes[17] = header->target;
+    memcpy(bytes + 18, header->exponents, WS_MAX_BLOCKS);
+    ws_store_ranks(bytes + 24, &header->ranks);
+    store_u32(bytes + 56, header->check);
+    store_u32(bytes + CRC_OFFSET, header_crc(bytes));
+}
+
+bool ws_parse(ws_packet *packet, const uint8_t *bytes, size_t length) {
+    if (length < WS_HEADER_BYTES || length % 4 || bytes[0] >> 4 != VERSION) return false;
+    ws_header *header = &packet->header;
+    header->kind = bytes[0] & 15;
+    header->flags = bytes[1];
+    header->job = load_u32(bytes) & 0xffff;
+    header->epoch = load_u32(bytes + 4);
+    header->sequence = ws_load_u64(bytes + 8);
+    header->source = bytes[16];
+    header->target = bytes[17];
+    memcpy(header->exponents, bytes + 18, WS_MAX_BLOCKS);
+    header->ranks = ws_load_ranks(bytes + 24);
+    header->check = load_u32(bytes + 56);
+    packet->payload = bytes + WS_HEADER_BYTES;
+    packet->length = length - WS_HEADER_BYTES;
+    return load_u32(bytes + CRC_OFFSET) == header_crc(bytes) &&
+           header->check == ws_payload_check(packet);
+}

@@ -1,0 +1,83 @@
+/* The packet format. docs/protocol.md describes it, and headers.p4 is the switch's view. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/ranks.h"
+
+#define WS_HEADER_BYTES 64
+#define WS_BLOCK_BYTES 1408
+#define WS_MAX_BLOCKS 6
+#define WS_MAX_PAYLOAD (WS_MAX_BLOCKS * WS_BLOCK_BYTES)
+
+typedef enum {
+    WS_CONTRIBUTION = 1, /* A sum that switches may merge. */
+    WS_RESULT,
+    WS_PIECE,   /* A sum sent straight to one rank. */
+    WS_VALUES,  /* One rank's own values, for the chunk's owner. */
+    WS_ASK,     /* To the owner: this chunk's result is overdue. */
+    WS_COLLECT, /* From the owner: send your contribution again. */
+    WS_PROBE,   /* A status that wants one in return. */
+    WS_STATUS,
+    WS_SEGMENT, /* Part of a message. */
+    WS_ACK,
+    WS_ECHO, /* Tries a path's MTU. */
+} ws_kind;
+
+enum {
+    WS_CONGESTED = 1,
+    WS_TO_ALL = 2,
+    WS_BY_SWITCH = 4,
+    WS_REPAIR = 8,
+    WS_GRANT = 16,     /* In a segment: the rest of the message with this key may be sent. */
+    WS_MULTICAST = 32, /* In a segment or an acknowledgement: of the flow to all ranks. */
+    WS_URGENT = 64,    /* In a segment: its sender can send no more until it is acknowledged. */
+};
+
+typedef struct {
+    uint64_t words[2];
+} ws_key;
+
+typedef struct {
+    uint8_t kind, flags;
+    uint16_t job;
+    uint32_t epoch;
+    uint64_t sequence;
+    uint8_t source, target;
+    union {
+        uint8_t exponents[WS_MAX_BLOCKS];
+        struct {           /* In an acknowledgement. */
+            uint8_t marks; /* Marked segments since the last one. */
+            uint8_t room;  /* The segments that the flow may have in flight, or 0 for any number. */
+        };
+    };
+    union {
+        ws_ranks ranks;
+        ws_ranks received; /* In an acknowledgement: segments, counted from `sequence`. */
+        struct {
+            ws_key key;
+            uint64_t length, offset;
+        } message;
+    };
+    uint32_t check;
+} ws_header;
+
+typedef struct {
+    ws_header header;
+    const uint8_t *payload;
+    size_t length; /* A multiple of four. */
+} ws_packet;
+
+static inline uint64_t ws_smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static inline size_t ws_padded(size_t length) { return (length + 3) & ~(size_t)3; }
+
+void ws_store_u64(uint8_t *bytes, uint64_t value);
+uint64_t ws_load_u64(const uint8_t *bytes);
+void ws_store_ranks(uint8_t *bytes, const ws_ranks *ranks);
+ws_ranks ws_load_ranks(const uint8_t *bytes);
+
+/* The value that belongs in `check`. The checks of two sums add up to the check of their sum. */
+uint32_t ws_payload_check(const ws_packet *packet);
+void ws_write_header(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header);
+/* False for a datagram that is damaged or of another version. */
+bool ws_parse(ws_packet *packet, const uint8_t *bytes, size_t length);

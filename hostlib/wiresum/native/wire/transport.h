@@ -1,0 +1,24 @@
+/* The one interface between the protocol and the way in which a peer is reached.
+ *
+ * A transport carries datagrams, and may lose, repeat or reorder them. Its owner gives those that
+ * arrive to ws_engine_receive. io/udp.c is the one for real networks. The simulator and the fuzzer
+ * each have their own. */
+#pragma once
+
+#include "base/clock.h"
+#include "wire/packet.h"
+
+typedef struct {
+    /* Sends a header and a payload as one datagram, and must copy both. `peer` is a rank, or
+     * WS_ALL_PEERS. Switches on the way to that rank may add a contribution to others. */
+    void (*send)(void *context, unsigned peer, const uint8_t *header, const uint8_t *payload,
+                 size_t length);
+    /* Optional. Sends a datagram that it need not copy: the bytes stay until no rank needs them. */
+    void (*lend)(void *context, unsigned peer, const uint8_t *datagram, size_t length);
+    void *context;
+
+    /* The owner keeps these up to date, and the engine reads them whenever it advances. */
+    unsigned capacity; /* The full datagrams that its buffers hold, or 0 if there is no limit. */
+    int error;         /* The latest errno, or 0. */
+    ws_time error_at;
+} ws_transport;
