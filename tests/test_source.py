@@ -28,6 +28,14 @@ LIBRARY_LAYERS = [
     "joining sansio mpi torch",
     "_autoload __init__",
 ]
+CONTROLLER_LAYERS = [
+    "controller.__init__ controller.topology controller.policies controller.reports probe",
+    "controller.placement controller.client planner",
+    "controller.core",
+    "controller.planning controller.store controller.drivers",
+    "controller.server",
+    "controller.__main__",
+]
 
 
 def module_name(path):
@@ -88,7 +96,9 @@ def test_a_folder_imports_only_from_those_listed_before_it():
     assert breaches(lambda module, other: height[other] <= height[module]) == []
 
 
-@pytest.mark.parametrize(("folder", "layers"), [("hostlib", LIBRARY_LAYERS)])
+@pytest.mark.parametrize(
+    ("folder", "layers"), [("hostlib", LIBRARY_LAYERS), ("controller", CONTROLLER_LAYERS)]
+)
 def test_a_layer_imports_only_from_lower_ones(folder, layers):
     height = {part: number for number, layer in enumerate(layers) for part in layer.split()}
     part_of = {}
