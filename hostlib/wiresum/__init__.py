@@ -24,6 +24,7 @@ returns a `Work`. Every error derives from `Error`. Programs that use PyTorch or
 #   sansio, joining   what the simulator and the measuring tools may use of the private parts
 #   _communicator     `init`, and `Communicator`, which ties a job to its calls
 #   _operators        the parameter server, fused matrix products and the division of cores
+#   _devices          moving tensors between a GPU and the engine
 #   _plans            running a collective by a planned schedule
 #   _calls            from a call's arguments to the engine's operations; add a collective here
 #   _job              joining a job, holding a place in it and leaving

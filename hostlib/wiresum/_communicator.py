@@ -5,12 +5,14 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
+import numpy as np
+
 from wiresum import _arguments
-from wiresum._calls import subgroups
+from wiresum._calls import movements
 from wiresum._calls.collectives import Collectives
+from wiresum._calls.signature import digest
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt
 from wiresum._errors import Error, InputError
@@ -28,7 +30,7 @@ from wiresum.common.congestion import CONTROLS
 from wiresum.common.failures import warn_once_of
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.files import read_file
-from wiresum.rpc.limits import Priority
+from wiresum.rpc.limits import MAX_NAME_LENGTH, Priority
 
 if TYPE_CHECKING:
     from wiresum._devices.stager import Stager
@@ -136,8 +138,8 @@ class Communicator(Collectives):
     `recv`, also has a form with an `i` in front, which starts it and returns a `Work`. A call on
     memory that an unfinished call still uses waits for that one first.
 
-    A tensor is a NumPy array, a PyTorch tensor on the CPU, or any buffer of numbers. Its shape,
-    strides and byte order may differ from rank to rank.
+    A tensor is a NumPy array, a PyTorch tensor on the CPU or a GPU, or any buffer of numbers. Its
+    shape, strides and byte order may differ from rank to rank.
 
     Any collective may raise:
         InputError: An argument is wrong. Nothing was sent.
@@ -214,9 +216,16 @@ class Communicator(Collectives):
         Example:
             row = comm.split(color=comm.rank // 4)
         """
-        rows = self._wait(self._start(subgroups.split(self._rank, self._size, color, key)))
-        members = subgroups.split_members(rows, self._rank)
-        return None if members is None else self.subgroup(members)
+        row = [0, 0] if color is None else [1, _arguments.integer("color", color)]
+        row.append(_arguments.integer("key", key))
+        if not all(-(2**63) <= number < 2**63 for number in row):
+            raise InputError(f"color and key must fit in 64 bits, not {color} and {key}")
+        call = movements.allgather(self._rank, self._size, np.array(row, np.int64), None, "split")
+        rows = self._wait(self._start(call)).tolist()
+        if color is None:
+            return None
+        members = [rank for rank in range(self._size) if rows[rank][:2] == row[:2]]
+        return self.subgroup(sorted(members, key=lambda rank: rows[rank][2]))
 
     def subgroup(
         self, ranks: Iterable[int], *, timeout: float | None = None, exact: bool | None = None
@@ -241,12 +250,18 @@ class Communicator(Collectives):
         self._check_open()
         timeout = self._timeout_or_default(timeout)
         exact = self._exact if exact is None else _arguments.boolean("exact", exact)
-        members = subgroups.subgroup_members(ranks, self._rank, self._size)
+        listed = _arguments.integers("ranks", ranks)
+        members = tuple(_arguments.rank("each of ranks", rank, self._size) for rank in listed)
+        if len(set(members)) < len(members):
+            raise InputError(f"the subgroup {listed} has a rank twice")
+        if self._rank not in members:
+            raise InputError(f"rank {self._rank} is not in the subgroup {listed}")
         with self._lock:
+            # Each member works out the same name alone, and a new one each time.
             self._subgroups[members] += 1
-            count = self._subgroups[members]
+            suffix = digest((self._membership.epoch, members, self._subgroups[members]), 6).hex()
         settings = self._settings._replace(
-            job=subgroups.subgroup_name(self._settings.job, self._membership.epoch, members, count),
+            job=f"{self._settings.job[: MAX_NAME_LENGTH - len(suffix) - 1]}.{suffix}",
             rank=members.index(self._rank),
             size=len(members),
             remaining=self._remaining(),
@@ -359,12 +374,7 @@ class Communicator(Collectives):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.close()
         else:

@@ -4,25 +4,16 @@ Each function checks its arguments and returns a `Call`. The inner function `ste
 tensors later, once earlier calls have finished with them.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from wiresum import _arguments
+from wiresum._calls import parts
 from wiresum._calls.length_check import LengthCheck
 from wiresum._calls.overlap import overlap
-from wiresum._calls.parts import (
-    LISTS,
-    Parts,
-    TensorList,
-    as_one,
-    check_same_type,
-    cut,
-    new_like,
-    new_part,
-    row_counts,
-)
+from wiresum._calls.parts import Parts, TensorList, as_one
 from wiresum._calls.reductions import HANDSHAKE_ONLY, NOTHING
 from wiresum._calls.signature import NO_DETAIL, Signature, digest
 from wiresum._calls.steps import (
@@ -63,32 +54,30 @@ def broadcast(rank: int, size: int, tensor: T, root: int) -> Call[T]:
 
 def allgather(rank: int, size: int, tensor: Any, out: Any, kind: str = "allgather") -> Call[Any]:
     own = Tensor(tensor, writes=False, any_type=True)
-    out = new_like(tensor, own, (size, *own.array.shape)) if out is None else out
-    parts = Parts("out", out, size, writes=True)
-    check_same_type(own.type, parts.type)
-    if parts.lengths[rank] != own.size:
+    out, targets = parts.gathered(tensor, own, out, size)
+    if targets.lengths[rank] != own.size:
         raise InputError(
             f"the tensor has {own.size} elements, but rank {rank}'s part of out "
-            f"has {parts.lengths[rank]}"
+            f"has {targets.lengths[rank]}"
         )
-    uneven = parts.lengths if len(set(parts.lengths)) > 1 else None
+    uneven = targets.lengths if len(set(targets.lengths)) > 1 else None
     signature = _signature(kind, own.type, sum(uneven) if uneven else own.size, layout=uneven)
 
     def steps() -> Collective:
-        data, targets = own.flat_bytes(), parts.pieces()
-        lengths = [target.size for target in targets]
+        data, places = own.flat_bytes(), targets.pieces()
+        lengths = [place.size for place in places]
         if sum(lengths) <= INLINE_BYTES:
             whole = np.zeros(sum(lengths), np.uint8)
-            pieces = cut(whole, lengths)
+            pieces = parts.cut(whole, lengths)
             pieces[rank][:] = data
-            copies = list(map(Copy, pieces, targets))
+            copies = list(map(Copy, pieces, places))
             return Collective(signature, _in_handshake(whole, whole), copies=copies)
-        receives = _transfers(dict(enumerate(targets)), rank)
+        receives = _transfers(dict(enumerate(places)), rank)
         data = data.copy() if overlap([data], [each.data for each in receives]) else data
         sends = [Transfer(ALL_PEERS, data)] if data.size else []
-        return Collective(signature, HANDSHAKE_ONLY, sends, receives, [Copy(data, targets[rank])])
+        return Collective(signature, HANDSHAKE_ONLY, sends, receives, [Copy(data, places[rank])])
 
-    return Call(out, (own,), parts.tensors, steps, signature)
+    return Call(out, (own,), targets.tensors, steps, signature)
 
 
 def alltoall(
@@ -96,10 +85,10 @@ def alltoall(
 ) -> Call[Any]:
     sources = Parts("the tensor", tensor, size, writes=False, splits=splits)
     if out is None:
-        out = _alltoall_out(tensor, sources, size, out_splits)
+        out = parts.new_exchanged(tensor, sources, size, out_splits)
         out_splits = splits if out_splits is None else out_splits
     targets = Parts("out", out, size, writes=True, splits=out_splits)
-    check_same_type(sources.type, targets.type)
+    parts.check_same_type(sources.type, targets.type)
     signature = _signature("alltoall", sources.type)
 
     def steps() -> Collective:
@@ -113,35 +102,31 @@ def gather(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
     root = _arguments.rank("root", root, size)
     own = Tensor(tensor, writes=False, any_type=True)
     signature = _signature("gather", own.type, root=root)
-    parts = None
-    if rank == root:
-        out = new_like(tensor, own, (size, *own.array.shape)) if out is None else out
-        parts = Parts("out", out, size, writes=True)
-        check_same_type(own.type, parts.type)
+    out, targets = parts.gathered(tensor, own, out, size) if rank == root else (None, None)
 
     def steps() -> Collective:
-        received = dict(enumerate(parts.pieces())) if parts else {}
+        received = dict(enumerate(targets.pieces())) if targets else {}
         return _exchange(rank, size, signature, own.type, {root: own.flat_bytes()}, received)
 
-    return Call(out if parts else None, (own,), parts.tensors if parts else (), steps, signature)
+    return Call(out, (own,), targets.tensors if targets else (), steps, signature)
 
 
 def scatter(rank: int, size: int, tensor: Any, out: Any, root: int) -> Call[Any]:
     root = _arguments.rank("root", root, size)
-    parts = Parts("the tensor", tensor, size, writes=False) if rank == root else None
-    if out is None and parts is None:
+    sources = Parts("the tensor", tensor, size, writes=False) if rank == root else None
+    if out is None and sources is None:
         raise InputError(f"rank {rank} is not the root, so it must pass out to receive into")
-    out = new_part(tensor, rank, size) if out is None else out
+    out = parts.new_part(tensor, rank, size) if out is None else out
     own = Tensor(out, any_type=True)
-    if parts:
-        check_same_type(parts.type, own.type)
+    if sources:
+        parts.check_same_type(sources.type, own.type)
     signature = _signature("scatter", own.type, root=root)
 
     def steps() -> Collective:
-        sent = dict(enumerate(parts.pieces())) if parts else {}
+        sent = dict(enumerate(sources.pieces())) if sources else {}
         return _exchange(rank, size, signature, own.type, sent, {root: own.flat_bytes()})
 
-    return Call(out, parts.tensors if parts else (), (own,), steps, signature)
+    return Call(out, sources.tensors if sources else (), (own,), steps, signature)
 
 
 def send(rank: int, size: int, tensor: T, dest: int, tag: int) -> Call[T]:
@@ -195,17 +180,6 @@ def _exchange(
     return Collective(
         signature, check.reduction, _transfers(sent, rank), receives, copies, check.explain
     )
-
-
-def _alltoall_out(tensor: Any, sources: Parts, size: int, out_splits: Any) -> Any:
-    views: Sequence[Tensor] = sources.tensors
-    if isinstance(tensor, LISTS):
-        pairs = zip(tensor, views, strict=True)
-        return [new_like(part, view, view.array.shape) for part, view in pairs]
-    shape = views[0].array.shape
-    if out_splits is not None:
-        shape = (sum(row_counts("out", out_splits, size)), *shape[1:])
-    return new_like(tensor, views[0], shape)
 
 
 def _peer(name: str, given: int, rank: int, size: int) -> int:

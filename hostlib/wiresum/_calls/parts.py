@@ -124,6 +124,26 @@ def new_part(whole: Any, rank: int, size: int) -> Any:
     return new_like(whole, view, (view.size // size,) if rows % size else (rows // size, *rest))
 
 
+def new_exchanged(tensor: Any, sources: Parts, size: int, out_splits: Any) -> Any:
+    """An empty `out` for an all-to-all: like `tensor`, with the rows that `out_splits` asks for."""
+    views = sources.tensors
+    if isinstance(tensor, LISTS):
+        pairs = zip(tensor, views, strict=True)
+        return [new_like(part, view, view.array.shape) for part, view in pairs]
+    shape = views[0].array.shape
+    if out_splits is not None:
+        shape = (sum(row_counts("out", out_splits, size)), *shape[1:])
+    return new_like(tensor, views[0], shape)
+
+
+def gathered(tensor: Any, own: Tensor, out: Any, size: int) -> tuple[Any, Parts]:
+    """The `out` of a gather and its parts. The default has a new first axis for the ranks."""
+    out = new_like(tensor, own, (size, *own.array.shape)) if out is None else out
+    parts = Parts("out", out, size, writes=True)
+    check_same_type(own.type, parts.type)
+    return out, parts
+
+
 def _row_lengths(name: str, array: Array, counts: list[int]) -> list[int]:
     rows = len(array) if array.ndim else 1
     if sum(counts) != rows:

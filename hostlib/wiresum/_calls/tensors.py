@@ -13,7 +13,7 @@ from wiresum.common.elements import BY_DTYPE, BY_NAME, Array, element_type
 
 
 class View(Protocol):
-    """Memory that a call reads or writes: a `Tensor`, or a `TensorList` of them."""
+    """Memory that a call reads or writes, such as a `Tensor` or a `TensorList`."""
 
     @property
     def arrays(self) -> Sequence[Array]: ...

@@ -13,7 +13,6 @@ other call to MPI, so the rest of the program stays as it is.
 
 import os
 import secrets
-from types import TracebackType
 from typing import Any, Self
 
 import numpy as np
@@ -151,14 +150,9 @@ class Comm(MPI.Intracomm):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if self.communicator is not None:
-            self.communicator.__exit__(kind, error, traceback)
+            self.communicator.__exit__(kind)
             self._free_loopback()
 
     def _free_loopback(self) -> None:
