@@ -3,13 +3,15 @@
 import pytest
 
 from support import device_cases
-from support.torch_jobs import DEADLINE, SIZE, needs_torch, run_ranks
+from support.torch_jobs import DEADLINE, SIZE, installed_release, needs_torch, run_ranks
 
 pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
 
 
 @pytest.fixture(scope="module", params=["late", pytest.param("cuda", marks=pytest.mark.gpu)])
 def job(request, fabric, tmp_path_factory):
+    if request.param == "late" and installed_release() < (2, 13):
+        pytest.skip("the stand-in device needs PyTorch 2.13")
     return run_ranks(fabric, tmp_path_factory.mktemp("device"), "device_cases.py", request.param)
 
 

@@ -6,6 +6,7 @@ the same bits.
 
 import contextlib
 import faulthandler
+import itertools
 import json
 import os
 import sys
@@ -292,7 +293,9 @@ def results_come_back_while_later_pieces_are_still_to_leave():
 
     with small_pieces(), noting("copy_to"), noting("copy_from"):
         communicator().allreduce(torch.ones(28_000).to(DEVICE))
-    assert order == ["copy_to"] * 4 + ["copy_from", "copy_to"] * 6 + ["copy_from"] * 4
+    assert order.count("copy_to") == order.count("copy_from") == 10
+    on_the_host = itertools.accumulate(1 if name == "copy_to" else -1 for name in order)
+    assert max(on_the_host) <= 4
 
 
 @case

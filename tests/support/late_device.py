@@ -20,7 +20,6 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 DELAY = 0.02
 pinned_bytes = 0
-copies = []  # ("out" or "back", bytes) for each copy to or from the host, as it lands.
 
 aten = torch.ops.aten
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -30,6 +29,8 @@ _current = threading.local()
 
 
 class Stream:
+    stream_id = device_index = device_type = 0
+
     def __init__(self, device=None, priority=0):
         self.tasks = deque()
         self.given = self.done = 0
@@ -155,16 +156,9 @@ def _empty(size, dtype=None, memory_format=None, **_):
 
 
 def _copy(source, target, non_blocking=False):
-    direction = "out" if target.device.type == "cpu" else "back" if source.is_cpu else None
     alias, original = _on_host(target), _on_host(source)
-
-    def land():
-        alias.copy_(original)
-        if direction:
-            copies.append((direction, alias.nbytes))
-
-    current_stream().put(land)
-    if direction and not non_blocking:
+    current_stream().put(lambda: alias.copy_(original))
+    if source.device != target.device and not non_blocking:
         current_stream().synchronize()
     return target
 

@@ -34,11 +34,15 @@ def run_ranks(fabric, folder, script, *arguments, timeout=DEADLINE):
     return statuses, [json.loads((folder / f"{rank}.json").read_text()) for rank in range(SIZE)]
 
 
+def installed_release():
+    return tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+
+
 def listed(heading):
     """Each name in the last column of a section's tables, and whether it is for this PyTorch."""
     guide = (ROOT / "docs/pytorch.md").read_text()
     section = guide.partition(f"## {heading}")[2].partition("\n## ")[0]
-    installed = tuple(map(int, importlib.metadata.version("torch").split(".")[:2]))
+    installed = installed_release()
     applies = {}
     row = r"(?m)\| (All|Up to|From) ?(\d*)\.?(\d*) \| (`.*`) \|$"
     for bound, major, minor, names in re.findall(row, section):
