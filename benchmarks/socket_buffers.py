@@ -24,7 +24,7 @@ import numpy as np
 
 import wiresum
 from wiresum.testbed import FabricOptions, Job, start_fabric
-from wiresum.testbed.reporting_job import run_for_report
+from wiresum.testbed.jobs.capture import run_for_report
 
 SHIM = Path(__file__).parents[1] / "tests/support/stock_buffers.c"
 VALUES = 4 << 20

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.command import DEADLINE
-from wiresum.testbed.children import Children
+from wiresum.testbed.processes.children import Children
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs" / "cluster.md").read_text()

@@ -6,8 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from support.command import Command
-from wiresum.cli.trees.dot import draw_dot
-from wiresum.cli.trees.svg import draw_svg
+from wiresum.cli.reports.trees.dot import draw_dot
+from wiresum.cli.reports.trees.svg import draw_svg
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
 from wiresum.controller.topology import load_topology

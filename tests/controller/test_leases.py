@@ -3,7 +3,7 @@
 import pytest
 
 from support.planes import admit, all_entries
-from wiresum.cli.views import draw_jobs
+from wiresum.cli.reports.views import draw_jobs
 from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane

@@ -6,7 +6,7 @@ import sysconfig
 from pathlib import Path
 
 from support.command import Command
-from wiresum.testbed.children import Children
+from wiresum.testbed.processes.children import Children
 
 ROOT = Path(__file__).parents[2]
 DEADLINE = 170

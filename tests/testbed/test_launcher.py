@@ -10,7 +10,7 @@ from support.testbeds import eventually, leftovers, private_tmpdir
 from wiresum import InputError
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, Job, attach, run_job, start_fabric
-from wiresum.testbed.relay import Relay
+from wiresum.testbed.jobs.relay import Relay
 
 
 @pytest.fixture(scope="module")

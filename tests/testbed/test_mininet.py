@@ -9,9 +9,9 @@ import pytest
 from support.testbeds import leftovers, needs_bmv2, needs_mininet, private_tmpdir
 from wiresum.controller.topology import load_topology
 from wiresum.testbed import FabricOptions, attach, start_fabric
-from wiresum.testbed.children import Children
-from wiresum.testbed.mininet_network import MininetNetwork
 from wiresum.testbed.network import enter_namespace
+from wiresum.testbed.network.mininet import MininetNetwork
+from wiresum.testbed.processes.children import Children
 
 SERVER = """
 import socket

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import IO, Any
 
 from wiresum.controller.topology import Host
-from wiresum.testbed.children import Children
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
+from wiresum.testbed.processes.children import Children
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.settings import Settings
-from wiresum.bench.team import TIMEOUT, Team
 from wiresum.bench.worker import Verdict
+from wiresum.bench.worker_group import TIMEOUT, Team
 
 # Calls run back to back, as in nccl-tests, while their tensors together fit in this.
 _BATCH_BYTES = 4 << 20

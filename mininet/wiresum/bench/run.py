@@ -11,11 +11,11 @@ from wiresum.bench.hosts import Hosts
 from wiresum.bench.measure import measure
 from wiresum.bench.results import Row, summarise
 from wiresum.bench.settings import OURS, Settings
-from wiresum.bench.team import Team
+from wiresum.bench.worker_group import Team
 from wiresum.controller.topology import Host, Link, Topology
 from wiresum.testbed import FabricOptions, doctor, start_fabric
-from wiresum.testbed.children import Children
-from wiresum.testbed.mininet_network import MininetNetwork
+from wiresum.testbed.network.mininet import MininetNetwork
+from wiresum.testbed.processes.children import Children
 
 # Above this the embedded switch may run short of processor time on a small machine.
 _SURELY_CARRIED_RATE = 200 * 10**6

@@ -7,10 +7,10 @@ same in the background, `attach` finds it again and `down` ends it. Either way t
 
 from wiresum.testbed.doctor import Check, run_checks
 from wiresum.testbed.fabric import Fabric, start_fabric
-from wiresum.testbed.job import Job, JobResult
-from wiresum.testbed.lasting import down, find_controller, up
-from wiresum.testbed.launcher import run_job
+from wiresum.testbed.jobs.job import Job, JobResult
+from wiresum.testbed.jobs.launcher import run_job
 from wiresum.testbed.options import FabricOptions
+from wiresum.testbed.persistent.commands import down, find_controller, up
 from wiresum.testbed.testbed import Testbed, attach
 
 __all__ = [

@@ -12,17 +12,17 @@ from wiresum import ControllerError, DeadlineError, InputError
 from wiresum.controller.client import Client
 from wiresum.controller.topology import Link, Topology, write_topology
 from wiresum.testbed import doctor
-from wiresum.testbed.bmv2 import Bmv2Switches
-from wiresum.testbed.children import Children
-from wiresum.testbed.daemons import Daemon, start_daemon
-from wiresum.testbed.embedded import EmbeddedSwitches
-from wiresum.testbed.local_network import LocalNetwork
-from wiresum.testbed.mininet_network import MininetNetwork
 from wiresum.testbed.network import Network, enter_namespace
+from wiresum.testbed.network.local import LocalNetwork
+from wiresum.testbed.network.mininet import MininetNetwork
 from wiresum.testbed.options import FabricOptions
-from wiresum.testbed.record import Record, RunDirectory
+from wiresum.testbed.processes.children import Children
+from wiresum.testbed.processes.daemons import Daemon, start_daemon
+from wiresum.testbed.processes.supervisor import ProcessId
+from wiresum.testbed.run_directory import Record, RunDirectory
+from wiresum.testbed.switches.bmv2 import Bmv2Switches
+from wiresum.testbed.switches.embedded import EmbeddedSwitches
 from wiresum.testbed.testbed import Testbed
-from wiresum.testbed.warden import ProcessId
 
 START_SECONDS = 120.0
 _POLL_SECONDS = 0.03

@@ -10,10 +10,10 @@ from typing import Any
 from wiresum import ControllerError, InputError
 from wiresum.controller.client import Client
 from wiresum.controller.topology import Topology, load_topology
-from wiresum.testbed.children import Children
-from wiresum.testbed.job import require_hosts, require_program
+from wiresum.testbed.jobs.job import require_hosts, require_program
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
-from wiresum.testbed.record import Record, RunDirectory
+from wiresum.testbed.processes.children import Children
+from wiresum.testbed.run_directory import Record, RunDirectory
 
 
 class Testbed:

@@ -91,14 +91,16 @@ def bench(
     \b
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
-      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
+      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot congestion.svg
     """
     from wiresum.bench import plot as plotting
+    from wiresum.bench.congestion import Contest
     from wiresum.bench.run import run_benchmark
     from wiresum.bench.settings import Settings
-    from wiresum.bench.turns import Contest
-    from wiresum.cli import bench_report, output, turns
+    from wiresum.cli import output
     from wiresum.cli.progress import progress
+    from wiresum.cli.reports import bench as bench_report
+    from wiresum.cli.reports.congestion import compare_controls
     from wiresum.common.plots import check_can_plot
 
     if plot:
@@ -118,7 +120,7 @@ def bench(
             raise InputError("--congestion takes only --jobs, --compute, -b, -n and fabric options")
         size = _LARGEST if minbytes is None else minbytes
         contest = Contest(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
-        turns.compare_controls(flags, contest, congestion, plot, json)
+        compare_controls(flags, contest, congestion, plot, json)
         return
     if jobs or compute is not None:
         raise InputError("--jobs and --compute need --congestion")

@@ -22,8 +22,9 @@ def events(
     Example:
       wiresum events --follow
     """
-    from wiresum.cli import output, views
+    from wiresum.cli import output
     from wiresum.cli.connection import connect
+    from wiresum.cli.reports import views
 
     with connect() as (client, switch):
         found = client.events()

@@ -17,8 +17,9 @@ def jobs(
     Example:
       wiresum jobs --all
     """
-    from wiresum.cli import output, views
+    from wiresum.cli import output
     from wiresum.cli.connection import connect
+    from wiresum.cli.reports import views
 
     with connect() as (client, switch):
         found = client.jobs(finished=finished)

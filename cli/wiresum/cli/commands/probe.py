@@ -66,9 +66,9 @@ def probe(
       wiresum probe --topology leafspine:1,2,2 --rate 20mbit --plot matrix.png
       srun --ntasks-per-node 1 wiresum probe --output cluster.yaml
     """
-    from wiresum.cli import probe_report
     from wiresum.cli.output import show, show_json
     from wiresum.cli.progress import progress
+    from wiresum.cli.reports.probe import describe
     from wiresum.common import launchers
     from wiresum.common.plots import check_can_plot
     from wiresum.probe.graph_file import graph_file
@@ -97,7 +97,7 @@ def probe(
     if json:
         show_json(switch=switch, **vars(survey), files=files)
     else:
-        show(*probe_report.describe(survey, switch), "", f"Wrote {', '.join(files)}")
+        show(*describe(survey, switch), "", f"Wrote {', '.join(files)}")
 
 
 def _on_testbed(
@@ -108,7 +108,7 @@ def _on_testbed(
     announce: Callable[[str], None],
 ) -> tuple["Survey", str | None]:
     from wiresum.cli.connection import testbed_for
-    from wiresum.testbed.probing import probe_job, run_probe
+    from wiresum.testbed.jobs.probe import probe_job, run_probe
 
     names = host_names(hosts)
     size = workers or len(names or ())

@@ -60,7 +60,7 @@ def run(
     from wiresum.cli.connection import testbed_for
     from wiresum.cli.progress import progress
     from wiresum.rpc.limits import parse_priority
-    from wiresum.testbed.shutdown import STOP_SIGNALS
+    from wiresum.testbed.jobs.shutdown import STOP_SIGNALS
 
     request = testbed.Job(
         command=command,

@@ -43,8 +43,9 @@ def simulate(
       wiresum simulate examples/workloads/urgent.yaml --seeds 5 --plot urgent.svg
       wiresum simulate examples/workloads/turns.yaml --congestion reno,mlcc --plot turns.svg
     """
-    from wiresum.cli import output, simulation_report
+    from wiresum.cli import output
     from wiresum.cli.progress import progress
+    from wiresum.cli.reports import simulation
     from wiresum.common.congestion import CONTROLS, DEFAULT_CONTROL
     from wiresum.common.plots import check_can_plot
     from wiresum.controller.policies import BUILT_IN, DEFAULT_POLICY
@@ -73,6 +74,6 @@ def simulate(
     if json:
         output.show_json(switch="simulated", first_seed=seed, seeds=seeds, results=summaries)
     else:
-        output.show(output.heading("Simulated:", title), *simulation_report.draw(summaries))
+        output.show(output.heading("Simulated:", title), *simulation.draw(summaries))
     if plot:
         draw(summaries, f"Simulated: {title}", plot)

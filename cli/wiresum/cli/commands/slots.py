@@ -20,8 +20,9 @@ def slots(
     Example:
       wiresum slots --detail
     """
-    from wiresum.cli import output, views
+    from wiresum.cli import output
     from wiresum.cli.connection import connect
+    from wiresum.cli.reports import views
 
     with connect() as (client, switch):
         pools = client.slots()

@@ -22,8 +22,9 @@ def top(
     Example:
       wiresum top --interval 500ms
     """
-    from wiresum.cli import dashboard, output
+    from wiresum.cli import output
     from wiresum.cli.connection import connect
+    from wiresum.cli.reports import dashboard
 
     interval = 1.0 if interval is None else interval
     if not 0.1 <= interval <= 3600:

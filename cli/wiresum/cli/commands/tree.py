@@ -43,7 +43,7 @@ def tree(
     """
     from wiresum.cli import output
     from wiresum.cli.connection import connect
-    from wiresum.cli.trees import dot, svg, text
+    from wiresum.cli.reports.trees import dot, svg, text
 
     flags = FabricFlags(topology=topology, memory=memory, slots=slots, rate=rate)
     names = host_names(hosts) or []

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from wiresum.testbed import Job, Testbed
-from wiresum.testbed.reporting_job import last_line, run_or_raise
+from wiresum.testbed.jobs.capture import last_line, run_or_raise
 
 _ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 

@@ -5,11 +5,11 @@ import sys
 from rich.console import RenderableType
 from rich.text import Text
 
-from wiresum.cli import views
 from wiresum.cli.demo.contest import SLOTS, Contest
 from wiresum.cli.demo.run import Outcome
 from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
-from wiresum.cli.trees.text import draw_trees
+from wiresum.cli.reports import views
+from wiresum.cli.reports.trees.text import draw_trees
 
 _BAR_WIDTH = 20
 

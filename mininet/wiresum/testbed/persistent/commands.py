@@ -14,8 +14,8 @@ from dataclasses import replace
 from wiresum import ControllerError, DeadlineError, Error, InputError
 from wiresum.testbed.fabric import START_SECONDS, check_machine
 from wiresum.testbed.options import FabricOptions
-from wiresum.testbed.record import RunDirectory
-from wiresum.testbed.warden import ProcessId, end_processes
+from wiresum.testbed.processes.supervisor import ProcessId, end_processes
+from wiresum.testbed.run_directory import RunDirectory
 
 _STOP_SECONDS = 20.0
 _POLL_SECONDS = 0.02
@@ -27,7 +27,7 @@ def up(options: FabricOptions) -> str:
     check_machine(options)
     # The keeper is a grandchild, so that this process has no child to wait for.
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "wiresum.testbed.keeper"],
+        [sys.executable, "-P", "-m", "wiresum.testbed.persistent.daemon"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,

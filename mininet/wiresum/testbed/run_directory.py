@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from wiresum import InputError
-from wiresum.testbed.warden import ProcessId
+from wiresum.testbed.processes.supervisor import ProcessId
 
 _VERSION = 1
 _SOCKET = "controller.sock"

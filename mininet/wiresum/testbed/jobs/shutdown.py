@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from wiresum.testbed.warden import ProcessId, end_processes, family, signal_groups
+from wiresum.testbed.processes.supervisor import ProcessId, end_processes, family, signal_groups
 
 STOP_SIGNALS = (
     *(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),

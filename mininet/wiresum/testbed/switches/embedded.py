@@ -8,10 +8,10 @@ from wiresum import Error
 from wiresum.controller.topology import Host, Switch
 from wiresum.softswitch.config import Port, Shaping, SwitchConfig
 from wiresum.softswitch.launch import SwitchProcess
-from wiresum.testbed.children import Children
-from wiresum.testbed.daemons import Daemon
 from wiresum.testbed.network import CableEnd, Network, cable_ends, enter_namespace
 from wiresum.testbed.options import FabricOptions
+from wiresum.testbed.processes.children import Children
+from wiresum.testbed.processes.daemons import Daemon
 
 
 class EmbeddedSwitches:

@@ -1,6 +1,6 @@
 """For Graphviz. Arrows follow the sums."""
 
-from wiresum.cli.trees import labels
+from wiresum.cli.reports.trees import labels
 from wiresum.controller import reports
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from wiresum import Error, InputError
-from wiresum.testbed.children import Children
+from wiresum.testbed.processes.children import Children
 
 _BAD_INPUT_STATUS = 2
 

@@ -1,4 +1,4 @@
-"""Runs a job's workers on a testbed, as torchrun would on a cluster."""
+"""Starts a job's workers with torchrun's variables, and waits for them."""
 
 import os
 import secrets
@@ -13,12 +13,12 @@ from typing import IO, Any
 
 from wiresum import ControllerError, Error
 from wiresum.common.signals import Interrupted
-from wiresum.testbed.job import Job, JobResult
-from wiresum.testbed.relay import Relay
-from wiresum.testbed.reservation import reserve_hosts
-from wiresum.testbed.shutdown import shut_down
+from wiresum.testbed.jobs.job import Job, JobResult
+from wiresum.testbed.jobs.relay import Relay
+from wiresum.testbed.jobs.reservation import reserve_hosts
+from wiresum.testbed.jobs.shutdown import shut_down
+from wiresum.testbed.processes.supervisor import ProcessId
 from wiresum.testbed.testbed import Testbed
-from wiresum.testbed.warden import ProcessId
 
 _POLL_SECONDS = 0.02
 _LAST_WORDS_SECONDS = 2.0

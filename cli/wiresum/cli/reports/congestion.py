@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from wiresum.bench.turns import SETTLING_ITERATIONS, Contest, Outcome, run_contest
+from wiresum.bench.congestion import SETTLING_ITERATIONS, Contest, Outcome, run_contest
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
 from wiresum.cli.progress import progress

@@ -9,10 +9,10 @@ from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Switch
 from wiresum.rpc.limits import MAX_RANKS
 from wiresum.softswitch.config import CPU_PORT
-from wiresum.testbed.children import Children
-from wiresum.testbed.daemons import Daemon, start_daemon
-from wiresum.testbed.mininet_network import MininetNetwork
 from wiresum.testbed.network import cable_ends, enter_namespace
+from wiresum.testbed.network.mininet import MininetNetwork
+from wiresum.testbed.processes.children import Children
+from wiresum.testbed.processes.daemons import Daemon, start_daemon
 
 _PROGRAM = "simple_switch_grpc"
 # The switches' namespace has a loopback of its own, where no port is taken.

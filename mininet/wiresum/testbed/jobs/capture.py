@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from wiresum import Error
-from wiresum.testbed.job import Job
-from wiresum.testbed.launcher import run_job
-from wiresum.testbed.relay import label
+from wiresum.testbed.jobs.job import Job
+from wiresum.testbed.jobs.launcher import run_job
+from wiresum.testbed.jobs.relay import label
 from wiresum.testbed.testbed import Testbed
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from html import escape
 
-from wiresum.cli.trees import labels
+from wiresum.cli.reports.trees import labels
 from wiresum.controller import reports
 
 _MARGIN, _GAP, _ROW, _BOX_HEIGHT, _LETTER = 16, 40, 48, 38, 7.5

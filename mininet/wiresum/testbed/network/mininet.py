@@ -16,8 +16,8 @@ from typing import Any
 from wiresum import DeadlineError, Error, InputError, p4
 from wiresum.controller.topology import Host, Link, Topology
 from wiresum.softswitch.config import HOST_QUEUE, Interface
-from wiresum.testbed.children import Children
 from wiresum.testbed.network import HOST_INTERFACE, cable_ends, enter_namespace
+from wiresum.testbed.processes.children import Children
 
 _LEAST_BURST_SECONDS, _MOST_BURST_SECONDS = 0.002, 0.008
 _BURST_BYTES = 100_000

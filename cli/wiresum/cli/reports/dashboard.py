@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from rich.console import Group
 
-from wiresum.cli import views
 from wiresum.cli.output import heading, name_switch, table
+from wiresum.cli.reports import views
 from wiresum.controller import reports
 from wiresum.controller.client import Client
 

@@ -7,7 +7,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from wiresum.cli.output import heading, table
-from wiresum.cli.trees import labels
+from wiresum.cli.reports.trees import labels
 from wiresum.controller import reports
 
 

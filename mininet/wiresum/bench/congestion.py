@@ -13,8 +13,8 @@ import numpy as np
 from wiresum import InputError
 from wiresum.bench.run import require_memory
 from wiresum.testbed import Fabric, FabricOptions, Job, start_fabric
+from wiresum.testbed.jobs.capture import run_for_report
 from wiresum.testbed.rate_plot import Rates
-from wiresum.testbed.reporting_job import run_for_report
 
 SETTLING_ITERATIONS = 9
 _SAMPLES = 1500
@@ -85,7 +85,7 @@ def _run_together(
     """Each job's report from its rank 0."""
     meeting = fabric.directory / f"turns-{control}-{len(teams)}"
     meeting.mkdir()
-    command = [sys.executable, "-P", "-m", "wiresum.bench.turns_worker", str(meeting)]
+    command = [sys.executable, "-P", "-m", "wiresum.bench.congestion_worker", str(meeting)]
     command += map(str, (size, iterations, compute, control))
 
     def run(hosts: list[str]) -> Any:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from wiresum import InputError
-from wiresum.testbed import warden
-from wiresum.testbed.warden import ProcessId, end_processes
+from wiresum.testbed.processes import supervisor
+from wiresum.testbed.processes.supervisor import ProcessId, end_processes
 
 _GRACE_SECONDS = 3.0
 _WARDEN_SECONDS = 20.0
@@ -25,7 +25,7 @@ class Children:
         # Off the main thread, Ctrl-C cannot fall between a child's start and its adoption.
         self._starter = ThreadPoolExecutor(max_workers=1)
         self._warden = subprocess.Popen(
-            [sys.executable, "-I", "-S", warden.__file__, *directories],
+            [sys.executable, "-I", "-S", supervisor.__file__, *directories],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,

@@ -13,7 +13,7 @@ from typing import IO
 
 from wiresum import DeadlineError
 from wiresum.controller.client import Client
-from wiresum.testbed.job import Job
+from wiresum.testbed.jobs.job import Job
 from wiresum.testbed.testbed import Testbed
 
 _LOCK_SECONDS = 30.0

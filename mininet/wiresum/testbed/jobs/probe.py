@@ -9,8 +9,8 @@ from pydantic import TypeAdapter
 
 from wiresum.probe.meter import traffic_limit
 from wiresum.probe.survey import Settings, Survey, require_distinct
-from wiresum.testbed.job import Job
-from wiresum.testbed.reporting_job import run_for_report
+from wiresum.testbed.jobs.capture import run_for_report
+from wiresum.testbed.jobs.job import Job
 from wiresum.testbed.testbed import Testbed
 
 

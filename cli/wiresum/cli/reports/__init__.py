@@ -1,0 +1,1 @@
+"""Lays out what the commands print, as tables and drawings."""

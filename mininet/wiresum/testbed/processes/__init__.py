@@ -1,0 +1,1 @@
+"""Starts child processes and ends them by id, so that none outlives its testbed."""
