@@ -16,7 +16,7 @@ from wiresum.testbed import Testbed, attach, find_controller, start_fabric
 
 @contextmanager
 def locating_controller() -> Iterator[None]:
-    """A controller that is not there is bad input. One that fails later is a failure."""
+    """Reports a controller that cannot be found as bad input, which has its own exit status."""
     try:
         yield
     except ControllerError as error:
@@ -60,13 +60,13 @@ def testbed_for(
             options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
             check(options.resolve())
             if not flags.given():
-                _mention_lasting_fabric()
+                _mention_persistent_fabric()
             announce("Starting the fabric")
             testbed = stack.enter_context(start_fabric(options))
         yield testbed
 
 
-def _mention_lasting_fabric() -> None:
+def _mention_persistent_fabric() -> None:
     with suppress(ControllerError, InputError):
         export = f"export WIRESUM_CONTROLLER={shlex.quote(find_controller())}"
         print(

@@ -19,6 +19,12 @@ _KILLED_BY = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs `wiresum` with these arguments, by default the process's own, and returns its status.
+
+    The status is 0 on success, 1 on failure, 2 for bad input, and 128 plus the signal's number
+    after an interruption; `run` returns that of the worker that failed. An error is printed on
+    stderr as one line, and is not raised.
+    """
     _open_missing_streams()
     try:
         with interrupt_on_signals():

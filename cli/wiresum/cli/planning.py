@@ -1,17 +1,17 @@
-"""What `plan` and `solve` share: options, stopping early, writing files, and the report."""
+"""What `plan` and `solve` share: options, stopping early, exports, and the report."""
 
-import os
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from wiresum import DeadlineError, InputError
+from wiresum import DeadlineError
+from wiresum.cli.files import write_file
 from wiresum.cli.options import plot_option
 from wiresum.common.files import printable
 from wiresum.common.signals import Interrupted
@@ -58,37 +58,6 @@ def finishing_early() -> Iterator[threading.Event]:
         raise Interrupted(received[0])
 
 
-def require_writable(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Refuses before the planning what would fail, or lose a file, after it."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"cannot write {path}: the command also uses it for something else")
-        taken.add(path.resolve())
-        nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
-        if nearest.is_dir() == (nearest == path):
-            kind = "a folder" if nearest == path else "not a folder"
-            raise InputError(f"cannot write {path}: {nearest} is {kind}")
-        if not os.access(nearest, os.W_OK):
-            raise InputError(f"cannot write {path}: permission denied")
-
-
-def write(path: Path, content: bytes) -> None:
-    """Replaces a file only once its new content is complete."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(content)
-        return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        with suppress(OSError):
-            draft.unlink()
-
-
 def export(graph: "Graph", schedule: "Schedule", plot: Path | None, msccl: Path | None) -> None:
     from wiresum.planner.msccl import selection_note, to_msccl
     from wiresum.planner.timeline import draw_timeline
@@ -96,7 +65,7 @@ def export(graph: "Graph", schedule: "Schedule", plot: Path | None, msccl: Path 
     if plot:
         draw_timeline(graph, schedule, plot)
     if msccl:
-        write(msccl, to_msccl(schedule).encode())
+        write_file(msccl, to_msccl(schedule).encode())
         print(f"wiresum: {msccl}: {selection_note(schedule)}", file=sys.stderr)
 
 

@@ -1,5 +1,9 @@
-"""Times collectives on a fabric, beside other libraries on the same links.
+"""Times collectives on a fabric, beside other libraries on the same links: `wiresum bench`.
 
-`run_benchmark` keeps one idle team of worker processes for each library, and has the teams take
-turns. A new collective is a row in `collectives` and a method on each class in `libraries`.
+`run.run_benchmark` starts a fabric and, for each library, a `WorkerGroup` with one process on each
+host. At each size the groups run one after another while the rest sleep (`measure`), every result
+is checked (`values`), and the samples become figures (`results`).
+
+To time a new collective, add a row to `collectives.COLLECTIVES` and a method of the same name to
+each adapter in `libraries`. `congestion` is a separate benchmark, of jobs that share a link.
 """

@@ -1,6 +1,5 @@
 """Times training jobs that start together and share links, under each congestion control."""
 
-import sys
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -14,6 +13,7 @@ from wiresum import InputError
 from wiresum.bench.run import require_memory
 from wiresum.testbed import Fabric, FabricOptions, Job, start_fabric
 from wiresum.testbed.jobs.capture import run_for_report
+from wiresum.testbed.processes.children import python_module
 from wiresum.testbed.rate_plot import Rates
 
 SETTLING_ITERATIONS = 9
@@ -24,16 +24,18 @@ _START_SECONDS = 120.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Contest:
+class SharedLink:
+    """The jobs that share the link. Each iteration computes, then sums `size` bytes."""
+
     jobs: int = 2
     size: int
     iterations: int
     compute: float | None = None
-    """By default, as long as fills the link: a job's time to communicate alone, for each other."""
+    """Seconds. By default, just long enough for each of the other jobs to communicate once."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class ControlResult:
     """The times leave out the first `SETTLING_ITERATIONS`."""
 
     congestion: str
@@ -47,71 +49,80 @@ class Outcome:
     rates: Rates
 
 
-def run_contest(
+def time_controls(
     options: FabricOptions,
-    contest: Contest,
+    sharing: SharedLink,
     controls: Sequence[str],
     announce: Callable[[str], None] = lambda step: None,
-) -> list[Outcome]:
-    """The hosts are dealt out in turn, so that every job spans the racks."""
+) -> list[ControlResult]:
+    """Runs the jobs under each control. Their hosts alternate, so that each spans the racks."""
     names = [host.name for host in options.resolve().hosts]
-    if len(names) < 2 * contest.jobs:
-        raise InputError(f"{contest.jobs} jobs need {2 * contest.jobs} hosts, not {len(names)}")
-    if contest.size < 4:
+    if len(names) < 2 * sharing.jobs:
+        raise InputError(f"{sharing.jobs} jobs need {2 * sharing.jobs} hosts, not {len(names)}")
+    if sharing.size < 4:
         raise InputError("--minbytes must hold one value: 4 or more")
-    if contest.iterations <= SETTLING_ITERATIONS:
+    if sharing.iterations <= SETTLING_ITERATIONS:
         raise InputError(
             f"-n must exceed {SETTLING_ITERATIONS}, since so many iterations are not timed"
         )
-    require_memory(_TENSORS_OF_A_WORKER * contest.size * len(names))
-    teams = [names[job :: contest.jobs] for job in range(contest.jobs)]
+    require_memory(_TENSORS_OF_A_WORKER * sharing.size * len(names))
+    host_lists = [names[job :: sharing.jobs] for job in range(sharing.jobs)]
     announce("Starting the fabric")
     with start_fabric(options) as fabric:
         announce("Timing one job alone")
-        (alone,) = _run_together(fabric, teams[:1], contest.size, 5, 0, controls[0])
+        (alone,) = _run_together(fabric, host_lists[:1], sharing.size, 5, 0, controls[0])
         call = float(np.median(alone["calls"][1:]))
-        compute = call * (contest.jobs - 1) if contest.compute is None else contest.compute
-        outcomes = []
+        compute = call * (sharing.jobs - 1) if sharing.compute is None else sharing.compute
+        results = []
         for control in controls:
             announce(f"Running {control}")
-            jobs = _run_together(fabric, teams, contest.size, contest.iterations, compute, control)
-            outcomes.append(_summarise(control, jobs, call, compute))
-    return outcomes
+            jobs = _run_together(
+                fabric, host_lists, sharing.size, sharing.iterations, compute, control
+            )
+            results.append(_summarise(control, jobs, call, compute))
+    return results
 
 
 def _run_together(
-    fabric: Fabric, teams: list[list[str]], size: int, iterations: int, compute: float, control: str
+    fabric: Fabric,
+    host_lists: list[list[str]],
+    size: int,
+    iterations: int,
+    compute: float,
+    control: str,
 ) -> list[Any]:
     """Each job's report from its rank 0."""
-    meeting = fabric.directory / f"turns-{control}-{len(teams)}"
-    meeting.mkdir()
-    command = [sys.executable, "-P", "-m", "wiresum.bench.congestion_worker", str(meeting)]
-    command += map(str, (size, iterations, compute, control))
+    rendezvous = fabric.directory / f"congestion-{control}-{len(host_lists)}"
+    rendezvous.mkdir()
+    arguments = (rendezvous, size, iterations, compute, control)
+    command = python_module("wiresum.bench.congestion_worker", *arguments)
 
     def run(hosts: list[str]) -> Any:
         return run_for_report(fabric, Job(command=command, size=len(hosts), hosts=hosts), "a job")
 
-    with ThreadPoolExecutor(len(teams)) as threads:
+    with ThreadPoolExecutor(len(host_lists)) as threads:
         try:
-            runs = [threads.submit(run, hosts) for hosts in teams]
-            _start_when_ready(meeting, len(teams), lambda: any(run.done() for run in runs))
+            runs = [threads.submit(run, hosts) for hosts in host_lists]
+            _start_when_ready(rendezvous, len(host_lists), lambda: any(run.done() for run in runs))
             for ended in as_completed(runs):
                 ended.result()
             return [run.result() for run in runs]
         except BaseException:
-            (meeting / "stop").touch()
+            (rendezvous / "stop").touch()
             raise
 
 
-def _start_when_ready(meeting: Path, jobs: int, has_failed: Callable[[], bool]) -> None:
+def _start_when_ready(rendezvous: Path, jobs: int, has_failed: Callable[[], bool]) -> None:
     deadline = time.monotonic() + _START_SECONDS
-    while len(list(meeting.iterdir())) < jobs and time.monotonic() < deadline and not has_failed():
+    while (
+        len(list(rendezvous.iterdir())) < jobs and time.monotonic() < deadline and not has_failed()
+    ):
         time.sleep(_POLL_SECONDS)
-    (meeting / "draft").write_text(str(time.monotonic() + 10 * _POLL_SECONDS))
-    (meeting / "draft").rename(meeting / "start")
+    (rendezvous / "draft").write_text(str(time.monotonic() + 10 * _POLL_SECONDS))
+    (rendezvous / "draft").rename(rendezvous / "start")
 
 
-def _summarise(control: str, jobs: list[Any], call: float, compute: float) -> Outcome:
+def _summarise(control: str, jobs: list[Any], call: float, compute: float) -> ControlResult:
     seconds = np.diff([job["ends"] for job in jobs], prepend=0)
     settled = seconds[:, SETTLING_ITERATIONS:]
     period = max(job["ends"][-1] for job in jobs) / _SAMPLES
@@ -120,7 +131,7 @@ def _summarise(control: str, jobs: list[Any], call: float, compute: float) -> Ou
         f"job {number}": list(np.diff(np.interp(edges, *np.array(job["received"]).T)) * 8 / period)
         for number, job in enumerate(jobs, 1)
     }
-    return Outcome(
+    return ControlResult(
         congestion=control,
         mean_seconds=float(settled.mean()),
         p99_seconds=float(np.percentile(settled, 99)),

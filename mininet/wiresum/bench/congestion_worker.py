@@ -1,4 +1,4 @@
-"""One rank of a job in `turns`. It sleeps in place of computing, and checks every sum."""
+"""One rank of the congestion benchmark. It sleeps in place of computing, and checks every sum."""
 
 import json
 import os
@@ -16,23 +16,23 @@ _STOPPING_SECONDS = 0.2
 _START_SECONDS = 180.0
 
 
-def _await_start(meeting: Path) -> float:
+def _await_start(rendezvous: Path) -> float:
     deadline = time.monotonic() + _START_SECONDS
-    while not (meeting / "start").exists():
+    while not (rendezvous / "start").exists():
         if time.monotonic() > deadline:
             sys.exit("the other jobs never started")
         time.sleep(_SAMPLING_SECONDS)
-    return float((meeting / "start").read_text())
+    return float((rendezvous / "start").read_text())
 
 
-def _exit_when_told(meeting: Path) -> None:
-    while not (meeting / "stop").exists():
+def _exit_when_told(rendezvous: Path) -> None:
+    while not (rendezvous / "stop").exists():
         time.sleep(_STOPPING_SECONDS)
     os._exit(1)
 
 
-def main(meeting: Path, size: int, iterations: int, compute: float, control: str) -> None:
-    threading.Thread(target=_exit_when_told, args=[meeting], daemon=True).start()
+def main(rendezvous: Path, size: int, iterations: int, compute: float, control: str) -> None:
+    threading.Thread(target=_exit_when_told, args=[rendezvous], daemon=True).start()
     pattern = np.arange(size // 4, dtype=np.int32)
     ends: list[float] = []
     calls: list[float] = []
@@ -46,8 +46,8 @@ def main(meeting: Path, size: int, iterations: int, compute: float, control: str
     with wiresum.init(congestion=control) as comm:
         comm.barrier()
         if comm.rank == 0:
-            (meeting / os.environ["WIRESUM_JOB"]).touch()
-        due = start = _await_start(meeting)
+            (rendezvous / os.environ["WIRESUM_JOB"]).touch()
+        due = start = _await_start(rendezvous)
         sampler = threading.Thread(target=sample, daemon=True)
         if comm.rank == 0:
             sampler.start()

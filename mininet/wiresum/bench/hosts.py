@@ -1,4 +1,4 @@
-"""The hosts that a team runs on, behind the fabric's switches or behind kernel bridges."""
+"""The hosts that a worker group runs on, behind the fabric's switches or behind kernel bridges."""
 
 import os
 import subprocess

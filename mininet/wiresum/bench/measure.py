@@ -1,4 +1,4 @@
-"""Times the teams at one size, in turns."""
+"""Times each library at one size. The libraries run one at a time, in rotating order."""
 
 import statistics
 from collections import Counter
@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.settings import Settings
-from wiresum.bench.worker import Verdict
-from wiresum.bench.worker_group import TIMEOUT, Team
+from wiresum.bench.worker import BatchCheck
+from wiresum.bench.worker_group import TIMEOUT, WorkerGroup
 
 # Calls run back to back, as in nccl-tests, while their tensors together fit in this.
 _BATCH_BYTES = 4 << 20
@@ -22,7 +22,7 @@ _SLOWEST_UNSHAPED_RATE = 10**7
 
 @dataclass
 class Samples:
-    """All that one team did at one size."""
+    """All that one group did at one size."""
 
     seconds: list[float] = field(default_factory=list)
     """For each timed batch, the slowest rank's time per call."""
@@ -40,21 +40,21 @@ class Samples:
 
 
 def measure(
-    teams: Sequence[Team], settings: Settings, count: int, announce: Callable[[str], None]
+    groups: Sequence[WorkerGroup], settings: Settings, count: int, announce: Callable[[str], None]
 ) -> dict[str, Samples]:
-    timers = [_Timer(team, settings) for team in teams]
+    timers = [_Timer(group, settings) for group in groups]
     size = f"{count * settings.item_bytes:,} bytes"
     for timer in timers:
-        announce(f"{size}: warming up {timer.team.library}")
+        announce(f"{size}: warming up {timer.group.library}")
         timer.choose_algorithm(count)
         for calls in _batches(settings.warmups, count * settings.item_bytes):
             timer.run_batch(count, calls)
     for cycle in range(settings.cycles):
         first = cycle % len(timers)
         for timer in timers[first:] + timers[:first]:
-            announce(f"{size}: {timer.team.library}, cycle {cycle + 1} of {settings.cycles}")
+            announce(f"{size}: {timer.group.library}, cycle {cycle + 1} of {settings.cycles}")
             timer.take_turn(count)
-    return {timer.team.library: timer.samples for timer in timers}
+    return {timer.group.library: timer.samples for timer in timers}
 
 
 def _batches(calls: int, size: int) -> list[int]:
@@ -63,25 +63,25 @@ def _batches(calls: int, size: int) -> list[int]:
 
 
 class _Timer:
-    def __init__(self, team: Team, settings: Settings) -> None:
-        self.team = team
+    def __init__(self, group: WorkerGroup, settings: Settings) -> None:
+        self.group = group
         self.samples = Samples()
         self._settings = settings
         self._untimed_calls = 0
 
     def choose_algorithm(self, count: int) -> None:
-        """All run at a size where even a poor one ends soon, and the best few at the real size."""
-        if not (algorithms := self.team.ask("algorithms")[0]):
+        """Tries each algorithm at a small size, then the best few at the real one."""
+        if not (algorithms := self.group.ask("algorithms")[0]):
             return
         small = min(count, _TRIAL_BYTES // self._settings.item_bytes)
         ranked = sorted(algorithms, key=lambda name: self._trial(name, small))
         if small < count:
             ranked = sorted(ranked[:_FINALISTS], key=lambda name: self._trial(name, count))
         self.samples.algorithm = ranked[0]
-        self.team.ask("use", ranked[0])
+        self.group.ask("use", ranked[0])
 
     def take_turn(self, count: int) -> None:
-        samples, hosts = self.samples, self.team.hosts
+        samples, hosts = self.samples, self.group.hosts
         counters, received = self._counters(), hosts.bytes_received()
         for calls in _batches(self._settings.iterations, count * self._settings.item_bytes):
             seconds, digest = self._run(count, calls, samples.calls)
@@ -100,7 +100,7 @@ class _Timer:
         return self._run(count, calls, -self._untimed_calls)[0]
 
     def _trial(self, algorithm: str, count: int) -> float:
-        self.team.ask("use", algorithm)
+        self.group.ask("use", algorithm)
         size = count * self._settings.item_bytes
         calls = min(max(_TRIAL_BYTES // size, 1), _TRIAL_CALLS)
         seconds = [self.run_batch(count, calls)]
@@ -109,20 +109,20 @@ class _Timer:
         return statistics.median(seconds)
 
     def _run(self, count: int, calls: int, first_call: int) -> tuple[float, str]:
-        members = self.team.hosts.members
+        members = self.group.hosts.members
         bits = 8 * count * self._settings.item_bytes * calls
         slowest = min(host.rate or _SLOWEST_UNSHAPED_RATE for host in members)
-        self.team.ask("prepare", count, calls, first_call)
-        seconds = self.team.ask("run", timeout=2 * TIMEOUT + 4 * len(members) * bits / slowest)
-        verdicts: list[Verdict] = self.team.ask("check")
-        self.samples.wrong += sum(verdict.wrong for verdict in verdicts)
+        self.group.ask("prepare", count, calls, first_call)
+        seconds = self.group.ask("run", timeout=2 * TIMEOUT + 4 * len(members) * bits / slowest)
+        checks: list[BatchCheck] = self.group.ask("check")
+        self.samples.wrong += sum(check.wrong for check in checks)
         if COLLECTIVES[self._settings.collective].same_everywhere:
-            self.samples.ranks_agree &= len({verdict.digest for verdict in verdicts}) == 1
-        self.samples.extra_memory = max(verdict.extra_memory for verdict in verdicts)
-        return max(seconds) / calls, verdicts[0].digest
+            self.samples.ranks_agree &= len({check.digest for check in checks}) == 1
+        self.samples.extra_memory = max(check.extra_memory for check in checks)
+        return max(seconds) / calls, checks[0].digest
 
     def _counters(self) -> Counter[str]:
         total: Counter[str] = Counter()
-        for counters in self.team.ask("counters"):
+        for counters in self.group.ask("counters"):
             total.update(counters)
         return total

@@ -15,7 +15,7 @@ _PARAMETERS = {
     "mpi_yield_when_idle": "1",
     "coll": "tuned,basic,libnbc,self",
     "coll_tuned_use_dynamic_rules": "1",
-    # Waiting for the receiver's consent leaves a shaped link idle once in each step.
+    # The rendezvous protocol would leave a shaped link idle once in each step.
     "btl_tcp_eager_limit": str(4 << 20),
     "btl_tcp_rndv_eager_limit": str(4 << 20),
     "btl_tcp_max_send_size": str(4 << 20),

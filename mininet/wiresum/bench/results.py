@@ -18,7 +18,7 @@ _TCP_HEADERS = 20 + 32  # IPv4, and TCP with timestamps.
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One library at one size. docs/performance.md explains the fields."""
+    """One library at one size. docs/commands.md explains the fields."""
 
     seconds: float
     spread: float

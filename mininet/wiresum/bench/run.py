@@ -1,4 +1,4 @@
-"""A whole benchmark: the fabric, the teams and the sweep."""
+"""A whole benchmark: the fabric, the workers and the sweep."""
 
 import os
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from wiresum.bench.hosts import Hosts
 from wiresum.bench.measure import measure
 from wiresum.bench.results import Row, summarise
 from wiresum.bench.settings import OURS, Settings
-from wiresum.bench.worker_group import Team
+from wiresum.bench.worker_group import WorkerGroup
 from wiresum.controller.topology import Host, Link, Topology
 from wiresum.testbed import FabricOptions, doctor, start_fabric
 from wiresum.testbed.network.mininet import MininetNetwork
@@ -64,23 +64,23 @@ def run_benchmark(
         children = stack.enter_context(Children())
         hosts = peer_hosts = Hosts(members, fabric.host_namespaces, children)
         if bridged:
-            twin = stack.enter_context(closing(MininetNetwork(topology, children)))
-            twin.bridge(options.loss)
-            peer_hosts = replace(hosts, namespaces=twin.host_namespaces)
+            bridges = stack.enter_context(closing(MininetNetwork(topology, children)))
+            bridges.bridge(options.loss)
+            peer_hosts = replace(hosts, namespaces=bridges.host_namespaces)
         announce("Starting the workers")
-        teams = []
+        groups = []
         for library in (OURS, *settings.against):
             where = hosts if library == OURS else peer_hosts
-            team = Team(library, where, fabric.directory, fabric.controller)
-            teams.append(stack.enter_context(closing(team)))
-        for team in teams:
-            team.join(settings)
+            group = WorkerGroup(library, where, fabric.directory, fabric.controller)
+            groups.append(stack.enter_context(closing(group)))
+        for group in groups:
+            group.join(settings)
         rows = [
-            summarise(measure(teams, settings, count, announce), settings, topology, ranks, count)
+            summarise(measure(groups, settings, count, announce), settings, topology, ranks, count)
             for count in counts
         ]
-        for team in teams:
-            team.ask("close")
+        for group in groups:
+            group.ask("close")
     return Report(
         switch=options.switch,
         fabric=options.fabric,

@@ -1,4 +1,4 @@
-"""One rank of a team. It sleeps on a Unix socket, and runs the `Worker` method that it is sent."""
+"""One rank of a worker group. It runs each `Worker` method that it is sent over a Unix socket."""
 
 import hashlib
 import importlib
@@ -19,7 +19,7 @@ from wiresum.common.elements import Array
 
 
 @dataclass(frozen=True)
-class Verdict:
+class BatchCheck:
     wrong: int
     """Elements, over the whole batch."""
     digest: str
@@ -69,9 +69,9 @@ class Worker:
         self._library.barrier()
         return seconds
 
-    def check(self) -> Verdict:
+    def check(self) -> BatchCheck:
         numbered = enumerate(self._tensors, self._first_call)
-        return Verdict(
+        return BatchCheck(
             wrong=sum(self._workload.count_wrong(tensor, call) for call, tensor in numbered),
             digest=hashlib.sha256(self._tensors.view(np.uint8).data).hexdigest(),
             extra_memory=max(_peak_memory() - self._memory_before - self._tensors.nbytes, 0),

@@ -1,8 +1,7 @@
-"""One library's worker processes, which all do the same thing when told to."""
+"""One library's worker processes. `ask` runs a method in each, and waits for the answers."""
 
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection, wait
@@ -14,14 +13,15 @@ from wiresum.bench.hosts import Hosts
 from wiresum.bench.libraries import Place
 from wiresum.bench.mpirun import mpirun_command
 from wiresum.bench.settings import Settings
+from wiresum.testbed.processes.children import python_module
 
 TIMEOUT = 120.0
 _POLL_SECONDS = 0.5
 
 
-class Team:
+class WorkerGroup:
     def __init__(self, library: str, hosts: Hosts, directory: Path, controller: str) -> None:
-        """Starts the workers without waiting, so that all teams load their libraries at once."""
+        """Starts the workers without waiting, so that all groups load their libraries at once."""
         self.library = library
         self.hosts = hosts
         self._directory = directory / library
@@ -58,7 +58,7 @@ class Team:
             try:
                 connection.send((method, arguments))
             except OSError:
-                raise self._death(f"rank {rank}") from None
+                raise self._ended_error(f"rank {rank}") from None
         return self._answers(timeout)
 
     def close(self) -> None:
@@ -68,7 +68,7 @@ class Team:
             connection.close()
 
     def _start(self, address: str, controller: str) -> list[subprocess.Popen[Any]]:
-        worker = [sys.executable, "-P", "-m", "wiresum.bench.worker", address]
+        worker = python_module("wiresum.bench.worker", address)
         env = {"WIRESUM_CONTROLLER": controller, "TMPDIR": str(self._directory)}
         with self._log.open("ab") as log:
             if self.library == "mpi":
@@ -89,7 +89,7 @@ class Team:
                 try:
                     answers[rank] = connection.recv()
                 except (EOFError, OSError):
-                    raise self._death(f"rank {rank}") from None
+                    raise self._ended_error(f"rank {rank}") from None
                 if isinstance(answers[rank], Exception):
                     raise Error(f"{self.library}'s rank {rank} failed: {answers[rank]}")
         return answers
@@ -97,12 +97,12 @@ class Team:
     def _wait_for(self, sources: Sequence[Any], deadline: float) -> list[Any]:
         while not (ready := wait(sources, _POLL_SECONDS)):
             if any(process.poll() for process in self._processes):
-                raise self._death("worker")
+                raise self._ended_error("worker")
             if time.monotonic() > deadline:
                 raise DeadlineError(f"{self.library}'s workers stopped answering")
         return ready
 
-    def _death(self, who: str) -> Error:
+    def _ended_error(self, who: str) -> Error:
         lines = self._log.read_text(errors="replace").splitlines()
         words = [line for line in lines if line.strip("- ")] or ["no message"]
         return Error(f"{self.library}'s {who} ended: {' '.join(words[-3:])}")

@@ -1,8 +1,20 @@
 """Whole fabrics on one machine, and jobs on them.
 
-`start_fabric` runs switches and a controller for the length of a `with` block. `up` starts the
-same in the background, `attach` finds it again and `down` ends it. Either way the result is a
-`Testbed`, on whose hosts `run_job` starts workers.
+A fabric is a topology brought to life: hosts, cables, switches that run the P4 program, and a
+controller. On the `local` fabric the cables are UDP sockets on loopback, and no root is needed. On
+`mininet` each host has a network namespace, and the switches are the embedded one or BMv2.
+
+    with start_fabric(FabricOptions(topology="star:4")) as fabric:
+        job = Job(command=["python", "train.py"], size=4)
+        result = run_job(fabric, job, stdout=sys.stdout.buffer, stderr=sys.stderr.buffer)
+
+A `Testbed` starts processes on a fabric's hosts. A `Fabric` is a testbed that this process owns, so
+it can also kill switches and cut links. `up` starts a fabric in the background, `attach` finds it
+again and `down` stops it. However its owner ends, a fabric leaves no process or file behind.
+
+`fabric` assembles one from `network` (hosts and cables), `switches` and `processes`. `jobs` runs
+workers on it, and `persistent` keeps it in the background. `simulator` runs the same engine, P4 and
+controller in virtual time, with no processes or sockets.
 """
 
 from wiresum.testbed.doctor import Check, run_checks

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,12 +10,12 @@ from dataclasses import replace
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum.controller.client import Client
 from wiresum.controller.topology import Link, Topology, write_topology
-from wiresum.testbed import doctor
+from wiresum.testbed.doctor import bmv2_check, mininet_checks, nftables_check, require
 from wiresum.testbed.network import Network, enter_namespace
 from wiresum.testbed.network.local import LocalNetwork
 from wiresum.testbed.network.mininet import MininetNetwork
 from wiresum.testbed.options import FabricOptions
-from wiresum.testbed.processes.children import Children
+from wiresum.testbed.processes.children import Children, python_module
 from wiresum.testbed.processes.daemons import Daemon, start_daemon
 from wiresum.testbed.processes.supervisor import ProcessId
 from wiresum.testbed.run_directory import Record, RunDirectory
@@ -30,7 +29,11 @@ _CONTROLLER = "_controller"  # No switch can have this name.
 
 
 class Fabric(Testbed):
-    """A testbed that this process owns, and whose parts it can therefore kill and restart."""
+    """A testbed that this process owns, as `start_fabric` gives it.
+
+    Beyond what any `Testbed` does, it can kill and restart the controller and the switches, and
+    cut links, to show how jobs recover. After a restart, call `wait_ready`.
+    """
 
     def __init__(
         self,
@@ -67,8 +70,8 @@ class Fabric(Testbed):
     def start_controller(self) -> None:
         """Starts the controller beside the switches, without waiting."""
         self._require_stopped(_CONTROLLER, "the controller")
-        command = [*enter_namespace(self._record.switch_namespace), sys.executable, "-P", "-m"]
-        command += ["wiresum.controller", "--topology", str(self._topology_file)]
+        command = [*enter_namespace(self._record.switch_namespace)]
+        command += python_module("wiresum.controller", "--topology", self._topology_file)
         command += ["--listen", self.controller, "--state", str(self.directory / "controller.db")]
         command += ["--policy", self._options.policy]
         if self._options.metrics:
@@ -77,6 +80,7 @@ class Fabric(Testbed):
         self._daemons[_CONTROLLER] = start_daemon(self._children, "the controller", command, log)
 
     def kill_switch(self, name: str) -> None:
+        """Ends a switch by SIGKILL. An embedded one needs `separate_switches=True`."""
         if name not in self._daemons:
             raise InputError(f"no switch {name!r} is running")
         if list(self._daemons.values()).count(self._daemons[name]) > 1:
@@ -84,6 +88,7 @@ class Fabric(Testbed):
         self._children.end([self._daemons.pop(name).process], grace=0)
 
     def kill_controller(self) -> None:
+        """Ends the controller by SIGKILL. Its state file stays, for `start_controller`."""
         if _CONTROLLER not in self._daemons:
             raise InputError("the controller is not running")
         self._children.end([self._daemons.pop(_CONTROLLER).process], grace=0)
@@ -93,10 +98,11 @@ class Fabric(Testbed):
         self._network.set_cut(link, True)
 
     def mend_link(self, link: Link) -> None:
+        """Undoes `cut_link`."""
         self._network.set_cut(link, False)
 
     def process_ids(self) -> set[int]:
-        """Of the controller and the switches."""
+        """The process ids of the controller and the switches."""
         return {daemon.process.pid for daemon in self._daemons.values()}
 
     def wait_ready(self, timeout: float = START_SECONDS) -> None:
@@ -113,7 +119,7 @@ class Fabric(Testbed):
             time.sleep(_POLL_SECONDS)
 
     def stop(self) -> None:
-        """Gives the hosts' processes time to end. The daemons hold nothing that must be saved."""
+        """Ends the hosts' processes with a grace period, and then the daemons at once."""
         self.end(self._on_hosts)
         self._children.end({daemon.process for daemon in self._daemons.values()}, grace=0)
 
@@ -132,20 +138,23 @@ class Fabric(Testbed):
 
 def check_machine(options: FabricOptions) -> None:
     """Raises an InputError that names all that this machine lacks for the options."""
-    checks = doctor.mininet_checks() if options.fabric == "mininet" else []
+    checks = mininet_checks() if options.fabric == "mininet" else []
     if options.switch == "bmv2":
-        checks += [doctor.bmv2_check(), *([doctor.nftables_check()] if options.loss else [])]
-    doctor.require(checks)
+        checks += [bmv2_check(), *([nftables_check()] if options.loss else [])]
+    require(checks)
 
 
 @contextmanager
 def start_fabric(
     options: FabricOptions, *, separate_switches: bool = False, lasting: bool = False
 ) -> Iterator[Fabric]:
-    """A ready fabric, of which nothing remains after the block or after this process.
+    """Starts a fabric for the length of a `with` block, and gives it once it is ready.
 
-    Embedded switches start faster in one process; `separate_switches` lets each be killed alone.
-    `lasting` lets `down` stop this process.
+    Nothing of it remains after the block, or after this process dies. Embedded switches share one
+    process, which starts faster; `separate_switches` gives each its own, so that it can be killed
+    alone. `lasting` marks the fabric as persistent: other commands then find it without being told
+    its address, and `down` stops this process. Raises InputError if this machine lacks something
+    that the options need.
     """
     topology = options.resolve()
     check_machine(options)

@@ -23,25 +23,34 @@ _RANGES = {
 
 @dataclass(frozen=True, kw_only=True)
 class FabricOptions:
-    """Faults are probabilities, and apply once to each link in each direction."""
+    """What `start_fabric` and `up` build. A value that cannot work raises InputError at once.
+
+    Attributes:
+        topology: A `Topology`, a file, or a generator such as "star:4".
+        fabric: "local", or "mininet", which needs root.
+        switch: "embedded", or "bmv2", which needs Mininet.
+        memory, slots: The pool of each switch that has no limit of its own, in bytes or in slots.
+        policy: The scheduling policy that shares the slots among jobs.
+        rate: Bits a second for each link that has no rate of its own.
+        mtu: Replaces the topology's MTU.
+        loss, duplicate, reorder: The probability of each fault, on each link in each direction.
+        seed: Seeds the faults.
+        metrics: The `HOST:PORT` where the controller serves Prometheus metrics.
+    """
 
     topology: str | Path | Topology = "leafspine:2,2,2"
     fabric: str = "local"
     switch: str = "embedded"
     memory: int | None = None
-    """Bytes for each switch that has no limit of its own; or give `slots`."""
     slots: int | None = None
     policy: str = DEFAULT_POLICY
     rate: int | None = None
-    """Bits per second for each link that has no rate of its own."""
     mtu: int | None = None
-    """Replaces the topology's MTU."""
     loss: float = 0.0
     duplicate: float = 0.0
     reorder: float = 0.0
     seed: int = 0
     metrics: str | None = None
-    """The `HOST:PORT` where the controller serves Prometheus metrics."""
 
     def __post_init__(self) -> None:
         for name, choices in _CHOICES.items():

@@ -19,6 +19,8 @@ _SOCKET = "controller.sock"
 
 @dataclass(frozen=True, kw_only=True)
 class Record:
+    """The contents of fabric.json. `lasting` says that the fabric is persistent."""
+
     owner: ProcessId
     lasting: bool
     fabric: str
@@ -85,7 +87,7 @@ def _parent() -> Path:
 
 
 def _is_ours(path: Path) -> bool:
-    """A record names processes to signal and to join, so nobody else may have written it."""
+    """Whether only this user can write there. A record names processes that we will signal."""
     try:
         status = path.lstat()
     except OSError:

@@ -17,7 +17,18 @@ from wiresum.testbed.run_directory import Record, RunDirectory
 
 
 class Testbed:
-    """Processes started here end when the `with` block that gave the testbed does."""
+    """A running fabric, on whose hosts `popen` and `run_job` start processes.
+
+    Get one from `start_fabric` or `attach`. Its processes end when that `with` block does.
+
+    Attributes:
+        controller: The controller's address, for `Client` or WIRESUM_CONTROLLER.
+        topology: The hosts, switches and links, with the options applied.
+        fabric: "local" or "mininet".
+        switch: "embedded" or "bmv2".
+        directory: The private folder of the fabric's sockets and logs.
+        host_namespaces: Under Mininet, for each host, the id of a process in its namespaces.
+    """
 
     __test__ = False  # pytest goes by the name
 
@@ -35,6 +46,7 @@ class Testbed:
         self._record = record
 
     def is_running(self) -> bool:
+        """Whether the fabric is still there."""
         return self._record.owner.is_running() and self.directory.exists()
 
     def address_of(self, host: str) -> str:
@@ -81,7 +93,11 @@ class Testbed:
 
 @contextmanager
 def attach(controller: str) -> Iterator[Testbed]:
-    """The testbed that another process of this user runs, by its controller's address."""
+    """Gives, for a `with` block, the testbed whose controller has this address.
+
+    Another process of this user must run it, as after `up`, and it goes on after the block. Raises
+    ControllerError if no controller is there, and InputError if it is not a testbed's.
+    """
     directory = RunDirectory.of(controller)
     record = directory.read_record() if directory else None
     if not (directory and record and record.owner.is_running()):

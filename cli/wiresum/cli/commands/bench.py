@@ -91,10 +91,10 @@ def bench(
     \b
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
-      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot congestion.svg
+      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
     """
     from wiresum.bench import plot as plotting
-    from wiresum.bench.congestion import Contest
+    from wiresum.bench.congestion import SharedLink
     from wiresum.bench.run import run_benchmark
     from wiresum.bench.settings import Settings
     from wiresum.cli import output
@@ -119,8 +119,8 @@ def bench(
         if against or maxbytes or any(getattr(Settings, name) != sweep[name] for name in sweep):
             raise InputError("--congestion takes only --jobs, --compute, -b, -n and fabric options")
         size = _LARGEST if minbytes is None else minbytes
-        contest = Contest(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
-        compare_controls(flags, contest, congestion, plot, json)
+        sharing = SharedLink(jobs=jobs or 2, size=size, iterations=iters, compute=compute)
+        compare_controls(flags, sharing, congestion, plot, json)
         return
     if jobs or compute is not None:
         raise InputError("--jobs and --compute need --congestion")

@@ -5,6 +5,7 @@ import typer
 
 from wiresum import InputError
 from wiresum.cli import planning
+from wiresum.cli.files import require_writable, write_file
 from wiresum.cli.options import Json, Rate, host_names, hosts_option, quantity, seconds
 
 
@@ -97,7 +98,7 @@ def plan(
     if collective is None and (size, hosts, root) != (None, None, None):
         raise InputError("--size, --hosts and --root go with a collective, not with a file")
     files = [None if check else output, plot, msccl]
-    planning.require_writable(files, [Path(topology), jobs, check])
+    require_writable(files, [Path(topology), jobs, check])
     if plot:
         check_can_plot(plot)
     graph = load_graph(topology, rate=rate, mode=switches)
@@ -122,6 +123,6 @@ def plan(
                     time_limit=planner.TIME_LIMIT if time_limit is None else time_limit,
                     stop=stop,
                 )
-            planning.write(output, dump_schedule(schedule).encode())
+            write_file(output, dump_schedule(schedule).encode())
         planning.export(graph, schedule, plot, msccl)
         planning.report(schedule, files, json)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wiresum import InputError
-from wiresum.cli import planning
+from wiresum.cli.files import require_writable, write_file
 from wiresum.cli.options import (
     FabricFlags,
     Json,
@@ -80,17 +80,17 @@ def probe(
     if rank and (flags.given() or workers or hosts):
         raise InputError("a launcher started this worker: leave out -n, --hosts and fabric options")
     if rank in (None, "", "0"):
-        planning.require_writable([output, plot], [Path(flags.topology or "")])
+        require_writable([output, plot], [Path(flags.topology or "")])
         if plot:
             check_can_plot(plot)
     with progress() as announce:
         if not rank:
             survey, switch = _on_testbed(flags, settings, workers, hosts, announce)
-        elif led := take_part(settings, announce):
-            survey, switch = led, None
+        elif found := take_part(settings, announce):
+            survey, switch = found, None
         else:
             return
-    planning.write(output, graph_file(survey, output.suffix).encode())
+    write_file(output, graph_file(survey, output.suffix).encode())
     if plot:
         draw_matrices(survey, plot)
     files = [str(path) for path in (output, plot) if path]

@@ -93,7 +93,7 @@ def run(
 
 
 def _report_policy(controller: str) -> None:
-    """A throwaway fabric's events go with it, so a policy's failure would pass unseen."""
+    """Prints a policy's failures, which a throwaway fabric's event log would take with it."""
     from wiresum.controller.client import Client
 
     with suppress(ControllerError), Client(controller) as client:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from wiresum.cli import planning
+from wiresum.cli.files import require_writable, write_file
 from wiresum.cli.options import Json, seconds
 
 
@@ -55,7 +56,7 @@ def solve(
     stamped = f"{settings.name}_{settings.collective}_{time.strftime('%Y%m%d-%H%M%S')}.json"
     output = output or Path(settings.output or stamped)
     files = [None if check else output, plot, msccl]
-    planning.require_writable(files, [input_args, check])
+    require_writable(files, [input_args, check])
     if plot:
         check_can_plot(plot)
     with planning.finishing_early() as stop:
@@ -65,6 +66,6 @@ def solve(
             with progress() as step:
                 step(f"Planning with the solver {solver}; Ctrl-C takes the best plan so far")
                 schedule, result = teccl.solve(settings, Method(solver, cold), time_limit, stop)
-            planning.write(output, (dumps(result, indent=2, sort_keys=True) + "\n").encode())
+            write_file(output, (dumps(result, indent=2, sort_keys=True) + "\n").encode())
         planning.export(settings.graph, schedule, plot, msccl)
         planning.report(schedule, files, json, ignored)

@@ -1,11 +1,11 @@
 """Runs one of the demo's programs as a job."""
 
 import io
-import sys
 from collections.abc import Sequence
 
 from wiresum.testbed import Job, Testbed
 from wiresum.testbed.jobs.capture import last_line, run_or_raise
+from wiresum.testbed.processes.children import python_module
 
 _ONE_BLAS_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -20,7 +20,7 @@ def run_module(
 ) -> list[str]:
     """The last line that each rank printed."""
     job = Job(
-        command=[sys.executable, "-P", "-m", f"{__package__}.{module}", argument],
+        command=python_module(f"{__package__}.{module}", argument),
         size=len(hosts),
         hosts=hosts,
         name=name,

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from wiresum.bench.congestion import SETTLING_ITERATIONS, Contest, Outcome, run_contest
+from wiresum.bench.congestion import SETTLING_ITERATIONS, ControlResult, SharedLink, time_controls
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
 from wiresum.cli.progress import progress
@@ -17,37 +17,35 @@ _HOSTS_OVER_UPLINK = 10
 
 
 def compare_controls(
-    flags: FabricFlags, contest: Contest, congestion: str, plot: Path | None, json: bool
+    flags: FabricFlags, sharing: SharedLink, congestion: str, plot: Path | None, json: bool
 ) -> None:
     controls = names("--congestion", congestion, CONTROLS)
-    options = flags.options(topology=_two_racks(contest.jobs, flags.rate), rate=_DEFAULT_RATE)
+    options = flags.options(topology=_two_racks(sharing.jobs, flags.rate), rate=_DEFAULT_RATE)
     with progress() as announce:
-        outcomes = run_contest(options, contest, controls, announce)
+        results = time_controls(options, sharing, controls, announce)
     where = flags.topology or "one uplink"
     title = (
-        f"{contest.jobs} jobs of {output.format_bytes(contest.size)} on {where} "
+        f"{sharing.jobs} jobs of {output.format_bytes(sharing.size)} on {where} "
         f"with {output.name_switch(options.switch)}"
     )
     if json:
-        results = [{**vars(outcome), "rates": outcome.rates._asdict()} for outcome in outcomes]
-        output.show_json(
-            switch=options.switch, jobs=contest.jobs, size=contest.size, results=results
-        )
+        rows = [{**vars(result), "rates": result.rates._asdict()} for result in results]
+        output.show_json(switch=options.switch, jobs=sharing.jobs, size=sharing.size, results=rows)
     else:
-        alone, compute = outcomes[0].alone_seconds, outcomes[0].compute_seconds
+        alone, compute = results[0].alone_seconds, results[0].compute_seconds
         figures = ["mean", "99th percentile", "marks", "retransmits"]
         output.show(
-            output.heading(f"Iterations {SETTLING_ITERATIONS + 1} to {contest.iterations}:", title),
-            output.table(["control"], figures, map(_row, outcomes)),
+            output.heading(f"Iterations {SETTLING_ITERATIONS + 1} to {sharing.iterations}:", title),
+            output.table(["control"], figures, map(_row, results)),
             f"Alone, an iteration takes {output.format_seconds(alone)}, "
             f"of which {output.format_seconds(compute)} is computation.",
         )
     if plot:
-        draw_rates([outcome.rates for outcome in outcomes], title, plot)
+        draw_rates([result.rates for result in results], title, plot)
 
 
 def _two_racks(jobs: int, rate: int | None) -> Topology:
-    """One cable joins them, and the hosts are faster, so that it is the only bottleneck."""
+    """Two racks joined by one cable. The hosts are faster, so it is the only bottleneck."""
     racks = load_topology(f"leafspine:1,2,{jobs}")
     left, right = racks.links
     fast = min(_HOSTS_OVER_UPLINK * (rate or _DEFAULT_RATE), RATES[1])
@@ -59,6 +57,6 @@ def _two_racks(jobs: int, rate: int | None) -> Topology:
     )
 
 
-def _row(outcome: Outcome) -> list[str]:
-    times = map(output.format_seconds, (outcome.mean_seconds, outcome.p99_seconds))
-    return [outcome.congestion, *times, f"{outcome.marks:,}", f"{outcome.retransmits:,}"]
+def _row(result: ControlResult) -> list[str]:
+    times = map(output.format_seconds, (result.mean_seconds, result.p99_seconds))
+    return [result.congestion, *times, f"{result.marks:,}", f"{result.retransmits:,}"]

@@ -17,12 +17,12 @@ Call = Callable[[], object]
 
 @dataclass(frozen=True, kw_only=True)
 class Place:
-    """A worker's place in its team."""
+    """A worker's place in its group."""
 
     rank: int
     size: int
     directory: Path
-    """Private to the team."""
+    """Private to the group."""
     first_address: str
     """Rank 0's IP address."""
     timeout: float

@@ -1,4 +1,4 @@
-"""Runs a job of our own, and reads what its ranks print."""
+"""Runs one of wiresum's own jobs, and captures what its ranks print."""
 
 import io
 import json
@@ -22,7 +22,7 @@ def run_for_report(
 
 
 def run_or_raise(testbed: Testbed, job: Job, whose: str, output: IO[bytes]) -> None:
-    """The error quotes the last words of the rank that failed."""
+    """Runs a job. If a rank fails, raises an Error that quotes the last line of its stderr."""
     errors = io.BytesIO()
     result = run_job(testbed, job, stdout=output, stderr=errors)
     if result.failed_rank is not None:

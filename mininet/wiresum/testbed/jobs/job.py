@@ -15,16 +15,25 @@ _HOSTS_TO_LIST = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """What `run_job` runs: one command, once for each rank.
+
+    Attributes:
+        command: The program and its arguments.
+        size: The number of ranks.
+        hosts: Each rank's host; repeat a name to share a host. By default, idle hosts in order.
+        name: The name that the controller shows. By default, a unique one.
+        priority: A number, of which the larger gets the slots, or "auto".
+        env: Variables to add to each worker's environment.
+        shutdown_timeout: Seconds for the workers to finish once they are told to stop.
+    """
+
     command: Sequence[str]
     size: int
     hosts: Sequence[str] | None = None
-    """Each rank's host; repeat a name to share a host. By default, idle hosts in order."""
     name: str | None = None
-    """By default, a unique one."""
     priority: Priority | None = None
     env: Mapping[str, str] = field(default_factory=dict)
     shutdown_timeout: float = 30.0
-    """Seconds for the workers to finish once they are told to stop."""
 
     def __post_init__(self) -> None:
         if not self.command:
@@ -43,6 +52,7 @@ class Job:
         require_program(self.command[0], self.env)
 
     def check_fits(self, topology: Topology) -> None:
+        """Raises InputError unless the topology has the hosts that the job needs."""
         if self.hosts is not None:
             require_hosts(topology, self.hosts)
         elif self.size > len(topology.hosts):
@@ -54,10 +64,18 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class JobResult:
+    """How a job ended.
+
+    Attributes:
+        name: The job's name.
+        hosts: Each rank's host.
+        status: That of the first rank to fail, or 128 plus the signal that killed it; else 0.
+        failed_rank: The first rank to fail, or None.
+    """
+
     name: str
     hosts: tuple[str, ...]
     status: int
-    """That of the first rank to fail, or 128 plus the signal that killed it; 0 if none failed."""
     failed_rank: int | None
 
 

@@ -21,7 +21,7 @@ from wiresum.testbed.processes.supervisor import ProcessId
 from wiresum.testbed.testbed import Testbed
 
 _POLL_SECONDS = 0.02
-_LAST_WORDS_SECONDS = 2.0
+_ERROR_REPORT_SECONDS = 2.0
 # Below the ephemeral range, so that no connection takes the port before rank 0 binds it.
 _MASTER_PORTS = range(20000, 30000)
 
@@ -34,10 +34,12 @@ def run_job(
     stderr: IO[bytes],
     stdin: IO[Any] | None = None,
 ) -> JobResult:
-    """Returns once every worker, and all that it started, has ended.
+    """Runs a job on a testbed, and returns once every worker and all that it started has ended.
 
-    The workers share `stdin`, if it is given. On KeyboardInterrupt they get the same signal, and
-    the job's `shutdown_timeout` to finish.
+    The workers get torchrun's variables. Their output goes to the binary streams `stdout` and
+    `stderr`, each line labelled with its rank, and they share `stdin` if it is given. When one
+    fails the others are stopped, and the result says which it was. On KeyboardInterrupt they get
+    the same signal, and the job's `shutdown_timeout` to finish.
     """
     name = job.name or f"job-{secrets.token_hex(4)}"
     workers: list[subprocess.Popen[bytes]] = []
@@ -65,7 +67,7 @@ def run_job(
                 relay.add(worker.stderr, stderr, rank)
             failed_rank = _wait(testbed, workers, relay)
             if failed_rank is None:
-                # Only what the workers left behind still runs, and that gets little time.
+                # The workers have ended, so any children that they left get only a short time.
                 testbed.end(workers, relay.pump)
         except KeyboardInterrupt as stop:
             stop_signal = stop.signal if isinstance(stop, Interrupted) else signal.SIGINT
@@ -82,7 +84,7 @@ def run_job(
 
 
 def _wait(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay) -> int | None:
-    """The first rank to fail, if any, once the others have had time to say what they saw."""
+    """The first rank to fail, if any, once the others have had time to report their own errors."""
     failed_rank, deadline = None, float("inf")
     while True:
         codes = [worker.poll() for worker in workers]
@@ -90,7 +92,7 @@ def _wait(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay
         if failures and failed_rank is None:
             # Of those that ended together, one killed by a signal is the likelier cause.
             failed_rank = min(failures)[1]
-            deadline = time.monotonic() + _LAST_WORDS_SECONDS
+            deadline = time.monotonic() + _ERROR_REPORT_SECONDS
         if None not in codes or time.monotonic() > deadline:
             return failed_rank
         if not testbed.is_running():

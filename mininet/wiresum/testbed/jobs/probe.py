@@ -1,7 +1,6 @@
 """Runs a probe's workers on a testbed."""
 
 import json
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
@@ -11,14 +10,15 @@ from wiresum.probe.meter import traffic_limit
 from wiresum.probe.survey import Settings, Survey, require_distinct
 from wiresum.testbed.jobs.capture import run_for_report
 from wiresum.testbed.jobs.job import Job
+from wiresum.testbed.processes.children import python_module
 from wiresum.testbed.testbed import Testbed
 
 
 def probe_job(settings: Settings, size: int, hosts: Sequence[str] | None) -> Job:
-    """Refuses what the workers would."""
+    """The job that probes. Settings that its workers would refuse are refused here."""
     traffic_limit(size, settings.traffic)
     require_distinct(list(hosts or ()))
-    command = [sys.executable, "-P", "-m", "wiresum.probe", json.dumps(asdict(settings))]
+    command = python_module("wiresum.probe", json.dumps(asdict(settings)))
     return Job(command=command, size=size, hosts=hosts)
 
 

@@ -1,4 +1,4 @@
-"""Hands on the workers' output, line by line, each line under its rank."""
+"""Forwards the workers' output line by line, each line labelled with its rank."""
 
 import os
 import selectors
@@ -41,7 +41,7 @@ class Relay:
         self._selector.register(pipe, selectors.EVENT_READ, source)
 
     def pump(self, timeout: float) -> None:
-        """Waits up to `timeout` seconds for output, and hands on what has come."""
+        """Waits up to `timeout` seconds for output, and forwards what has come."""
         # Taken before reading, so that a slow sink does not make half a line look like a prompt.
         prompt_time = time.monotonic() - _PROMPT_SECONDS
         for key, _ in self._selector.select(timeout):
@@ -60,7 +60,7 @@ class Relay:
         sink.flush()
 
     def drain(self) -> None:
-        """Hands on the rest, once the workers have ended."""
+        """Forwards the rest, once the workers have ended."""
         deadline = time.monotonic() + _DRAIN_SECONDS
         # A pipe holds no more than one read, so a round or two suffice however slow the sink is.
         self.pump(0)

@@ -7,7 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from wiresum.testbed.processes.supervisor import ProcessId, end_processes, family, signal_groups
+from wiresum.testbed.processes.supervisor import (
+    ProcessId,
+    end_processes,
+    process_tree,
+    signal_groups,
+)
 
 STOP_SIGNALS = (
     *(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM),
@@ -29,16 +34,16 @@ def shut_down(
     pause: Callable[[float], None],
     announce: Callable[[str], None],
 ) -> None:
-    """Sends each worker's process group the signal, and returns once their families have ended.
+    """Sends each worker's process group the signal, and returns once all have ended.
 
     `pause` waits for a time. Its failures and those of `announce` are ignored: the workers keep
     their time even if nobody reads our output any more.
     """
-    hurry = threading.Event()
+    kill_now = threading.Event()
     notice_time = time.monotonic() + _NOTICE_SECONDS
     # On a thread, the deadline holds even while `pause` is stuck behind a full pipe.
-    with _deferring_signals(hurry), ThreadPoolExecutor(max_workers=1) as pool:
-        ending = pool.submit(_end, workers, number, timeout, hurry)
+    with _deferring_signals(kill_now), ThreadPoolExecutor(max_workers=1) as pool:
+        ending = pool.submit(_end, workers, number, timeout, kill_now)
         while not ending.done():
             with suppress(OSError):
                 if time.monotonic() > notice_time and (ranks := _running(workers)):
@@ -50,15 +55,17 @@ def shut_down(
                 announce(f"killed {killed}")
 
 
-def _end(workers: Sequence[ProcessId], number: int, timeout: float, hurry: threading.Event) -> str:
+def _end(
+    workers: Sequence[ProcessId], number: int, timeout: float, kill_now: threading.Event
+) -> str:
     """Returns the ranks that had to be killed."""
     deadline = time.monotonic() + timeout
     # Found first, since a child that left the session is untraceable once its parent dies.
-    everyone = {*workers, *family(workers)}
+    everyone = {*workers, *process_tree(workers)}
     # A shell may die at once, while the program that it started still saves its work.
     finishing = {*workers, *signal_groups(workers, number)}
     while finishing := set(filter(ProcessId.is_running, finishing)):
-        if time.monotonic() > deadline or hurry.wait(_POLL_SECONDS):
+        if time.monotonic() > deadline or kill_now.wait(_POLL_SECONDS):
             break
     late = _running(workers)
     end_processes(everyone, 0 if finishing else _LEFTOVER_SECONDS)
@@ -70,15 +77,15 @@ def _running(workers: Sequence[ProcessId]) -> str:
 
 
 @contextmanager
-def _deferring_signals(hurry: threading.Event) -> Iterator[None]:
-    """Keeps signals until the block ends. One from the keyboard sets `hurry` meanwhile."""
+def _deferring_signals(kill_now: threading.Event) -> Iterator[None]:
+    """Keeps signals until the block ends. One from the keyboard sets `kill_now` meanwhile."""
     started = time.monotonic()
     received: list[int] = []
 
     def defer(number: int, _frame: object) -> None:
         received.append(number)
         if number in _KEYBOARD_SIGNALS and time.monotonic() > started + _DUPLICATE_SECONDS:
-            hurry.set()
+            kill_now.set()
 
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
     previous = {n: signal.signal(n, defer) for n in numbers if callable(signal.getsignal(n))}

@@ -1,4 +1,8 @@
-"""What the two kinds of network have in common: cables that end at switch ports."""
+"""Hosts and cables, with no switches yet.
+
+`local` makes them of loopback sockets, and `mininet` of namespaces and veth pairs. Both are a
+`Network`.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -43,7 +47,7 @@ def enter_namespace(pid: int | None) -> Sequence[str]:
 
 
 class Network(Protocol):
-    """Hosts and cables, with no switches yet."""
+    """What a fabric and its switches need of a network."""
 
     topology: Topology
     host_namespaces: dict[str, int]

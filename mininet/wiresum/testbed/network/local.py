@@ -48,7 +48,7 @@ class LocalNetwork:
         return self._wires[switch, port]
 
     def set_cut(self, link: Link, cut: bool) -> None:
-        """The switches share these sockets, so a cut connects them to one that nobody reads."""
+        """Cuts a link by connecting both of its sockets to one that nobody reads."""
         ends = self._sockets[link.a, link.a_port], self._sockets[link.b, link.b_port]
         for near, far in (ends, ends[::-1]):
             near.connect((self._sockets[_NOWHERE] if cut else far).getsockname())

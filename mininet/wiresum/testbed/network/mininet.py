@@ -79,7 +79,7 @@ class MininetNetwork:
         _drop(self.switch_namespace, trunks, ["egress"], loss)
 
     def bridge(self, loss: float) -> None:
-        """Makes each switch a kernel bridge. Cables that close a loop idle."""
+        """Makes each switch a kernel bridge. Cables that would close a loop are left unused."""
         import networkx
 
         topology = self.topology
@@ -182,8 +182,11 @@ class MininetNetwork:
             _run(namespace, ["tc", "-batch", "-"], [self._shaper(HOST_INTERFACE, host.rate)])
 
     def _shaper(self, interface: str, rate: int) -> str:
-        """A smaller burst would starve the link whenever the timer is late, as a busy virtual
-        machine's is by milliseconds. A larger one would flood the switch's queue."""
+        """The tc command that limits an interface to `rate`.
+
+        With a smaller burst the link would idle whenever the timer fires late, which on a busy
+        virtual machine it does by milliseconds. A larger burst would flood the switch's queue.
+        """
         frame = self.topology.mtu + p4.ETHERNET_BYTES
         least, most = rate / 8 * _LEAST_BURST_SECONDS, rate / 8 * _MOST_BURST_SECONDS
         burst = int(min(max(min(_BURST_BYTES, most), least, 2 * frame), 2**30))

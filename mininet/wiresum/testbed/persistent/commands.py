@@ -1,4 +1,4 @@
-"""Fabrics that outlive the command that started them. `keeper` is the process that owns one."""
+"""Starts, finds and stops a persistent fabric."""
 
 import os
 import pickle
@@ -6,7 +6,6 @@ import select
 import shutil
 import signal
 import subprocess
-import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from dataclasses import replace
 from wiresum import ControllerError, DeadlineError, Error, InputError
 from wiresum.testbed.fabric import START_SECONDS, check_machine
 from wiresum.testbed.options import FabricOptions
+from wiresum.testbed.processes.children import python_module
 from wiresum.testbed.processes.supervisor import ProcessId, end_processes
 from wiresum.testbed.run_directory import RunDirectory
 
@@ -22,12 +22,16 @@ _POLL_SECONDS = 0.02
 
 
 def up(options: FabricOptions) -> str:
-    """Starts a fabric in the background, and returns its controller's address once it is ready."""
+    """Starts a fabric in the background, and returns its controller's address once it is ready.
+
+    The fabric outlives this process. Give the address to `attach` to use it, and to `down` to stop
+    it. Raises InputError if this machine lacks something that the options need.
+    """
     options = replace(options, topology=options.resolve())
     check_machine(options)
-    # The keeper is a grandchild, so that this process has no child to wait for.
+    # The daemon forks once more, so that this process has no child to wait for.
     with subprocess.Popen(
-        [sys.executable, "-P", "-m", "wiresum.testbed.persistent.daemon"],
+        python_module("wiresum.testbed.persistent.daemon"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -54,7 +58,11 @@ def up(options: FabricOptions) -> str:
 
 
 def down(controller: str) -> str:
-    """Stops a fabric that `up` started. Once nothing of it remains, returns its kind of switch."""
+    """Stops the fabric that `up` started at this controller's address.
+
+    Returns its kind of switch, "embedded" or "bmv2", once nothing of it remains. Raises
+    ControllerError if no fabric is there, and InputError if `up` did not start it.
+    """
     directory = RunDirectory.of(controller)
     record = directory.read_record() if directory else None
     if not (directory and record):

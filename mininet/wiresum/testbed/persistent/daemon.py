@@ -1,7 +1,7 @@
-"""The process that owns a lasting fabric, until SIGTERM.
+"""The process that owns a persistent fabric, until SIGTERM.
 
-`lasting.up` sends the options on standard input, and gets the controller's address or an error on
-standard output. If `up` is no longer there to get it, the fabric stops.
+`up` sends the options on standard input, and gets the controller's address or an error on standard
+output. If `up` is no longer there to get it, the fabric stops.
 """
 
 import os
@@ -21,7 +21,7 @@ def _answer(answer: str | Error) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
 
-def _keep() -> None:
+def _serve() -> None:
     options = pickle.load(sys.stdin.buffer)
     try:
         with start_fabric(options, lasting=True) as fabric:
@@ -40,4 +40,4 @@ if __name__ == "__main__":
     if os.fork():
         os._exit(0)
     with suppress(Interrupted), interrupt_on_signals():
-        _keep()
+        _serve()

@@ -14,7 +14,12 @@ from wiresum.testbed.processes import supervisor
 from wiresum.testbed.processes.supervisor import ProcessId, end_processes
 
 _GRACE_SECONDS = 3.0
-_WARDEN_SECONDS = 20.0
+_SUPERVISOR_SECONDS = 20.0
+
+
+def python_module(name: str, *arguments: object) -> list[str]:
+    """The command that runs a module in this interpreter, whatever the current directory holds."""
+    return [sys.executable, "-P", "-m", name, *map(str, arguments)]
 
 
 class Children:
@@ -22,9 +27,9 @@ class Children:
 
     def __init__(self, directories: Sequence[Path] = ()) -> None:
         self._ids: dict[subprocess.Popen[Any], ProcessId] = {}
-        # Off the main thread, Ctrl-C cannot fall between a child's start and its adoption.
+        # Children start on this thread, where Ctrl-C cannot interrupt before they are recorded.
         self._starter = ThreadPoolExecutor(max_workers=1)
-        self._warden = subprocess.Popen(
+        self._supervisor = subprocess.Popen(
             [sys.executable, "-I", "-S", supervisor.__file__, *directories],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
@@ -75,18 +80,18 @@ class Children:
             self._tell("forget", *identity)
 
     def close(self) -> None:
-        assert self._warden.stdin
+        assert self._supervisor.stdin
         try:
             self._starter.shutdown()
             self.end(self._ids)
         finally:
             # Closing the pipe is not enough if a forked copy of this process holds it too.
             self._tell("stop")
-            self._warden.stdin.close()
+            self._supervisor.stdin.close()
             with suppress(subprocess.TimeoutExpired):
-                self._warden.wait(_WARDEN_SECONDS)
+                self._supervisor.wait(_SUPERVISOR_SECONDS)
 
     def _tell(self, *words: object) -> None:
-        assert self._warden.stdin
+        assert self._supervisor.stdin
         with suppress(BrokenPipeError, ValueError):
-            self._warden.stdin.write(" ".join(map(str, words)).encode() + b"\n")
+            self._supervisor.stdin.write(" ".join(map(str, words)).encode() + b"\n")

@@ -19,7 +19,7 @@ class Daemon:
     log: Path
 
     def require_running(self) -> None:
-        """Raises an error with the daemon's last words if it has ended."""
+        """Raises an error that quotes the last line of the daemon's log, if it has ended."""
         if (status := self.process.poll()) is None:
             return
         lines = self.log.read_text(errors="replace").strip().splitlines() or ["no message"]

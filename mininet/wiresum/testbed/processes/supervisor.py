@@ -1,10 +1,10 @@
 """Ends processes by id, with everything that they started.
 
-Run as a script, this is the warden of one owner. It reads `watch PID START` and `forget PID START`
-lines until `stop` or the end of its input, which comes even if the owner dies by SIGKILL. Then it
-ends the processes that it still watches and removes the directories that its arguments name. A
-parent-death signal would miss grandchildren and files. It uses only the standard library, so that
-it starts quickly.
+Run as a script, this supervises the children of the process that started it, their owner. It reads
+`watch PID START` and `forget PID START` lines until `stop` or the end of its input, which comes
+even if the owner dies by SIGKILL. Then it ends the processes that it still watches and removes the
+directories that its arguments name. A parent-death signal would miss grandchildren and files. It
+uses only the standard library, so that it starts quickly.
 """
 
 import os
@@ -62,7 +62,7 @@ def _status(pid: int) -> _Status | None:
     return _Status(running, *(int(fields[index]) for index in (1, 2, 3, 19, 30)))
 
 
-def family(roots: Iterable[ProcessId]) -> set[ProcessId]:
+def process_tree(roots: Iterable[ProcessId]) -> set[ProcessId]:
     """The running processes among `roots`, in their sessions, or descended from any of these."""
     pids = (int(entry.name) for entry in Path("/proc").iterdir() if entry.name.isdigit())
     table = {pid: status for pid in pids if (status := _status(pid))}
@@ -77,14 +77,14 @@ def family(roots: Iterable[ProcessId]) -> set[ProcessId]:
 
 
 def signal_groups(leaders: Collection[ProcessId], number: int) -> set[ProcessId]:
-    """Signals the process groups that `leaders` began. Returns the members that heed the signal."""
+    """Signals the process groups of `leaders`. Returns the members that do not ignore it."""
     groups = {leader.pid for leader in leaders}
     members = {
         process: status
-        for process in family(leaders)
+        for process in process_tree(leaders)
         if (status := _status(process.pid)) and status.group in groups
     }
-    # The id of a group with no members may be another's by now.
+    # An empty group's id may have been reused, so only groups with members are signalled.
     for group in {status.group for status in members.values()}:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(group, number)
@@ -95,11 +95,11 @@ def signal_groups(leaders: Collection[ProcessId], number: int) -> set[ProcessId]
 def end_processes(
     roots: Iterable[ProcessId], grace: float, pause: Callable[[float], None] = time.sleep
 ) -> None:
-    """Sends SIGTERM to whole families, then SIGKILL to what is left after `grace` seconds."""
+    """Sends SIGTERM to whole process trees, then SIGKILL to what is left after `grace` seconds."""
     known = set(roots)
     kill_time = time.monotonic() + grace
     warned = False
-    while (running := family(known)) and time.monotonic() < kill_time + _KILL_SECONDS:
+    while (running := process_tree(known)) and time.monotonic() < kill_time + _KILL_SECONDS:
         # Remembered, since a child that left the session is untraceable once its parent dies.
         known |= running
         if time.monotonic() >= kill_time:

@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wiresum import Error, p4
-from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Switch
 from wiresum.rpc.limits import MAX_RANKS
-from wiresum.softswitch.config import CPU_PORT
 from wiresum.testbed.network import cable_ends, enter_namespace
 from wiresum.testbed.network.mininet import MininetNetwork
 from wiresum.testbed.processes.children import Children
@@ -18,15 +16,6 @@ _PROGRAM = "simple_switch_grpc"
 # The switches' namespace has a loopback of its own, where no port is taken.
 _FIRST_GRPC_PORT = 9559
 _FIRST_THRIFT_PORT = 19090
-# Each of a job's trees takes a group, and a node for each rank. By default there are 4,096 groups
-# and nodes, which sixteen large jobs use up.
-_GROUPS = p4.JOBS * MAX_STRIPES
-_NODES = _GROUPS * (MAX_RANKS + 1)
-_MULTICAST_LIMITS = {
-    "--max-mc-groups": _GROUPS,
-    "--max-l1-entries": _NODES,
-    "--max-l2-entries": _NODES,
-}
 
 
 class Bmv2Switches:
@@ -44,7 +33,7 @@ class Bmv2Switches:
         return f"127.0.0.1:{_FIRST_GRPC_PORT + device_id - 1}"
 
     def start(self, switches: Sequence[Switch]) -> list[Daemon]:
-        """Starts a process for each."""
+        """Starts one process for each switch."""
         return [
             start_daemon(
                 self._children,
@@ -56,7 +45,7 @@ class Bmv2Switches:
         ]
 
     def wait_listening(self) -> None:
-        """BMv2 gives no sign of it; the controller finds out by connecting."""
+        """Does nothing: BMv2 does not say when it listens, so the controller keeps trying."""
 
     def _command(self, switch: Switch) -> list[str]:
         number = switch.device_id
@@ -70,8 +59,26 @@ class Bmv2Switches:
             command += ["--thrift-port", str(_FIRST_THRIFT_PORT + number - 1)]
         if "--notifications-addr" in self._usage:
             command += ["--notifications-addr", f"ipc://{self._directory}/switch-{number}.ipc"]
-        command += ["--", "--grpc-server-addr", self.address(number), "--cpu-port", str(CPU_PORT)]
-        for option, limit in _MULTICAST_LIMITS.items():
+        command += [
+            "--",
+            "--grpc-server-addr",
+            self.address(number),
+            "--cpu-port",
+            str(p4.CPU_PORT),
+        ]
+        for option, limit in _multicast_limits().items():
             if option in self._usage:
                 command += [option, str(limit)]
         return command
+
+
+def _multicast_limits() -> dict[str, int]:
+    """Room for a group for each tree of each job, and for a node for each of its ranks.
+
+    By default there are 4,096 groups and nodes, which sixteen large jobs use up.
+    """
+    from wiresum.controller.placement.trees import MAX_STRIPES  # Slow to load.
+
+    groups = p4.JOBS * MAX_STRIPES
+    nodes = groups * (MAX_RANKS + 1)
+    return {"--max-mc-groups": groups, "--max-l1-entries": nodes, "--max-l2-entries": nodes}

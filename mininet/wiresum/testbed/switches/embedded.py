@@ -29,7 +29,7 @@ class EmbeddedSwitches:
         return f"unix:{self._directory}/switch-{device_id}.sock"
 
     def start(self, switches: Sequence[Switch]) -> list[Daemon]:
-        """Starts one process for them all, and returns it for each."""
+        """Starts one process for all the switches, and returns it once for each of them."""
         log = self._directory / f"switch-{switches[0].device_id}.log"
         with log.open("ab") as file:
             child = SwitchProcess(
@@ -49,7 +49,7 @@ class EmbeddedSwitches:
             try:
                 child.wait_ready()
             except Error as error:
-                # The subclasses name their cause; for a crash, only the log does.
+                # A plain Error means that the process crashed, and only its log says why.
                 if type(error) is Error:
                     daemon.require_running()
                 raise
@@ -73,7 +73,7 @@ class EmbeddedSwitches:
         )
 
     def _port(self, end: CableEnd) -> Port:
-        """A link is shaped where frames enter it, and a switch stands in for a host that cannot."""
+        """The sender shapes each direction. What a host cannot do, the switch's ingress does."""
         egress = Shaping(
             rate=end.cable.rate,
             delay=end.cable.delay,

@@ -1,4 +1,4 @@
-"""For Graphviz. Arrows follow the sums."""
+"""Trees in Graphviz's DOT. Arrows point the way that sums travel."""
 
 from wiresum.cli.reports.trees import labels
 from wiresum.controller import reports

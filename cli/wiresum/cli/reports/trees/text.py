@@ -1,4 +1,4 @@
-"""For a terminal."""
+"""Trees and their traffic as text, for a terminal."""
 
 from collections.abc import Iterator, Mapping
 
