@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.measure import Samples
@@ -25,7 +26,7 @@ def reduced(datatype, op, call):
 
 
 @pytest.mark.parametrize("op", ["sum", "min", "max", "prod"])
-@pytest.mark.parametrize("datatype", ["int8", "uint64", "bfloat16", "float16", "float32"])
+@pytest.mark.parametrize("datatype", ["int8", "uint64", bfloat16, "float16", "float32"])
 def test_a_right_result_passes_and_a_stale_one_does_not(datatype, op):
     workload = Reduction(0, RANKS, datatype, op)
     result = reduced(datatype, op, call=3)
