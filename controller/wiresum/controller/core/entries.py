@@ -15,9 +15,11 @@ Value = int | tuple[int, int]
 GATE_TABLE = "jobs"
 
 
-@dataclass(frozen=True)
-class TableEntry:
-    """A table entry. One that matches nothing is its table's default action."""
+class TableEntry(NamedTuple):
+    """A table entry. One that matches nothing is its table's default action.
+
+    It is a tuple, because reconciling hashes and compares entries by the thousand.
+    """
 
     table: str
     match: tuple[tuple[str, Value], ...]
