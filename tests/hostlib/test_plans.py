@@ -55,6 +55,13 @@ def test_a_planned_sum_has_the_bits_of_the_tree(rivals, dtype, count):
     assert tree.total("chunks_in_switch") > 0
 
 
+def test_a_planned_sum_counts_only_the_chunks_that_it_sent(rivals):
+    _, plan = rivals
+    before = plan.total("chunks_on_host")
+    plan.allreduce([np.ones(100_000, np.float32)] * 3)
+    assert plan.total("chunks_on_host") == before + 3  # One chunk of exponents on each rank.
+
+
 def test_a_sum_with_an_infinity_leaves_the_plan_and_keeps_its_bits(rivals):
     tree, plan = rivals
     inputs = random_inputs(3, 9000, np.dtype(np.float32), 2)

@@ -1,7 +1,5 @@
 #include "codec/fold.h"
 
-#include <stdbool.h>
-
 #include "base/vector.h"
 
 #define SAME(value) (value)

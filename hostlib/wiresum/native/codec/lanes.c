@@ -1,7 +1,6 @@
 #include "codec/lanes.h"
 
 #include <endian.h>
-#include <stdbool.h>
 
 #include "base/vector.h"
 #include "codec/fold.h"
@@ -18,9 +17,11 @@ WS_VECTORISED const float *ws_as_floats(float *restrict scratch, const void *val
     return scratch;
 }
 
-WS_VECTORISED void ws_to_halves(uint16_t *restrict halves, const float *restrict floats,
-                                size_t count, ws_type type) {
-    if (type == WS_FLOAT16)
+WS_VECTORISED void ws_from_floats(void *values, const float *floats, size_t count, ws_type type) {
+    uint16_t *restrict halves = values;
+    if (type == WS_FLOAT32)
+        memcpy(values, floats, count * sizeof *floats);
+    else if (type == WS_FLOAT16)
         for (size_t i = 0; i < count; i++) halves[i] = ws_to_float16(floats[i]);
     else
         for (size_t i = 0; i < count; i++) halves[i] = ws_to_bfloat16(floats[i]);
@@ -87,7 +88,7 @@ void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes
     double unit = ws_power_of_two(ws_unit_exponent(format->ranks, exponent));
     if (format->op == WS_AVG) unit /= format->ranks;
     dequantise(format->type == WS_FLOAT32 ? values : scratch, (const ws_lane *)lanes, count, unit);
-    if (format->type != WS_FLOAT32) ws_to_halves(values, scratch, count, format->type);
+    if (format->type != WS_FLOAT32) ws_from_floats(values, scratch, count, format->type);
 }
 
 WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes) {
@@ -96,10 +97,7 @@ WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes
     for (size_t i = 0; i < bytes / 4; i++) total[i] = htobe32(be32toh(total[i]) + be32toh(next[i]));
 }
 
-/* Sums one finite block, which starts `offset` bytes into each rank's values and into `out`. */
-typedef void block_summer(const ws_format *format, uint8_t *out, const void *const *values,
-                          size_t offset, size_t count, uint8_t exponent);
-
+/* These two sum one finite block, which starts `offset` bytes into each rank's values and `out`. */
 static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *const *values,
                          size_t offset, size_t count, uint8_t exponent) {
     uint8_t sum[WS_BLOCK_BYTES] = {0}, lanes[WS_BLOCK_BYTES];
@@ -111,8 +109,7 @@ static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *cons
 }
 
 static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *const *values,
-                           size_t offset, size_t count, uint8_t exponent) {
-    (void)exponent;
+                           size_t offset, size_t count) {
     double sums[WS_BLOCK_VALUES] = {0}, divisor = format->op == WS_AVG ? format->ranks : 1;
     float scratch[WS_BLOCK_VALUES];
     for (unsigned rank = 0; rank < format->ranks; rank++) {
@@ -120,13 +117,12 @@ static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *co
             ws_as_floats(scratch, (const uint8_t *)values[rank] + offset, count, format->type);
         for (size_t i = 0; i < count; i++) sums[i] += floats[i];
     }
-    float *results = format->type == WS_FLOAT32 ? (float *)(out + offset) : scratch;
-    for (size_t i = 0; i < count; i++) results[i] = sums[i] / divisor;
-    if (results == scratch) ws_to_halves((uint16_t *)(out + offset), scratch, count, format->type);
+    for (size_t i = 0; i < count; i++) scratch[i] = sums[i] / divisor;
+    ws_from_floats(out + offset, scratch, count, format->type);
 }
 
-static void reduce_blocks(const ws_format *format, void *out, const void *const *values,
-                          size_t total, block_summer *sum) {
+void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t total,
+                      bool as_doubles) {
     for (size_t first = 0; first < total; first += WS_BLOCK_VALUES) {
         size_t count = total - first < WS_BLOCK_VALUES ? total - first : WS_BLOCK_VALUES;
         size_t offset = first * ws_type_bytes(format->type);
@@ -137,16 +133,9 @@ static void reduce_blocks(const ws_format *format, void *out, const void *const 
         }
         if (agreed == WS_NON_FINITE || ws_is_integer(format->type))
             ws_fold(out, values, format->ranks, first, count, format->type, format->op);
+        else if (as_doubles)
+            sum_as_doubles(format, out, values, offset, count);
         else
-            sum(format, out, values, offset, count, agreed);
+            sum_in_lanes(format, out, values, offset, count, agreed);
     }
-}
-
-void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count) {
-    reduce_blocks(format, out, values, count, sum_in_lanes);
-}
-
-void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
-                                size_t count) {
-    reduce_blocks(format, out, values, count, sum_as_doubles);
 }

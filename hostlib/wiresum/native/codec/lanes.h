@@ -45,8 +45,7 @@ static inline int32_t ws_nearest(double value) {
 
 /* Returns `values` if they are float32 already, and else fills `scratch`. */
 const float *ws_as_floats(float *restrict scratch, const void *values, size_t count, ws_type type);
-void ws_to_halves(uint16_t *restrict halves, const float *restrict floats, size_t count,
-                  ws_type type);
+void ws_from_floats(void *values, const float *floats, size_t count, ws_type type);
 uint8_t ws_largest_exponent(const float *values, size_t count);
 
 /* The exponent of the largest magnitude; 0 for integers. */
@@ -61,8 +60,7 @@ void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes
 void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes);
 
 /* From every rank's own values, gives finite blocks the bits that a switch's sum would have,
- * and other blocks those of IEEE addition. */
-void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t count);
-/* The same for floats that no switch could have summed: finite blocks are added as doubles. */
-void ws_blocks_reduce_precisely(const ws_format *format, void *out, const void *const *values,
-                                size_t count);
+ * and other blocks those of IEEE addition. With `as_doubles`, finite blocks of floats are added as
+ * doubles instead. */
+void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t total,
+                      bool as_doubles);

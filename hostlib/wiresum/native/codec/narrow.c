@@ -24,13 +24,6 @@ WS_VECTORISED static void load(float *restrict floats, ws_type type, const void 
     memset(floats + count, 0, (WS_NARROW_VALUES - count) * sizeof *floats);
 }
 
-static void store(void *values, ws_type type, const float *floats, size_t count) {
-    if (type == WS_FLOAT32)
-        memcpy(values, floats, count * sizeof *floats);
-    else
-        ws_to_halves(values, floats, count, type);
-}
-
 WS_VECTORISED static unsigned quantise(int32_t *restrict units, const float *restrict floats,
                                        double scale, int32_t limit) {
     unsigned zeroed = 0;
@@ -76,7 +69,7 @@ unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *v
     float floats[WS_NARROW_VALUES];
     load(floats, format->type, values, residual, count);
     if (exponent == WS_NON_FINITE) {
-        ws_to_halves((uint16_t *)block, floats, WS_NARROW_VALUES, half_type(format->type));
+        ws_from_floats(block, floats, WS_NARROW_VALUES, half_type(format->type));
         /* An overflow must not reach the next step. */
         if (residual) memset(residual, 0, count * sizeof *residual);
         return 0;
@@ -99,7 +92,7 @@ void ws_narrow_decode(const ws_format *format, void *values, const uint8_t *bloc
         double unit = ws_power_of_two(unit_exponent(format->ranks, exponent));
         unpack(floats, (const ws_lane *)block, format->op == WS_AVG ? unit / format->ranks : unit);
     }
-    store(values, format->type, floats, count);
+    ws_from_floats(values, floats, count, format->type);
 }
 
 void ws_narrow_reduce(const ws_format *format, uint8_t *out, const void *const *payloads,

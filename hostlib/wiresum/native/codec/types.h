@@ -1,4 +1,4 @@
-/* Element types and operators. The library's tensors.py numbers them alike. */
+/* Element types and operators. wiresum.common.elements numbers them alike. */
 #pragma once
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
  *
  * 1. Write its ws_algorithm in a file of its own. reno.c is the shortest example.
  * 2. Here, add its state to the union, and its name to the end of WS_ALGORITHMS.
- * 3. Give users a name for it, in RULES of the library's congestion.py. */
+ * 3. Give users a name for it, in RULES of wiresum/common/congestion.py. */
 #pragma once
 
 #include "congestion/give_way.h"

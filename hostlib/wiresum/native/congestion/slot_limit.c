@@ -24,8 +24,7 @@ static double shrunk(const ws_slot_limit *slots) {
     return fmax(useful, in_flight * (1 - missed_share));
 }
 
-/* The shortest single sample would be one that escaped all jitter, and the rest would look queued.
- */
+/* The shortest single sample would be one that escaped all jitter, and others would look queued. */
 static void track_base_rtt(ws_slot_limit *slots, ws_time rtt) {
     slots->group.total_rtt += rtt;
     if (++slots->group.results < LEAST_LIMIT) return;

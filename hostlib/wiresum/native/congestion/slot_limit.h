@@ -1,5 +1,5 @@
-/* Limits the chunks in flight to the slots that the job can get. A chunk that was sent
- * through the switches but completed on a host has missed a slot. */
+/* Limits the chunks in flight to the slots that the job can get. A chunk that was sent through the
+ * switches but completed on a host has missed a slot. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,12 +1,10 @@
 #include "io/demux.h"
 
-#include <endian.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define JOB_OFFSET 2
-#define EPOCH_OFFSET 4
+#include "wire/packet.h"
+
 #define UNCLAIMED_LIFETIME WS_SECOND
 #define MOST_UNCLAIMED_BYTES (4 << 20)
 
@@ -19,11 +17,9 @@ struct ws_unclaimed {
 };
 
 static ws_binding address_of(const uint8_t *datagram, size_t length) {
-    ws_binding address = {0};
-    if (length < EPOCH_OFFSET + sizeof address.epoch) return address;
-    memcpy(&address.job, datagram + JOB_OFFSET, sizeof address.job);
-    memcpy(&address.epoch, datagram + EPOCH_OFFSET, sizeof address.epoch);
-    return (ws_binding){.job = be16toh(address.job), .epoch = be32toh(address.epoch)};
+    /* A header begins with two other bytes, the job and the epoch. */
+    uint64_t start = length < sizeof start ? 0 : ws_load_u64(datagram);
+    return (ws_binding){.job = start >> 32, .epoch = start};
 }
 
 static bool is_same_job(const ws_binding *a, const ws_binding *b) {

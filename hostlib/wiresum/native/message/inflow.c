@@ -91,33 +91,30 @@ static ws_message *early_message(ws_inflows *in, ws_inbox *inbox, const ws_heade
     return early;
 }
 
-/* A message or a grant that has ended is acknowledged at once. */
-typedef struct {
-    bool is_stored, has_ended, is_early;
-} receipt;
+/* What became of a segment. One that ends a message or is a grant is acknowledged at once. */
+enum { REFUSED = 0, STORED = 1, ENDS = 2, EARLY = 4 };
 
-static receipt store(ws_inflows *in, ws_inbox *inbox, const ws_packet *segment) {
+static unsigned store(ws_inflows *in, ws_inbox *inbox, const ws_packet *segment) {
     const ws_header *header = &segment->header;
     uint64_t length = header->message.length, offset = header->message.offset;
     if (header->flags & WS_GRANT) {
         ws_outflow_take_grant(in->out, header->source, header->message.key);
-        return (receipt){.is_stored = true, .has_ended = true};
+        return STORED | ENDS;
     }
     size_t bytes = ws_smaller(length - offset, in->endpoint->payload_bytes);
-    if (offset > length || ws_padded(bytes) != segment->length) return (receipt){0};
+    if (offset > length || ws_padded(bytes) != segment->length) return REFUSED;
 
     ws_message *expected = ws_index_find(&inbox->expected, header->message.key);
     ws_message *message = expected ? expected : early_message(in, inbox, header);
     if (expected && !message->started) start(in, message, length);
-    if (!message || message->length_sent != length) return (receipt){0};
-    if (!expected && offset + bytes > message->length) return (receipt){0};
+    if (!message || message->length_sent != length) return REFUSED;
+    if (!expected && offset + bytes > message->length) return REFUSED;
     if (bytes && (!expected || message->length == length))
         memcpy((uint8_t *)message->data + offset, segment->payload, bytes);
     message->bytes_done += bytes;
-    if (expected) in->endpoint->progress_at = in->endpoint->now;
-    bool has_ended =
-        expected ? complete_if_whole(in, inbox, message) : message->bytes_done == message->length;
-    return (receipt){.is_stored = true, .has_ended = has_ended, .is_early = !expected};
+    if (!expected) return STORED | EARLY | (message->bytes_done == message->length ? ENDS : 0);
+    in->endpoint->progress_at = in->endpoint->now;
+    return STORED | (complete_if_whole(in, inbox, message) ? ENDS : 0);
 }
 
 static void slide(inflow *flow) {
@@ -136,16 +133,16 @@ bool ws_inflow_take_segment(ws_inflows *in, const ws_packet *segment) {
         flow->ack_at = in->endpoint->now; /* A duplicate: our acknowledgement may have been lost. */
         return false;
     }
-    receipt taken = store(in, inbox, segment);
-    if (!taken.is_stored) return false;
+    unsigned taken = store(in, inbox, segment);
+    if (taken == REFUSED) return false;
     ws_ranks_add(&flow->received, ahead);
     slide(flow);
     if (!(header->flags & WS_GRANT)) flow->active_until = in->endpoint->now + ACTIVE_FOR;
     flow->marks += header->flags & WS_CONGESTED;
     bool is_due = ++flow->unacknowledged * in->endpoint->config.blocks >= WS_BLOCKS_PER_ACK ||
-                  header->flags & WS_URGENT || taken.has_ended;
+                  header->flags & WS_URGENT || taken & ENDS;
     flow->ack_at = ws_earlier(flow->ack_at, in->endpoint->now + (is_due ? 0 : ACK_DELAY));
-    return taken.is_early;
+    return taken & EARLY;
 }
 
 /* The flows that are sending, or about to, share this rank's buffer equally. */

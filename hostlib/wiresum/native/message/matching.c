@@ -1,5 +1,6 @@
 #include "message/matching.h"
 
+/* The unmatched receives with one tag form a queue, and the index holds the first of each. */
 static ws_message *first_with_tag(const ws_matcher *matcher, uint64_t tag) {
     return ws_index_find(&matcher->unmatched, (ws_key){{tag}});
 }

@@ -112,7 +112,8 @@ ws_time ws_plans_advance(ws_plans *plans, bool is_reducing) {
     for (ws_plan **link = &plans->first, *plan, *previous = NULL; (plan = *link);) {
         if (plan->after->outcome == WS_PENDING) break; /* So are those of all later plans. */
         ws_outcome outcome = run(plans, plan);
-        if ((plans->has_failed = outcome == WS_FAILED)) return WS_NEVER;
+        plans->has_failed = outcome == WS_FAILED;
+        if (plans->has_failed) return WS_NEVER;
         if (outcome != WS_PENDING) {
             *link = plan->next;
             if (!*link) plans->last = previous;

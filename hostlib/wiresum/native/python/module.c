@@ -2,11 +2,10 @@
  * documents it. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <unistd.h>
 
 #include "codec/lanes.h"
 #include "io/driver.h"
-#include "plan/table.h"
+#include "python/plan_table.h"
 #include "reduce/payload.h"
 
 /* How often a blocked call looks for Ctrl-C. */
@@ -27,8 +26,7 @@ typedef struct {
     ws_collective collective, as_posted; /* The engine's thread may change the first. */
     ws_message message;
     ws_plan plan;
-    Py_buffer *buffers;
-    Py_ssize_t buffer_count;
+    ws_plan_bounds held; /* The buffers of the plan. */
     ws_outcome *outcome; /* NULL until it is posted. */
 } Operation;
 
@@ -76,9 +74,9 @@ static ws_time as_timeout(double seconds) { return ceil(fmin(seconds, 1e9) * WS_
 static PyObject *operation_set_timeout(Operation *self, PyObject *timeout) {
     double seconds = PyFloat_AsDouble(timeout);
     if (PyErr_Occurred()) return NULL;
-    WITH_ENGINE(self->engine, (void)engine; self->collective.deadline.timeout =
-                                                self->message.deadline.timeout =
-                                                    as_timeout(seconds));
+    ws_deadline *message = &self->message.deadline, *collective = &self->collective.deadline;
+    WITH_ENGINE(self->engine, (void)engine;
+                message->timeout = collective->timeout = as_timeout(seconds));
     Py_RETURN_NONE;
 }
 
@@ -97,8 +95,9 @@ static void operation_free(Operation *self) {
     free(self->collective.signatures);
     free(self->collective.exponents);
     free(self->plan.steps);
-    while (self->buffer_count) PyBuffer_Release(&self->buffers[--self->buffer_count]);
-    free(self->buffers);
+    while (self->held.buffer_count)
+        PyBuffer_Release(&self->held.buffers[--self->held.buffer_count]);
+    free(self->held.buffers);
     PyBuffer_Release(&self->input);
     PyBuffer_Release(&self->output);
     PyBuffer_Release(&self->residual);
@@ -245,24 +244,15 @@ static PyObject *engine_match(Engine *self, PyObject *arguments) {
 static bool read_steps(Operation *self, PyObject *list) {
     size_t count = PyList_GET_SIZE(list);
     if (self->plan.step_count > (size_t)self->input.len) return false;
-    ws_plan_buffer *buffers = calloc(count + 1, sizeof *buffers);
-    self->buffers = calloc(count + 1, sizeof(Py_buffer));
+    ws_plan_bounds *held = &self->held;
+    *held = (ws_plan_bounds){calloc(count + 1, sizeof(Py_buffer)), 0, self->engine->rank,
+                             self->engine->size};
     self->plan.steps = calloc(self->plan.step_count + 1, sizeof(ws_step));
-    bool is_valid = (buffers && self->buffers && self->plan.steps) || PyErr_NoMemory();
-    for (size_t i = 0; is_valid && i < count; i++) {
-        Py_buffer *held = &self->buffers[self->buffer_count++];
-        is_valid = !PyObject_GetBuffer(PyList_GET_ITEM(list, i), held, PyBUF_SIMPLE);
-        buffers[i] = (ws_plan_buffer){held->buf, held->len, held->readonly};
-    }
-    ws_plan_table table = {.words = self->input.buf,
-                           .word_count = self->input.len / sizeof(uint64_t),
-                           .buffers = buffers,
-                           .buffer_count = count,
-                           .rank = self->engine->rank,
-                           .size = self->engine->size};
-    is_valid = is_valid && ws_plan_read(&self->plan, &table);
-    free(buffers);
-    return is_valid;
+    if (!held->buffers || !self->plan.steps) return PyErr_NoMemory();
+    for (size_t i = 0; i < count; held->buffer_count = ++i)
+        if (PyObject_GetBuffer(PyList_GET_ITEM(list, i), &held->buffers[i], PyBUF_SIMPLE))
+            return false;
+    return ws_plan_read(&self->plan, &self->input, held);
 }
 
 static PyObject *engine_follow(Engine *self, PyObject *arguments) {

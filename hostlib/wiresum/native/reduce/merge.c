@@ -18,8 +18,8 @@ struct ws_merge {
 static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet *packet) {
     uint8_t *payload = ws_allocate(endpoint, packet->length);
     if (!payload) return false;
-    *copy = (ws_packet){packet->header, memcpy(payload, packet->payload, packet->length),
-                        packet->length};
+    memcpy(payload, packet->payload, packet->length);
+    *copy = (ws_packet){packet->header, payload, packet->length};
     return true;
 }
 

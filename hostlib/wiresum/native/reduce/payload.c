@@ -100,7 +100,7 @@ void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *
                               uint8_t *out, const void *const *tensors) {
     ws_format format = format_of(endpoint, collective);
     if (collective->lane_bits)
-        ws_blocks_reduce_precisely(&format, out, tensors, collective->count);
+        ws_blocks_reduce(&format, out, tensors, collective->count, true);
     else
         ws_fold(out, tensors, format.ranks, 0, collective->count, format.type, format.op);
 }
@@ -116,7 +116,7 @@ void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk,
             ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES,
                              chunk->exponents[block]);
     else if (collective->lane_bits)
-        ws_blocks_reduce(&format, out, payloads, count);
+        ws_blocks_reduce(&format, out, payloads, count, false);
     else
         ws_fold(out, payloads, format.ranks, 0, count, format.type, format.op);
 }

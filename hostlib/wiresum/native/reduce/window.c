@@ -47,9 +47,10 @@ static void suspect_tail(ws_window *window) {
 
 ws_chunk *ws_window_add(ws_window *window, ws_collective *collective) {
     uint64_t sequence = ws_loss_sent(&window->loss);
-    uint8_t *datagram = window->datagrams + ws_place(window, sequence) * datagram_bytes(window);
+    uint8_t *payload =
+        window->datagrams + ws_place(window, sequence) * datagram_bytes(window) + WS_HEADER_BYTES;
     ws_chunk *chunk = ws_chunk_at(window, sequence);
-    *chunk = (ws_chunk){.contribution = {{.sequence = sequence}, datagram + WS_HEADER_BYTES},
+    *chunk = (ws_chunk){.contribution = {.header.sequence = sequence, .payload = payload},
                         .collective = collective,
                         .is_handshake = !collective->has_sent_handshake};
     ws_ranks_add(&chunk->contribution.header.ranks, window->endpoint->config.rank);

@@ -1,4 +1,4 @@
-#include "plan/table.h"
+#include "python/plan_table.h"
 
 /* The followers of all rows come after the rows. */
 typedef struct {
@@ -9,17 +9,17 @@ static bool is_within(uint64_t offset, uint64_t length, uint64_t total) {
     return offset <= total && length <= total - offset;
 }
 
-static bool read_step(const ws_plan *plan, const ws_plan_table *table, const step_row *row,
+static bool read_step(const ws_plan *plan, const ws_plan_bounds *bounds, const step_row *row,
                       ws_step *step) {
-    if (row->kind >= WS_STEP_KINDS || row->buffer >= table->buffer_count) return false;
-    const ws_plan_buffer *buffer = &table->buffers[row->buffer];
-    if (!is_within(row->offset, row->length, buffer->length) ||
-        (buffer->is_read_only && row->kind != WS_SEND))
+    if (row->kind >= WS_STEP_KINDS || row->buffer >= bounds->buffer_count) return false;
+    const Py_buffer *buffer = &bounds->buffers[row->buffer];
+    if (!is_within(row->offset, row->length, buffer->len) ||
+        (buffer->readonly && row->kind != WS_SEND))
         return false;
     *step = (ws_step){.kind = row->kind,
                       .message = {.peer = row->peer,
                                   .key = {{row->channel}},
-                                  .data = buffer->data + row->offset,
+                                  .data = (uint8_t *)buffer->buf + row->offset,
                                   .length = row->length,
                                   .is_receive = row->kind == WS_RECEIVE},
                       .first = row->operand,
@@ -29,24 +29,24 @@ static bool read_step(const ws_plan *plan, const ws_plan_table *table, const ste
     bool is_in_sum = plan->sum->exponents && is_within(row->operand, lanes, plan->sum->count);
     switch (row->kind) {
     case WS_ADD:
-        step->addend = buffer->data + row->operand;
-        return is_within(row->operand, row->length, buffer->length);
+        step->addend = (uint8_t *)buffer->buf + row->operand;
+        return is_within(row->operand, row->length, buffer->len);
     case WS_ENCODE: return is_in_sum;
     case WS_DECODE:
         return is_in_sum && is_within(row->operand - plan->sum->first_kept, lanes, plan->sum->kept);
-    default: return row->peer < table->size && row->peer != table->rank;
+    default: return row->peer < bounds->size && row->peer != bounds->rank;
     }
 }
 
-bool ws_plan_read(ws_plan *plan, const ws_plan_table *table) {
+bool ws_plan_read(ws_plan *plan, const Py_buffer *table, const ws_plan_bounds *bounds) {
     size_t count = plan->step_count;
-    if (count > table->word_count * sizeof(uint64_t) / sizeof(step_row)) return false;
-    const step_row *rows = (const step_row *)table->words;
+    if (count > table->len / sizeof(step_row)) return false;
+    const step_row *rows = table->buf;
     const uint64_t *follower = (const uint64_t *)(rows + count);
-    const uint64_t *end = table->words + table->word_count;
+    const uint64_t *end = (const uint64_t *)table->buf + table->len / sizeof(uint64_t);
     for (size_t i = 0; i < count; i++) {
         ws_step *step = &plan->steps[i];
-        if (!read_step(plan, table, &rows[i], step) ||
+        if (!read_step(plan, bounds, &rows[i], step) ||
             step->follower_count > (size_t)(end - follower))
             return false;
         for (step->followers = follower; follower < step->followers + step->follower_count;)
