@@ -1,7 +1,7 @@
 """What the C library's helper process adds to an allreduce, in CPU time and in memory.
 
-Two ranks run on a local star, first through the Python API and then through libwiresum. A rank's
-time is that of all its threads and of its helper's. The switch's is left out.
+Two ranks run on a local star, through the Python API and through libwiresum in turn. A rank's time
+is that of all its threads and of its helper's. The switch's is left out.
 
     python benchmarks/c_library.py
 """
@@ -9,9 +9,9 @@ time is that of all its threads and of its helper's. The switch's is left out.
 import ctypes
 import os
 import re
-import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ from wiresum.clib import LIB
 from wiresum.testbed import FabricOptions, Job, run_job, start_fabric
 
 CALLS_BY_BYTES = {8: 1000, 16 << 20: 4}
-ROUNDS = 7
+ROUNDS = 11
 FLOAT32, SUM = 12, 101
 
 
@@ -37,35 +37,35 @@ def cpu_seconds() -> float:
     return sum(int((path / "schedstat").read_text().split()[0]) for path in threads) / 1e9
 
 
-def measure(name: str, prepare: Callable[[npt.NDArray[np.float32]], Callable[[], object]]) -> None:
-    for size, calls in CALLS_BY_BYTES.items():
-        tensor = np.ones(size // 4, np.float32)
-        allreduce, times = prepare(tensor), []
-        for _ in range(ROUNDS):
-            start = cpu_seconds()
-            for _ in range(calls):
-                tensor[:2] = 1
-                allreduce()
-            times.append((cpu_seconds() - start) / calls)
-            assert tensor[0] == 2
-        print(f"{name}, {size} bytes: {statistics.median(times) * 1e6:.0f} us of CPU a call")
-        for pid in helpers():
-            status = Path(f"/proc/{pid}/status").read_text()
-            print("  helper:", *(" ".join(line.split()) for line in re.findall("Rss.*", status)))
+def measure(allreduce: Callable[[], object], tensor: npt.NDArray[np.float32]) -> float:
+    calls = CALLS_BY_BYTES[tensor.nbytes]
+    tensor.fill(1)
+    start = cpu_seconds()
+    for _ in range(calls):
+        tensor[:2] = 1
+        allreduce()
+    assert tensor[0] == 2
+    return (cpu_seconds() - start) / calls
 
 
 def work() -> None:
-    with wiresum.init() as comm:
-        measure("Python", lambda tensor: lambda: comm.allreduce(tensor))
     library, handle = ctypes.CDLL(str(LIB / "libwiresum.so.1")), ctypes.c_void_p()
     options = (ctypes.c_char_p * 2)(b"job=through-c")
     assert library.wiresum_init(options, ctypes.byref(handle)) == 0
-
-    def prepare(tensor: npt.NDArray[np.float32]) -> Callable[[], object]:
-        data, count = ctypes.c_void_p(tensor.ctypes.data), ctypes.c_size_t(tensor.size)
-        return lambda: library.wiresum_allreduce(handle, data, data, count, FLOAT32, SUM, 0)
-
-    measure("C", prepare)
+    with wiresum.init() as comm:
+        for size in CALLS_BY_BYTES:
+            tensor = np.ones(size // 4, np.float32)
+            data, count = ctypes.c_void_p(tensor.ctypes.data), ctypes.c_size_t(tensor.size)
+            ways = (
+                partial(comm.allreduce, tensor),
+                partial(library.wiresum_allreduce, handle, data, data, count, FLOAT32, SUM, 0),
+            )
+            rounds = np.array([[measure(way, tensor) for way in ways] for _ in range(ROUNDS)])
+            python, c = np.median(comm.allreduce(rounds, "avg"), axis=0) * 1e6
+            if comm.rank == 0:
+                print(f"{size} bytes: {python:.0f} us from Python, {c:.0f} us from C. The helper:")
+                status = Path(f"/proc/{helpers()[0]}/status").read_text()
+                print(*re.findall("Rss.*", status), sep="\n")
     library.wiresum_close(handle)
 
 
