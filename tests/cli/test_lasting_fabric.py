@@ -5,7 +5,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from support.command import Command
-from support.testbeds import eventually
+from support.polling import eventually
 
 JOB = "resnet-50"
 WORKER = """
@@ -55,7 +55,7 @@ def test_jobs(busy):
         lines[:] = busy.output("jobs").splitlines()
         return len(lines) == 3
 
-    assert eventually(shows_only_the_table), lines
+    eventually(shows_only_the_table, explain=lambda: lines)
     title, _, row = lines
     assert "embedded" in title
     assert row.split()[:6] == [JOB, "running", "switch", "spine1", "2/2", "5"]

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from support.command import DEADLINE, descendants, survivors
-from support.testbeds import eventually
+from support.polling import eventually
 from wiresum.testbed import FabricOptions, start_fabric
 
 # It reports each signal, and goes on until the file `finish` appears.

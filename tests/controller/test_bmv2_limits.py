@@ -9,6 +9,7 @@ import pytest
 
 from support.bare_ranks import admitted
 from support.command import Command
+from support.polling import eventually
 from support.switches import needs_bmv2
 from wiresum import p4
 from wiresum.controller.client import Client
@@ -56,7 +57,7 @@ def test_a_job_too_many_is_refused_with_the_cause(start_controller):
         assert len(admitted(stub, 3, "third")[1]) == 3
 
 
-def test_a_replacement_takes_over_from_a_frozen_controller(start_controller, eventually):
+def test_a_replacement_takes_over_from_a_frozen_controller(start_controller):
     def problem(client):
         return client.fabric().switches[0].problem
 

@@ -8,6 +8,7 @@ import finsy
 import pytest
 from finsy.proto import p4r
 
+from support.polling import eventually
 from wiresum import p4
 from wiresum.controller.client import Client
 from wiresum.controller.core.plane import FINISHED_JOBS_KEPT
@@ -65,7 +66,7 @@ def footprints(fabric):
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-def test_tables_slots_memory_and_descriptors_return_to_where_they_began(eventually):
+def test_tables_slots_memory_and_descriptors_return_to_where_they_began():
     with start_fabric(FabricOptions(topology="leafspine:2,2,2")) as fabric:
         with Client(fabric.controller, timeout=60) as client:
             client.slots()

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support.polling import eventually
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum.controller.client import Client
 from wiresum.joining import Settings, join
@@ -48,9 +49,7 @@ def daemon(topology, listen):
 @pytest.mark.parametrize(
     ("listen", "stop"), [("unix:c.sock", signal.SIGTERM), ("127.0.0.1:0", signal.SIGINT)]
 )
-def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(
-    topology, eventually, listen, stop
-):
+def test_it_serves_without_its_switch_keeps_its_address_and_stops_cleanly(topology, listen, stop):
     with daemon(topology, listen) as (process, address), Client(address) as client:
         with daemon(topology, address) as (second, _):
             assert second.communicate(timeout=60)[1] == (

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 
+from support.polling import eventually
 from support.ranks import Ranks
 from wiresum.controller.client import Client
 from wiresum.controller.core.events import EVENTS_KEPT, EventLog
@@ -25,12 +26,12 @@ def test_a_job_on_the_hosts_says_why(fabric):
         assert client.jobs()[-1].why_on_hosts == "it asked for a quota of 0"
 
 
-def test_a_job_with_few_slots_says_that_it_takes_the_ring(fabric, eventually):
+def test_a_job_with_few_slots_says_that_it_takes_the_ring(fabric):
     with Ranks(fabric, 2, quota=3), Client(fabric.controller) as client:
         assert "only 3 slots" in eventually(lambda: client.jobs()[-1].why_on_hosts)
 
 
-def test_the_rank_that_others_wait_for_is_named(fabric, eventually):
+def test_the_rank_that_others_wait_for_is_named(fabric):
     with Ranks(fabric, 3) as ranks, Client(fabric.controller) as client:
         assert client.jobs()[-1].straggler is None
         for rank in (0, 2):
@@ -41,7 +42,7 @@ def test_the_rank_that_others_wait_for_is_named(fabric, eventually):
     assert "rank 1" in job.straggling
 
 
-def test_a_lost_spine_is_a_failure_and_a_move_which_outlive_the_controller(fabric, eventually):
+def test_a_lost_spine_is_a_failure_and_a_move_which_outlive_the_controller(fabric):
     with Ranks(fabric, 4) as ranks, Client(fabric.controller) as client:
         root = client.tree(ranks.name).root
         before = client.events()[-1].number

@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from support.polling import eventually
 from support.raw_worker import RawWorker
 from wiresum import InputError, p4
 from wiresum.testbed import FabricOptions, start_fabric
@@ -25,7 +26,7 @@ def fabric(request):
 
 
 @pytest.fixture
-def start_job(fabric, client, eventually):
+def start_job(fabric, client):
     started = []
 
     def start(name, hosts, *, size=None, priority=0):
@@ -56,9 +57,7 @@ def held(client):
     return {pool.switch: pool.held for pool in client.slots() if pool.held}
 
 
-def test_a_job_is_summed_and_reported_and_takes_its_slots_with_it(
-    fabric, client, start_job, eventually
-):
+def test_a_job_is_summed_and_reported_and_takes_its_slots_with_it(fabric, client, start_job):
     workers = start_job("life", ["h1", "h1", "h2", "h3"])
     description = client.fabric()
     assert {switch.kind for switch in description.switches} == {fabric.switch}
@@ -96,7 +95,7 @@ def test_a_job_is_summed_and_reported_and_takes_its_slots_with_it(
     assert [counters.total(event) for event in ("completed", "merged", "taken")] == [1, 3, 4]
 
 
-def test_priority_reaches_the_switch_and_a_victim_reaches_its_owner(client, start_job, eventually):
+def test_priority_reaches_the_switch_and_a_victim_reaches_its_owner(client, start_job):
     low = start_job("low", ["h1", "h2"])
     high = start_job("high", ["h1", "h2"], priority=5)
     low[1].ask("contribute", 0, 7)
@@ -109,7 +108,7 @@ def test_priority_reaches_the_switch_and_a_victim_reaches_its_owner(client, star
     assert client.counters("low").total("evictions_suffered") == 1
 
 
-def test_a_killed_job_is_named_cleared_away_and_can_start_again(client, start_job, eventually):
+def test_a_killed_job_is_named_cleared_away_and_can_start_again(client, start_job):
     workers = start_job("doomed", ["h1", "h2"])
     workers[0].ask("contribute", 0, 1)
     eventually(lambda: held(client))
@@ -120,7 +119,7 @@ def test_a_killed_job_is_named_cleared_away_and_can_start_again(client, start_jo
     assert held(client) == {}
 
 
-def test_ctrl_c_withdraws_a_waiting_rank(client, start_job, eventually):
+def test_ctrl_c_withdraws_a_waiting_rank(client, start_job):
     (worker,) = start_job("half", ["h1"], size=2)
     eventually(client.jobs)
     worker.process.send_signal(signal.SIGINT)
@@ -128,7 +127,7 @@ def test_ctrl_c_withdraws_a_waiting_rank(client, start_job, eventually):
     eventually(lambda: not client.jobs())
 
 
-def test_a_restarted_switch_is_reprogrammed(fabric, client, start_job, eventually):
+def test_a_restarted_switch_is_reprogrammed(fabric, client, start_job):
     workers = start_job("steady", ["h1", "h3"])
     sum_chunk(workers, 0)
     assert client.counters("steady").total("completed") == 1
@@ -140,9 +139,7 @@ def test_a_restarted_switch_is_reprogrammed(fabric, client, start_job, eventuall
     assert client.counters("steady").total("completed") == 2
 
 
-def test_a_job_runs_without_the_controller_whose_successor_carries_it_on(
-    fabric, client, start_job, eventually
-):
+def test_a_job_runs_without_the_controller_whose_successor_carries_it_on(fabric, client, start_job):
     workers = start_job("orphan", ["h1", "h2"])
     workers[0].ask("contribute", 5, 1)
     eventually(lambda: held(client))

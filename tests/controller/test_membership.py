@@ -11,6 +11,7 @@ import grpc
 import pytest
 
 from support.bare_ranks import admitted
+from support.polling import eventually
 from wiresum import ControllerError, DeadlineError, InputError
 from wiresum.joining import Settings, join
 from wiresum.rpc import controller_pb2 as pb
@@ -28,7 +29,7 @@ def fabric():
 
 
 @pytest.fixture
-def enter(fabric, client, eventually):
+def enter(fabric, client):
     memberships = []
 
     def join_as(rank, size, **arguments):
@@ -59,7 +60,7 @@ def test_ranks_agree_and_are_connected_to_their_gateways(fabric, client, enter):
     ]
 
 
-def test_the_lease_keeps_slots_current(enter, eventually):
+def test_the_lease_keeps_slots_current(enter):
     first, _ = together(2, lambda rank: enter(rank, 2))
     alone = first.slots
     enter(0, 1, job="another")
@@ -92,7 +93,7 @@ def relay(listener, path, should_cut):
                 (far if source is near else near).sendall(data)
 
 
-def test_a_rank_whose_connection_broke_is_lost_until_it_resumes(fabric, enter, eventually):
+def test_a_rank_whose_connection_broke_is_lost_until_it_resumes(fabric, enter):
     path = fabric.controller.removeprefix("unix:")
     reports, cuts = [], []
     with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as threads:
@@ -171,7 +172,7 @@ def stub(fabric):
         yield ControllerStub(channel)
 
 
-def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client, eventually):
+def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client):
     streams, leases = admitted(stub, 2)
     streams[0].cancel()
     eventually(lambda: client.jobs()[0].ranks[0].state == "gone")

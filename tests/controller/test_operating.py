@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from support.bare_ranks import admitted
+from support.polling import eventually
 from support.ranks import Ranks
 from support.trainer import Trainers
 from wiresum import ControllerError, init
@@ -32,7 +33,7 @@ def fabric():
 
 
 @pytest.fixture
-def stub(fabric, client, eventually):
+def stub(fabric, client):
     with open_channel(fabric.controller) as channel:
         yield ControllerStub(channel)
     eventually(lambda: not ask(fabric, Client.jobs))
@@ -71,7 +72,7 @@ def unable_to_write(fabric):
         resource.prlimit(process, resource.RLIMIT_FSIZE, before)
 
 
-def test_what_cannot_be_stored_is_refused_until_it_can(fabric, client, eventually):
+def test_what_cannot_be_stored_is_refused_until_it_can(fabric, client):
     cause = r"cannot write .*controller\.db"
 
     def join(rank):
@@ -109,7 +110,7 @@ def test_a_job_outlives_the_state_file(fabric):
 
 
 @pytest.mark.slow
-def test_a_suspended_job_is_given_up_by_a_new_controller_and_goes_on(fabric, eventually):
+def test_a_suspended_job_is_given_up_by_a_new_controller_and_goes_on(fabric):
     with Trainers(fabric, "suspended", ["h1", "h3"]) as job:
         job.advance()
         for process in job.processes:
@@ -157,7 +158,7 @@ def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
     stub.Leave(leases[1], timeout=60)
 
 
-def test_a_receipt_revives_neither_the_dead_nor_those_who_left(fabric, stub, client, eventually):
+def test_a_receipt_revives_neither_the_dead_nor_those_who_left(fabric, stub, client):
     streams, leases = admitted(stub, 2, "ended")
     stub.Leave(leases[0], timeout=60)
     streams[1].cancel()
@@ -182,7 +183,7 @@ def test_no_worker_can_sign_for_the_operator_or_slip_nonsense_in(stub):
             operator.read(operator.sign(replace(receipt, job=replace(receipt.job, **nonsense))))
 
 
-def test_a_job_goes_on_while_its_spine_leaves_the_topology_and_returns(fabric, eventually):
+def test_a_job_goes_on_while_its_spine_leaves_the_topology_and_returns(fabric):
     whole, file = fabric.topology, fabric.directory / "topology.yaml"
 
     def reload(content):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.polling import eventually
 from support.testbeds import needs_bmv2, needs_mininet
 from support.trainer import Trainers
 from wiresum.controller.client import Client
@@ -42,7 +43,7 @@ def root(fabric):
     return ask(fabric, lambda client: client.tree("disturbed").root)
 
 
-def restart_controller(fabric, job, eventually):
+def restart_controller(fabric, job):
     (before,) = ask(fabric, Client.jobs)
     fabric.kill_controller()
     job.advance()
@@ -54,14 +55,14 @@ def restart_controller(fabric, job, eventually):
     assert replace(after, **measured) == replace(before, **measured)
 
 
-def restart_spine(fabric, job, eventually):
+def restart_spine(fabric, job):
     fabric.kill_switch("spine1")
     fabric.start_switches(["spine1"])
     fabric.wait_ready()
     eventually(lambda: root(fabric) == "spine1")
 
 
-def cut_uplink(fabric, job, eventually):
+def cut_uplink(fabric, job):
     (link,) = [k for k in fabric.topology.links if {k.a, k.b} == {"leaf1", "spine1"}]
     fabric.cut_link(link)
     eventually(lambda: root(fabric) == "spine2")
@@ -74,12 +75,12 @@ def cut_uplink(fabric, job, eventually):
     assert faults(fabric) == {}
 
 
-def test_a_job_ends_with_the_bits_of_an_undisturbed_one(fabric, eventually):
+def test_a_job_ends_with_the_bits_of_an_undisturbed_one(fabric):
     with Trainers(fabric, "disturbed", HOSTS) as job:
         job.advance()
         for disturb in (restart_controller, restart_spine, cut_uplink):
             assert root(fabric) == "spine1"
-            disturb(fabric, job, eventually)
+            disturb(fabric, job)
             job.advance()
         result = job.finish()
     with Trainers(fabric, "undisturbed", HOSTS, result["steps"]) as job:
@@ -105,7 +106,7 @@ def test_the_others_name_a_killed_worker_and_one_of_the_next_run_that_is_interru
 
 
 @pytest.mark.slow
-def test_a_job_leaves_a_spine_that_stays_dead(fabric, eventually):
+def test_a_job_leaves_a_spine_that_stays_dead(fabric):
     with Trainers(fabric, "disturbed", HOSTS) as job:
         job.advance()
         fabric.kill_switch("spine1")
@@ -118,7 +119,7 @@ def test_a_job_leaves_a_spine_that_stays_dead(fabric, eventually):
 
 
 @pytest.mark.slow
-def test_swapped_cables_are_named_and_avoided(eventually):
+def test_swapped_cables_are_named_and_avoided():
     with start_fabric(FabricOptions(topology="leafspine:2,2,2")) as fabric:
         one, two = [link for link in fabric.topology.links if link.b == "spine1"]
         swapped = {one: replace(one, b_port=two.b_port), two: replace(two, b_port=one.b_port)}

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import wiresum
+from support.polling import eventually
 from support.ranks import Ranks
 from support.simulated_ranks import finish, lose, simulate
-from support.testbeds import eventually
 
 LONG = 300_000  # A message of this many bytes waits for its receive.
 

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 
 import wiresum
+from support.polling import eventually
 from support.ranks import Ranks
 from support.sanitized_switch import build_sanitized
-from support.testbeds import eventually
 from wiresum._calls.tensors import Tensor
 from wiresum.common.elements import operator_code
 from wiresum.controller.client import Client

@@ -12,7 +12,8 @@ import pytest
 
 import wiresum
 from support.namespaces import enter_network
-from support.testbeds import eventually, needs_mininet
+from support.polling import eventually
+from support.testbeds import needs_mininet
 from wiresum.testbed import FabricOptions, doctor, start_fabric
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
 

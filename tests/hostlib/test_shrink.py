@@ -13,8 +13,8 @@ import pytest
 
 import wiresum
 from support.guides import ROOT
+from support.polling import eventually
 from support.ranks import Ranks
-from support.testbeds import eventually
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, start_fabric
 

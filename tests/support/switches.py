@@ -8,7 +8,6 @@ import json
 import shutil
 import subprocess
 import tempfile
-import time
 from typing import NamedTuple
 
 import grpc
@@ -17,6 +16,7 @@ from finsy.proto import p4r
 from google.protobuf import descriptor_pb2, message_factory
 
 from support.p4client import DEVICE_ID, TIMEOUT, Client, Stream, connect, group
+from support.polling import eventually
 from wiresum.softswitch.config import CPU_PORT, Port, SwitchConfig, Tunnel
 from wiresum.softswitch.launch import SwitchProcess, bind_udp
 
@@ -41,14 +41,6 @@ def start_switch(target, ports=range(1, 7)):
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="wiresum-"))
         kind = {"embedded": _Embedded, "bmv2": _Bmv2}[target]
         yield kind(list(ports), folder, stack)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not (outcome := condition()):
-        assert time.monotonic() < deadline, "the switch made no progress"
-        time.sleep(0.0005)
-    return outcome
 
 
 class _Switch(Client):
@@ -102,7 +94,7 @@ class _Embedded(_Switch):
             self._counted = self._counts()
             return self._counted[source]["ingress"] != before[source]["ingress"]
 
-        wait_until(has_passed)
+        eventually(has_passed, TIMEOUT, interval=0.0005)
         return [
             self._next_output() if port == CPU_PORT else Output(port, self._read(port), {})
             for port, both in sorted(self._counted.items())
@@ -150,7 +142,7 @@ class _Bmv2(_Switch):
         super().load(self._with_marker_steps(json_text), p4info_text, **options)
         self.set_group(self._MARKER_GROUP, [(port, 0) for port in self._ports])
         if not self._frames:
-            wait_until(self._accepts_frames)
+            eventually(self._accepts_frames, TIMEOUT)
 
     def _accepts_frames(self):
         """BMv2 refuses the stream for a moment after its first program. A marker proves it open."""

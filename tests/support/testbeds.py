@@ -3,7 +3,6 @@
 import contextlib
 import shutil
 import tempfile
-import time
 from pathlib import Path
 
 import pytest
@@ -18,16 +17,6 @@ def _needs(checks):
 
 needs_mininet = _needs(doctor.mininet_checks())
 needs_bmv2 = _needs([*doctor.mininet_checks(), doctor.bmv2_check(), doctor.nftables_check()])
-
-
-def eventually(condition, timeout=60):
-    """Whether `condition()` came true in time."""
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.02)
-    return True
 
 
 @contextlib.contextmanager

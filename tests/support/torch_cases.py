@@ -25,6 +25,7 @@ if __name__ == "__main__":  # The tests import this only for the names of the ca
     import pytest
     import torch
     import torch.distributed as dist
+    from polling import eventually
     from torch import nn
     from torch.nn.parallel import DistributedDataParallel
     from torch.testing import assert_close
@@ -58,13 +59,6 @@ def losses(model, steps=5):
         found.append(loss.detach())
     assert found[-1] < found[0]
     return torch.stack(found)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def with_lanes16(model):
@@ -294,7 +288,7 @@ def a_dropped_message_ends_and_is_freed(gloo):
     memory = [weakref.ref(each.untyped_storage()) for each in (sent, received)]
     dist.isend(sent, (RANK + 1) % SIZE)
     dist.irecv(received, (RANK - 1) % SIZE)
-    eventually(received.all)
+    eventually(received.all, 30)
     del sent, received
     for _ in range(3):
         dist.barrier()
@@ -339,7 +333,7 @@ def callbacks_may_wait_for_later_futures(gloo):
     ]
     if RANK == 0:
         dist.barrier(gloo)
-    eventually(lambda: all(future.done() for future in chained))
+    eventually(lambda: all(future.done() for future in chained), 30)
     assert [future.value().item() for future in chained] == [2 * SIZE] * 5
 
 

@@ -17,9 +17,10 @@ from support import panel as program
 from support.namespaces import in_new_network, needs_root
 from support.p4client import TIMEOUT
 from support.panel import frame, number_of, open_tunnel, peer_of, start_panel
+from support.polling import eventually
 from support.sanitized_switch import build_sanitized_switch
 from support.stock_buffers import build_stock_buffers
-from support.switches import CPU_PORT, wait_until
+from support.switches import CPU_PORT
 from wiresum.softswitch.config import Edge, Interface, Port, Shaping, Tunnel
 from wiresum.softswitch.launch import bind_udp
 
@@ -112,7 +113,7 @@ def settled(panel, port, direction, offered):
         accounted = counts["frames"] + counts["losses"]["queue_full"]
         return accounted == offered and not counts["waiting"] and counts
 
-    return wait_until(done)
+    return eventually(done)
 
 
 def test_these_switches_run_the_sanitized_build(rig):
@@ -175,11 +176,11 @@ def test_every_loss_has_a_cause(rig):
         near.send(sent)
     assert len(far.recv(65535)) == 1514
     panel.send_packet_out(frame(length=1515), {"port": 2})
-    wait_until(lambda: panel.counts(2, "egress")["losses"]["too_long"])
+    eventually(lambda: panel.counts(2, "egress")["losses"]["too_long"])
     panel.delete("wiring", {"port": 1})
     near.send(frame())
     far.send(frame())
-    wait_until(lambda: panel.counts(2, "ingress")["losses"]["no_port"])
+    eventually(lambda: panel.counts(2, "ingress")["losses"]["no_port"])
     losses = panel.counts(1, "ingress")["losses"]
     assert {cause: n for cause, n in losses.items() if n} == {"too_long": 1, "program": 1}
 
@@ -194,7 +195,7 @@ def test_an_overflowing_socket_is_counted(rig):
         counts = panel.counts(1, "ingress")
         return counts["frames"] + counts["losses"]["socket_full"] == 3000 and counts
 
-    assert wait_until(accounted)["losses"]["socket_full"] > 0
+    assert eventually(accounted)["losses"]["socket_full"] > 0
 
 
 def test_an_unshaped_port_loses_nothing_to_a_burst_longer_than_its_queue(rig):
@@ -282,7 +283,7 @@ def assert_sleeps(panel):
             == ((thread / "status").read_text().split("voluntary")[1:])
         )
 
-    wait_until(slept)
+    eventually(slept)
 
 
 def test_a_switch_sleeps_when_idle_though_its_peer_has_gone(rig):
@@ -330,7 +331,7 @@ def test_interfaces_carry_frames_unchanged(rig, tmp_path, mtu):
 
         ip("link set s2 down")
         near.send(frame())
-        wait_until(lambda: panel.counts(2, "egress")["losses"]["send_failed"])
+        eventually(lambda: panel.counts(2, "egress")["losses"]["send_failed"])
         assert_sleeps(panel)
         ip("link set s2 up")
         far.send(frame(7))
@@ -376,5 +377,5 @@ def test_a_tunnel_waits_for_room_at_its_peer_but_not_for_ever(rig):
     time.sleep(0.01)
     assert [number_of(far.recv(2000)) for _ in range(80)] == list(range(80))
     offer()
-    wait_until(lambda: panel.counts(2, "egress")["frames"] == 160)
-    wait_until(lambda: int.from_bytes(far.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36)[-4:]) > 0)
+    eventually(lambda: panel.counts(2, "egress")["frames"] == 160)
+    eventually(lambda: int.from_bytes(far.getsockopt(socket.SOL_SOCKET, SO_MEMINFO, 36)[-4:]) > 0)

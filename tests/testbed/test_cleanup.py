@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.testbeds import eventually, leftovers, needs_bmv2, needs_mininet, private_tmpdir
+from support.polling import eventually
+from support.testbeds import leftovers, needs_bmv2, needs_mininet, private_tmpdir
 from wiresum import ControllerError, Error, InputError
 from wiresum.testbed import FabricOptions, Job, attach, down, find_controller, run_job, up
 
@@ -42,7 +43,7 @@ def test_a_signal_to_the_owner(scratch, fabric, number):
         assert owner.stdout.readline() == b"[rank 0] started\n"
         assert any("sleep" in command for command in leftovers(scratch))
         owner.send_signal(number)
-    assert eventually(lambda: not leftovers(scratch)), leftovers(scratch)
+    eventually(lambda: not leftovers(scratch), explain=lambda: leftovers(scratch))
 
 
 @needs_bmv2

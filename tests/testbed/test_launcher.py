@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.testbeds import eventually, leftovers, private_tmpdir
+from support.polling import eventually
+from support.testbeds import leftovers, private_tmpdir
 from wiresum import InputError
 from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, Job, attach, run_job, start_fabric
