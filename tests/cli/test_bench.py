@@ -25,6 +25,7 @@ def test_a_sweep_prints_the_columns_of_nccl_tests_and_draws_a_plot(wiresum):
 
 @needs_mininet
 @needs_peers
+@pytest.mark.slow
 def test_every_peer_s_bytes_cross_the_links(wiresum):
     arguments = ["-b", "64K", "-e", "64K", "-n", "2", "-N", "2", "--topology", "leafspine:2,2,1"]
     report = wiresum.json("bench", *arguments, "--against", "gloo,mpi,ps")
@@ -51,8 +52,8 @@ def test_every_peer_s_bytes_cross_the_links(wiresum):
         ("--plot missing/sweep.svg", "cannot write"),
     ],
 )
-def test_bad_input_is_refused_before_anything_starts(wiresum, arguments, cause):
-    assert cause in wiresum.refusal("bench", *arguments.split())
+def test_bad_input_is_refused_before_anything_starts(in_process, arguments, cause):
+    assert cause in in_process.refusal("bench", *arguments.split())
 
 
 def test_another_collective_is_cut_to_fit_the_ranks(wiresum):
@@ -63,6 +64,7 @@ def test_another_collective_is_cut_to_fit_the_ranks(wiresum):
     assert row["results"]["wiresum"]["samples"]["wrong"] == 0
 
 
+@pytest.mark.slow
 def test_congestion_controls_are_compared_with_real_packets(wiresum):
     arguments = ("--congestion", "reno,mlcc", "-b", "100K", "-n", 11, "--plot", "turns.svg")
     report = wiresum.json("bench", *arguments)

@@ -84,6 +84,7 @@ def machines(tmp_path):
         yield made
 
 
+@pytest.mark.slow
 def test_the_guide_leads_to_a_job_that_the_switch_sums(machines):
     head = machines.folder / "head"
     (head / "cluster.yaml").write_text(re.search(r"```yaml\n(.*?)```", GUIDE, re.DOTALL)[1])

@@ -33,6 +33,7 @@ def test_an_ordinary_users_demo_fits_80_columns_and_cleans_up(wiresum):
     assert wiresum.files_left() == []
 
 
+@pytest.mark.slow
 def test_the_demo_measures_links_and_computes_a_servers_load(wiresum):
     report = wiresum.json("demo", "--topology", "leafspine:1,2,2")
     assert (report["switch"], report["within_bound"], report["same_bits"]) == (

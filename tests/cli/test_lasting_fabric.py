@@ -4,7 +4,7 @@ import urllib.request
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from support.command import Command
+from support.in_process import InProcess
 from support.polling import eventually
 
 JOB = "resnet-50"
@@ -21,7 +21,7 @@ with wiresum.init() as comm:
 @pytest.fixture(scope="module")
 def busy():
     """The command, beside a testbed on which a job has summed 100 chunks and still runs."""
-    with Command() as wiresum:
+    with InProcess() as wiresum:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             wiresum.metrics = f"127.0.0.1:{probe.getsockname()[1]}"
         options = ["--topology", "leafspine:1,2,2", "--slots", 300, "--metrics", wiresum.metrics]
@@ -69,8 +69,9 @@ def test_a_dry_run_asks_the_running_fabric(busy):
 def test_tree(busy):
     report = busy.json("tree", JOB)
     assert (report["switch"], report["root"]) == ("embedded", "spine1")
-    drawn = busy.output("tree", JOB, env={"PYTHONIOENCODING": "ascii"}).splitlines()
-    names = [line.strip("|+-` ").split()[0] for line in drawn[1:]]
+    drawn = busy.in_child("tree", JOB, env={"PYTHONIOENCODING": "ascii"})
+    assert drawn.returncode == 0, drawn.stderr
+    names = [line.strip("|+-` ").split()[0] for line in drawn.stdout.splitlines()[1:]]
     assert names == ["spine1", "leaf1", "h1", "leaf2", "h3"]
 
 
@@ -91,7 +92,8 @@ def test_events_can_be_followed(busy):
     assert f"admission   {JOB} started with 2 ranks" in follower.stdout.readline()
     program = "import wiresum; wiresum.init()"
     fabric = {"WIRESUM_CONTROLLER": busy.controller}
-    busy.output("run", "-n", 1, "--job", "solo", "--", "python", "-c", program, env=fabric)
+    solo = busy.in_child("run", "-n", 1, "--job", "solo", "--", "python", "-c", program, env=fabric)
+    assert solo.returncode == 0, solo.stderr
     assert follower.stdout.readline().endswith("sums on the hosts: it has one rank\n")
     assert follower.stdout.readline().endswith("departure   solo ended\n")
 
@@ -121,12 +123,12 @@ def test_an_unknown_job_is_named_as_typed(busy):
     assert "[red]x[/]" in busy.refusal("tree", "[red]x[/]")
 
 
-def test_fabric_options_are_not_ignored_beside_a_running_fabric(wiresum):
+def test_fabric_options_are_not_ignored_beside_a_running_fabric(in_process):
     arguments = ["run", "-n", 1, "--loss", 0.1, "--", "true"]
-    assert "--loss" in wiresum.refusal(*arguments, env={"WIRESUM_CONTROLLER": "unix:any.sock"})
+    assert "--loss" in in_process.refusal(*arguments, env={"WIRESUM_CONTROLLER": "unix:any.sock"})
 
 
 def test_run_says_when_it_passes_over_the_fabric_that_is_up(busy):
-    result = busy("run", "-n", 1, "--", "true")
+    result = busy.in_child("run", "-n", 1, "--", "true")
     assert result.returncode == 0
     assert f"export WIRESUM_CONTROLLER={busy.controller}" in result.stderr

@@ -10,30 +10,32 @@ from wiresum.common.schedule import read_schedule
 STAR = ("--topology", "star:4", "--rate", "8mbit")
 
 
-def test_plan_writes_what_check_accepts(wiresum):
+def test_plan_writes_what_check_accepts(in_process):
     files = ("--plot", "plan.svg", "--msccl", "plan.xml")
-    report = wiresum.json("plan", "all-to-all", *STAR, "--size", "4kB", *files)
+    report = in_process.json("plan", "all-to-all", *STAR, "--size", "4kB", *files)
     assert (report["predicted_seconds"], report["gap"]) == (pytest.approx(4e-3), 0)
     assert report["files"] == ["plan.json", "plan.svg", "plan.xml"]
-    assert "<svg" in (wiresum.folder / "plan.svg").read_text()
-    assert "finishes in 4 ms" in wiresum.output("plan", *STAR, "--check", "plan.json")
-    assert "another topology" in wiresum.refusal("plan", *STAR[:3], "9mbit", "--check", "plan.json")
-    plan = (wiresum.folder / "plan.json").read_text()
-    (wiresum.folder / "bad.json").write_text(plan.replace('"name": "', '"name": "\\u001b[2J'))
-    assert r"jobs.0: '\x1b[2Jalltoall' is not a name" in wiresum.refusal(
+    assert "<svg" in (in_process.folder / "plan.svg").read_text()
+    assert "finishes in 4 ms" in in_process.output("plan", *STAR, "--check", "plan.json")
+    assert "another topology" in in_process.refusal(
+        "plan", *STAR[:3], "9mbit", "--check", "plan.json"
+    )
+    plan = (in_process.folder / "plan.json").read_text()
+    (in_process.folder / "bad.json").write_text(plan.replace('"name": "', '"name": "\\u001b[2J'))
+    assert r"jobs.0: '\x1b[2Jalltoall' is not a name" in in_process.refusal(
         "plan", *STAR, "--check", "bad.json"
     )
 
 
-def test_solve_follows_its_input_file(wiresum):
+def test_solve_follows_its_input_file(in_process):
     instance = {"objective_type": 3, "schedule_output_file": "new/folder/out.json"}
     sections = {"TopologyParams": {"name": "Mesh"}, "GurobiParams": {}, "InstanceParams": instance}
-    (wiresum.folder / "in.json").write_text(json.dumps(sections))
-    text = wiresum.output("solve", "--input_args", "in.json")
+    (in_process.folder / "in.json").write_text(json.dumps(sections))
+    text = in_process.output("solve", "--input_args", "in.json")
     assert "No effect: InstanceParams.objective_type" in text
-    written = json.loads((wiresum.folder / "new/folder/out.json").read_text())
+    written = json.loads((in_process.folder / "new/folder/out.json").read_text())
     assert (written["3-Epochs_Required"], written["5-Algo_Bandwidth"]) == (8, pytest.approx(200))
-    assert "also uses it" in wiresum.refusal("solve", "-i", "in.json", "--output", "in.json")
+    assert "also uses it" in in_process.refusal("solve", "-i", "in.json", "--output", "in.json")
 
 
 def test_ctrl_c_writes_the_best_plan_so_far(wiresum):

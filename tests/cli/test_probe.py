@@ -25,6 +25,7 @@ def sides(report):
     return sorted(link["senders"] for link in report["shared"])
 
 
+@pytest.mark.slow
 def test_a_shared_uplink_is_found_and_planned_for(wiresum):
     (wiresum.folder / "true.yaml").write_text(SLOW_SITES)
     fabric = ("--topology", "true.yaml", "--rate", "8mbit")
@@ -58,8 +59,8 @@ def test_under_a_launcher_each_process_is_a_worker(wiresum):
         (("--duration", "0"), "from 20ms to 10s"),
     ],
 )
-def test_bad_input_is_refused(wiresum, arguments, cause):
-    assert cause in wiresum.refusal("probe", *arguments)
+def test_bad_input_is_refused(in_process, arguments, cause):
+    assert cause in in_process.refusal("probe", *arguments)
 
 
 @pytest.mark.slow

@@ -156,8 +156,8 @@ def test_nohup_keeps_the_job_running(wiresum, start):
 
 
 @pytest.mark.parametrize("seconds", ["-1", "nan"])
-def test_a_bad_timeout_is_refused(wiresum, seconds):
-    refusal = wiresum.refusal("run", "-n", 1, "--shutdown-timeout", seconds, "true")
+def test_a_bad_timeout_is_refused(in_process, seconds):
+    refusal = in_process.refusal("run", "-n", 1, "--shutdown-timeout", seconds, "true")
     assert f"must be 0 or more seconds, not {seconds}" in refusal
 
 

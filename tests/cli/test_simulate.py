@@ -6,21 +6,22 @@ EXAMPLES = Path(__file__).parents[2] / "examples/workloads"
 VERSION_1 = Path(__file__).parents[1] / "release/stored/workload-v1.yaml"
 
 
-def test_an_urgent_job_is_fastest_where_it_may_evict(wiresum):
-    results = wiresum.json("simulate", EXAMPLES / "urgent.yaml", "--plot", "bars.svg")["results"]
+def test_an_urgent_job_is_fastest_where_it_may_evict(in_process):
+    results = in_process.json("simulate", EXAMPLES / "urgent.yaml", "--plot", "bars.svg")["results"]
     urgent = {result["setting"]["policy"]: result["jobs"][-1] for result in results}
     assert min(urgent, key=lambda name: urgent[name]["completion_seconds"]) == "preemptive"
     assert [result["evictions"] > 0 for result in results] == [False, False, True]
-    assert "mean completion time" in (wiresum.folder / "bars.svg").read_text()
+    assert "mean completion time" in (in_process.folder / "bars.svg").read_text()
 
 
-def test_a_file_of_version_1_runs_and_repeats_exactly(wiresum):
+def test_a_file_of_version_1_runs_and_repeats_exactly(in_process):
     arguments = ("simulate", VERSION_1, "--congestion", "reno,mlcc", "--plot", "rates.svg")
-    text = wiresum.output(*arguments)
+    text = in_process.output(*arguments)
     assert text.startswith("Simulated:")
     assert "99th percentile" in text
-    assert text == wiresum.output(*arguments)
-    assert "Mbit/s" in (wiresum.folder / "rates.svg").read_text()
+    again = in_process.in_child(*arguments)
+    assert (again.returncode, again.stdout) == (0, text)
+    assert "Mbit/s" in (in_process.folder / "rates.svg").read_text()
 
 
 @pytest.mark.parametrize(
@@ -33,12 +34,12 @@ def test_a_file_of_version_1_runs_and_repeats_exactly(wiresum):
         ("queue:", "qeue:", "qeue"),
     ],
 )
-def test_a_bad_file_is_refused_with_its_line(wiresum, old, new, cause):
-    (wiresum.folder / "w.yaml").write_text(VERSION_1.read_text().replace(old, new))
-    line = wiresum.refusal("simulate", "w.yaml")
+def test_a_bad_file_is_refused_with_its_line(in_process, old, new, cause):
+    (in_process.folder / "w.yaml").write_text(VERSION_1.read_text().replace(old, new))
+    line = in_process.refusal("simulate", "w.yaml")
     assert "w.yaml:" in line
     assert cause in line
 
 
-def test_an_unknown_control_is_refused(wiresum):
-    assert "not 'cubic'" in wiresum.refusal("simulate", VERSION_1, "--congestion", "reno,cubic")
+def test_an_unknown_control_is_refused(in_process):
+    assert "not 'cubic'" in in_process.refusal("simulate", VERSION_1, "--congestion", "reno,cubic")

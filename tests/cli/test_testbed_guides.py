@@ -35,10 +35,12 @@ def test_the_readme():
     assert run_script(script).count("1 + ... + 4 = 10") == 4
 
 
+@pytest.mark.slow
 def test_probe_plan_and_run():
     assert run_guide("plans.md").count("1 + ... + 4 = 10") == 4
 
 
+@pytest.mark.slow
 def test_the_planners_examples(tmp_path):
     block = re.search(r"(?s)```console\n(.*?)```", (ROOT / "docs/planner.md").read_text())[1]
     script = f"cd {tmp_path}; ln -s {ROOT}/examples .\n" + block.replace("$ ", "")

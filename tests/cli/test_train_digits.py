@@ -7,6 +7,8 @@ from support.testbeds import needs_bmv2, needs_mininet
 
 EXAMPLE = Path(__file__).parents[2] / "examples/train_digits.py"
 
+pytestmark = pytest.mark.slow
+
 
 def train(*options):
     pytest.importorskip("sklearn")

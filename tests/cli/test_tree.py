@@ -5,7 +5,6 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support.command import Command
 from wiresum.cli.reports.trees.dot import draw_dot
 from wiresum.cli.reports.trees.svg import draw_svg
 from wiresum.controller.core.plane import ControlPlane
@@ -15,20 +14,14 @@ from wiresum.controller.topology import load_topology
 DRY_RUN = ("tree", "--dry-run", "--topology", "leafspine:2,2,2")
 
 
-@pytest.fixture(scope="module")
-def command():
-    with Command() as command:
-        yield command
-
-
-def test_a_dry_run_shows_the_tree_and_what_it_saves(command):
-    lines = [" ".join(line.split()) for line in command.output(*DRY_RUN, "-n", 4).splitlines()]
+def test_a_dry_run_shows_the_tree_and_what_it_saves(in_process):
+    lines = [" ".join(line.split()) for line in in_process.output(*DRY_RUN, "-n", 4).splitlines()]
     assert lines[1].startswith("spine1 root")
     assert lines[-2:] == ["busiest link 1 3 67%", "all links, both ways 12 20 40%"]
 
 
-def test_a_dry_run_says_when_the_hosts_would_sum(command):
-    assert "would run on the hosts" in command.output(*DRY_RUN, "--hosts", "h1,h3", "--slots", 0)
+def test_a_dry_run_says_when_the_hosts_would_sum(in_process):
+    assert "would run on the hosts" in in_process.output(*DRY_RUN, "--hosts", "h1,h3", "--slots", 0)
 
 
 def test_drawings_hold_every_tree_and_any_name():
@@ -55,5 +48,5 @@ def test_drawings_hold_every_tree_and_any_name():
         ([*DRY_RUN, "-n", 2, "--json", "--format", "svg"], "not both"),
     ],
 )
-def test_bad_usage(command, arguments, cause):
-    assert cause in command.refusal(*arguments)
+def test_bad_usage(in_process, arguments, cause):
+    assert cause in in_process.refusal(*arguments)

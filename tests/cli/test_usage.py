@@ -54,8 +54,8 @@ def test_a_short_flag_stands_for_one_long_flag():
     assert all(len(meaning) == 1 for meaning in meanings.values())
 
 
-def test_no_arguments_lists_the_commands(wiresum):
-    listed = wiresum.output().partition("Commands:\n")[2]
+def test_no_arguments_lists_the_commands(in_process):
+    listed = in_process.output().partition("Commands:\n")[2]
     assert [line.split()[0] for line in listed.splitlines()] == COMMANDS
 
 
@@ -100,10 +100,10 @@ def test_help_loads_nothing_slow():
         ("switch s1 --topology cluster.yaml --port 1=x --port 1=y", "port 1 twice"),
     ],
 )
-def test_bad_input_is_one_line_that_names_the_cause(wiresum, arguments, cause):
-    (wiresum.folder / "cluster.yaml").write_text(CLUSTER)
-    assert cause in wiresum.refusal(*arguments.split())
-    assert wiresum.files_left() == []
+def test_bad_input_is_one_line_that_names_the_cause(in_process, arguments, cause):
+    (in_process.folder / "cluster.yaml").write_text(CLUSTER)
+    assert cause in in_process.refusal(*arguments.split())
+    assert in_process.files_left() == []
 
 
 @pytest.mark.parametrize("arguments", ["slots", "down", "run -n 1 -- true"])
@@ -137,10 +137,10 @@ def test_a_missing_stdout_is_no_error(wiresum):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_doctor_says_how_to_get_what_is_missing(wiresum):
-    bare = {"PATH": str(wiresum.folder)}
-    missing = [check for check in wiresum.json("doctor", env=bare)["checks"] if not check["ok"]]
-    text = wiresum.output("doctor", env=bare)
+def test_doctor_says_how_to_get_what_is_missing(in_process):
+    bare = {"PATH": str(in_process.folder)}
+    missing = [check for check in in_process.json("doctor", env=bare)["checks"] if not check["ok"]]
+    text = in_process.output("doctor", env=bare)
     assert all(check["remedy"] and check["remedy"] in text for check in missing)
     assert all(tool in str(missing) for tool in ("mnexec", "simple_switch_grpc", "p4c"))
 
@@ -151,11 +151,13 @@ def test_doctor_names_the_cap_on_socket_buffers(wiresum):
     assert "sysctl -w net.core.rmem_max=4194304" in text
 
 
-def test_bmv2_not_installed(wiresum):
+def test_bmv2_not_installed(in_process):
     arguments = ["demo", "--fabric", "mininet", "--switch", "bmv2"]
-    assert "simple_switch_grpc" in wiresum.refusal(*arguments, env={"PATH": str(wiresum.folder)})
+    assert "simple_switch_grpc" in in_process.refusal(
+        *arguments, env={"PATH": str(in_process.folder)}
+    )
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason="needs a user who is not root")
-def test_mininet_without_root(wiresum):
-    assert "root" in wiresum.refusal("up", "--fabric", "mininet")
+def test_mininet_without_root(in_process):
+    assert "root" in in_process.refusal("up", "--fabric", "mininet")

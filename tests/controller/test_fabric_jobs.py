@@ -11,9 +11,10 @@ from wiresum.testbed import FabricOptions, start_fabric
 from wiresum.testbed.fabric import check_machine
 
 FRAME_BYTES = 14 + 1500
+ON_BMV2 = pytest.param(("mininet", "bmv2"), marks=pytest.mark.slow)
 
 
-@pytest.fixture(scope="module", params=[("local", "embedded"), ("mininet", "bmv2")], ids="-".join)
+@pytest.fixture(scope="module", params=[("local", "embedded"), ON_BMV2], ids="-".join)
 def fabric(request):
     kind, switch = request.param
     options = FabricOptions(topology="leafspine:1,2,2", fabric=kind, switch=switch, slots=2)

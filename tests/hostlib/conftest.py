@@ -4,7 +4,7 @@ from support.ranks import Ranks
 from wiresum.testbed import FabricOptions, start_fabric
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def fabric():
     with start_fabric(FabricOptions(topology="leafspine:2,2,4")) as fabric:
         yield fabric

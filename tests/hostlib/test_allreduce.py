@@ -139,6 +139,7 @@ def test_two_calls_on_one_tensor_apply_in_turn(three, step):
     assert three.each(program) == [{9.0}] * 3
 
 
+@pytest.mark.slow
 def test_25_million_values_keep_the_bound_and_are_sent_once(fabric):
     inputs = random_inputs(4, 25_000_000)
     with Ranks(fabric, 4) as ranks:

@@ -105,7 +105,8 @@ def test_real_ranks_divide_their_mask_and_a_waiting_engine_sleeps(fabric):
     low, high = sorted(os.sched_getaffinity(0))[:2]
     script = f"wiresum run -n 2 -- taskset -c {low},{high} python -c {shlex.quote(WORKER)}"
     env = {"WIRESUM_CONTROLLER": fabric.controller, "WIRESUM_ENGINE_CORES": "1"}
-    lines = run_script(script, env | {"OMP_NUM_THREADS": "2"}).splitlines()
+    env |= {"OMP_NUM_THREADS": "2", "OPENBLAS_NUM_THREADS": "2"}
+    lines = run_script(script, env).splitlines()
     assert len(lines) == 2
     for line in lines:
         report = json.loads(line.partition("] ")[2])

@@ -75,5 +75,6 @@ def test_init_finds_its_rank_under_mpirun(reports):
     assert [report["found by init"] for report in reports] == [[r, SIZE] for r in range(SIZE)]
 
 
+@pytest.mark.slow
 def test_the_guide_runs():
     assert "sum: 3.0" in run_guide("mpi.md", LOCAL_MPI)

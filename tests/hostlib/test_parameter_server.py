@@ -113,6 +113,7 @@ def test_misuse_is_refused_before_anything_is_sent(three, call, words):
         call(three.comms[0])
 
 
+@pytest.mark.slow
 def test_the_example_trains(fabric):
     pytest.importorskip("sklearn")
     script = "wiresum run -n 3 -- python examples/parameter_server.py"

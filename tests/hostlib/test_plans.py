@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import wiresum
-from support.command import Command
+from support.in_process import InProcess
 from support.ranks import Ranks
 from support.simulated_ranks import finish, simulate
 from support.sums import random_inputs
@@ -29,7 +29,7 @@ def sites():
 
 @pytest.fixture(scope="module")
 def plan_file():
-    with Command() as command:
+    with InProcess() as command:
         size = ("--size", "64kB", "--hosts", ",".join(HOSTS))
         command.output("plan", "allgather", "--topology", SITES, *size)
         yield command.folder / "plan.json"

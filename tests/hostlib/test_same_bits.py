@@ -10,6 +10,13 @@ from wiresum.testbed import FabricOptions, start_fabric
 
 SIZE = 4
 FAULTS = {"loss": 0.05, "duplicate": 0.05, "reorder": 0.05}
+CONDITIONS = {
+    "full-pool": {},
+    "no-slots": {"slots": 0},
+    "two-slots": {"slots": 2},
+    "faults": FAULTS,
+}
+HOSTS = {"star:4": [1, 2, 3, 4], "leafspine:2,2,2": [1, 2, 3, 4], "fattree:4": [1, 2, 3, 16]}
 CHUNKS = 750
 
 
@@ -29,15 +36,16 @@ def expected(fabric, inputs):
     return result.tobytes()
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"slots": 0}, {"slots": 2}, FAULTS],
-    ids=["full-pool", "no-slots", "two-slots", "faults"],
-)
-@pytest.mark.parametrize(
-    ("topology", "hosts"),
-    [("star:4", [1, 2, 3, 4]), ("leafspine:2,2,2", [1, 2, 3, 4]), ("fattree:4", [1, 2, 3, 16])],
-)
+def fabrics():
+    """Each topology in each condition. The quick ones have each of both at least once."""
+    quick = {"full-pool": "fattree:4", "no-slots": "star:4"}
+    for topology, hosts in HOSTS.items():
+        for name, options in CONDITIONS.items():
+            marks = [] if topology == quick.get(name, "leafspine:2,2,2") else [pytest.mark.slow]
+            yield pytest.param(topology, hosts, options, id=f"{topology}-{name}", marks=marks)
+
+
+@pytest.mark.parametrize(("topology", "hosts", "options"), list(fabrics()))
 def test_every_fabric_gives_the_same_bits(inputs, expected, topology, hosts, options):
     with (
         start_fabric(FabricOptions(topology=topology, **options)) as fabric,
@@ -82,6 +90,7 @@ def test_jumbo_frames_change_no_bit_even_beside_a_non_finite_block(fabric, input
         assert ranks.allreduce(damaged).tobytes() == expected_damaged
 
 
+@pytest.mark.slow
 def test_256_ranks_of_the_largest_mantissa_do_not_wrap():
     largest = np.nextafter(np.float32(2), np.float32(0))
     inputs = [np.float32([largest, -largest] * BLOCK)] * 256

@@ -174,6 +174,7 @@ except wiresum.Error as error:
             assert "the other ranks have given up on it" in process.communicate("\n", 60)[0]
 
 
+@pytest.mark.slow
 def test_the_example_trains_through_a_kill_and_takes_the_replacement_back():
     command = [sys.executable, ROOT / "examples/survivors.py"]
     output = subprocess.check_output(command, text=True, timeout=170)

@@ -59,6 +59,7 @@ def accuracy(output):
     return float(output.partition("accuracy: ")[2].partition("%")[0])
 
 
+@pytest.mark.slow
 def test_the_guide_runs():
     pytest.importorskip("sklearn")
     assert accuracy(run_guide("pytorch.md")) > 95

@@ -8,7 +8,7 @@ import pytest
 from support import torch_scripts
 from support.torch_jobs import DEADLINE, SIZE, listed, needs_torch, run_ranks
 
-pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
+pytestmark = [needs_torch, pytest.mark.slow, pytest.mark.timeout(DEADLINE + 20)]
 
 # These never reach a backend.
 WITHOUT_A_BACKEND = {

@@ -4,6 +4,8 @@ A case asserts the right values itself. Then everything that the switch answered
 bmv2_answers.json byte for byte. After changing the program or a case, record that file again:
 
     WIRESUM_RECORD=1 pytest tests/p4src -k bmv2
+
+The recording holds the embedded switch to BMv2 in every run, so most cases on BMv2 itself are slow.
 """
 
 import os
@@ -19,6 +21,14 @@ from wiresum.p4 import PROFILES, STANDARD
 RECORDING = Recording(
     Path(__file__).with_name("bmv2_answers.json"), [profile.json_path for profile in PROFILES]
 )
+IS_RECORDING = os.environ.get("WIRESUM_RECORD") == "1"
+QUICK_ON_BMV2 = "test_action_table.py"
+
+
+def pytest_itemcollected(item):
+    on_bmv2 = "bench" in item.fixturenames and item.callspec.params["target"] == "bmv2"
+    if on_bmv2 and item.path.name != QUICK_ON_BMV2 and not IS_RECORDING:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="package", params=["embedded", pytest.param("bmv2", marks=needs_bmv2)])
@@ -49,7 +59,7 @@ def pytest_runtest_call(item):
         target, transcript = item.funcargs["target"], item.funcargs["bench"].transcript
         name = item.name.replace(f"[{target}]", "").replace(f"[{target}-", "[")
         case = f"{item.path.stem}::{name}"
-        if target == "bmv2" and os.environ.get("WIRESUM_RECORD") == "1":
+        if target == "bmv2" and IS_RECORDING:
             RECORDING.record(case, transcript)
         elif objection := RECORDING.objection(case, transcript):
             pytest.fail(objection, pytrace=False)

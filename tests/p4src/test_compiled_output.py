@@ -28,6 +28,7 @@ def test_output_was_compiled_from_this_source():
 
 
 @needs_p4c
+@pytest.mark.slow
 def test_recompiling_gives_the_committed_output():
     config, p4info = compiler.compile_profile(p4.STANDARD)
     # Compared first, because pytest would take minutes to show how such long lines differ.

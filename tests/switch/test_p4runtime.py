@@ -50,6 +50,7 @@ def get_config(client, kind):
 
 
 @pytest.mark.skipif(not shutil.which(COMPILER), reason=f"{COMPILER} is not installed")
+@pytest.mark.slow
 def test_the_compiled_panel_is_current():
     assert compile_program(panel.SOURCE) == (panel.JSON, panel.P4INFO)
 

@@ -334,6 +334,8 @@ def test_interfaces_carry_frames_unchanged(rig, tmp_path, mtu):
         eventually(lambda: panel.counts(2, "egress")["losses"]["send_failed"])
         assert_sleeps(panel)
         ip("link set s2 up")
+        # The kernel tells the far end a moment later, and until then that end drops what it sends.
+        eventually(lambda: b"state UP" in subprocess.check_output(["ip", "link", "show", "h2"]))
         far.send(frame(7))
         assert panel.receive().packet.payload == frame(7)
 

@@ -82,8 +82,11 @@ def damaged(frames):
 
 @pytest.mark.parametrize(
     "scenario",
-    [aggregation, lambda: unrelated(FIREWALL), lambda: unrelated(SKETCH)],
-    ids=["aggregation", "firewall", "sketch"],
+    [
+        pytest.param(aggregation, id="aggregation"),
+        pytest.param(lambda: unrelated(FIREWALL), id="firewall", marks=pytest.mark.slow),
+        pytest.param(lambda: unrelated(SKETCH), id="sketch", marks=pytest.mark.slow),
+    ],
 )
 def test_malformed_frames_touch_only_their_own_memory(scenario, runtime, folder, monkeypatch):
     document, defaults, entries, groups, frames = scenario()
