@@ -5,7 +5,14 @@ BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 TORCH_TESTS := tests/hostlib/test_torch.py tests/hostlib/test_torch_differential.py
 TORCH_TESTS += tests/hostlib/test_devices.py
-TORCH_MARKS ?= not gpu
+C_MODULES := wiresum._engine wiresum.softswitch._switch wiresum.testbed.simulator._network
+
+# More workers than a small machine has cores, since the tests wait for much of their time.
+JOBS ?= 4
+# Quick tests keep to the order of their folders, so that each worker starts a shared fabric once.
+BY_FILE := -n $(JOBS) --dist loadfile --no-loadscope-reorder
+# Long tests are dealt out singly, but for those that share a fixture (see tests/conftest.py).
+BY_TEST := -n $(JOBS) --dist loadgroup --no-loadscope-reorder --durations 20
 
 .PHONY: demo test test-slow test-gpu test-torch test-torch-newest seeds fuzz lint p4 prerequisites native clean
 
@@ -14,10 +21,11 @@ demo: .venv/base.stamp
 	@$(BIN)/wiresum demo
 
 test: native .venv-p4sh/installed.stamp
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest $(BY_FILE)
 
+# All that `make test` leaves out, with the planted bugs and PyTorch's conformance suite.
 test-slow: native .venv/trainers.stamp
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest $(BY_TEST) -m 'slow and not gpu'
 
 # With the Python whose PyTorch sees the GPU, and in which wiresum and pytest are installed.
 test-gpu:
@@ -26,15 +34,15 @@ test-gpu:
 
 # The PyTorch backend's tests, with PyTorch's own conformance suite.
 test-torch: native
-	$(BIN)/pytest -m '$(TORCH_MARKS)' $(TORCH_TESTS)
+	$(BIN)/pytest $(BY_TEST) -m 'not gpu' $(TORCH_TESTS)
 
 # The same on the newest PyTorch that pip installs, whatever that is today.
 test-torch-newest: native
 	$(PYTHON) -m venv .venv-newest
 	.venv-newest/bin/python $(INSTALL) --upgrade torch expecttest hypothesis pytest pytest-timeout \
-		--editable '.[torch,examples]'
+		pytest-xdist --editable '.[torch,examples]'
 	.venv-newest/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
-	.venv-newest/bin/pytest -m '$(TORCH_MARKS)' $(TORCH_TESTS)
+	.venv-newest/bin/pytest $(BY_TEST) -m 'not gpu' $(TORCH_TESTS)
 
 seeds: native
 	$(BIN)/python -m wiresum.testbed.simulator.campaign
@@ -43,10 +51,12 @@ fuzz: native
 	$(BIN)/python $(INSTALL) --editable '.[fuzz]'
 	$(BIN)/python tests/fuzz/run.py
 
-lint: .venv/dev.stamp
+lint: native
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	git ls-files -z '*.[ch]' | xargs -0 $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
+	$(BIN)/stubtest --mypy-config-file pyproject.toml $(C_MODULES)
 
 p4: .venv/base.stamp
 	$(BIN)/python -m wiresum.p4.compile
@@ -55,7 +65,7 @@ p4: .venv/base.stamp
 # The tests start hundreds of processes, which must not each compile the source.
 native: .venv/dev.stamp
 	$(BIN)/python hatch_build.py
-	$(BIN)/python -m compileall -q p4src hostlib clib controller switch mininet cli
+	$(BIN)/python -m compileall -q p4src hostlib clib controller switch mininet cli tests/support
 
 prerequisites:
 	@PYTHON="$(PYTHON)" CC="$(CC)" sh scripts/prerequisites.sh

@@ -18,8 +18,7 @@ static void arrive(const uint8_t *frame, uint64_t now_ns) {
 
 static void transmit(Link *link, const uint8_t *frame, uint64_t offered_ns, uint64_t now_ns) {
     unsigned copies = link_transmit(link, frame, FRAME_BYTES, offered_ns, now_ns);
-    while (copies--)
-        arrive(frame, now_ns);
+    while (copies--) arrive(frame, now_ns);
 }
 
 static void offer(Link *link, uint32_t number, uint64_t now_ns) {
@@ -30,15 +29,13 @@ static void offer(Link *link, uint32_t number, uint64_t now_ns) {
         return;
     }
     Waiting waiting = {.frame = frame_copy(frame, sizeof frame), .length = sizeof frame};
-    if (!link_enqueue(link, waiting, now_ns))
-        free(waiting.frame);
+    if (!link_enqueue(link, waiting, now_ns)) free(waiting.frame);
 }
 
 static uint64_t earlier(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 int main(int argc, char **argv) {
-    if (argc != 11)
-        return 2;
+    if (argc != 11) return 2;
     LinkConfig config = {
         .rate = atof(argv[1]),
         .delay_ns = atof(argv[2]),
@@ -51,8 +48,7 @@ int main(int argc, char **argv) {
     };
     uint64_t frames = atof(argv[8]), gap_ns = atof(argv[9]), tick_ns = atof(argv[10]);
     Link link;
-    if (!link_init(&link, &config))
-        return 1;
+    if (!link_init(&link, &config)) return 1;
     for (uint64_t now_ns = 0, offered = 0;;) {
         for (Waiting waiting; link_dequeue(&link, now_ns, &waiting); free(waiting.frame))
             transmit(&link, waiting.frame->bytes, waiting.enqueued_ns, now_ns);
@@ -61,10 +57,8 @@ int main(int argc, char **argv) {
         for (Frame *frame; (frame = link_arrival(&link, now_ns)); free(frame))
             arrive(frame->bytes, now_ns);
         uint64_t next_ns = earlier(link_next_dequeue(&link), link_next_arrival(&link));
-        if (offered < frames)
-            next_ns = earlier(next_ns, offered * gap_ns);
-        if (next_ns == LINK_NEVER)
-            break;
+        if (offered < frames) next_ns = earlier(next_ns, offered * gap_ns);
+        if (next_ns == LINK_NEVER) break;
         now_ns = (next_ns + tick_ns - 1) / tick_ns * tick_ns;
     }
     link_destroy(&link);
