@@ -11,7 +11,7 @@ import pytest
 
 import wiresum
 from support.c_programs import build_program
-from support.testbeds import eventually
+from support.polling import eventually
 
 ERROR, INPUT, DEADLINE, PEER, CONTROLLER, CLOSED = 1, 2, 4, 5, 6, 7
 
