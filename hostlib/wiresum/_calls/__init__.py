@@ -8,7 +8,7 @@ data has an empty reduction, for the sake of that comparison. A call passes thro
 2. `reductions` or `movements` checks the arguments and describes the call as plain data, a `Call`
    from `steps`. `tensors` and `parts` present the arguments as flat bytes.
 3. `backlog` holds the call back while an unfinished one uses its memory, and `posting` then gives
-   its steps to the engine.
+   its steps to the engine. `encoding` decides there whether switches can add the values.
 4. `work` waits for the engine, and completes the tensors or raises the call's error.
 
 To add a collective, which needs no change to the engine or the switches:
