@@ -165,7 +165,7 @@ class Communicator(Collectives):
         except OSError as error:
             membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
-        super().__init__(engine, rank, size, settings.exact, self._votes_ring)
+        super().__init__(engine, rank, size, settings.exact, self._votes_ring, membership.wait)
         self._started = self._membership.now()
         self.set_remaining(settings.remaining)
         membership.report_with(self._report)

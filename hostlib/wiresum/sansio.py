@@ -10,11 +10,11 @@ from typing import Any, cast
 from wiresum._calls.posting import Posting
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
-from wiresum._engine import ALL_PEERS, INLINE_BYTES, Engine, Operation
+from wiresum._engine import INLINE_BYTES, Engine, Operation
 from wiresum._job.membership import Membership
-from wiresum._job.settings import Settings
+from wiresum._job.settings import ALGORITHMS, Settings
 
-__all__ = ["ALL_PEERS", "INLINE_BYTES", "Engine", "Membership", "Operation", "Settings"]
+__all__ = ["ALGORITHMS", "INLINE_BYTES", "Engine", "Membership", "Operation", "Settings"]
 
 
 def operations(work: Work[Any]) -> Sequence[Operation]:

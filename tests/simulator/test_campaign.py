@@ -8,23 +8,40 @@ from pathlib import Path
 import pytest
 
 from support.source_copy import copy_sources
+from wiresum import Communicator
 from wiresum.testbed.simulator.campaign import ACTIONS, run_seed
 
 CAMPAIGN = [sys.executable, "-m", "wiresum.testbed.simulator.campaign"]
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
-def test_seeds_pass_and_fire_every_action():
-    verdicts = {seed: run_seed(seed) for seed in range(400)}
-    assert {seed: verdict.problems for seed, verdict in verdicts.items() if verdict.problems} == {}
-    totals = sum((verdict.counts for verdict in verdicts.values()), Counter())
+@pytest.fixture(scope="module")
+def verdicts():
+    return [run_seed(seed) for seed in range(400)]
+
+
+@pytest.fixture(scope="module")
+def totals(verdicts):
+    return sum((verdict.counts for verdict in verdicts), Counter())
+
+
+def test_seeds_pass_and_fire_every_action(verdicts, totals):
+    assert {seed: each.problems for seed, each in enumerate(verdicts) if each.problems} == {}
     assert [action for action in ACTIONS if not totals[action]] == []
 
 
-def test_a_seed_replays_exactly_in_another_process():
-    seed = next(seed for seed in range(400) if run_seed(seed).counts["incident: cut uplink"])
+def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
+    """A new one needs its answer in campaign/calls.py, and a weight in campaign/drawing.py."""
+    public = [name for name in dir(Communicator) if not name.startswith("_")]
+    assert {"allreduce", "irecv", "split", "shrink", "allgather_matmul"} <= set(public)
+    assert [name for name in public if not totals[f"call: Communicator.{name}"]] == []
+
+
+def test_a_seed_replays_exactly_in_another_process(verdicts):
+    wanted = ("incident: cut uplink", "engine: collectives_planned")
+    seed = next(n for n, each in enumerate(verdicts) if all(map(each.counts.get, wanted)))
     verdict = run_seed(seed, traces=True)
-    assert verdict.counts == run_seed(seed).counts
+    assert verdict.counts == verdicts[seed].counts
     replay = subprocess.run(
         [*CAMPAIGN, "--replay", str(seed)], capture_output=True, text=True, check=True
     )
@@ -32,6 +49,7 @@ def test_a_seed_replays_exactly_in_another_process():
     assert " is cut" in replay.stdout
 
 
+@pytest.mark.slow
 def test_seeds_pass_under_sanitizers(tmp_path):
     found = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
     if not Path(runtime := found.stdout.strip()).is_absolute():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from wiresum import InputError
+from wiresum import DeadlineError, InputError
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
 
@@ -84,6 +84,51 @@ def test_a_program_can_wait_for_whichever_operation_ends_first():
     assert ended == [[False, True], [True, True]]
 
 
+def test_a_program_may_block_in_the_librarys_calls():
+    seen = {}
+
+    def program(worker):
+        worker.sleep(2 * worker.rank)
+        work = worker.comm.iallreduce(np.ones(1000))
+        if worker.rank == 0:
+            with pytest.raises(DeadlineError, match="still running"):
+                work.wait(timeout=0.5)
+            seen["gave up at"] = worker.now
+        with worker.comm.subgroup([1, 0]) as swapped:
+            seen[worker.rank] = work.wait()[0], swapped.allgather(np.array(worker.rank)).tolist()
+
+    with Simulation(STAR) as simulation:
+        simulation.start_job("job", PAIR, program)
+        assert simulation.run()
+        assert not simulation.plane.jobs
+    assert seen == {"gave up at": 0.5, 0: (2, [1, 0]), 1: (2, [1, 0])}
+
+
+def test_a_programs_exception_ends_the_run_and_closing_unwinds_the_others():
+    unwound = []
+
+    def program(worker):
+        try:
+            worker.sleep(1 + worker.rank)
+            raise KeyError(worker.rank)
+        finally:
+            unwound.append(worker.rank)
+
+    with Simulation(STAR) as simulation:
+        simulation.start_job("job", PAIR, program)
+        with pytest.raises(KeyError, match="0"):
+            simulation.run()
+        assert unwound == [0]
+    assert unwound == [0, 1]
+
+
+def test_only_a_workers_own_program_may_block():
+    with Simulation(STAR) as simulation:
+        first, _ = simulation.start_job("job", PAIR, lambda worker: worker.sleep(1))
+        with pytest.raises(InputError, match="only the program of rank 0 of job"):
+            first.comm.barrier()
+
+
 def test_a_stopped_worker_goes_on_where_it_was():
     with Simulation(STAR) as simulation:
         workers = simulation.start_job("job", PAIR, summing(100), window=4)
@@ -114,6 +159,7 @@ def test_288_workers_in_nine_jobs():
         (lambda simulation: simulation.start_job("a", ["h1", "h9"], summing(1)), "no host 'h9'"),
         (lambda simulation: simulation.start_job("a", [], summing(1)), "needs a host"),
         (lambda simulation: simulation.start_job("a", PAIR, summing(1), timeout=0), "timeout"),
+        (lambda simulation: simulation.start_job("a", PAIR, print, algorithm="tree"), "not 'tree'"),
     ],
 )
 def test_bad_input_is_named_and_leaves_the_simulation_usable(mistake, message):

@@ -1,25 +1,14 @@
 """Runs a program of the library's own calls on each rank of a simulated job."""
 
-from functools import cache, partial
-
-from wiresum.controller.planning.advice import advise
-from wiresum.controller.planning.questions import Question
-from wiresum.rpc import controller_pb2 as pb
+from wiresum import sansio
 from wiresum.testbed import FabricOptions
 from wiresum.testbed.simulator import Faults, Simulation
-from wiresum.testbed.simulator.library import SimulatedRank
-from wiresum.testbed.simulator.library import finish as finish
 
 
-@cache
-def _advice(layout, hosts, collective, root):
-    return advise(Question(layout, 1408, hosts, None, collective, root, 1 << 16))
-
-
-def _find_plan(layout, hosts, rank, need):
-    ((common, hops),) = _advice(layout, hosts, need.collective, need.root)
-    assert not common.problem
-    return "plan", pb.Plan.FromString(common.SerializeToString() + hops[rank])
+def finish(works):
+    """Waits for all the works at once, as a thread for each would, and returns their results."""
+    yield [operation for work in works for operation in sansio.operations(work)]
+    return [work.wait() for work in works]
 
 
 def lose(chance):
@@ -40,11 +29,17 @@ def simulate(program, size, *, topology=None, mtu=None, ring=False, disturb=None
     planners, timeout = options.pop("planners", ()), options.pop("timeout", 60)
 
     def run(worker):
-        find = partial(_find_plan, layout, hosts, worker.rank) if worker.rank in planners else None
-        results[worker.rank] = yield from program(SimulatedRank(worker, ring, find))
+        comm = worker.comm
+        comm.engine, comm.now = worker.engine, lambda: worker.now - worker.started
+        sansio.set_algorithm(comm, "ring" if ring else "switch")
+        if worker.rank not in planners:
+            comm._poster.offers = None
+        results[worker.rank] = yield from program(comm)
 
     with Simulation(layout, **options) as simulation:
-        workers = simulation.start_job("test", hosts, run, window=window, timeout=timeout)
+        workers = simulation.start_job(
+            "test", hosts, run, window=window, timeout=timeout, algorithm="plan"
+        )
         if disturb:
             disturb(simulation, workers)
         assert simulation.run(until=3600)

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from wiresum._calls import movements, reductions
 from wiresum._calls.backlog import Backlog
-from wiresum._calls.posting import Poster
+from wiresum._calls.posting import Poster, Wait
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt, Work
 from wiresum._engine import Engine
@@ -28,13 +28,19 @@ class Collectives:
     """
 
     def __init__(
-        self, engine: Engine, rank: int, size: int, exact: bool, votes_ring: Callable[[int], bool]
+        self,
+        engine: Engine,
+        rank: int,
+        size: int,
+        exact: bool,
+        votes_ring: Callable[[int], bool],
+        wait: Wait,
     ) -> None:
         self._engine = engine
         self._rank = rank
         self._size = size
         self._exact = exact
-        self._poster = Poster(engine, rank, size, votes_ring)
+        self._poster = Poster(engine, rank, size, votes_ring, wait)
         self._backlog = Backlog()
         self._lock = threading.RLock()
         self._closed = False

@@ -1,6 +1,5 @@
 """Gives a call's steps to an engine, real or simulated, and judges how they ended."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,6 +16,9 @@ from wiresum.common.elements import Array
 from wiresum.common.failures import Outcome, failure_error, name_ranks
 
 _NO_OFFER = Offer()
+
+Wait = Callable[[Sequence[Operation], float], bool]
+"""A membership's `wait`, which is the only place where a call blocks."""
 
 
 class Posting:
@@ -48,13 +50,10 @@ class Posting:
             (message,) = self.operations
             message.set_awaited(True)
             try:
-                return message.wait(timeout)
+                return self._poster.wait(self.operations, timeout)
             finally:
                 message.set_awaited(False)
-        if len(self.operations) == 1:
-            return self.operations[0].wait(timeout)
-        deadline = time.monotonic() + timeout
-        return all(each.wait(max(deadline - time.monotonic(), 0)) for each in self.operations)
+        return self._poster.wait(self.operations, timeout)
 
     def set_timeout(self, seconds: float) -> None:
         self.operations[0].set_timeout(seconds)
@@ -76,13 +75,14 @@ class Poster:
     """Numbers one rank's collectives and messages. `votes_ring` gets a reduction's bytes."""
 
     def __init__(
-        self, engine: Engine, rank: int, size: int, votes_ring: Callable[[int], bool]
+        self, engine: Engine, rank: int, size: int, votes_ring: Callable[[int], bool], wait: Wait
     ) -> None:
         self._engine = engine
         self._rank = rank
         self._size = size
         self._votes_ring = votes_ring
         self.offers: Callable[[Collective], Offer | None] | None = None
+        self.wait = wait
         self.collectives = 0
         self._posted = 0  # Counts pieces too.
         self._first_failed: int | None = None

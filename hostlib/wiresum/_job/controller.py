@@ -7,12 +7,12 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import grpc
 
-from wiresum._engine import Engine
+from wiresum._engine import Engine, Operation
 from wiresum._errors import ControllerError, DeadlineError, InputError, PeerError
 from wiresum._job.membership import Membership
 from wiresum._job.session import Session
@@ -68,6 +68,12 @@ class ControllerMembership:
 
     def now(self) -> float:
         return time.monotonic()
+
+    def wait(self, operations: Sequence[Operation], timeout: float) -> bool:
+        if len(operations) == 1:
+            return operations[0].wait(timeout)
+        deadline = time.monotonic() + timeout
+        return all(each.wait(max(deadline - time.monotonic(), 0)) for each in operations)
 
     def start_engine(self, settings: Settings) -> Engine:
         return Engine(

@@ -1,11 +1,11 @@
 """The interface through which a communicator reaches everything outside its process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import grpc
 
-from wiresum._engine import Engine
+from wiresum._engine import Engine, Operation
 from wiresum._job.settings import Settings
 from wiresum.rpc import controller_pb2 as pb
 
@@ -26,6 +26,9 @@ class Membership(Protocol):
 
     def now(self) -> float:
         """Seconds on a monotonic clock."""
+
+    def wait(self, operations: Sequence[Operation], timeout: float) -> bool:
+        """Blocks until the operations have ended, or returns False after `timeout` seconds."""
 
     def start_engine(self, settings: Settings) -> Engine:
         """Makes the rank's engine, or raises OSError."""

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from wiresum._engine import Engine as Engine  # Compiled again, with a driver in virtual time.
+from wiresum.sansio import Engine as Engine  # Compiled again, with a driver in virtual time.
 from wiresum.softswitch._switch import Core
 
 # The source and its port, the target and its port, the rate, the delay and the queue's length.

@@ -1,34 +1,36 @@
 """One fabric in virtual time, with the jobs that run on it."""
 
-import itertools
 import random
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from wiresum import InputError, p4
 from wiresum.common.congestion import DEFAULT_CONTROL, RULES
 from wiresum.controller.core.admission import named_host
-from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
 from wiresum.rpc.limits import Priority
+from wiresum.sansio import ALGORITHMS, Settings
 from wiresum.softswitch.config import HOST_QUEUE, SWITCH_QUEUE
 from wiresum.testbed.simulator import trace
 from wiresum.testbed.simulator._network import Network
 from wiresum.testbed.simulator.clock import Callback, Clock, nanoseconds
 from wiresum.testbed.simulator.control import Controller
+from wiresum.testbed.simulator.membership import Registry
 from wiresum.testbed.simulator.switches import Switch
 from wiresum.testbed.simulator.wires import Wire, wire_up
 from wiresum.testbed.simulator.workers import Program, Worker
 
 DEFAULT_RATE, DEFAULT_DELAY = 10**9, 5e-6
-_FIRST_UDP_PORT = 32768
 
 
 class Simulation:
-    """Times are seconds and rates bits a second. The same calls and seed give the same run."""
+    """A fabric, its controller and its jobs. The same calls and seed give the same run.
+
+    Times are virtual seconds, and rates are bits a second. `wires` lists both directions of every
+    cable, `switches` maps names to switches, and `plane` is the controller's `ControlPlane`.
+    """
 
     def __init__(
         self,
@@ -47,16 +49,19 @@ class Simulation:
         ticks: bool = True,
         traces: bool = False,
     ) -> None:
-        """`rate` and `delay` are for links to which the topology gives none.
+        """Builds the fabric of `topology`, with no job on it.
 
-        Queues count frames: `queue` at a switch's port, and `host_queue` at a host's. A batch of
-        table writes takes a random time up to `write_time`. Without `timers` the engines' clocks
-        stand still and the controller does not tick. Without `ticks`, the caller ticks it.
+        `memory` in bytes, or `slots`, limits each switch, and `policy` divides that among jobs.
+        `rate` and `delay` are for links to which the topology gives none. Queues count frames:
+        `queue` at a switch's port, and `host_queue` at a host's. A batch of table writes takes a
+        random time up to `write_time`. Without `timers` the engines' clocks stand still and the
+        controller does not tick. Without `ticks`, the caller ticks it. `traces` records every frame
+        for `take_trace`.
         """
         if not (rate >= 1 and min(queue, host_queue) >= 1):
             raise InputError("a simulated link needs a rate and a queue of at least one frame")
         self.plane = ControlPlane(topology, wall_clock=0, memory=memory, slots=slots, policy=policy)
-        self._wiring = wiring = wire_up(topology)
+        wiring = wire_up(topology)
         count = len(topology.switches)
         queues = [queue if source < count else host_queue for source, *_ in wiring.ends]
         plans = [
@@ -71,23 +76,26 @@ class Simulation:
             switch.name: Switch(switch.name, number, self.plane.profile, clock)
             for number, switch in enumerate(topology.switches)
         }
-        self._jobs: dict[ManagedJob, tuple[list[Worker], float]] = {}
-        self._present = 0
-        self._udp_ports: dict[str, Iterator[int]] = defaultdict(
-            lambda: itertools.cycle(range(_FIRST_UDP_PORT, 1 << 16))
-        )
         chance = random.Random(seed).random
         self._controller = Controller(
-            self.plane, self.switches, clock, lambda: write_time * chance(), self._tell
+            self.plane,
+            self.switches,
+            clock,
+            write_time=lambda: write_time * chance(),
+            tell=lambda job: self._registry.tell(job),
         )
-        self._scheduled = 0
+        self._registry: Registry = Registry(
+            self.plane, self._controller, clock, wiring.host_numbers
+        )
+        self._pending = 0  # The workers that have not ended, and the callbacks of `after`.
         for name in self.switches:
             self._controller.connect(name)
         if timers and ticks:
-            self.every(TICK_SECONDS, self._tick)
+            self.every(TICK_SECONDS, self._registry.tick)
 
     @property
     def now(self) -> float:
+        """Virtual seconds since the simulation began."""
         return self._clock.now
 
     @property
@@ -96,18 +104,18 @@ class Simulation:
         return self._clock.network.misdelivered
 
     def after(self, seconds: float, callback: Callback) -> None:
-        """Calls back once. `run` waits for it."""
+        """Calls `callback` once, `seconds` from now. `run` does not return before that."""
 
         def call() -> None:
-            self._scheduled -= 1
+            self._pending -= 1
             callback()
             self._controller.apply()
 
         self._clock.after(seconds, call)
-        self._scheduled += 1
+        self._pending += 1
 
     def every(self, seconds: float, callback: Callback) -> None:
-        """Calls back again and again. `run` does not wait for it."""
+        """Calls `callback` at this interval for as long as anything else keeps `run` going."""
         if not nanoseconds(seconds):
             raise InputError("a period must be at least a nanosecond")
 
@@ -130,45 +138,52 @@ class Simulation:
         quota: int | None = None,
         window: int | None = None,
         congestion: str = DEFAULT_CONTROL,
+        algorithm: str = ALGORITHMS[0],
+        exact: bool = False,
     ) -> list[Worker]:
-        """Joins one rank on each of `hosts`. Each closes and leaves when its program returns."""
+        """Starts a job with one rank on each of `hosts`, and returns its workers in rank order.
+
+        Each runs `program(worker)` during `run`, and leaves the job when that returns. The other
+        arguments are those of `wiresum.init`, but only the algorithm "plan" follows plans.
+        """
         if not hosts or not nanoseconds(timeout):
             raise InputError("a job needs a host and a timeout above zero")
-        if congestion not in RULES:
-            raise InputError(f"congestion must be one of {', '.join(RULES)}, not {congestion!r}")
+        for what, given, known in (
+            ("congestion", congestion, RULES),
+            ("algorithm", algorithm, ALGORITHMS),
+        ):
+            if given not in known:
+                raise InputError(f"{what} must be one of {', '.join(known)}, not {given!r}")
         for host in hosts:
             named_host(self.plane.topology, host)
-        terms = Terms(
-            len(hosts), priority=priority, quota=quota, window=window, guarantee=guarantee
+        settings = Settings(
+            job=name,
+            rank=0,
+            size=len(hosts),
+            controller="",
+            timeout=timeout,
+            priority=priority,
+            guarantee=guarantee,
+            quota=quota,
+            window=window,
+            algorithm=algorithm,
+            congestion=congestion,
+            exact=exact,
         )
-        for rank, host in enumerate(hosts):
-            udp_port = self.free_port(host)
-            job = self.plane.join(name, rank, terms, host=host, udp_port=udp_port, now=self.now)
+        ranks = [settings._replace(rank=rank, host=host) for rank, host in enumerate(hosts)]
+        workers = [Worker(each, program, self._clock, self._registry, self._end) for each in ranks]
+        self._pending += len(workers)
         self._clock.note(f"{name} joins on {' '.join(hosts)}")
-        return self.add_workers(job, program, timeout, congestion)
-
-    def free_port(self, host: str) -> int:
-        return next(self._udp_ports[host])
-
-    def add_workers(
-        self, job: ManagedJob, program: Program, timeout: float, congestion: str = DEFAULT_CONTROL
-    ) -> list[Worker]:
-        """For a job that all its ranks have just joined."""
-        workers = [
-            Worker(job, rank, program, self._clock, self._depart, congestion)
-            for rank in range(job.terms.size)
-        ]
-        self._jobs[job] = workers, timeout
-        self._present += len(workers)
         self._controller.apply()
         return workers
 
     @property
     def is_controller_paused(self) -> bool:
+        """Whether a `pause_controller` is in effect."""
         return self._controller.is_paused
 
     def pause_controller(self, seconds: float) -> None:
-        """Stops it as SIGSTOP does. It wakes to check its leases before any is renewed."""
+        """Stops the controller as SIGSTOP does. On waking it checks leases before any renews."""
 
         def resume() -> None:
             self.note("the controller goes on")
@@ -180,7 +195,7 @@ class Simulation:
         self.after(seconds, resume)
 
     def restart_switch(self, name: str, down_for: float) -> None:
-        """The switch loses everything, and is programmed again once it is back."""
+        """Takes a switch down for `down_for` seconds. It boots empty, and is programmed again."""
         if (switch := self.switches.get(name)) is None:
             raise InputError(f"the fabric has no switch {name!r}")
         if not switch.is_up:
@@ -197,10 +212,14 @@ class Simulation:
         self.after(down_for, boot)
 
     def run(self, until: float = 3600.0) -> bool:
-        """Runs until all workers have left and nothing is scheduled. False if `until` is first."""
+        """Runs until all workers have ended and nothing is scheduled, and returns True.
+
+        It returns False if the time `until` comes first, and may then be called again. An
+        exception in a program or a callback is raised here.
+        """
         limit = nanoseconds(until)
         self._controller.apply()
-        while self._present or self._scheduled or not self._controller.is_idle:
+        while self._pending or not self._controller.is_idle:
             if not self._clock.step(limit):
                 return False
         return True
@@ -210,15 +229,17 @@ class Simulation:
         self._clock.note(text)
 
     def take_trace(self) -> list[trace.Record]:
-        """With `traces`, a record for each frame and each note since the last call."""
+        """Returns a record of each frame and note since the last call. It needs `traces=True`."""
         notes, self._clock.notes = self._clock.notes, []
         return trace.merge(self._clock.network.take_trace(), notes, self.wires)
 
     def close(self) -> None:
-        """Frees the switches and engines now, which the garbage collector would do later."""
-        for workers, _ in self._jobs.values():
-            for worker in workers:
-                worker.discard()
+        """Ends the programs that are still waiting, and frees the switches' memory."""
+        for process in self._registry.by_process:
+            process.discard()
+        for switch in self.switches.values():
+            switch.halt()
+        self.switches.clear()
         self._clock.clear()
         vars(self).clear()
 
@@ -228,27 +249,5 @@ class Simulation:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def _tick(self) -> None:
-        if self.is_controller_paused:
-            return
-        for job in self.plane.jobs.values():
-            for worker in self._jobs[job][0]:
-                if worker.is_running and job.members[worker.rank].present:
-                    self.plane.renew(job.epoch, worker.rank, self.now)
-        self.plane.tick(self.now)
-
-    def _tell(self, job: ManagedJob) -> None:
-        if job.state is not JobState.RUNNING or job.layout is None:
-            return
-        workers, timeout = self._jobs[job]
-        lost = bytes(job.lost)
-        for worker, host in zip(workers, job.layout.hosts, strict=True):
-            if worker.started is None:
-                number = self._wiring.host_numbers[host.name]
-                worker.start(number, self.plane.profile.blocks, timeout)
-            worker.engine.suspect(lost)
-
-    def _depart(self, worker: Worker, state: RankState) -> None:
-        self._present -= 1
-        self.plane.depart(worker.job.epoch, worker.rank, state, self.now)
-        self._controller.apply()
+    def _end(self) -> None:
+        self._pending -= 1

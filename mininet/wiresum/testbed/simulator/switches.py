@@ -42,7 +42,7 @@ def _fields(profile: p4.Profile, header: str) -> list[tuple[str, int, int]]:
 
 @lru_cache(maxsize=1 << 17)
 def encode(profile: p4.Profile, row: TableEntry) -> Encoded:
-    """Checking and encoding an entry costs far more than storing it, so it is done once."""
+    """An entry as the core stores it. Checking and encoding are slow, so they are cached."""
     match = {
         name: entries.Prefix(*value) if isinstance(value, tuple) else value
         for name, value in row.match
@@ -52,6 +52,8 @@ def encode(profile: p4.Profile, row: TableEntry) -> Encoded:
 
 
 class Switch:
+    """One switch of a simulation. It runs the compiled P4, and takes no time over a packet."""
+
     def __init__(self, name: str, number: int, profile: p4.Profile, clock: Clock) -> None:
         self.name = name
         self.entries: set[Entry] = set()
@@ -74,10 +76,12 @@ class Switch:
         self.is_up = True
 
     def halt(self) -> None:
+        """Drops what is queued, and every frame that arrives until `boot`."""
         self._clock.network.set_core(self._number, None)
         self.is_up = False
 
     def write(self, batch: Batch) -> None:
+        """Applies a batch of the controller's changes to tables and multicast groups."""
         core = self._core
         if replaced := {entry.key for change, entry in batch if change is Change.MODIFY}:
             self.entries = {entry for entry in self.entries if entry.key not in replaced}
@@ -96,16 +100,18 @@ class Switch:
                     core.put_entry(*encode(self._profile, entry))
 
     def events(self, job_id: int) -> dict[str, int]:
-        """What the switch has counted under a job id since it booted."""
+        """The packets of a job since the switch booted, by their names in `wiresum.p4.EVENTS`."""
         first = _program(self._profile).model.counters["job_events"].first_cell
         cells = self._core.read_counts(first + job_id * len(p4.EVENTS), len(p4.EVENTS))
         packets = memoryview(cells).cast("Q")[::2]
         return dict(zip(p4.EVENTS, packets, strict=True))
 
     def slots_held(self, job_id: int) -> int:
+        """The slots that hold a partial sum of the job now."""
         return self.ask(p4.Operation.READ_POOL, job=job_id)["held"]
 
     def slots_in_use(self) -> int:
+        """The slots that all jobs together hold now."""
         return self.ask(p4.Operation.READ_POOL)["in_use"]
 
     def ask(self, operation: p4.Operation, **request: int) -> dict[str, int]:

@@ -14,7 +14,11 @@ from wiresum.testbed.simulator.clock import nanoseconds
 
 @dataclass(frozen=True, kw_only=True)
 class Faults:
-    """The chance of each fault for each frame on a wire, and the longest delays in seconds."""
+    """The chance of each fault for each frame on a wire, and the longest delays in seconds.
+
+    A frame that is reordered is held for up to `reorder_delay`, and a late one for up to
+    `late_delay`. A corrupt frame has damage that its link's own check did not catch.
+    """
 
     loss: float = 0.0
     duplicate: float = 0.0
@@ -26,6 +30,7 @@ class Faults:
 
     @cached_property
     def plan(self) -> tuple[float, ...]:
+        """The fields in the event loop's order and units, once they have been checked."""
         chances = (self.loss, self.duplicate, self.reorder, self.corrupt, self.late)
         if not all(0 <= chance <= 1 for chance in chances):
             raise InputError(f"the chance of a fault must be from 0 to 1: {self}")
@@ -33,6 +38,8 @@ class Faults:
 
 
 class WireCounts(NamedTuple):
+    """What a wire has carried, and how many frames met a full queue or each of the `Faults`."""
+
     frames: int
     bytes: int
     queue_full: int
@@ -64,9 +71,11 @@ class Wire:
         self._number = number
 
     def set_faults(self, faults: Faults) -> None:
+        """Replaces the faults of the frames that enter the wire from now on."""
         self._network.set_faults(self._number, faults.plan)
 
     def counts(self) -> WireCounts:
+        """The wire's totals since the simulation began."""
         return WireCounts._make(self._network.counts(self._number))
 
     def __str__(self) -> str:
@@ -84,6 +93,7 @@ class Wiring(NamedTuple):
 
 @lru_cache(maxsize=256)
 def wire_up(topology: Topology) -> Wiring:
+    """Numbers the topology's nodes and wires."""
     switches = {switch.name: number for number, switch in enumerate(topology.switches)}
     hosts = {host.name: number for number, host in enumerate(topology.hosts)}
     cables = [

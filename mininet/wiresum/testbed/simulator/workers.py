@@ -1,65 +1,59 @@
-"""A simulated rank: an engine, and a program written as a generator."""
+"""A simulated worker: a process that runs a program on a real `Communicator`."""
 
-from collections.abc import Callable, Generator, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from collections.abc import Callable, Generator, Iterator, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from wiresum import InputError
-from wiresum._calls.encoding import lane_bits
-from wiresum._calls.signature import Signature
-from wiresum._calls.steps import Collective, Reduction
-from wiresum._calls.tensors import Tensor
-from wiresum.common.congestion import RULES
-from wiresum.common.elements import Array, operator_code
-from wiresum.controller.core.jobs import ManagedJob, RankState
-from wiresum.testbed.simulator._network import Engine
-from wiresum.testbed.simulator.clock import NEVER, Clock, nanoseconds
+from wiresum import Communicator, InputError, sansio
+from wiresum.common.elements import Array
+from wiresum.controller.core.jobs import RankState
+from wiresum.sansio import Engine, Operation, Settings
+from wiresum.testbed.simulator.clock import Clock
+from wiresum.testbed.simulator.membership import Registry
+from wiresum.testbed.simulator.process import Process
 
-if TYPE_CHECKING:
-    from wiresum._engine import Operation
-
-Steps: TypeAlias = "Generator[float | Operation | Sequence[Operation] | None, None, None]"
+_Step: TypeAlias = float | Operation | Sequence[Operation] | None
+Steps: TypeAlias = Generator[_Step, None, None]
 """Yields seconds to compute, operations to wait for, or None to wait for any one to end."""
-Program: TypeAlias = "Callable[[Worker], Steps]"
+Program: TypeAlias = "Callable[[Worker], Steps | None]"
+"""What each worker runs: a function that makes blocking calls, or a generator of `Steps`."""
+
+_NARROW_TYPES = ("float32", "float16", "bfloat16")
 
 
-class Worker:
-    """Its engine exists, and its program starts, once the controller has installed its job."""
+class Worker(Process):
+    """One rank of a job that `Simulation.start_job` began.
 
+    Its program starts once the controller has installed the job. From then on `comm` is the rank's
+    `wiresum.Communicator`, and `engine` the engine below it. `started` and `finished` are the times
+    at which the program began and returned, or None.
+    """
+
+    comm: Communicator
     engine: Engine
 
     def __init__(
         self,
-        job: ManagedJob,
-        rank: int,
+        settings: Settings,
         program: Program,
         clock: Clock,
-        depart: Callable[["Worker", RankState], None],
-        congestion: str,
+        registry: Registry,
+        on_end: Callable[[], None],
     ) -> None:
-        self.job = job
-        self.rank = rank
-        self.size = job.terms.size
+        super().__init__(clock)
+        self.rank, self.size = settings.rank, settings.size
         self.started: float | None = None
-        self.finished: float | None = None  # When its program returned.
-        self.is_dead = False
+        self.finished: float | None = None
         self.is_closed = False
+        self._settings = settings
         self._program = program
-        self._clock = clock
-        self._depart = depart
-        self._rule = RULES[congestion]
-        self._awaited: list[Operation] | None = None
-        self._paused_until = 0
-
-    @property
-    def now(self) -> float:
-        return self._clock.now
-
-    @property
-    def is_running(self) -> bool:
-        is_paused = self._clock.network.now < self._paused_until
-        return self.started is not None and not (self.is_dead or self.is_closed or is_paused)
+        self._on_end = on_end
+        self._controller = registry.controller
+        first = registry.join(self, settings)
+        first.on_admitted = self._start
+        self.job = first.job
+        self.memberships = registry.by_process[self]  # Subgroups and `shrink` add to them.
 
     def allreduce(
         self,
@@ -69,93 +63,69 @@ class Worker:
         exact: bool = False,
         ring: bool = False,
         narrow: bool = False,
-    ) -> "Operation":
-        """Posts an allreduce in place. Keep the operation: dropping it aborts the engine."""
-        tensor = Tensor(array)
+    ) -> Operation:
+        """Starts `comm.iallreduce` on a contiguous array, and returns an operation to yield.
+
+        `ring` votes for the ring, and `narrow` asks for 16-bit lanes if the sum can use them.
+        """
         if not array.flags.c_contiguous:
             raise InputError("a simulated worker's array must be contiguous")
-        op_code, data = operator_code(op, tensor.type), tensor.flat_bytes()
-        signature = Signature("allreduce", tensor.type.code, op_code, exact, array.size, narrow)
-        code = tensor.type.engine_code
-        bits = lane_bits(Collective(signature, Reduction(data, data, code, op_code)), self.size)
-        packed = signature.pack()
-        return self.engine.reduce(packed, data, data, code, op_code, lane_bits=bits, ring=ring)
-
-    def pause(self, seconds: float) -> None:
-        """Stops the whole process for a while, as SIGSTOP does."""
-        self._clock.note(f"{self} is stopped for {seconds:g} s")
-        until = self._clock.network.now + nanoseconds(seconds)
-        self._paused_until = max(self._paused_until, until)
-        if self.started is not None:
-            self._clock.network.pause(self._socket, until)
+        narrow = narrow and not exact and op in ("sum", "avg") and array.dtype.name in _NARROW_TYPES
+        sansio.set_algorithm(self.comm, "ring" if ring else "switch")
+        try:
+            work = self.comm.iallreduce(array, op, exact=exact, lanes=16 if narrow else 32)
+        finally:
+            sansio.set_algorithm(self.comm, self._settings.algorithm)
+        return sansio.operations(work)[-1]
 
     def kill(self, noticed_after: float = 0.0) -> None:
         """Ends the process. The controller hears of it `noticed_after` seconds later."""
-        if self.is_dead or self.is_closed:
-            return
-        self._clock.note(f"{self} dies")
-        self.is_dead = True
-        if self.started is not None:
-            self._clock.network.pause(self._socket, NEVER)
-        self._clock.after(noticed_after, lambda: self._depart(self, RankState.GONE))
 
-    def start(self, host: int, blocks: int, timeout: float) -> None:
-        job, network = self.job, self._clock.network
-        assert job.layout is not None
-        self._socket = network.open(host, job.members[self.rank].udp_port)
-        identity = (self.rank, self.size, job.job_id, job.epoch)
-        self.engine = Engine(
-            self._socket, *identity, job.layout.window, blocks, timeout, self._rule
-        )
-        if self.is_dead or self._paused_until:
-            network.pause(self._socket, NEVER if self.is_dead else self._paused_until)
-        self.started = self.now
-        self._clock.listeners[self._socket] = self._hear
-        self._steps = self._program(self)
-        self._clock.after(0, self._resume)
+        def notice() -> None:
+            for membership in self.memberships:
+                membership.depart(RankState.GONE)
+            self._on_end()
 
-    def discard(self) -> None:
-        """Lets go of the program and the engine, and with them of the network."""
-        vars(self).pop("_steps", None)
-        vars(self).pop("engine", None)
-        self._awaited = None
+        if not (self.is_dead or self.is_closed):
+            self._die()
+            self._clock.after(noticed_after, notice)
+
+    def renew(self) -> None:
+        """Renews the worker's leases now, with its communicators' reports, as each tick does."""
+        for membership in self.memberships:
+            membership.renew()
+        self._controller.apply()
 
     def __str__(self) -> str:
         return f"rank {self.rank} of {self.job.name}"
 
-    def _hear(self, closed: bool) -> None:
-        if closed:
-            self._clock.note(f"{self} has closed")
-            self.is_closed = True
-            del self._clock.listeners[self._socket]
-            self._depart(self, RankState.LEFT)
-        elif self._awaited is not None and self._is_ready():
-            self._awaited = None
-            self._resume()
+    def _start(self) -> None:
+        self.comm = Communicator(self._settings, self.memberships[0])
+        self.engine = self.memberships[0].engine
+        self.started = self.now
+        self._spawn(self._run)
 
-    def _is_ready(self) -> bool:
-        while self._awaited and self._awaited[-1].wait(0):
-            self._awaited.pop()
-        return not self._awaited
-
-    def _resume(self) -> None:
-        if self.is_dead:
-            return
-        if (paused := self._paused_until - self._clock.network.now) > 0:
-            self._clock.after(paused / 1e9, self._resume)
-            return
-        for step in self._steps:
-            if isinstance(step, int | float | np.number):
-                self._clock.after(float(step), self._resume)
-                return
-            self._awaited = (
-                [] if step is None else [*step] if isinstance(step, Sequence) else [step]
-            )
-            for operation in self._awaited:
-                operation.set_awaited(True)
-            if step is None or not self._is_ready():
-                return
-            self._awaited = None
+    def _run(self) -> None:
+        if isinstance(steps := self._program(self), Iterator):
+            for step in steps:
+                self._await(step)
         self._clock.note(f"{self} closes")
         self.finished = self.now
-        self.engine.close()
+        for membership in reversed(self.memberships):
+            membership.close()
+        if not self.is_dead:
+            self._clock.note(f"{self} has closed")
+            self.is_closed = True
+            self._on_end()
+
+    def _await(self, step: _Step) -> None:
+        if isinstance(step, int | float | np.number):
+            self.sleep(float(step))
+        elif step is None:
+            completions = self._completions
+            self.wait_until(lambda: self._completions > completions)
+        else:
+            operations = step if isinstance(step, Sequence) else [step]
+            for operation in operations:
+                operation.set_awaited(True)
+            self.wait_until(lambda: all(each.wait(0) for each in reversed(operations)))

@@ -15,13 +15,14 @@ _PROGRESS_SEEDS = 5000
 def _sweep(seeds: range) -> bool:
     totals: Counter[str] = Counter()
     ran = failures = 0
-    gc.freeze()
+    gc.disable()
     for ran, seed in enumerate(seeds, 1):
         try:
             verdict = run_seed(seed)
         except Exception as error:
             error.add_note(f"in seed {seed}")
             raise
+        gc.collect(0)  # All that a seed made is young, so this one cheap pass frees it.
         totals.update(verdict.counts)
         if verdict.problems:
             failures += 1
@@ -31,7 +32,7 @@ def _sweep(seeds: range) -> bool:
         if ran % _PROGRESS_SEEDS == 0:
             print(f"{ran:,} seeds in {time.process_time():.0f} s of CPU time", file=sys.stderr)
     for action in ACTIONS:
-        print(f"{action:32}{totals[action]:>14,}{'' if totals[action] else '  NEVER'}")
+        print(f"{action:44}{totals[action]:>14,}{'' if totals[action] else '  NEVER'}")
     print(
         f"{ran - failures:,} of {ran:,} seeds passed: {totals['wire: frames']:,} simulated "
         f"packet hops in {time.process_time():.0f} s of CPU time"
@@ -54,6 +55,7 @@ def _natural(text: str) -> int:
 
 
 def main() -> None:
+    """Exits with status 1 if a seed fails, or if some action never happened."""
     parser = argparse.ArgumentParser(prog=f"python -m {__package__}")
     parser.add_argument("--seeds", type=_natural, default=100_000, help="how many to run")
     parser.add_argument("--first", type=_natural, default=0, help="the first seed")

@@ -13,6 +13,8 @@ _CUT = Faults(loss=1)
 
 
 class Saboteur:
+    """Gives every wire its faults, and cuts and mends wires as incidents overlap."""
+
     def __init__(self, simulation: Simulation, faults: Faults) -> None:
         self._simulation = simulation
         self._faults = faults
@@ -42,6 +44,7 @@ class Saboteur:
         return True
 
     def isolate(self, host_name: str, both_ways: bool) -> None:
+        """Cuts a host off for good: from receiving, or from sending too."""
         host = self._simulation.plane.topology.host_by_name[host_name]
         self._cut(self._cable(host.switch, host.port)[: 1 + both_ways], None)
 
@@ -63,7 +66,7 @@ class Saboteur:
             self._simulation.after(duration, lambda: count(-1))
 
     def _move(self, incident: Incident, switch: str, port: int) -> None:
-        """The controller moves trees off a link, and later back."""
+        """Has the controller move trees off a link, and later back."""
         simulation = self._simulation
         link = next(
             link

@@ -1,30 +1,34 @@
 """Runs one seed's scenario, and holds it to the protocol's promises."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
-from wiresum import p4
-from wiresum.common.failures import Cause, Outcome, members
+from wiresum import Communicator, Error, MismatchError, ParameterServer, p4, sansio
+from wiresum.common.failures import Cause, members
 from wiresum.controller.core.tables import STALE_AFTER_MICROSECONDS
-from wiresum.testbed.simulator.campaign.calls import Posted
+from wiresum.testbed.simulator.campaign.calls import Call, Invocation, Push
 from wiresum.testbed.simulator.campaign.mishaps import Saboteur
 from wiresum.testbed.simulator.campaign.scenario import (
     Incident,
     JobPlan,
     Mishap,
     Scenario,
+    Step,
     Weather,
 )
+from wiresum.testbed.simulator.campaign.verdict import Trial, Verdict
 from wiresum.testbed.simulator.simulation import Simulation
 from wiresum.testbed.simulator.wires import WireCounts
-from wiresum.testbed.simulator.workers import Steps, Worker
+from wiresum.testbed.simulator.workers import Worker
 
 _WIRE_FAULTS = ("queue_full", "lost", "duplicated", "reordered", "corrupted", "late")
 _ENGINE_PATHS = (
     *("chunks_in_switch", "chunks_on_host", "chunks_marked", "chunks_repaired"),
     *("repair_requests", "repair_timeouts", "repairs_from_cache", "repairs_collected"),
-    *("segments_resent", "segment_timeouts", "packets_damaged"),
+    *("segments_resent", "segment_timeouts", "packets_damaged", "collectives_planned"),
 )
 _CAUSES = (Cause.TIMED_OUT, Cause.PEER_CLOSED, Cause.PEER_DIED)
 # What a campaign must see happen.
@@ -34,7 +38,7 @@ ACTIONS = (
     "job: striped",
     *(f"switch: {event}" for event in p4.EVENTS),
     *(f"engine: {name}" for name in _ENGINE_PATHS),
-    *(f"outcome: {end.name.lower()}" for end in (Outcome.DONE, Outcome.MISMATCH, *_CAUSES)),
+    *(f"outcome: {end}" for end in ("done", "mismatch", *(each.name.lower() for each in _CAUSES))),
 )
 _HUNG_SECONDS = 300.0
 _DRAIN_SECONDS = 5.0  # Longer than any frame is under way.
@@ -42,16 +46,9 @@ _DRAIN_SECONDS = 5.0  # Longer than any frame is under way.
 _GRACE_SECONDS, _GRACE_WITH_LOSS_SECONDS = 1.1, 5.0
 
 
-@dataclass
-class Verdict:
-    problems: list[str] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    trace: list[str] = field(default_factory=list)
-
-
 @dataclass(frozen=True)
 class _Doom:
-    """Why a job may fail."""
+    """A fatal mishap, which entitles a job to fail. Its errors should name the `culprits`."""
 
     at: float
     culprits: frozenset[int]
@@ -59,6 +56,7 @@ class _Doom:
 
 
 def run_seed(seed: int, *, traces: bool = False) -> Verdict:
+    """Runs the seed's `Scenario`."""
     scenario = Scenario(seed)
     with Simulation(
         scenario.topology,
@@ -77,12 +75,11 @@ def run_seed(seed: int, *, traces: bool = False) -> Verdict:
     return verdict
 
 
-class _Trial:
+class _Trial(Trial):
     def __init__(self, scenario: Scenario, simulation: Simulation) -> None:
+        super().__init__(simulation)
         self._scenario = scenario
-        self._simulation = simulation
         self._saboteur = Saboteur(simulation, scenario.faults)
-        self._verdict = Verdict()
         self._workers: dict[str, list[Worker]] = {}
         self._dooms: dict[str, _Doom] = {}
 
@@ -105,10 +102,6 @@ class _Trial:
         self._count()
         return self._verdict
 
-    def _report(self, problem: str) -> None:
-        self._simulation.note(f"PROBLEM {problem}")
-        self._verdict.problems.append(problem)
-
     def _start(self, plan: JobPlan) -> None:
         self._workers[plan.name] = self._simulation.start_job(
             plan.name,
@@ -118,33 +111,64 @@ class _Trial:
             priority=plan.priority,
             quota=plan.quota,
             window=plan.window,
+            algorithm=plan.algorithm,
         )
 
-    def _program(self, plan: JobPlan, worker: Worker) -> Steps:
-        incidents = [incident for incident in plan.incidents if incident.rank == worker.rank]
+    def _program(self, plan: JobPlan, worker: Worker) -> None:
+        comms = [worker.comm]  # Its subgroup comes second.
         layout = worker.job.layout
         for number, step in enumerate(plan.steps):
             if step.compute[worker.rank]:
-                yield step.compute[worker.rank]
-            for incident in (incident for incident in incidents if incident.step == number):
+                worker.sleep(step.compute[worker.rank])
+            for incident in plan.incidents:
+                if (incident.rank, incident.step) != (worker.rank, number):
+                    continue
                 if incident.mishap not in (Mishap.ABSENCE, Mishap.LATENESS, Mishap.DESERTION):
                     self._simulation.after(incident.delay, partial(self._strike, incident, worker))
                     continue
                 self._strike(incident, worker)
                 if incident.mishap is Mishap.DESERTION:
                     return
-                yield 4 * self._scenario.timeout
-            self._simulation.note(f"{worker} posts step {number}")
-            posted_at = worker.now
-            posted = [each for call in step.calls for each in call.post(worker)]
-            yield [each.operation for each in posted]
-            judged = [self._judge(worker, number, each) for each in posted]
-            if not all(judged):
-                self._judge_failure(worker, posted_at)
+                worker.sleep(4 * self._scenario.timeout)
+            self._simulation.note(f"{worker} begins step {number}")
+            if not self._take_step(plan, worker, comms, step):
                 return
-        has_lost = self._scenario.loses or worker.job.layout != layout
-        if worker.rank == 0 and not has_lost and not self._dooms:
-            yield from self._check_slots(plan, worker)
+            if plan.marks_steps:
+                self._counted(worker.comm).mark_step()
+        if worker.rank == 0:
+            self._check_state(worker)
+            if not (self._scenario.loses or worker.job.layout != layout or self._dooms):
+                self._check_slots(plan, worker)
+        for comm in reversed(comms):
+            self._counted(comm).close()
+
+    def _take_step(
+        self, plan: JobPlan, worker: Worker, comms: list[Communicator], step: Step
+    ) -> bool:
+        """Makes the step's calls and judges them. False if one failed."""
+        judge = partial(self._judge, plan, worker, comms)
+        pending, went_well = [], True
+        for call in step.calls:
+            if call.in_subgroup and len(comms) == 1:
+                continue
+            comm = comms[call.in_subgroup]
+            sansio.set_algorithm(comm, "ring" if comm.rank == call.ring_voter else plan.algorithm)
+            callee = ParameterServer(comm, call.root) if isinstance(call, Push) else comm
+            for each in call.invocations(comm.rank):
+                is_blocking = step.is_blocking or not hasattr(callee, f"i{each.name}")
+                method = getattr(self._counted(callee), "i" * (not is_blocking) + each.name)
+                if is_blocking:
+                    went_well &= judge(call, each, partial(method, **each.arguments))
+                else:
+                    pending.append((call, each, self._counted(method(**each.arguments))))
+        for call, each, work in pending:
+            went_well &= judge(call, each, work.wait)
+            if not work.done():
+                self._report(f"wrong outcome: {worker}'s i{each.name} is not done after its wait")
+            is_received = went_well and each.sender is not None and not each.is_mismatch
+            if is_received and work.source != each.sender:
+                self._report(f"wrong result: {worker} was told of another sender")
+        return went_well
 
     def _strike(self, incident: Incident, worker: Worker) -> None:
         name, late = worker.job.name, 2 * self._scenario.timeout
@@ -171,42 +195,72 @@ class _Trial:
             if ranks := frozenset(rank for rank, at in enumerate(plan.hosts) if at == host):
                 self._dooms[name] = _Doom(worker.now, ranks, both_ways)
 
-    def _judge(self, worker: Worker, step: int, posted: Posted) -> bool:
-        """False if the engine has failed."""
-        outcome = Outcome(posted.operation.result()[0])
-        if outcome is Outcome.FAILED:
+    def _judge(
+        self,
+        plan: JobPlan,
+        worker: Worker,
+        comms: list[Communicator],
+        call: Call,
+        invocation: Invocation,
+        finish: Callable[[], Any],
+    ) -> bool:
+        """Checks what `finish` returns or raises. False if the call failed."""
+        began, result, outcome = worker.now, None, "done"
+        try:
+            result = finish()
+        except MismatchError:
+            outcome = "mismatch"
+        except Error as error:
+            self._judge_failure(plan, worker, call, error, began)
             return False
-        self._verdict.counts[f"outcome: {outcome.name.lower()}"] += 1
-        if outcome is not posted.outcome:
-            self._report(f"wrong outcome: {worker} got {outcome.name} in step {step}")
-        elif not posted.is_right():
-            self._report(f"wrong result: {worker} in step {step}")
+        self._verdict.counts[f"outcome: {outcome}"] += 1
+        if (outcome == "mismatch") != invocation.is_mismatch:
+            self._report(f"wrong outcome: {worker} got {outcome} from {invocation.name} in {call}")
+        elif not invocation.is_right(result):
+            self._report(f"wrong result: {worker} from {invocation.name} in {call}")
+        if isinstance(result, Communicator):
+            comms.append(result)
         return True
 
-    def _judge_failure(self, worker: Worker, posted_at: float) -> None:
-        code, witness, *sets = worker.engine.failure()
-        cause = Cause(code).name.lower()
+    def _judge_failure(
+        self, plan: JobPlan, worker: Worker, call: Call, error: Error, began: float
+    ) -> None:
+        cause, witness, *sets = worker.memberships[call.in_subgroup].engine.failure()
         absent, late = (set(members(ranks)) for ranks in sets)
-        account = f"{worker} failed ({cause}, rank {witness} saw absent {absent}, late {late})"
+        account = f"{worker} failed: {error}"
         self._simulation.note(account)
-        self._verdict.counts[f"outcome: {cause}"] += 1
-        doom = self._dooms.get(worker.job.name)
+        self._verdict.counts[f"outcome: {Cause(cause).name.lower()}"] += 1
+        doom = self._dooms.get(plan.name)
         if doom is None:
             self._report(f"needless failure: {account}")
             return
         grace = _GRACE_WITH_LOSS_SECONDS if self._scenario.loses else _GRACE_SECONDS
-        if worker.now > max(posted_at, doom.at) + self._scenario.timeout + grace:
+        if worker.now > max(began, doom.at) + self._scenario.timeout + grace:
             self._report(f"missed deadline: {account}")
-        names_culprit = doom.culprits & (absent | late) and absent <= doom.culprits
-        if doom.can_be_named and not names_culprit and not {worker.rank, witness} & doom.culprits:
+        # A rank that is held up in one communicator is itself the late one in the other.
+        if plan.has_subgroup or not doom.can_be_named or {worker.rank, witness} & doom.culprits:
+            return
+        is_named = any(f"rank {rank}" in str(error) for rank in doom.culprits)
+        if cause != Cause.HEALTHY:  # A receive from a rank that has closed fails alone.
+            is_named = bool(doom.culprits & (absent | late)) and absent <= doom.culprits
+        if not is_named:
             self._report(f"wrong blame: {account}, not {set(doom.culprits)}")
 
-    def _check_slots(self, plan: JobPlan, worker: Worker) -> Steps:
-        """Without loss a job gives its slots back itself, and loses them only to its betters."""
+    def _check_state(self, worker: Worker) -> None:
+        """Holds what a communicator says of itself to what its engine and the controller see."""
+        comm = self._counted(worker.comm)
+        comm.set_remaining(_HUNG_SECONDS)
+        remaining = round(worker.memberships[0].reporter().remaining)
+        told = comm.rank, comm.size, comm.cores, remaining, dict(comm.stats())
+        if told != (worker.rank, worker.size, None, _HUNG_SECONDS, worker.engine.statistics()):
+            self._report(f"wrong state: {worker} gives {told}")
+
+    def _check_slots(self, plan: JobPlan, worker: Worker) -> None:
+        """Without loss a job frees its own slots, and only a higher priority evicts it."""
         assert worker.started is not None
         is_quick = worker.now - worker.started < STALE_AFTER_MICROSECONDS / 1e6
         is_top = all(plan.priority >= other.priority for other in self._scenario.jobs)
-        yield _DRAIN_SECONDS
+        worker.sleep(_DRAIN_SECONDS)
         for name, switch in self._simulation.switches.items():
             if not self._dooms and (held := switch.slots_held(worker.job.job_id)):
                 self._report(f"leak: {plan.name} is idle and holds {held} slots on {name}")
@@ -220,14 +274,14 @@ class _Trial:
         counts.update({f"wire: {name}": getattr(wires, name) for name in ("frames", *_WIRE_FAULTS)})
         events: Counter[str] = Counter()
         engines: Counter[str] = Counter()
-        for workers in self._workers.values():
-            if layout := workers[0].job.layout:
-                counts["job: striped"] += len(layout.forest.trees) > 1
+        memberships = [m for each in self._workers.values() for w in each for m in w.memberships]
+        for job in {membership.job for membership in memberships}:
+            counts["job: striped"] += bool(job.layout and len(job.layout.forest.trees) > 1)
             for switch in simulation.switches.values():
-                events.update(switch.events(workers[0].job.job_id))
-            for worker in workers:
-                if worker.started is not None:
-                    engines.update(worker.engine.statistics())
+                events.update(switch.events(job.job_id))
+        for membership in memberships:
+            if hasattr(membership, "engine"):
+                engines.update(membership.engine.statistics())
         counts.update({f"switch: {name}": count for name, count in events.items()})
         counts.update({f"engine: {name}": engines[name] for name in _ENGINE_PATHS})
         # The checks in each packet turn a mixed-up sum into a loss, which repair would hide.

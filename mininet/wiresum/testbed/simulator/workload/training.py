@@ -6,10 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from wiresum import Error
-from wiresum.common.algorithm import prefers_ring
-from wiresum.controller.core.activity import RankReport
-from wiresum.controller.core.plane import ControlPlane
-from wiresum.testbed.simulator.workers import Steps, Worker
+from wiresum.testbed.simulator.workers import Worker
 from wiresum.testbed.simulator.workload.schema import JobEntry
 
 # Of an overlapping job's computation. The backward pass, which yields the tensors, is the rest.
@@ -17,7 +14,9 @@ _FORWARD_SHARE = 1 / 3
 
 
 class Training:
-    def __init__(self, entry: JobEntry, plane: ControlPlane, rate: float, seed: int) -> None:
+    """One job of a workload: the program that its workers run, and what they measured."""
+
+    def __init__(self, entry: JobEntry, rate: float, seed: int) -> None:
         self.entry = entry
         self.workers: list[Worker] = []
         self.arrival = entry.arrival + entry.arrival_jitter * self._chance(seed, "job").random()
@@ -25,7 +24,6 @@ class Training:
         self.stall = entry.stall.time if entry.stall else 0
         each = self.ideal_iteration + entry.compute_jitter / 2
         self.earliest_end = self.arrival + entry.iterations * each + self.stall
-        self._plane = plane
         self._seed = seed
         self._iteration_ends: list[float] = []  # rank 0's
 
@@ -33,39 +31,32 @@ class Training:
     def iteration_times(self) -> list[float]:
         return [end - start for start, end in pairwise([self.arrival, *self._iteration_ends])]
 
-    def program(self, worker: Worker) -> Steps:
+    def program(self, worker: Worker) -> None:
         entry, chance = self.entry, self._chance(self._seed, worker.rank)
         tensors = [np.empty(size // 4, np.float32) for size in entry.tensors]
         backward = entry.compute * (1 - _FORWARD_SHARE) if entry.overlap else 0
         self.renew(worker)
-        self._plane.schedule()  # The first report may change the quota that is read below.
         for iteration in range(1, entry.iterations + 1):
             if entry.stall and entry.stall.iteration == iteration and worker.rank == 0:
-                yield entry.stall.time
-            yield entry.compute - backward + entry.compute_jitter * chance.random()
-            operations = []
+                worker.sleep(entry.stall.time)
+            worker.sleep(entry.compute - backward + entry.compute_jitter * chance.random())
+            works = []
             for tensor in tensors:
-                yield backward / len(tensors)
+                worker.sleep(backward / len(tensors))
                 tensor.fill(worker.rank + 1)
-                slots = self._plane.fewest_slots(worker.job)
-                ring = prefers_ring(entry.algorithm, slots, worker.size, tensor.nbytes)
-                operations.append(worker.allreduce(tensor, ring=ring))
-            yield operations
+                works.append(worker.comm.iallreduce(tensor))
+            for work in works:
+                work.wait()
             if not all((tensor == sum(range(worker.size + 1))).all() for tensor in tensors):
                 raise Error(f"{worker} did not get its sums, at {worker.now:g} simulated seconds")
             if worker.rank == 0:
                 self._iteration_ends.append(worker.now)
 
     def renew(self, worker: Worker) -> None:
-        """Renews a lease, with the report that a real worker would send."""
-        if worker.started is None or worker.finished is not None:
-            return
-        report = RankReport(
-            elapsed=worker.now - worker.started,
-            communicating=worker.engine.statistics()["collective_nanoseconds"] / 1e9,
-            remaining=self._remaining() if self.entry.tells_remaining else None,
-        )
-        self._plane.renew(worker.job.epoch, worker.rank, worker.now, report)
+        """Renews the lease of a worker whose program is running, with a fresh estimate."""
+        if worker.started is not None and worker.finished is None:
+            worker.comm.set_remaining(self._remaining() if self.entry.tells_remaining else None)
+            worker.renew()
 
     def total(self, statistic: str) -> int:
         """One of rank 0's statistics."""
@@ -73,7 +64,7 @@ class Training:
         return self.workers[0].engine.statistics()[statistic] if is_up else 0
 
     def _remaining(self) -> float:
-        """What a progress bar would say."""
+        """The seconds left, at the mean pace of the iterations so far."""
         done = len(self._iteration_ends)
         each = (self._iteration_ends[-1] - self.arrival) / done if done else self.ideal_iteration
         return each * (self.entry.iterations - done)

@@ -89,7 +89,7 @@ class _Run:
         self._congestion = congestion
         self._simulation = simulation
         file = workload.file
-        self._jobs = [Training(entry, simulation.plane, file.rate, seed) for entry in file.jobs]
+        self._jobs = [Training(entry, file.rate, seed) for entry in file.jobs]
         self._slots_in_use: list[int] = []
         self._chunks: dict[Training, list[int]] = {job: [0] for job in self._jobs}
         shortest = max(job.earliest_end for job in self._jobs)
@@ -136,6 +136,7 @@ class _Run:
             quota=entry.quota,
             window=entry.window,
             congestion=self._congestion,
+            algorithm=entry.algorithm,
         )
 
     def _control(self) -> None:
