@@ -44,7 +44,11 @@ def resolve(document: Document) -> Topology:
         for index, host in enumerate(file.hosts)
     )
     links = tuple(
-        Link(**dict(link) | {key: ports["links", index, key] for key in ("a_port", "b_port")})
+        replace(
+            Link(**dict(link)),
+            a_port=ports["links", index, "a_port"],
+            b_port=ports["links", index, "b_port"],
+        )
         for index, link in enumerate(file.links)
     )
     return Topology(
