@@ -1,25 +1,17 @@
-"""Holds the engine's C to the layers that engine/engine.h lists.
-
-A part is a source file with the header of the same name. It uses another if it includes that
-one's header, or if its compiled code refers to a symbol that the other defines.
-"""
+"""Holds the engine's C to the layers that engine/engine.h lists."""
 
 import graphlib
 import re
-import subprocess
-import sysconfig
 from pathlib import Path
 
 import pytest
+
+from support.c_parts import find_symbols, find_uses
 
 NATIVE = Path(__file__).parents[1] / "hostlib/wiresum/native"
 LAYERS = re.findall(r"(?m)^ \*   (\w+)/ ", (NATIVE / "engine/engine.h").read_text())
 # What a core that takes the time as an argument, and owns no socket or thread, never calls.
 SYSTEM_CALLS = re.compile(r"_?Py|pthread_|clock_|time|poll|socket|send|recv|read|write|\w*sleep")
-
-
-def part_of(path):
-    return Path(path).relative_to(NATIVE).with_suffix("").as_posix()
 
 
 def layer_of(part):
@@ -28,28 +20,12 @@ def layer_of(part):
 
 @pytest.fixture(scope="module")
 def symbols(tmp_path_factory):
-    """For each source file, the symbols that it defines and those that it needs."""
-    folder, found = tmp_path_factory.mktemp("objects"), {}
-    for source in NATIVE.rglob("*.c"):
-        includes = ["-I", NATIVE, "-isystem", sysconfig.get_path("include")]
-        subprocess.run(["cc", "-c", *includes, source, "-o", folder / "part.o"], check=True)
-        listing = subprocess.check_output(["nm", "-gP", folder / "part.o"], text=True)
-        kinds = dict(line.split()[:2] for line in listing.splitlines())
-        needed = {name for name, kind in kinds.items() if kind == "U"}
-        found[part_of(source)] = (kinds.keys() - needed, needed)
-    return found
+    return find_symbols(NATIVE, tmp_path_factory.mktemp("objects"))
 
 
 @pytest.fixture(scope="module")
 def uses(symbols):
-    homes = {name: part for part, (defined, _) in symbols.items() for name in defined}
-    graph = {part_of(path): set() for path in NATIVE.rglob("*.[ch]")}
-    for path in NATIVE.rglob("*.[ch]"):
-        headers = re.findall(r'(?m)^#include "(.*)"', path.read_text())
-        graph[part_of(path)] |= {part_of(NATIVE / header) for header in headers}
-    for part, (_, needed) in symbols.items():
-        graph[part] |= {homes[name] for name in needed if name in homes}
-    return {part: used - {part} for part, used in graph.items()}
+    return find_uses(NATIVE, symbols)
 
 
 def test_every_file_is_in_a_listed_layer(uses):

@@ -1,10 +1,11 @@
 from mmap import mmap
 from pathlib import Path
-from typing import Any
+from typing import Any, final
 
 # A table's index, its packed WordMatch array (None for the default action), and a priority.
 _EntryName = tuple[int, bytes | None, int]
 
+@final
 class Core:
     def __new__(cls, library: Path, /) -> Core: ...
     def put_entry(self, name: _EntryName, action: int, arguments: bytes, /) -> None: ...
@@ -15,14 +16,17 @@ class Core:
     def process(self, port: int, frame: bytes, now_ns: int, /) -> list[tuple[int, bytes]]: ...
 
 # Rate, loss, duplication, reordering, delay and reordering delay in ns, seed, and queue length.
-_LinkPlan = tuple[float, float, float, float, int, int, int, int]
+_LinkConfig = tuple[float, float, float, float, int, int, int, int]
 # Number, descriptor, longest frame, ingress, egress, whether UDP_SEGMENT works, an edge's headers,
 # an interface's receive ring and the size of its slots, whether the system capped the socket's
 # buffer, and the descriptor of a tunnel's peer or -1.
-_PortPlan = tuple[int, int, int, _LinkPlan, _LinkPlan, bool, bytes, mmap | None, int, bool, int]
+_PortConfig = tuple[
+    int, int, int, _LinkConfig, _LinkConfig, bool, bytes, mmap | None, int, bool, int
+]
 
+@final
 class Forwarder:
-    def __new__(cls, ports: tuple[_PortPlan, ...], /) -> Forwarder: ...
+    def __new__(cls, ports: tuple[_PortConfig, ...], /) -> Forwarder: ...
     def run(self, core: Core, /) -> None: ...
     def counts(self) -> list[dict[str, Any]]: ...
     def close(self) -> None: ...

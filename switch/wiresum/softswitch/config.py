@@ -13,7 +13,7 @@ HOST_QUEUE, SWITCH_QUEUE = 2048, 512  # Frames.
 RATES = (10**3, 10**13)
 _UDP_PORTS = (1, 65535)
 _CONFIG_VERSION = 1
-_MTU_RANGE = range(68, 16001)
+_MTUS = (68, 16000)
 
 
 def _require(what: str, value: float, low: float, high: float) -> None:
@@ -23,19 +23,23 @@ def _require(what: str, value: float, low: float, high: float) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class Shaping:
-    """What happens to frames in one direction of a port. The default is a perfect link."""
+    """What happens to frames in one direction of a port. The default is a perfect link.
+
+    Attributes:
+        rate: Bits a second, counting whole Ethernet frames as tc's TBF does.
+        delay: Seconds.
+        loss, duplicate, reorder: The probability of each fault, for each frame.
+        reorder_delay: The longest extra time, in seconds, for which a reordered frame is held.
+        queue: Frames that may wait: by default 512 on egress and 2,048 on ingress.
+    """
 
     rate: float | None = None
-    """Bits a second, counting whole Ethernet frames as tc's TBF does."""
     delay: float = 0.0
-    """Seconds."""
     loss: float = 0.0
     duplicate: float = 0.0
     reorder: float = 0.0
     reorder_delay: float = 0.002
-    """The longest extra time, in seconds, for which a reordered frame is held."""
     queue: int | None = None
-    """Frames that may wait: by default `SWITCH_QUEUE` on egress and `HOST_QUEUE` on ingress."""
 
     def __post_init__(self) -> None:
         for name in ("loss", "duplicate", "reorder"):
@@ -50,22 +54,32 @@ class Shaping:
 
 @dataclass(frozen=True)
 class Interface:
-    """A network interface in the switch's own network namespace. It needs root."""
+    """A network interface in the switch's own network namespace. It needs root.
+
+    Attributes:
+        name: Such as "eth1".
+        offloads: Whether it is a veth whose ends both offload checksums and UDP segmentation,
+            which needs Linux 6.2.
+    """
 
     name: str
     offloads: bool = False
-    """Whether it is a veth whose ends both offload checksums and UDP segmentation (Linux 6.2)."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tunnel:
-    """A UDP socket that exchanges whole frames, one a datagram, with 127.0.0.1:`peer_port`."""
+    """A UDP socket that exchanges whole frames, one a datagram, with 127.0.0.1:`peer_port`.
+
+    Attributes:
+        fd: A socket from `launch.bind_udp`. Keep it open to restart the switch at the same address.
+        peer_port: The UDP port of the other switch's tunnel.
+        peer_fd: The socket at that port, if the caller has it. The tunnel then waits while that
+            socket is full.
+    """
 
     fd: int
-    """A socket from `launch.bind_udp`. Keep it open to restart the switch at the same address."""
     peer_port: int
     peer_fd: int | None = None
-    """The socket at that port, if the caller has it. The tunnel then waits while that is full."""
 
     def __post_init__(self) -> None:
         _require("the peer's port", self.peer_port, *_UDP_PORTS)
@@ -78,10 +92,14 @@ class Edge:
     Workers connect() to it and send plain datagrams, which enter the switch as Ethernet/IPv4/UDP
     frames from the host's addresses and the worker's own UDP port. A UDP frame that leaves goes,
     without its headers, to 127.0.0.1 at the frame's UDP destination port.
+
+    Attributes:
+        fd: A socket from `launch.bind_udp`, as for a `Tunnel`.
+        host_mac, host_ip: The source of the frames that enter the switch.
+        destination_mac, destination_ip, destination_port: Their destination.
     """
 
     fd: int
-    """As in `Tunnel`."""
     host_mac: str
     host_ip: str
     destination_mac: str
@@ -94,6 +112,14 @@ class Edge:
 
 @dataclass(frozen=True)
 class Port:
+    """One port of a switch.
+
+    Attributes:
+        number: What the P4 program calls it, from 0 to 510.
+        wire: What carries its frames.
+        ingress, egress: The rate, delay and faults of each direction.
+    """
+
     number: int
     wire: Interface | Tunnel | Edge
     ingress: Shaping = Shaping()
@@ -105,22 +131,30 @@ class Port:
 
 @dataclass(frozen=True, kw_only=True)
 class SwitchConfig:
-    """One switch. It starts with no program, and drops everything until it is given one."""
+    """One switch. It starts with no program, and drops everything until it is given one.
+
+    Attributes:
+        name: Names the switch in errors, and in what `SwitchProcess` returns.
+        ports: Every port but the CPU port.
+        device_id: The id that P4Runtime requests must carry.
+        address: Where P4Runtime listens: `unix:PATH`, or `HOST:PORT` (0 takes any free port).
+        cpu_port: The port number of packet-in and packet-out.
+        mtu: The ports' MTU. Longer frames are dropped and counted.
+        seed: Faults are drawn from this, the device id, the port and the direction.
+    """
 
     name: str
     ports: tuple[Port, ...]
     device_id: int = 1
     address: str = "127.0.0.1:9559"
-    """Where P4Runtime listens: `unix:PATH`, or `HOST:PORT` (0 takes any free port)."""
     cpu_port: int = CPU_PORT
     mtu: int = 1500
     seed: int = 0
-    """Faults are drawn from this, the device id, the port and the direction."""
 
     def __post_init__(self) -> None:
         _require("the device id", self.device_id, 0, 2**64 - 1)
         _require("the CPU port", self.cpu_port, 0, 510)
-        _require("the MTU", self.mtu, _MTU_RANGE[0], _MTU_RANGE[-1])
+        _require("the MTU", self.mtu, *_MTUS)
         numbers = [self.cpu_port, *(port.number for port in self.ports)]
         names = [port.wire.name for port in self.ports if isinstance(port.wire, Interface)]
         uses = Counter([*(f"port {n}" for n in numbers), *(f"interface {n}" for n in names)])

@@ -25,7 +25,7 @@ _SERVER_OPTIONS = (
 
 
 @dataclass(frozen=True)
-class Switch:
+class RunningSwitch:
     address: str
     ports: Ports
     service: Service
@@ -61,7 +61,7 @@ def stop_on_signals() -> asyncio.Event:
 @contextlib.asynccontextmanager
 async def running(
     configs: Sequence[SwitchConfig], security: Security = _LOCAL_ONLY
-) -> AsyncIterator[dict[str, Switch]]:
+) -> AsyncIterator[dict[str, RunningSwitch]]:
     """The switches by name, listening and forwarding."""
     if len({config.name for config in configs}) < len(configs):
         raise InputError("two switches in one process have the same name")
@@ -71,7 +71,7 @@ async def running(
 
 async def _start(
     config: SwitchConfig, security: Security, stack: contextlib.AsyncExitStack
-) -> Switch:
+) -> RunningSwitch:
     ports = stack.enter_context(contextlib.closing(Ports(config)))
     try:
         server, address = listen(config.address, security, _SERVER_OPTIONS)
@@ -81,4 +81,4 @@ async def _start(
     service = stack.enter_context(contextlib.closing(Service(config.device_id, ports)))
     service.add_to(server)
     await server.start()
-    return Switch(address, ports, service)
+    return RunningSwitch(address, ports, service)

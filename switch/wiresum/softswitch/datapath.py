@@ -1,4 +1,4 @@
-"""One switch's pipeline and state, without ports. Use it from one Python thread at a time."""
+"""One switch's pipeline and state, without ports."""
 
 from collections.abc import Iterable, Mapping
 
@@ -14,7 +14,16 @@ _PORT_BITS = 9
 
 
 class Datapath:
-    """Starts with zeroed registers and counters, and with the entries that the program declares."""
+    """One running P4 program, with its tables, counters and multicast groups, and no ports.
+
+        datapath = Datapath(load_program(json_text))
+        datapath.table("routes").insert(Entry(match, Action("to_switch", {"port": 2})))
+        outputs = datapath.process(1, frame)
+
+    `load_program` is in `softswitch.program`, and `Entry` and `Action` in `softswitch.entries`. It
+    starts with zeroed registers and counters, and with the entries that the program declares. What
+    it refuses raises an InputError. Use it from one Python thread at a time.
+    """
 
     def __init__(self, program: Program) -> None:
         self._model = program.model
@@ -33,6 +42,7 @@ class Datapath:
             raise InputError("the program's registers and counters do not fit in memory") from None
 
     def table(self, name: str) -> Table:
+        """The table of this name in the JSON, whose entries can be changed and listed."""
         if name not in self._model.tables:
             raise MissingError(f"the program has no table {name}")
         if name not in self._tables:
@@ -45,10 +55,12 @@ class Datapath:
         return unpack_counts(self.core.read_counts(cells.start, len(cells)))
 
     def write_counter(self, name: str, index: int, count: Count) -> None:
+        """Set the packets and bytes of one cell of an indexed counter."""
         self.core.write_count(self._cells(name, index, 1).start, *check_count(count))
 
     @property
     def groups(self) -> Mapping[int, Members]:
+        """The (port, replica id) pairs of each multicast group."""
         return self._groups
 
     def set_group(self, group: int, members: Iterable[tuple[int, int]]) -> None:
@@ -65,6 +77,7 @@ class Datapath:
         self._groups[group] = checked
 
     def delete_group(self, group: int) -> None:
+        """Delete a multicast group, which must exist."""
         if group not in self._groups:
             raise MissingError(f"there is no multicast group {group}")
         self.core.set_group(group, ())

@@ -29,7 +29,8 @@ class SwitchProcess:
     """A process that holds one or more switches, each with its own thread and P4Runtime server.
 
     Most of start-up is Python's imports, so twenty switches in one process start about as fast
-    as one. Give a switch a process of its own in order to kill it alone.
+    as one. Give a switch a process of its own in order to kill it alone. Use it as a context
+    manager, or call `stop`. The process also ends when this one does.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class SwitchProcess:
     ) -> None:
         """Start without waiting. `prefix` is a command that execs the rest, such as nsenter."""
         self._label = "switch " + ", ".join(config.name for config in configs)
-        self._owes_counts = False
+        self._answer_pending = False
         wires = [port.wire for config in configs for port in config.ports]
         own = [wire.fd for wire in wires if not isinstance(wire, Interface)]
         peers = [wire.peer_fd for wire in wires if isinstance(wire, Tunnel)]
@@ -67,13 +68,16 @@ class SwitchProcess:
         return addresses
 
     def counts(self, timeout: float = 10) -> dict[str, Any]:
-        """Each switch's `Switch.counts` by name: frames, bytes and losses on every port."""
-        if self._owes_counts:
+        """For each switch by name, the frames, bytes and losses by cause on every port.
+
+        For example, `counts()["s1"]["ports"]["1"]["egress"]["frames"]`.
+        """
+        if self._answer_pending:
             self._answer(timeout)  # It came too late for an earlier call.
-        self._owes_counts = True
+        self._answer_pending = True
         self._ask("counts")
         counts: dict[str, Any] = self._answer(timeout)
-        self._owes_counts = False
+        self._answer_pending = False
         return counts
 
     def stop(self, timeout: float = 5) -> None:

@@ -25,7 +25,9 @@ class Ports:
             resources.enter_context(self.cpu_socket)
             self._sockets = {config.cpu_port: cpu}
             resources.callback(self._close_sockets)
-            plans = [self._plan(config, config.cpu_port, MAX_FRAME_BYTES, Shaping(), Shaping())]
+            described = [
+                self._describe(config, config.cpu_port, MAX_FRAME_BYTES, Shaping(), Shaping())
+            ]
             max_frame = config.mtu + ETHERNET_BYTES
             for port in config.ports:
                 try:
@@ -33,8 +35,10 @@ class Ports:
                 except (OSError, InputError) as error:
                     where = f"switch {config.name}, port {port.number}"
                     raise InputError(f"{where}: {error}") from error
-                plans.append(self._plan(config, port.number, max_frame, port.ingress, port.egress))
-            self._forwarder = _switch.Forwarder(tuple(plans))
+                described.append(
+                    self._describe(config, port.number, max_frame, port.ingress, port.egress)
+                )
+            self._forwarder = _switch.Forwarder(tuple(described))
             resources.callback(self._forwarder.close)
             self._resources = resources.pop_all()
 
@@ -63,17 +67,17 @@ class Ports:
         with ThreadPoolExecutor(_CLOSING_THREADS) as pool:
             list(pool.map(sockets.PortSocket.close, self._sockets.values()))
 
-    def _plan(
+    def _describe(
         self, config: SwitchConfig, number: int, max_frame: int, ingress: Shaping, egress: Shaping
-    ) -> "_switch._PortPlan":
+    ) -> "_switch._PortConfig":
         opened = self._sockets[number]
         seed = f"{config.seed} {config.device_id} {number}"
         return (
             number,
             opened.socket.fileno(),
             max_frame,
-            _plan_link(ingress, "ingress", seed),
-            _plan_link(egress, "egress", seed),
+            _link_config(ingress, "ingress", seed),
+            _link_config(egress, "egress", seed),
             opened.can_segment,
             opened.edge_header,
             opened.ring,
@@ -83,7 +87,7 @@ class Ports:
         )
 
 
-def _plan_link(shaping: Shaping, direction: str, seed: str) -> "_switch._LinkPlan":
+def _link_config(shaping: Shaping, direction: str, seed: str) -> "_switch._LinkConfig":
     return (
         shaping.rate or 0,
         shaping.loss,

@@ -1,6 +1,5 @@
 /* What the Python types of the extension `wiresum.softswitch._switch` share. */
-#ifndef WIRESUM_BINDING_H
-#define WIRESUM_BINDING_H
+#pragma once
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
@@ -18,9 +17,4 @@ typedef struct {
     void *library; /* holds the program's code */
 } CoreObject;
 
-extern PyTypeObject CoreType;
-
-/* Adds the types for ports and I/O to the module. Returns 0, or -1 with an exception set. */
-int io_add_types(PyObject *module);
-
-#endif
+extern PyTypeObject CoreType, ForwarderType;

@@ -1,14 +1,12 @@
 /* Fields on the wire, and the hashes over them, for translated programs. */
-#ifndef WIRESUM_BYTES_H
-#define WIRESUM_BYTES_H
+#pragma once
 
 #include <endian.h>
 
 #include "wide.h"
 
 /* Reads 1 to 8 bytes in network order. With a constant count the branches fold away. */
-INLINE uint64_t load_bytes(const uint8_t *from, size_t count)
-{
+INLINE uint64_t load_bytes(const uint8_t *from, size_t count) {
     uint64_t value = 0;
     uint32_t four;
     uint16_t two;
@@ -28,15 +26,13 @@ INLINE uint64_t load_bytes(const uint8_t *from, size_t count)
 }
 
 /* Writes the top 1 to 8 bytes of `word` in network order. */
-INLINE void store_bytes(uint8_t *to, uint64_t word, size_t count)
-{
+INLINE void store_bytes(uint8_t *to, uint64_t word, size_t count) {
     word = htobe64(word);
     memcpy(to, &word, count);
 }
 
 /* Reads 1 to 64 bits, and touches no byte that holds none of them. */
-INLINE uint64_t load_bits(const uint8_t *from, size_t offset, size_t width)
-{
+INLINE uint64_t load_bits(const uint8_t *from, size_t offset, size_t width) {
     from += offset / 8;
     size_t end = offset % 8 + width, count = (end + 7) / 8;
     uint64_t value = count > 8 ? load_bytes(from, 8) << (end - 64) | from[8] >> (72 - end)
@@ -45,8 +41,7 @@ INLINE uint64_t load_bits(const uint8_t *from, size_t offset, size_t width)
 }
 
 /* The slow way to write, for offsets that are not known in advance. Returns the next offset. */
-static inline size_t append_bits(uint8_t *to, size_t offset, const uint64_t *value, size_t width)
-{
+static inline size_t append_bits(uint8_t *to, size_t offset, const uint64_t *value, size_t width) {
     for (; width-- > 0; offset++) {
         uint8_t earlier = offset % 8 ? to[offset / 8] : 0;
         to[offset / 8] = earlier | (value[width / 64] >> width % 64 & 1) << (7 - offset % 8);
@@ -56,8 +51,7 @@ static inline size_t append_bits(uint8_t *to, size_t offset, const uint64_t *val
 
 /* A reflected CRC of up to 32 bits. tables[k][b] is the remainder of byte b and k zero bytes. */
 static inline uint32_t crc(const uint32_t tables[8][256], uint32_t remainder, const uint8_t *data,
-                           size_t length)
-{
+                           size_t length) {
     for (; length >= 8; data += 8, length -= 8) {
         uint64_t word;
         memcpy(&word, data, 8);
@@ -74,27 +68,19 @@ static inline uint32_t crc(const uint32_t tables[8][256], uint32_t remainder, co
     return remainder;
 }
 
-static inline uint64_t csum16(const uint8_t *data, size_t length)
-{
+static inline uint64_t csum16(const uint8_t *data, size_t length) {
     uint64_t sum = length % 2 ? data[length - 1] << 8 : 0;
-    for (size_t i = 0; i + 1 < length; i += 2)
-        sum += load_bytes(data + i, 2);
-    while (sum >> 16)
-        sum = (sum & 0xffff) + (sum >> 16);
+    for (size_t i = 0; i + 1 < length; i += 2) sum += load_bytes(data + i, 2);
+    while (sum >> 16) sum = (sum & 0xffff) + (sum >> 16);
     return sum ^ 0xffff;
 }
 
-static inline uint64_t xor16(const uint8_t *data, size_t length)
-{
+static inline uint64_t xor16(const uint8_t *data, size_t length) {
     uint64_t result = 0;
-    for (size_t i = 0; i < length; i++)
-        result ^= i % 2 ? data[i] : data[i] << 8;
+    for (size_t i = 0; i < length; i++) result ^= i % 2 ? data[i] : data[i] << 8;
     return result;
 }
 
-static inline uint64_t identity(const uint8_t *data, size_t length)
-{
+static inline uint64_t identity(const uint8_t *data, size_t length) {
     return load_bytes(data, length < 8 ? length : 8);
 }
-
-#endif

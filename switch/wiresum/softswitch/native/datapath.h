@@ -2,8 +2,7 @@
  *
  * An instance has no clock, no thread and no lock, and shares nothing with other instances.
  * Calls on one instance must not overlap. Times are nanoseconds since the switch started. */
-#ifndef WIRESUM_DATAPATH_H
-#define WIRESUM_DATAPATH_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -59,5 +58,3 @@ const State *datapath_state(const Datapath *datapath);
 /* Gives a multicast group the ports and replica ids of `members`. No members deletes it.
  * Returns false, and changes nothing, if memory is short. */
 bool datapath_set_group(Datapath *datapath, uint16_t group, const Replica *members, size_t count);
-
-#endif

@@ -34,16 +34,16 @@ void link_destroy(Link *link) {
     free(link->queue);
 }
 
-/* A frame longer than the bucket goes when the bucket is full, and leaves a debt. */
+/* A frame longer than the bucket goes when the bucket is full, and leaves it negative. */
 static uint64_t affordable_at(const Link *link, size_t length) {
     double needed = (double)length < link->burst ? (double)length : link->burst;
     if (link->config.rate == 0 || needed <= link->tokens) return 0;
     return link->refilled_ns + (uint64_t)((needed - link->tokens) / link->bytes_per_ns) + 1;
 }
 
-/* A frame pays as of when it was offered, so the balance is negative while there is a backlog.
- * A sender that the scheduler woke late thus loses none of its rate, and yet no frame leaves
- * sooner than it would have from a punctual one. */
+/* Tokens are spent as of the time when the frame was offered, not when it is sent, so the bucket is
+ * negative while there is a backlog. A thread that wakes late therefore loses none of the link's
+ * rate, and no frame leaves sooner than it would have if the thread had woken on time. */
 static void spend_tokens(Link *link, size_t length, uint64_t offered_ns) {
     double tokens = link->tokens + (double)(offered_ns - link->refilled_ns) * link->bytes_per_ns;
     link->tokens = (tokens < link->burst ? tokens : link->burst) - (double)length;

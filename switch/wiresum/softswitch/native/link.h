@@ -3,8 +3,7 @@
  * It has no clock and no socket, so real ports and virtual time drive it alike. A sender that
  * finds the link free transmits at once. Otherwise it enqueues, and later transmits what it can
  * dequeue. The receiver gets the copies that link_transmit returns, and later link_arrival's. */
-#ifndef WIRESUM_LINK_H
-#define WIRESUM_LINK_H
+#pragma once
 
 #include <stdbool.h>
 
@@ -29,7 +28,7 @@ typedef struct {
     uint64_t duplicated, reordered;
 } LinkCounts;
 
-/* Release it with free(). */
+/* A copy of a frame on the heap. Release it with free(). */
 typedef struct {
     uint32_t length;
     uint8_t bytes[];
@@ -74,7 +73,7 @@ Frame *frame_copy(const uint8_t *bytes, size_t length);
 /* False if memory is short. */
 bool link_init(Link *link, const LinkConfig *config);
 
-/* Frees delayed frames. What waits in the queue is the caller's: take it with link_pop first. */
+/* Frees delayed frames. The caller owns the queued ones, and must link_pop them first. */
 void link_destroy(Link *link);
 
 /* Whether a frame of this length may be transmitted now without passing any other. */
@@ -100,5 +99,3 @@ Frame *link_arrival(Link *link, uint64_t now_ns);
 /* When link_dequeue and link_arrival will next succeed, or LINK_NEVER. */
 uint64_t link_next_dequeue(const Link *link);
 uint64_t link_next_arrival(const Link *link);
-
-#endif

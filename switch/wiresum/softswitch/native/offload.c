@@ -21,8 +21,7 @@ static uint16_t internet_sum(const uint8_t *bytes, size_t length, uint32_t sum) 
         memcpy(&word, bytes + i, sizeof word);
         sum += word;
     }
-    if (length % 2)
-        sum += htons((uint16_t)(bytes[length - 1] << 8));
+    if (length % 2) sum += htons((uint16_t)(bytes[length - 1] << 8));
     sum = (sum & 0xffff) + (sum >> 16);
     return (uint16_t)(sum + (sum >> 16));
 }

@@ -1,6 +1,8 @@
-/* A switch port: a socket that moves frames in batches, and a link model for each direction. */
-#ifndef WIRESUM_PORT_H
-#define WIRESUM_PORT_H
+/* A switch port: a socket that moves frames in batches, and a link model for each direction.
+ *
+ * A port is a network interface, a tunnel to another switch, or an edge, which stands in for a
+ * host's network stack. config.py describes the three. */
+#pragma once
 
 #include <netinet/in.h>
 
@@ -52,10 +54,10 @@ typedef struct {
     uint64_t idle_at_ns;
 } WorkerSocket;
 
-/* The workers that send to an edge whose buffer is small. */
+/* The workers of an edge. They get a socket each where the system caps socket buffers. */
 typedef struct {
     bool need_sockets;
-    WorkerSocket first; /* uses the edge's own */
+    WorkerSocket first; /* the one worker that uses the edge's own socket */
     WorkerSocket sockets[WORKER_SOCKETS];
     size_t count;
     uint64_t past_overflows;
@@ -64,7 +66,7 @@ typedef struct {
 /* The socket at a tunnel's far end. */
 typedef struct {
     int fd;      /* -1 if unknown */
-    size_t room; /* as the kernel counts, and no more than there is */
+    size_t room; /* a lower bound on its free buffer, in the kernel's accounting */
     uint64_t full_since_ns;
     bool blocks_outbox;
 } Peer;
@@ -110,19 +112,18 @@ void port_commit(Port *port, size_t length, unsigned copies);
 /* Sends what was committed, or as much as the socket takes. */
 void port_flush(Port *port);
 
-/* Says that a worker has sent to an edge, and opens a socket for it if it needs one. */
+/* Records that a worker has sent to an edge, and opens a socket for it if it needs one. */
 void workers_notice(Port *port, const struct sockaddr_in *source, uint64_t now_ns);
 void workers_close_idle(Port *port, uint64_t now_ns);
 /* What the kernel has dropped at the workers' sockets. */
 uint64_t workers_overflows(const Port *port);
 
 /* Whether to send a message of this length to the peer now. If so, it is counted as sent.
- * `is_next` says that all that was counted before has really gone. */
+ * `is_next` says that all messages counted earlier have been sent, so the peer's socket can be
+ * measured again. */
 bool peer_takes(Peer *peer, size_t bytes, bool is_next);
 
-uint64_t monotonic_ns(void);
-
-/* Whether the MTU allows the frame. As in Linux, a VLAN tag comes free. */
+/* Whether the MTU allows the frame. As in Linux, a VLAN tag does not count. */
 static inline bool port_allows(const Port *port, const uint8_t *frame, size_t length) {
     return length <= port->max_frame ||
            (length <= port->max_frame + VLAN_TAG_BYTES && frame[12] == 0x81 && frame[13] == 0);
@@ -133,5 +134,3 @@ void edge_wrap(const Port *port, uint8_t *header, size_t payload_length, uint16_
 
 /* Narrows a frame to its UDP payload and notes its destination. False if it has none. */
 bool edge_unwrap(Outgoing *frame);
-
-#endif

@@ -27,8 +27,7 @@ bool edge_unwrap(Outgoing *frame) {
     struct ether_header ethernet;
     struct iphdr ip;
     struct udphdr udp;
-    if (frame->length < EDGE_HEADER_BYTES)
-        return false;
+    if (frame->length < EDGE_HEADER_BYTES) return false;
     memcpy(&ethernet, frame->bytes, ETH_HLEN);
     memcpy(&ip, frame->bytes + ETH_HLEN, sizeof ip);
     size_t udp_at = ETH_HLEN + 4u * ip.ihl;

@@ -4,14 +4,16 @@
 #include <linux/sock_diag.h>
 #include <sys/socket.h>
 
+#include "monotonic.h"
 #include "port.h"
 
-/* A peer that has not read for this long is gone, and what is sent to it may as well be lost. */
+/* A peer that has not read for this long is taken for dead, and the port stops waiting for it. */
 #define LONGEST_WAIT_NS 1000000000
 #define RECORD_BYTES 1024 /* More than the kernel charges for its records of a message. */
 #define UNPAGED_BYTES 16384
 
-/* The kernel keeps a short message in one buffer, whose size is a power of two. */
+/* An upper bound on how much of a socket's buffer a message uses. The kernel keeps a short one in
+ * a single allocation, whose size is a power of two. */
 static size_t charge(size_t bytes) {
     return (bytes < UNPAGED_BYTES ? 2 * bytes : bytes + UNPAGED_BYTES / 4) + RECORD_BYTES;
 }
@@ -27,17 +29,14 @@ static void measure(Peer *peer, size_t wanted) {
 
 bool peer_takes(Peer *peer, size_t bytes, bool is_next) {
     size_t wanted = charge(bytes);
-    if (peer->room < wanted && is_next)
-        measure(peer, wanted);
+    if (peer->room < wanted && is_next) measure(peer, wanted);
     if (peer->room >= wanted) {
         peer->room -= wanted;
         peer->full_since_ns = 0;
         return true;
     }
-    if (!is_next)
-        return false;
+    if (!is_next) return false;
     uint64_t now_ns = monotonic_ns();
-    if (!peer->full_since_ns)
-        peer->full_since_ns = now_ns;
+    if (!peer->full_since_ns) peer->full_since_ns = now_ns;
     return now_ns - peer->full_since_ns >= LONGEST_WAIT_NS;
 }

@@ -1,3 +1,4 @@
+/* Reads frames from an interface's packet ring, or datagrams from a UDP socket. */
 #define _GNU_SOURCE
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
@@ -7,11 +8,12 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "monotonic.h"
 #include "offload.h"
 
-/* Ports take short turns, so that frames reach the program in about the order that they came. */
-#define RING_FRAMES_A_TURN 64
-#define COALESCED_MESSAGES_A_TURN 2
+/* Batches are small, so that frames reach the program in about the order that they came. */
+#define RING_FRAMES_PER_BATCH 64
+#define COALESCED_MESSAGES_PER_BATCH 2
 
 /* The kernel moves a frame's VLAN tag into the slot's header. */
 static uint8_t *restore_vlan_tag(const struct tpacket2_hdr *slot, uint8_t *frame) {
@@ -46,7 +48,7 @@ static size_t receive_slot(Port *port, struct tpacket2_hdr *slot, Inbox *inbox,
 }
 
 static bool receive_from_ring(Port *port, Inbox *inbox, FrameHandler *handle, void *context) {
-    for (size_t taken = 0; taken < RING_FRAMES_A_TURN;) {
+    for (size_t taken = 0; taken < RING_FRAMES_PER_BATCH;) {
         struct tpacket2_hdr *slot = (struct tpacket2_hdr *)(port->ring + port->next_slot);
         if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER)) return false;
         size_t frames = receive_slot(port, slot, inbox, handle, context);
@@ -96,7 +98,7 @@ static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *ha
         struct sockaddr_in source;
         alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
     } parts[INBOX_MESSAGES];
-    unsigned wanted = port->coalescing ? COALESCED_MESSAGES_A_TURN : INBOX_MESSAGES;
+    unsigned wanted = port->coalescing ? COALESCED_MESSAGES_PER_BATCH : INBOX_MESSAGES;
     for (unsigned i = 0; i < wanted; i++) {
         parts[i].data.iov_base = inbox->messages[i] + EDGE_HEADER_BYTES;
         parts[i].data.iov_len = INBOX_MESSAGE_BYTES - EDGE_HEADER_BYTES;

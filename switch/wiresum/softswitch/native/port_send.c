@@ -1,3 +1,4 @@
+/* Collects a port's outgoing frames in its outbox, and sends them in few system calls. */
 #define _GNU_SOURCE
 #include <errno.h>
 #include <netinet/in.h>
@@ -14,7 +15,8 @@
 
 #define CACHE_LINE 64
 
-/* The arguments of one sendmmsg. `frames[i]` is the frame behind `data[i]`, or NULL for a prefix. */
+/* The arguments of one sendmmsg. `frames[i]` is the frame behind `data[i]`, or NULL for a prefix.
+ */
 typedef struct {
     struct mmsghdr messages[OUTBOX_FRAMES];
     struct {
@@ -32,24 +34,21 @@ uint8_t *port_reserve(Port *port) {
     Outbox *outbox = port->outbox;
     bool full = outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES ||
                 outbox->used + outbox->last_used > OUTBOX_BYTES;
-    if (full && !outbox->blocked)
-        port_flush(port);
+    if (full && !outbox->blocked) port_flush(port);
     return outbox->blocked ? NULL : outbox->bytes + outbox->used;
 }
 
 void port_commit(Port *port, size_t length, unsigned copies) {
     Outbox *outbox = port->outbox;
     Outgoing frame = {outbox->bytes + outbox->used, (uint32_t)length, 0};
-    if (copies == 0)
-        return;
+    if (copies == 0) return;
     if (port->is_edge && !edge_unwrap(&frame)) {
         port->egress_losses.not_udp += copies;
         return;
     }
     outbox->last_used = (length + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     outbox->used += outbox->last_used;
-    while (copies--)
-        outbox->frames[outbox->count++] = frame;
+    while (copies--) outbox->frames[outbox->count++] = frame;
 }
 
 static void take_frame(Batch *batch, Outbox *outbox, size_t index) {
@@ -66,15 +65,12 @@ static size_t take_segments(Batch *batch, Outbox *outbox, size_t first) {
     size_t added = 0, bytes = head->length;
     for (size_t i = first + 1; i < outbox->count && added + 1 < MAX_SEGMENTS; i++) {
         const Outgoing *next = &outbox->frames[i];
-        if (!next->bytes || next->udp_port != head->udp_port)
-            continue;
+        if (!next->bytes || next->udp_port != head->udp_port) continue;
         bytes += next->length;
-        if (next->length == 0 || next->length > head->length || bytes > MAX_UDP_PAYLOAD)
-            break;
+        if (next->length == 0 || next->length > head->length || bytes > MAX_UDP_PAYLOAD) break;
         take_frame(batch, outbox, i);
         added++;
-        if (next->length < head->length)
-            break;
+        if (next->length < head->length) break;
     }
     return added;
 }
@@ -85,8 +81,7 @@ static void add_message(Batch *batch, Port *port, size_t first) {
     struct msghdr *message = &batch->messages[index].msg_hdr;
     *message = (struct msghdr){.msg_iov = &batch->data[batch->frame_count], .msg_iovlen = 1};
     take_frame(batch, port->outbox, first);
-    if (port->can_segment)
-        message->msg_iovlen += take_segments(batch, port->outbox, first);
+    if (port->can_segment) message->msg_iovlen += take_segments(batch, port->outbox, first);
     if (port->is_edge) {
         batch->extras[index].destination = (struct sockaddr_in){
             .sin_family = AF_INET,
@@ -137,8 +132,7 @@ static void add_offloaded_message(Batch *batch, Port *port, size_t first) {
     size_t payload_bytes = may_join ? take_burst(batch, port->outbox, first) : 0;
     size_t frames = batch->frame_count - start - 1;
     batch->messages[index].msg_hdr = (struct msghdr){.msg_iov = data, .msg_iovlen = 1 + frames};
-    if (frames == 1)
-        return;
+    if (frames == 1) return;
     offload_describe(prefix, head, payload_bytes);
     data->iov_len = sizeof *prefix;
     for (size_t i = 1; i <= frames; i++)
@@ -162,22 +156,18 @@ static void retire_message(Batch *batch, unsigned index) {
     const struct msghdr *message = &batch->messages[index].msg_hdr;
     Outgoing **frames = &batch->frames[message->msg_iov - batch->data];
     for (size_t i = 0; i < message->msg_iovlen; i++)
-        if (frames[i])
-            frames[i]->bytes = NULL;
+        if (frames[i]) frames[i]->bytes = NULL;
 }
 
 /* How many of the messages from `first` on the port's peer has room for. */
 static unsigned messages_with_room(Port *port, const Batch *batch, unsigned first) {
-    if (port->peer.fd < 0)
-        return batch->message_count - first;
+    if (port->peer.fd < 0) return batch->message_count - first;
     unsigned end = first;
     for (; end < batch->message_count; end++) {
         const struct msghdr *message = &batch->messages[end].msg_hdr;
         size_t bytes = 0;
-        for (size_t i = 0; i < message->msg_iovlen; i++)
-            bytes += message->msg_iov[i].iov_len;
-        if (!peer_takes(&port->peer, bytes, end == first))
-            break;
+        for (size_t i = 0; i < message->msg_iovlen; i++) bytes += message->msg_iov[i].iov_len;
+        if (!peer_takes(&port->peer, bytes, end == first)) break;
     }
     port->peer.blocks_outbox = end == first;
     return end - first;
@@ -185,8 +175,7 @@ static unsigned messages_with_room(Port *port, const Batch *batch, unsigned firs
 
 void port_flush(Port *port) {
     Outbox *outbox = port->outbox;
-    if (outbox->count == 0)
-        return;
+    if (outbox->count == 0) return;
     Batch batch;
     plan_batch(&batch, port);
     for (unsigned next = 0; next < batch.message_count;) {
@@ -194,8 +183,7 @@ void port_flush(Port *port) {
         unsigned count = messages_with_room(port, &batch, next);
         int sent = count ? sendmmsg(port->fd, pending, count, MSG_DONTWAIT) : 0;
         if (sent > 0) {
-            while (sent--)
-                retire_message(&batch, next++);
+            while (sent--) retire_message(&batch, next++);
         } else if (!count || errno == EAGAIN) {
             outbox->blocked = true;
             return;

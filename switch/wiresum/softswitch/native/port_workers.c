@@ -1,6 +1,6 @@
-/* A stock kernel gives a socket room for one worker's window, and workers cannot be held back. So
- * each further worker of an edge gets a socket of its own, at the same address and connected to the
- * worker, which the kernel then prefers for that worker's datagrams. */
+/* A stock kernel gives a socket room for only one worker's window, and the switch cannot make
+ * workers wait. So each further worker of an edge gets a socket of its own, at the same address and
+ * connected to the worker. The kernel then delivers that worker's datagrams to it. */
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
@@ -19,8 +19,7 @@ static bool set_option(int fd, int level, int name, int value) {
 static int open_socket(const Port *port, const struct sockaddr_in *worker) {
     struct sockaddr_in edge;
     int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return -1;
+    if (fd < 0) return -1;
     set_option(fd, SOL_UDP, UDP_GRO, 1);
     if (!getsockname(port->fd, (struct sockaddr *)&edge, &(socklen_t){sizeof edge}) &&
         set_option(port->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
@@ -57,8 +56,7 @@ static uint64_t overflows_of(int fd) {
 void workers_close_idle(Port *port, uint64_t now_ns) {
     Workers *workers = &port->workers;
     for (size_t i = workers->count; i--;) {
-        if (now_ns < workers->sockets[i].idle_at_ns)
-            continue;
+        if (now_ns < workers->sockets[i].idle_at_ns) continue;
         workers->past_overflows += overflows_of(workers->sockets[i].fd);
         close(workers->sockets[i].fd);
         workers->sockets[i] = workers->sockets[--workers->count];

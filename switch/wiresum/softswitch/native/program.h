@@ -1,6 +1,5 @@
 /* What a translated P4 program gives the datapath, and what it gets. */
-#ifndef WIRESUM_PROGRAM_H
-#define WIRESUM_PROGRAM_H
+#pragma once
 
 #include "datapath.h"
 #include "table.h"
@@ -39,5 +38,3 @@ struct Program {
     size_t (*egress)(const State *state, const Replica *replica, const QueueVisit *visit,
                      uint8_t *frame, size_t capacity);
 };
-
-#endif

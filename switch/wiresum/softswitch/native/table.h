@@ -1,7 +1,6 @@
 /* Match-action tables. A key is a row of 64-bit words, and matches an entry if in every word
  * low <= (key & mask) <= high. That one test covers every kind of match. */
-#ifndef WIRESUM_TABLE_H
-#define WIRESUM_TABLE_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -55,40 +54,33 @@ Entry *table_put(Table *table, const WordMatch *match, uint32_t priority);
 Entry *table_find(const Table *table, const WordMatch *match, uint32_t priority);
 void table_remove(Table *table, Entry *entry);
 
-static inline void count_packet(Count *count, size_t bytes)
-{
+static inline void count_packet(Count *count, size_t bytes) {
     count->packets++;
     count->bytes += bytes;
 }
 
-static inline uint64_t *entry_arguments(Entry *entry, size_t key_words)
-{
+static inline uint64_t *entry_arguments(Entry *entry, size_t key_words) {
     return (uint64_t *)(entry->match + key_words);
 }
 
-static inline uint64_t hash_word(uint64_t hash, uint64_t word)
-{
+static inline uint64_t hash_word(uint64_t hash, uint64_t word) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
     return hash ^ hash >> 32;
 }
 
 /* The lookups are inline, so that each is compiled for its table's `key_words`. */
-static inline bool entry_matches(const Entry *entry, const uint64_t *key, size_t key_words)
-{
+static inline bool entry_matches(const Entry *entry, const uint64_t *key, size_t key_words) {
     for (size_t i = 0; i < key_words; i++) {
         uint64_t word = key[i] & entry->match[i].mask;
-        if (word < entry->match[i].low || word > entry->match[i].high)
-            return false;
+        if (word < entry->match[i].low || word > entry->match[i].high) return false;
     }
     return true;
 }
 
-static inline Entry *lookup_hashed(const Table *table, const uint64_t *key, size_t key_words)
-{
+static inline Entry *lookup_hashed(const Table *table, const uint64_t *key, size_t key_words) {
     for (const Level *level = table->levels; level; level = level->next) {
         uint64_t hash = level->priority;
-        for (size_t i = 0; i < key_words; i++)
-            hash = hash_word(hash, key[i] & level->mask[i]);
+        for (size_t i = 0; i < key_words; i++) hash = hash_word(hash, key[i] & level->mask[i]);
         Entry *entry = table->buckets[hash_word(hash, 0) & table->bucket_mask];
         for (; entry; entry = entry->next)
             if (entry->priority == level->priority && entry_matches(entry, key, key_words))
@@ -97,12 +89,8 @@ static inline Entry *lookup_hashed(const Table *table, const uint64_t *key, size
     return NULL;
 }
 
-static inline Entry *lookup_in_order(const Table *table, const uint64_t *key, size_t key_words)
-{
+static inline Entry *lookup_in_order(const Table *table, const uint64_t *key, size_t key_words) {
     Entry *entry = table->buckets[0];
-    while (entry && !entry_matches(entry, key, key_words))
-        entry = entry->next;
+    while (entry && !entry_matches(entry, key, key_words)) entry = entry->next;
     return entry;
 }
-
-#endif

@@ -1,1 +1,5 @@
-"""P4Runtime for the embedded switch. `pipeline` applies entities and needs no gRPC."""
+"""P4Runtime for the embedded switch.
+
+`service` answers the RPCs, and `arbitration` decides which controller may write. `pipeline` applies
+entities to a datapath, through `tables` and `groups`, and needs no gRPC.
+"""

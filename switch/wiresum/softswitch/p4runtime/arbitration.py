@@ -33,7 +33,7 @@ class Arbiter:
         if self._election_ids.get(client) == election_id:
             return
         if election_id in self._election_ids.values():
-            # Clients know this case by the words "election id" and "used".
+            # Clients recognise this case by the words "election id" and "used".
             raise InputError(f"election id {election_id} is used by another controller")
         if client not in self._election_ids and len(self._election_ids) == _MOST_CLIENTS:
             message = f"{_MOST_CLIENTS} controllers are connected already"

@@ -16,7 +16,7 @@ _LAST_GROUP = 32767  # As on BMv2.
 class Groups:
     def __init__(self, datapath: Datapath) -> None:
         self._datapath = datapath
-        # A port has two spellings, and reads must give back the one that was written.
+        # A port can be given in either of two fields, and a read must use the same one.
         self._written: dict[int, p4r.MulticastGroupEntry] = {}
 
     def write(self, kind: p4r.Update.Type.ValueType, group: p4r.MulticastGroupEntry) -> None:

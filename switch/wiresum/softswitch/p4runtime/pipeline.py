@@ -14,7 +14,11 @@ from wiresum.softswitch.p4runtime.tables import Table, decode_count
 
 
 class Pipeline:
-    """A refusal is an `InputError`, and `status.code_of` gives its code."""
+    """A datapath as P4Runtime sees it, by the ids in the program's P4Info, without a server.
+
+    It reads and writes table entries, default actions, counters and multicast groups. What it
+    refuses raises an `InputError`, for which `status.code_of` gives P4Runtime's status code.
+    """
 
     def __init__(self, p4info: p4i.P4Info, datapath: Datapath) -> None:
         self.datapath = datapath
@@ -25,6 +29,7 @@ class Pipeline:
         self._groups = Groups(datapath)
 
     def write(self, update: p4r.Update) -> None:
+        """Apply one INSERT, MODIFY or DELETE of a WriteRequest."""
         kind, entity = update.type, update.entity
         if kind not in (p4r.Update.INSERT, p4r.Update.MODIFY, p4r.Update.DELETE):
             raise InputError("an update is an INSERT, a MODIFY or a DELETE")
@@ -45,6 +50,7 @@ class Pipeline:
                 raise unimplemented(f"writing a {other}")
 
     def read(self, wanted: p4r.Entity) -> Iterator[p4r.Entity]:
+        """Yield the entities that match one entity of a ReadRequest, in which id 0 means all."""
         match _kind_of(wanted):
             case "table_entry":
                 for table in values.select(self._tables, wanted.table_entry.table_id, "table"):

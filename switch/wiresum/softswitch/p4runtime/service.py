@@ -19,8 +19,8 @@ from wiresum.softswitch.program import load_program
 
 _API_VERSION = "1.3.0"
 _MOST_WAITING_PACKET_INS = 16384
-_PACKET_INS_A_TURN = 64
-_ENTITIES_A_RESPONSE = 1024
+_PACKET_INS_PER_BATCH = 64
+_ENTITIES_PER_RESPONSE = 1024
 _GRPC_CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -112,8 +112,8 @@ class Service:
             self._require_device(request.device_id)
             pipeline = self._require_pipeline()
             found = [entity for wanted in request.entities for entity in pipeline.read(wanted)]
-        for start in range(0, len(found) or 1, _ENTITIES_A_RESPONSE):
-            entities = found[start : start + _ENTITIES_A_RESPONSE]
+        for start in range(0, len(found) or 1, _ENTITIES_PER_RESPONSE):
+            entities = found[start : start + _ENTITIES_PER_RESPONSE]
             await context.write(p4r.ReadResponse(entities=entities))
 
     async def StreamChannel(  # noqa: N802
@@ -160,7 +160,7 @@ class Service:
 
     def _pass_packet_ins(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            for _ in range(_PACKET_INS_A_TURN):
+            for _ in range(_PACKET_INS_PER_BATCH):
                 frame = self._ports.cpu_socket.recv(MAX_FRAME_BYTES)
                 self.losses["packet_in"] += not self._pass_packet_in(frame)
 
@@ -181,7 +181,7 @@ class Service:
 
     def _require_pipeline(self) -> Pipeline:
         if self._pipeline is None:
-            # Clients know this case by its words.
+            # Clients recognise this case by the message.
             message = "no forwarding pipeline config has been set"
             raise RefusedError(rpc_code.FAILED_PRECONDITION, message)
         return self._pipeline

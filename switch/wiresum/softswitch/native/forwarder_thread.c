@@ -8,13 +8,13 @@
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <time.h>
 
-#include "io.h"
+#include "forwarder.h"
+#include "monotonic.h"
 
 #define LONGEST_TICK_NS 400000
 #define SHORTEST_TICK_NS 50000
-#define MOST_FRAMES_A_TICK 32
+#define MOST_FRAMES_PER_TICK 32
 
 /* Nothing signals that a peer's socket has room again. */
 #define PEER_RETRY_NS 100000
@@ -22,16 +22,8 @@
 #define LOAD_WINDOW_NS 4000000
 #define SATURATED_SHARE 0.75
 
-#define NS_A_SECOND 1000000000
-
 #define FIRST_DATA_PORT 1   /* after the CPU port */
 #define FIRST_POLLED_PORT 1 /* after the stop signal */
-
-uint64_t monotonic_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_A_SECOND + (uint64_t)now.tv_nsec;
-}
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
@@ -45,7 +37,7 @@ static uint64_t choose_tick(const Forwarder *forwarder) {
     uint64_t tick_ns = LONGEST_TICK_NS;
     for (size_t i = 0; i < forwarder->port_count; i++) {
         const Port *port = &forwarder->ports[i];
-        double bytes = (double)MOST_FRAMES_A_TICK * port->max_frame;
+        double bytes = (double)MOST_FRAMES_PER_TICK * port->max_frame;
         if (port->egress.bytes_per_ns > 0)
             tick_ns = smaller(tick_ns, (uint64_t)(bytes / port->egress.bytes_per_ns));
     }
@@ -57,11 +49,11 @@ static uint64_t tick_after(const Forwarder *forwarder, uint64_t time_ns, uint64_
     return time_ns + tick_ns - (forwarder->started_ns + time_ns) % tick_ns;
 }
 
-/* Saturated: some link is nearly full, and no unshaped link, which a wait would slow, is in use. */
+/* The switch is saturated if some shaped link is nearly full and no unshaped link is in use.
+ * Waiting for the tick would slow an unshaped one. */
 static void measure_load(Forwarder *forwarder) {
     uint64_t elapsed_ns = forwarder->now_ns - forwarder->load_measured_ns;
-    if (elapsed_ns < LOAD_WINDOW_NS)
-        return;
+    if (elapsed_ns < LOAD_WINDOW_NS) return;
     bool any_full = false, any_unshaped = false;
     for (size_t i = FIRST_DATA_PORT; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
@@ -87,8 +79,7 @@ static uint64_t next_deadline(const Forwarder *forwarder, uint64_t tick_ns) {
             arrival_ns = smaller(arrival_ns, forwarder->now_ns + PEER_RETRY_NS);
         }
     }
-    if (dequeue_ns == LINK_NEVER)
-        return arrival_ns;
+    if (dequeue_ns == LINK_NEVER) return arrival_ns;
     dequeue_ns = larger(forwarder->next_tick_ns, tick_after(forwarder, dequeue_ns, tick_ns));
     return smaller(dequeue_ns, arrival_ns);
 }
@@ -97,7 +88,7 @@ static void poll_until(Forwarder *forwarder, struct pollfd *polled, size_t count
                        uint64_t deadline_ns) {
     read_clock(forwarder);
     uint64_t wait_ns = larger(deadline_ns, forwarder->now_ns) - forwarder->now_ns;
-    struct timespec timeout = {(time_t)(wait_ns / NS_A_SECOND), (long)(wait_ns % NS_A_SECOND)};
+    struct timespec timeout = {(time_t)(wait_ns / NS_PER_SECOND), (long)(wait_ns % NS_PER_SECOND)};
     ppoll(polled, count, deadline_ns == LINK_NEVER ? NULL : &timeout, NULL);
 }
 
@@ -120,7 +111,7 @@ static void wait_for_work(Forwarder *forwarder, struct pollfd *polled, uint64_t 
     poll_until(forwarder, polled, count, deadline_ns);
 }
 
-/* An interface that went down or a peer that has gone reports it until someone asks. */
+/* After an interface goes down or a peer goes away, poll reports an error until it is read. */
 static void clear_error(int fd) {
     int error;
     socklen_t size = sizeof error;
@@ -128,8 +119,7 @@ static void clear_error(int fd) {
 }
 
 static bool read_socket(Forwarder *forwarder, Port *port, const struct pollfd *polled) {
-    if (polled->revents & POLLERR)
-        clear_error(polled->fd);
+    if (polled->revents & POLLERR) clear_error(polled->fd);
     return polled->revents & POLLIN &&
            port_receive(port, polled->fd, &forwarder->inbox, forwarder_accept, forwarder);
 }
@@ -138,40 +128,34 @@ static bool read_socket(Forwarder *forwarder, Port *port, const struct pollfd *p
 static bool run_round(Forwarder *forwarder, const struct pollfd *polled, uint64_t tick_ns) {
     read_clock(forwarder);
     bool ticked = forwarder->now_ns >= forwarder->next_tick_ns, input_remains = false;
-    if (ticked)
-        forwarder->next_tick_ns = tick_after(forwarder, forwarder->now_ns, tick_ns);
+    if (ticked) forwarder->next_tick_ns = tick_after(forwarder, forwarder->now_ns, tick_ns);
     for (size_t i = 0; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
         bool writable = polled[i].revents & POLLOUT || port->peer.blocks_outbox;
-        if (writable)
-            port_flush(port);
+        if (writable) port_flush(port);
         forwarder_deliver(forwarder, port);
-        if (ticked || writable)
-            forwarder_drain(forwarder, port);
+        if (ticked || writable) forwarder_drain(forwarder, port);
     }
     const struct pollfd *worker = polled + forwarder->port_count;
     for (size_t i = 0; i < forwarder->port_count; i++) {
         Port *port = &forwarder->ports[i];
         const struct pollfd *last_worker = worker + port->workers.count;
         input_remains |= read_socket(forwarder, port, &polled[i]);
-        while (worker < last_worker)
-            input_remains |= read_socket(forwarder, port, worker++);
+        while (worker < last_worker) input_remains |= read_socket(forwarder, port, worker++);
         workers_close_idle(port, forwarder->started_ns + forwarder->now_ns);
     }
     for (size_t i = 0; i < forwarder->port_count; i++)
-        if (!forwarder->ports[i].outbox->blocked)
-            port_flush(&forwarder->ports[i]);
+        if (!forwarder->ports[i].outbox->blocked) port_flush(&forwarder->ports[i]);
     measure_load(forwarder);
     return input_remains;
 }
 
-/* A real link does not wait for a processor, so where the system allows it the thread runs ahead
- * of ordinary ones. With an unshaped port its work has no bound, and it takes its turn instead. */
-static void ask_for_punctuality(const Forwarder *forwarder) {
+/* Shaped links keep their rate only if the thread wakes on time, so it asks for real-time priority.
+ * With an unshaped port its work has no bound and could starve others, so then it does not. */
+static void raise_priority(const Forwarder *forwarder) {
     prctl(PR_SET_TIMERSLACK, 1000);
     for (size_t i = FIRST_DATA_PORT; i < forwarder->port_count; i++)
-        if (forwarder->ports[i].egress.config.rate == 0)
-            return;
+        if (forwarder->ports[i].egress.config.rate == 0) return;
     pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){.sched_priority = 1});
 }
 
@@ -180,7 +164,7 @@ static void *run(void *argument) {
     struct pollfd polled[FIRST_POLLED_PORT + DATAPATH_DROP_PORT * (1 + WORKER_SOCKETS)];
     uint64_t tick_ns = choose_tick(forwarder);
     bool input_remains = false;
-    ask_for_punctuality(forwarder);
+    raise_priority(forwarder);
     do {
         wait_for_work(forwarder, polled, tick_ns, input_remains);
         input_remains = run_round(forwarder, polled + FIRST_POLLED_PORT, tick_ns);
@@ -196,14 +180,12 @@ int forwarder_start(Forwarder *forwarder) {
     int error = pthread_create(&forwarder->thread, NULL, run, forwarder);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     forwarder->running = error == 0;
-    if (forwarder->running)
-        pthread_setname_np(forwarder->thread, "wiresum-switch");
+    if (forwarder->running) pthread_setname_np(forwarder->thread, "wiresum-switch");
     return error;
 }
 
 void forwarder_stop(Forwarder *forwarder) {
-    if (!forwarder->running)
-        return;
+    if (!forwarder->running) return;
     eventfd_t signals;
     eventfd_write(forwarder->stop_fd, 1);
     pthread_join(forwarder->thread, NULL);

@@ -1,7 +1,7 @@
-/* `_switch.Forwarder`. Its methods keep the GIL, which the thread that they wait for never needs,
- * so calls cannot overlap. */
+/* `_switch.Forwarder`. Its methods hold the GIL throughout, so calls cannot overlap. That cannot
+ * deadlock, since the forwarding thread that they wait for never takes the GIL. */
 #include "binding.h"
-#include "io.h"
+#include "forwarder.h"
 
 typedef struct {
     PyObject_HEAD
@@ -24,8 +24,7 @@ static int parse_link(PyObject *tuple, void *address) {
 
 static bool attach_ring(ForwarderObject *self, Port *port, PyObject *ring) {
     PyObject *view = PyMemoryView_FromObject(ring);
-    if (!view)
-        return false;
+    if (!view) return false;
     port->ring = PyMemoryView_GET_BUFFER(view)->buf;
     port->ring_bytes = (size_t)PyMemoryView_GET_BUFFER(view)->len;
     bool kept = PyList_Append(self->rings, view) == 0;
@@ -54,10 +53,8 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     port.offloads = can_segment && ring != Py_None;
     port.is_edge = edge_header_bytes == EDGE_HEADER_BYTES;
     port.workers.need_sockets = port.is_edge && is_capped;
-    if (port.is_edge)
-        memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
-    if (ring != Py_None && !attach_ring(self, &port, ring))
-        return false;
+    if (port.is_edge) memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
+    if (ring != Py_None && !attach_ring(self, &port, ring)) return false;
     if (!forwarder_add_port(self->forwarder, &port, &ingress, &egress)) {
         PyErr_NoMemory();
         return false;
@@ -68,8 +65,7 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
 /* False with an exception set on failure. */
 static bool start(ForwarderObject *self) {
     errno = forwarder_start(self->forwarder);
-    if (!self->forwarder->running)
-        PyErr_SetFromErrno(PyExc_OSError);
+    if (!self->forwarder->running) PyErr_SetFromErrno(PyExc_OSError);
     return self->forwarder->running;
 }
 
@@ -99,26 +95,21 @@ static void Forwarder_dealloc(ForwarderObject *self) {
 
 static PyObject *Forwarder_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     PyObject *ports;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &ports))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &ports)) return NULL;
     ForwarderObject *self = (ForwarderObject *)type->tp_alloc(type, 0);
-    if (!self)
-        return NULL;
+    if (!self) return NULL;
     self->forwarder = forwarder_create();
-    if (!self->forwarder)
-        PyErr_SetFromErrno(PyExc_OSError);
+    if (!self->forwarder) PyErr_SetFromErrno(PyExc_OSError);
     bool ok = self->forwarder && (self->rings = PyList_New(0));
     for (Py_ssize_t i = 0; ok && i < PyTuple_GET_SIZE(ports); i++)
         ok = add_port(self, PyTuple_GET_ITEM(ports, i));
-    if (!ok || !start(self))
-        Py_CLEAR(self);
+    if (!ok || !start(self)) Py_CLEAR(self);
     return (PyObject *)self;
 }
 
 static PyObject *Forwarder_run(ForwarderObject *self, PyObject *args) {
     CoreObject *core;
-    if (!PyArg_ParseTuple(args, "O!", &CoreType, &core) || !stop(self))
-        return NULL;
+    if (!PyArg_ParseTuple(args, "O!", &CoreType, &core) || !stop(self)) return NULL;
     forwarder_set_datapath(self->forwarder, core->datapath, &core->lock);
     Py_XSETREF(self->core, Py_NewRef(core));
     return start(self) ? Py_NewRef(Py_None) : NULL;
@@ -138,8 +129,7 @@ static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
 }
 
 static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ignored)) {
-    if (!stop(self))
-        return NULL;
+    if (!stop(self)) return NULL;
     PyObject *counts = PyList_New((Py_ssize_t)self->forwarder->port_count);
     for (size_t i = 0; counts && i < self->forwarder->port_count; i++) {
         const Port *port = &self->forwarder->ports[i];
@@ -152,8 +142,7 @@ static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ign
         else
             Py_CLEAR(counts);
     }
-    if (!start(self))
-        Py_CLEAR(counts);
+    if (!start(self)) Py_CLEAR(counts);
     return counts;
 }
 
@@ -169,8 +158,8 @@ static PyMethodDef Forwarder_methods[] = {
     {0},
 };
 
-static PyTypeObject ForwarderType = {
-    PyVarObject_HEAD_INIT(NULL, 0)
+PyTypeObject ForwarderType = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "wiresum.softswitch._switch.Forwarder",
     .tp_basicsize = sizeof(ForwarderObject),
     .tp_flags = Py_TPFLAGS_DEFAULT,
@@ -178,5 +167,3 @@ static PyTypeObject ForwarderType = {
     .tp_dealloc = (destructor)Forwarder_dealloc,
     .tp_methods = Forwarder_methods,
 };
-
-int io_add_types(PyObject *module) { return PyModule_AddType(module, &ForwarderType); }

@@ -1,13 +1,20 @@
-/* Moves frames from ports through the datapath to ports, on one thread that sleeps when idle. */
-#ifndef WIRESUM_IO_H
-#define WIRESUM_IO_H
+/* Moves frames from ports through the datapath to ports, on one thread that sleeps when idle.
+ *
+ * The files call only downward in this list:
+ *   binding*.c           the Python types
+ *   forwarder_thread.c   when the thread wakes, and what it does in one round
+ *   forwarder.c          one frame's path through the switch
+ *   port*.c, offload.c   sockets
+ *   link.c               queues, rates and faults, with no socket or clock
+ *   datapath.c, table.c  the translated P4 program and its tables, with no socket or clock */
+#pragma once
 
 #include <poll.h>
 #include <pthread.h>
 
 #include "port.h"
 
-/* Others may read or change this only while the thread is not running. */
+/* Other threads may read or change this only while the forwarding thread is stopped. */
 typedef struct {
     Port ports[DATAPATH_DROP_PORT]; /* the CPU port comes first */
     size_t port_count;
@@ -54,5 +61,3 @@ int forwarder_start(Forwarder *forwarder);
 
 /* Waits for the thread to finish its round. Nothing queued is lost. */
 void forwarder_stop(Forwarder *forwarder);
-
-#endif

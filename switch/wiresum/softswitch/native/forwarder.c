@@ -7,12 +7,12 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "io.h"
+#include "forwarder.h"
+#include "monotonic.h"
 
 Forwarder *forwarder_create(void) {
     Forwarder *forwarder = calloc(1, sizeof *forwarder);
-    if (!forwarder)
-        return NULL;
+    if (!forwarder) return NULL;
     forwarder->started_ns = monotonic_ns();
     forwarder->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (forwarder->stop_fd < 0) {
@@ -23,8 +23,7 @@ Forwarder *forwarder_create(void) {
 }
 
 static void destroy_port(Port *port) {
-    for (Waiting waiting; link_pop(&port->ingress, &waiting);)
-        free(waiting.frame);
+    for (Waiting waiting; link_pop(&port->ingress, &waiting);) free(waiting.frame);
     workers_close_idle(port, UINT64_MAX);
     link_destroy(&port->ingress);
     link_destroy(&port->egress);
@@ -33,8 +32,7 @@ static void destroy_port(Port *port) {
 
 void forwarder_destroy(Forwarder *forwarder) {
     forwarder_set_datapath(forwarder, NULL, NULL);
-    for (size_t i = 0; i < forwarder->port_count; i++)
-        destroy_port(&forwarder->ports[i]);
+    for (size_t i = 0; i < forwarder->port_count; i++) destroy_port(&forwarder->ports[i]);
     close(forwarder->stop_fd);
     free(forwarder->replicas);
     free(forwarder);
@@ -112,27 +110,24 @@ static void send_or_queue(Forwarder *forwarder, Port *port, const Replica *repli
         run_egress(forwarder, port, &waiting, room);
         return;
     }
-    /* Waiting for the tick must not be the cause of a loss. */
-    if (link->depth == link->config.queue_limit)
-        drain_egress(forwarder, port);
-    if (!link_enqueue(link, waiting, now_ns))
-        discard(forwarder, replica);
+    /* A full queue is served now, or a frame would be lost only because the tick is not due. */
+    if (link->depth == link->config.queue_limit) drain_egress(forwarder, port);
+    if (!link_enqueue(link, waiting, now_ns)) discard(forwarder, replica);
 }
 
-/* The datapath's own array may move once its lock is released. Returns how many were kept. */
+/* Copies the replicas, since the datapath's array may move once its lock is released. Returns how
+ * many were kept. */
 static size_t keep_replicas(Forwarder *forwarder, const Replica *replicas, size_t count) {
     if (count > forwarder->replica_capacity) {
         Replica *grown = realloc(forwarder->replicas, count * sizeof *grown);
         if (!grown) {
-            for (size_t i = 0; i < count; i++)
-                datapath_discard(forwarder->datapath, &replicas[i]);
+            for (size_t i = 0; i < count; i++) datapath_discard(forwarder->datapath, &replicas[i]);
             return 0;
         }
         forwarder->replicas = grown;
         forwarder->replica_capacity = count;
     }
-    for (size_t i = 0; i < count; i++)
-        forwarder->replicas[i] = replicas[i];
+    for (size_t i = 0; i < count; i++) forwarder->replicas[i] = replicas[i];
     return count;
 }
 
@@ -162,8 +157,7 @@ static void run_ingress(Forwarder *forwarder, Port *port, const uint8_t *frame, 
 static void cross_ingress_link(Forwarder *forwarder, Port *port, const uint8_t *frame,
                                size_t length, uint64_t offered_ns) {
     unsigned copies = link_transmit(&port->ingress, frame, length, offered_ns, forwarder->now_ns);
-    while (copies--)
-        run_ingress(forwarder, port, frame, length);
+    while (copies--) run_ingress(forwarder, port, frame, length);
 }
 
 static void drain_ingress(Forwarder *forwarder, Port *port) {
@@ -183,8 +177,7 @@ void forwarder_accept(void *context, Port *port, const uint8_t *frame, size_t le
     } else if (link_is_free(link, length, forwarder->now_ns)) {
         cross_ingress_link(forwarder, port, frame, length, forwarder->now_ns);
     } else {
-        if (link->depth == link->config.queue_limit)
-            drain_ingress(forwarder, port);
+        if (link->depth == link->config.queue_limit) drain_ingress(forwarder, port);
         Waiting waiting = {.frame = frame_copy(frame, length), .length = (uint32_t)length};
         if (!waiting.frame)
             link->counts.queue_full++;
