@@ -1,4 +1,11 @@
-"""The compiled data plane, and the constants that its users share with the P4 source."""
+"""The data plane: the P4 program, p4c's output for it, and the constants that its users share.
+
+`source/wiresum.p4` lists the program's controls in order, and `source/aggregation.p4` the steps of
+summing. `compiled/` holds the JSON that both BMv2 and the embedded switch run, once for each
+`Profile`. After changing the source, run `make p4`.
+
+`EVENTS` names what each switch counts for each job. `source/events.p4` says how to add a counter.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
