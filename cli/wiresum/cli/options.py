@@ -16,28 +16,36 @@ if TYPE_CHECKING:
     from wiresum.testbed import FabricOptions
 
 
-def quantity(parser: str) -> Callable[[str], int]:
+def _quantity(parser: str, bare_unit: str = "") -> Callable[[str], Any]:
     """A parser from the topology package, which is loaded only if the option is given."""
 
-    def parse(text: str) -> int:
+    def parse(text: str) -> Any:
         from wiresum.controller import topology
 
+        unit = "" if text.rstrip()[-1:].isalpha() else bare_unit
         try:
-            return int(getattr(topology, parser)(text))
+            return getattr(topology, parser)(text + unit)
         except InputError as error:
             raise typer.BadParameter(str(error)) from None
 
     return parse
 
 
-def seconds(text: str) -> float:
-    """A time with its unit. A bare number is seconds."""
-    from wiresum.controller.topology import parse_time
+def size_option(meaning: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="SIZE", parser=_quantity("parse_size"), help=meaning)
 
-    try:
-        return parse_time(text if text.rstrip()[-1:].isalpha() else f"{text}s")
-    except InputError as error:
-        raise typer.BadParameter(str(error)) from None
+
+def time_option(meaning: str) -> Any:
+    """A time with its unit. A bare number is seconds."""
+    return typer.Option(metavar="TIME", parser=_quantity("parse_time", "s"), help=meaning)
+
+
+def file_option(meaning: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="FILE", help=meaning)
+
+
+def workers_option(meaning: str, *, least: int) -> Any:
+    return typer.Option("-n", "--workers", metavar="N", min=least, help=meaning)
 
 
 def names(option: str, given: str, choices: Sequence[str] = ()) -> list[str]:
@@ -61,7 +69,7 @@ def hosts_option(meaning: str, default: str) -> Any:
 
 
 def plot_option(subject: str) -> Any:
-    return typer.Option(metavar="FILE", help=f"Draw {subject} as SVG, PNG or PDF.")
+    return file_option(f"Draw {subject} as SVG, PNG or PDF.")
 
 
 def _chance(text: str) -> float:
@@ -78,14 +86,10 @@ def _probability(verb: str) -> Any:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of text.")]
-TopologyFile = Annotated[str, typer.Option(metavar="FILE", help="The cluster's topology file.")]
+TopologyFile = Annotated[str, file_option("The cluster's topology file.")]
 Memory = Annotated[
     int | None,
-    typer.Option(
-        metavar="SIZE",
-        parser=quantity("parse_size"),
-        help="Each switch's memory for aggregation. [default: 10MB]",
-    ),
+    size_option("Each switch's memory for aggregation. [default: 10MB]"),
 ]
 Slots = Annotated[
     int | None, typer.Option(metavar="K", min=0, help="Each switch's slots, instead of --memory.")
@@ -107,17 +111,15 @@ Rate = Annotated[
     typer.Option(
         "--rate",
         metavar="RATE",
-        parser=quantity("parse_rate"),
+        parser=_quantity("parse_rate"),
         help="The rate of links that have none, such as 100mbit.",
     ),
 ]
 Metrics = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", help="Serve Prometheus metrics there.")
 ]
-TlsCert = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Listen with TLS and this PEM certificate.")
-]
-TlsKey = Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's PEM key.")]
+TlsCert = Annotated[Path | None, file_option("Listen with TLS and this PEM certificate.")]
+TlsKey = Annotated[Path | None, file_option("The certificate's PEM key.")]
 Insecure = Annotated[
     bool, typer.Option("--insecure", help="Listen beyond loopback and let anybody in.")
 ]
@@ -127,7 +129,7 @@ SWITCH_TOKEN = "WIRESUM_SWITCH_TOKEN"
 
 
 def token_file(whose: str, variable: str) -> Any:
-    return typer.Option(metavar="FILE", help=f"Holds {whose} token. [default: ${variable}]")
+    return file_option(f"Holds {whose} token. [default: ${variable}]")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import typer
 
 from wiresum import DeadlineError
 from wiresum.cli.files import write_file
-from wiresum.cli.options import plot_option
+from wiresum.cli.options import file_option, plot_option
 from wiresum.common.files import printable
 from wiresum.common.signals import Interrupted
 
@@ -27,10 +27,8 @@ Solver = Annotated[
 ]
 Cold = Annotated[bool, typer.Option("--cold", help="Run the solver without the search's plan.")]
 Plot = Annotated[Path | None, plot_option("the timeline")]
-Msccl = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the plan as MSCCL's XML.")]
-Check = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Check this plan instead of making one.")
-]
+Msccl = Annotated[Path | None, file_option("Write the plan as MSCCL's XML.")]
+Check = Annotated[Path | None, file_option("Check this plan instead of making one.")]
 
 
 @contextmanager

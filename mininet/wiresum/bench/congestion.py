@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,54 +56,46 @@ def time_controls(
     announce: Callable[[str], None] = lambda step: None,
 ) -> list[ControlResult]:
     """Runs the jobs under each control. Their hosts alternate, so that each spans the racks."""
-    names = [host.name for host in options.resolve().hosts]
-    if len(names) < 2 * sharing.jobs:
-        raise InputError(f"{sharing.jobs} jobs need {2 * sharing.jobs} hosts, not {len(names)}")
+    hosts = len(options.resolve().hosts)
+    if hosts < 2 * sharing.jobs:
+        raise InputError(f"{sharing.jobs} jobs need {2 * sharing.jobs} hosts, not {hosts}")
     if sharing.size < 4:
         raise InputError("--minbytes must hold one value: 4 or more")
     if sharing.iterations <= SETTLING_ITERATIONS:
         raise InputError(
             f"-n must exceed {SETTLING_ITERATIONS}, since so many iterations are not timed"
         )
-    require_memory(_TENSORS_OF_A_WORKER * sharing.size * len(names))
-    host_lists = [names[job :: sharing.jobs] for job in range(sharing.jobs)]
+    require_memory(_TENSORS_OF_A_WORKER * sharing.size * hosts)
     announce("Starting the fabric")
     with start_fabric(options) as fabric:
         announce("Timing one job alone")
-        (alone,) = _run_together(fabric, host_lists[:1], sharing.size, 5, 0, controls[0])
+        (alone,) = _run_together(fabric, replace(sharing, iterations=5, compute=0), controls[0], 1)
         call = float(np.median(alone["calls"][1:]))
         compute = call * (sharing.jobs - 1) if sharing.compute is None else sharing.compute
         results = []
         for control in controls:
             announce(f"Running {control}")
-            jobs = _run_together(
-                fabric, host_lists, sharing.size, sharing.iterations, compute, control
-            )
+            jobs = _run_together(fabric, replace(sharing, compute=compute), control, sharing.jobs)
             results.append(_summarise(control, jobs, call, compute))
     return results
 
 
-def _run_together(
-    fabric: Fabric,
-    host_lists: list[list[str]],
-    size: int,
-    iterations: int,
-    compute: float,
-    control: str,
-) -> list[Any]:
-    """Each job's report from its rank 0."""
-    rendezvous = fabric.directory / f"congestion-{control}-{len(host_lists)}"
+def _run_together(fabric: Fabric, sharing: SharedLink, control: str, jobs: int) -> list[Any]:
+    """Runs the first `jobs` of the jobs. Returns each one's report from its rank 0."""
+    names = [host.name for host in fabric.topology.hosts]
+    host_lists = [names[job :: sharing.jobs] for job in range(jobs)]
+    rendezvous = fabric.directory / f"congestion-{control}-{jobs}"
     rendezvous.mkdir()
-    arguments = (rendezvous, size, iterations, compute, control)
+    arguments = (rendezvous, sharing.size, sharing.iterations, sharing.compute, control)
     command = python_module("wiresum.bench.congestion_worker", *arguments)
 
     def run(hosts: list[str]) -> Any:
         return run_for_report(fabric, Job(command=command, size=len(hosts), hosts=hosts), "a job")
 
-    with ThreadPoolExecutor(len(host_lists)) as threads:
+    with ThreadPoolExecutor(jobs) as threads:
         try:
             runs = [threads.submit(run, hosts) for hosts in host_lists]
-            _start_when_ready(rendezvous, len(host_lists), lambda: any(run.done() for run in runs))
+            _start_when_ready(rendezvous, jobs, lambda: any(run.done() for run in runs))
             for ended in as_completed(runs):
                 ended.result()
             return [run.result() for run in runs]

@@ -1,8 +1,9 @@
 """Inputs whose right result every rank can work out alone, in little memory."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,11 +16,16 @@ UFUNCS = {"sum": np.add, "avg": np.add, "min": np.minimum, "max": np.maximum, "p
 _PERIOD = 16381
 
 
-class Workload(Protocol):
-    """`call` numbers a call. Each has other values, so a stale result shows."""
+class Workload(ABC):
+    """One rank's inputs and right results. They differ for each `call`, so a stale result shows."""
 
-    def fill(self, tensor: Array, call: int) -> None: ...
+    _own: Array
 
+    def fill(self, tensor: Array, call: int) -> None:
+        for piece, place in _pieces(tensor, call):
+            piece[:] = self._own[place]
+
+    @abstractmethod
     def count_wrong(self, tensor: Array, call: int) -> int: ...
 
 
@@ -27,7 +33,7 @@ def part(rank: int, size: int, length: int) -> slice:
     return slice(length * rank // size, length * (rank + 1) // size)
 
 
-class Reduction:
+class Reduction(Workload):
     """`kept` gives the part of the result that a rank gets, from rank, size and length."""
 
     def __init__(
@@ -41,7 +47,7 @@ class Reduction:
         self._kept = partial(kept, rank, size)
         dtype = np.dtype(datatype)
         inputs = np.stack([_random_values(seed, dtype) for seed in range(size)])
-        self._own: Array = inputs[rank].copy()
+        self._own = inputs[rank].copy()
         if dtype.kind in "iu" or op in ("min", "max"):
             self._low = self._high = UFUNCS[op].reduce(inputs, dtype=dtype)
             return
@@ -53,10 +59,6 @@ class Reduction:
         tolerance += size**2 * min(rounding, 2.0**-30) + size * float(np.spacing(dtype.type(0)))
         self._low = (expected - tolerance).astype(dtype)
         self._high = (expected + tolerance).astype(dtype)
-
-    def fill(self, tensor: Array, call: int) -> None:
-        for piece, place in _pieces(tensor, call):
-            piece[:] = self._own[place]
 
     def count_wrong(self, tensor: Array, call: int) -> int:
         right, kept = 0, self._kept(tensor.size)
@@ -74,7 +76,7 @@ class Route(NamedTuple):
     start: int
 
 
-class Movement:
+class Movement(Workload):
     def __init__(
         self,
         rank: int,
@@ -84,12 +86,8 @@ class Movement:
         routes: Callable[[int, int, int], list[Route]],
     ) -> None:
         self._inputs = [_random_values(seed, np.dtype(datatype)) for seed in range(size)]
-        self._rank = rank
+        self._own = self._inputs[rank]
         self._routes = partial(routes, rank, size)
-
-    def fill(self, tensor: Array, call: int) -> None:
-        for piece, place in _pieces(tensor, call):
-            piece[:] = self._inputs[self._rank][place]
 
     def count_wrong(self, tensor: Array, call: int) -> int:
         return sum(

@@ -9,16 +9,12 @@ from wiresum.cli.options import (
     FabricFlags,
     Json,
     plot_option,
-    quantity,
-    seconds,
+    size_option,
+    time_option,
     with_fabric_flags,
 )
 
 _SMALLEST, _LARGEST = 16, 1 << 20
-
-
-def _size(short: str, long: str, meaning: str) -> Any:
-    return typer.Option(short, long, metavar="SIZE", parser=quantity("parse_size"), help=meaning)
 
 
 def _count(short: str, long: str, least: int, meaning: str) -> Any:
@@ -37,10 +33,10 @@ def bench(
         ),
     ] = "allreduce",
     minbytes: Annotated[
-        int | None, _size("-b", "--minbytes", "The first size. [default: 16]")
+        int | None, size_option("The first size. [default: 16]", "-b", "--minbytes")
     ] = None,
     maxbytes: Annotated[
-        int | None, _size("-e", "--maxbytes", "The last size. [default: 1M, or -b if larger]")
+        int | None, size_option("The last size. [default: 1M, or -b if larger]", "-e", "--maxbytes")
     ] = None,
     stepfactor: Annotated[int, _count("-f", "--stepfactor", 2, "From one size to the next.")] = 2,
     iters: Annotated[int, _count("-n", "--iters", 1, "Timed calls in each cycle.")] = 20,
@@ -74,10 +70,8 @@ def bench(
     ] = None,
     compute: Annotated[
         float | None,
-        typer.Option(
-            metavar="TIME",
-            parser=seconds,
-            help="With --congestion, each iteration's. [default: just room for the others' turns]",
+        time_option(
+            "With --congestion, each iteration's. [default: just room for the others' turns]"
         ),
     ] = None,
     plot: Annotated[Path | None, plot_option("the sweep")] = None,

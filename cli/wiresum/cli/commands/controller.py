@@ -15,6 +15,7 @@ from wiresum.cli.options import (
     TlsCert,
     TlsKey,
     TopologyFile,
+    file_option,
     token_file,
 )
 
@@ -33,9 +34,8 @@ def controller(
     policy: Policy = None,
     state: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FILE",
-            help="Where running jobs are remembered. [default: ~/.local/state/wiresum/TOPOLOGY.db]",
+        file_option(
+            "Where running jobs are remembered. [default: ~/.local/state/wiresum/TOPOLOGY.db]"
         ),
     ] = None,
     metrics: Metrics = None,
@@ -47,8 +47,7 @@ def controller(
     ] = None,
     switch_token_file: Annotated[Path | None, token_file("the switches'", SWITCH_TOKEN)] = None,
     switch_ca: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Reach switches by TLS, trusting these certificates."),
+        Path | None, file_option("Reach switches by TLS, trusting these certificates.")
     ] = None,
     insecure: Insecure = False,
 ) -> None:

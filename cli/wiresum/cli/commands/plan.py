@@ -6,7 +6,15 @@ import typer
 from wiresum import InputError
 from wiresum.cli import planning
 from wiresum.cli.files import require_writable, write_file
-from wiresum.cli.options import Json, Rate, host_names, hosts_option, quantity, seconds
+from wiresum.cli.options import (
+    Json,
+    Rate,
+    file_option,
+    host_names,
+    hosts_option,
+    size_option,
+    time_option,
+)
 
 
 def plan(
@@ -23,12 +31,7 @@ def plan(
     ] = None,
     size: Annotated[
         int | None,
-        typer.Option(
-            "--size",
-            metavar="SIZE",
-            parser=quantity("parse_size"),
-            help="The whole tensor; for alltoall, one rank's. [default: 16MiB]",
-        ),
+        size_option("The whole tensor; for alltoall, one rank's. [default: 16MiB]", "--size"),
     ] = None,
     hosts: Annotated[str | None, hosts_option("Each rank's host.", "all")] = None,
     root: Annotated[
@@ -39,12 +42,7 @@ def plan(
     ] = None,
     jobs: Annotated[
         Path | None,
-        typer.Option(
-            "--jobs-file",
-            "--jobs",
-            metavar="FILE",
-            help="Several jobs or a demand matrix, not COLLECTIVE.",
-        ),
+        file_option("Several jobs or a demand matrix, not COLLECTIVE.", "--jobs-file", "--jobs"),
     ] = None,
     rate: Rate = None,
     switches: Annotated[
@@ -54,24 +52,18 @@ def plan(
     chunks: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Chunks in the largest block.")
     ] = None,
-    epoch: Annotated[
-        float | None,
-        typer.Option(metavar="TIME", parser=seconds, help="An epoch's length."),
-    ] = None,
+    epoch: Annotated[float | None, time_option("An epoch's length.")] = None,
     horizon: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="The most epochs that a plan may take.")
     ] = None,
     solver: planning.Solver = "search",
     cold: planning.Cold = False,
     time_limit: Annotated[
-        float | None,
-        typer.Option(
-            metavar="TIME", parser=seconds, help="Then take the best plan. [default: 60s]"
-        ),
+        float | None, time_option("Then take the best plan. [default: 60s]")
     ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the plan goes.")
-    ] = Path("plan.json"),
+    output: Annotated[Path, file_option("Where the plan goes.", "--output", "-o")] = Path(
+        "plan.json"
+    ),
     plot: planning.Plot = None,
     msccl: planning.Msccl = None,
     check: planning.Check = None,

@@ -3,19 +3,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from wiresum import InputError
 from wiresum.cli.files import require_writable, write_file
 from wiresum.cli.options import (
     FabricFlags,
     Json,
+    file_option,
     host_names,
     hosts_option,
     plot_option,
-    quantity,
-    seconds,
+    size_option,
+    time_option,
     with_fabric_flags,
+    workers_option,
 )
 
 if TYPE_CHECKING:
@@ -28,31 +28,16 @@ if TYPE_CHECKING:
 def probe(
     flags: FabricFlags,
     workers: Annotated[
-        int | None,
-        typer.Option(
-            "-n",
-            "--workers",
-            metavar="N",
-            min=2,
-            help="The number of workers. [default: one on each host]",
-        ),
+        int | None, workers_option("The number of workers. [default: one on each host]", least=2)
     ] = None,
     hosts: Annotated[str | None, hosts_option("The hosts to probe.", "all")] = None,
-    duration: Annotated[
-        float | None,
-        typer.Option(metavar="TIME", parser=seconds, help="Of each transfer. [default: 300ms]"),
-    ] = None,
+    duration: Annotated[float | None, time_option("Of each transfer. [default: 300ms]")] = None,
     traffic: Annotated[
-        int | None,
-        typer.Option(
-            metavar="SIZE",
-            parser=quantity("parse_size"),
-            help="The most to send in all. [default: 128MB for each ordered pair]",
-        ),
+        int | None, size_option("The most to send in all. [default: 128MB for each ordered pair]")
     ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="Where the topology goes.")
-    ] = Path("probed.yaml"),
+    output: Annotated[Path, file_option("Where the topology goes.", "--output", "-o")] = Path(
+        "probed.yaml"
+    ),
     plot: Annotated[Path | None, plot_option("the matrices")] = None,
     json: Json = False,
 ) -> None:

@@ -9,16 +9,21 @@ from typing import Annotated
 import typer
 
 from wiresum import ControllerError
-from wiresum.cli.options import FabricFlags, host_names, hosts_option, with_fabric_flags
+from wiresum.cli.options import (
+    FabricFlags,
+    file_option,
+    host_names,
+    hosts_option,
+    with_fabric_flags,
+    workers_option,
+)
 
 
 @with_fabric_flags
 def run(
     flags: FabricFlags,
     command: Annotated[list[str], typer.Argument(metavar="CMD", help="What a worker runs.")],
-    workers: Annotated[
-        int, typer.Option("-n", "--workers", metavar="N", min=1, help="The number of workers.")
-    ],
+    workers: Annotated[int, workers_option("The number of workers.", least=1)],
     hosts: Annotated[
         str | None,
         hosts_option("Each rank's host; repeat a name to share it.", "idle hosts, in order"),
@@ -31,12 +36,9 @@ def run(
         typer.Option(metavar="P", help="A number, of which the larger takes the slots, or auto."),
     ] = None,
     links: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Plan for these links, as 'probe' measured them."),
+        Path | None, file_option("Plan for these links, as 'probe' measured them.")
     ] = None,
-    plan: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Follow this schedule from 'plan'.")
-    ] = None,
+    plan: Annotated[Path | None, file_option("Follow this schedule from 'plan'.")] = None,
     shutdown_timeout: Annotated[
         float,
         typer.Option(

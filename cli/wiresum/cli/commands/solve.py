@@ -3,33 +3,23 @@ from json import dumps
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from wiresum.cli import planning
 from wiresum.cli.files import require_writable, write_file
-from wiresum.cli.options import Json, seconds
+from wiresum.cli.options import Json, file_option, time_option
 
 
 def solve(
     input_args: Annotated[
-        Path,
-        typer.Option("--input_args", "--input-args", "-i", metavar="FILE", help="TE-CCL's input."),
+        Path, file_option("TE-CCL's input.", "--input_args", "--input-args", "-i")
     ],
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", metavar="FILE", help="Where the plan goes. [default: as in the input]"
-        ),
+        file_option("Where the plan goes. [default: as in the input]", "--output", "-o"),
     ] = None,
     solver: planning.Solver = "search",
     cold: planning.Cold = False,
     time_limit: Annotated[
-        float | None,
-        typer.Option(
-            metavar="TIME",
-            parser=seconds,
-            help="Then take the best plan. [default: as in the input]",
-        ),
+        float | None, time_option("Then take the best plan. [default: as in the input]")
     ] = None,
     plot: planning.Plot = None,
     msccl: planning.Msccl = None,

@@ -1,17 +1,12 @@
 import sys
 from typing import Annotated
 
-import typer
-
 from wiresum import InputError
-from wiresum.cli.options import Json, seconds
+from wiresum.cli.options import Json, time_option
 
 
 def top(
-    interval: Annotated[
-        float | None,
-        typer.Option(metavar="TIME", parser=seconds, help="Between readings. [default: 1s]"),
-    ] = None,
+    interval: Annotated[float | None, time_option("Between readings. [default: 1s]")] = None,
     json: Json = False,
 ) -> None:
     """Watch jobs, slots, links and events until interrupted.

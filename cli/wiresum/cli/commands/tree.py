@@ -3,7 +3,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from wiresum import InputError
-from wiresum.cli.options import FabricFlags, Json, Memory, Rate, Slots, host_names, hosts_option
+from wiresum.cli.options import (
+    FabricFlags,
+    Json,
+    Memory,
+    Rate,
+    Slots,
+    host_names,
+    hosts_option,
+    workers_option,
+)
 
 if TYPE_CHECKING:
     from wiresum.controller import reports
@@ -16,9 +25,7 @@ def tree(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show where a new job would go, and its traffic.")
     ] = False,
-    workers: Annotated[
-        int | None, typer.Option("-n", "--workers", metavar="N", min=1, help="The new job's size.")
-    ] = None,
+    workers: Annotated[int | None, workers_option("The new job's size.", least=1)] = None,
     hosts: Annotated[
         str | None, hosts_option("Each new rank's host.", "idle hosts, in order")
     ] = None,
