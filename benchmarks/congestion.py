@@ -1,4 +1,4 @@
-"""Reproduces the simulated figures and plot of docs/congestion.md, and the one with TCP.
+"""Reproduces the simulated figures and plot of docs/measurements.md, and the one with TCP.
 
 python benchmarks/congestion.py [six | controls | unequal | cluster]...
 sudo python benchmarks/congestion.py tcp
@@ -55,7 +55,7 @@ def settled_from(seconds: Any, best: float) -> str:
     return "never" if last >= seconds.shape[1] - 1 else str(last + 1)
 
 
-def lasting(megabytes: float, compute_ms: int, seconds: float) -> dict[str, Any]:
+def repeated_for(megabytes: float, compute_ms: int, seconds: float) -> dict[str, Any]:
     """A job that would run for so long alone, on the links of `SIX`."""
     iteration = compute_ms / 1e3 + megabytes * 8e-3 * FRAME_BYTES / PAYLOAD_BYTES
     iterations = round(seconds / iteration)
@@ -113,7 +113,7 @@ def controls() -> None:
 
 def unequal() -> None:
     for mix in MIXES:
-        jobs = [job | lasting(*kind, 6.0) for job, kind in zip(SIX["jobs"], mix, strict=False)]
+        jobs = [job | repeated_for(*kind, 6.0) for job, kind in zip(SIX["jobs"], mix, strict=False)]
         rates = {name: throughputs(run(SIX | {"jobs": jobs}, name)) for name in ("reno", "mlcc")}
         gains = rates["mlcc"] / rates["reno"]
         print(
@@ -132,7 +132,7 @@ def cluster() -> None:
             f"h{48 * pair + 24 * rack + 4 * place + n + 1}" for rack in (0, 1) for n in range(4)
         ]
         job = {"name": f"job{number}", "hosts": hosts, "compute_jitter": "100us"}
-        jobs.append(job | lasting(*kinds[(pair + place // 2) % 3], 3.0))
+        jobs.append(job | repeated_for(*kinds[(pair + place // 2) % 3], 3.0))
     content = SIX | {"topology": "leafspine:1,12,24", "jobs": jobs}
     for label, slots in (("With aggregation", None), ("Without", 0)):
         reno, mlcc = (throughputs(run(content, name, slots)).sum() for name in ("reno", "mlcc"))

@@ -1,4 +1,4 @@
-"""Reproduces the fused operators' figures in docs/operators.md.
+"""Reproduces the fused operators' figures in docs/measurements.md.
 
     python benchmarks/fused.py [RANKS]
 

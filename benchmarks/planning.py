@@ -1,8 +1,9 @@
-"""Probes two sites, plans for what it found, and times the plans beside Gloo.
+"""Probes two sites, plans for what it found, and times wiresum with and without the plans.
 
     sudo python benchmarks/planning.py [COLLECTIVE ...]
 
 The ranks are in site order, which is Gloo's best: its ring then crosses the uplink once each way.
+With no plan, wiresum gets the faster of its own algorithms, so that the gain is the plan's alone.
 """
 
 import json
@@ -13,6 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from wiresum.bench.collectives import COLLECTIVES
 from wiresum.controller.topology import load_topology
 
 SITES = Path(__file__).parents[1] / "examples/topologies/two-sites.yaml"
@@ -44,13 +46,18 @@ def run(collective: str, links: Path, plan: Path) -> None:
     planned = wiresum("plan", collective, "--topology", links, "--size", size, "--output", plan)
     bench = ("bench", *FABRIC, "--collective", collective, "-b", size, "-n", 1)
     (row,) = wiresum(*bench, "--against", "gloo", links=links, plan=plan)["rows"]
-    (usual,) = wiresum(*bench, algorithm="switch")["rows"]
     ours, gloo = (row["results"][library]["seconds"] for library in ("wiresum", "gloo"))
-    predicted = planned["predicted_seconds"]
+    # Naming an algorithm keeps the controller from planning. Only a sum can take the ring.
+    algorithms = ("switch", "ring") if COLLECTIVES[collective].reduces else ("switch",)
+    unplanned = min(
+        wiresum(*bench, algorithm=algorithm)["rows"][0]["results"]["wiresum"]["seconds"]
+        for algorithm in algorithms
+    )
     print(
-        f"| `{collective}`, {size} | {predicted:.2f} s | "
-        f"{ours:.2f} s ({ours / predicted - 1:+.0%}) | "
-        f"{gloo:.2f} s | {gloo / ours:.2f}× | {usual['results']['wiresum']['seconds']:.2f} s |",
+        f"| `{collective}`, {size} | {gloo:.2f} s "
+        f"| {unplanned:.2f} s, {gloo / unplanned:.2f}× Gloo "
+        f"| {ours:.2f} s, {gloo / ours:.2f}× Gloo | {unplanned / ours:.2f}× "
+        f"| {planned['predicted_seconds']:.2f} s |",
         flush=True,
     )
 
@@ -58,6 +65,6 @@ def run(collective: str, links: Path, plan: Path) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         probe(Path(folder, "links.yaml"))
-        print("| Collective | Predicted | By the plan | Gloo | Over Gloo | With no plan |")
+        print("| Collective | Gloo | With no plan | With a plan | The plan's gain | Predicted |")
         for name in sys.argv[1:] or SIZES:
             run(name, Path(folder, "links.yaml"), Path(folder, "plan.json"))

@@ -1,4 +1,4 @@
-"""Reproduces the figures in docs/pytorch.md.
+"""Reproduces the figures in docs/measurements.md.
 
     sudo python benchmarks/pytorch.py speed      # DDP's step on shaped links, against Gloo
     python benchmarks/pytorch.py digits          # Accuracy with 16-bit lanes

@@ -1,4 +1,4 @@
-"""Reproduces the simulated figures and plots of docs/scheduling.md.
+"""Reproduces the simulated figures and plots of docs/measurements.md.
 
 python benchmarks/scheduling.py memory      # throughput against memory
 python benchmarks/scheduling.py mixed [SEEDS]

@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md, and draws its plot. All of it takes ten minutes.
+"""Prints the allreduce tables of docs/measurements.md, and draws their plot, in ten minutes.
 
     sudo python benchmarks/speed.py [ROW | bits | sweep | slots]...
 
@@ -34,7 +34,6 @@ class Row(NamedTuple):
     ours: str
     baseline: str
     outcome: str
-    goal: str
 
 
 @cache
@@ -87,9 +86,9 @@ def _over_each_peer(results: Results) -> str:
     return ", ".join(f"{results[peer]['ratio']:.2f}× {name}" for peer, name in _NAMES.items())
 
 
-def _against_peers(setting: str, results: Results, goal: str) -> Row:
+def _against_peers(setting: str, results: Results) -> Row:
     outcome = f"{_over_best_peer(results, results)} the best peer"
-    return Row(setting, _timed(results["wiresum"]), _peers(results), outcome, goal)
+    return Row(setting, _timed(results["wiresum"]), _peers(results), outcome)
 
 
 def _shaped_star() -> Results:
@@ -97,59 +96,48 @@ def _shaped_star() -> Results:
 
 
 def star() -> list[Row]:
-    return [_against_peers("`star:8`, 100 Mbit/s", _shaped_star(), "1.6×")]
+    return [_against_peers("`star:8`, 100 Mbit/s", _shaped_star())]
 
 
 def leafspine() -> list[Row]:
     results = bench(f"{LARGE} --topology leafspine:2,2,2 --rate 100mbit {PEERS}")
-    return [_against_peers("4 workers, `leafspine:2,2,2`, 100 Mbit/s", results, "1.35×")]
+    return [_against_peers("4 workers, `leafspine:2,2,2`, 100 Mbit/s", results)]
 
 
 def loss() -> list[Row]:
     clean, lossy = _shaped_star(), bench(f"{LARGE} {SHAPED} --loss 0.001")
     outcome = f"{_our_time(clean) / _our_time(lossy):.2f}× row 1"
-    return [Row("Row 1 with `--loss 0.001`", _timed(lossy["wiresum"]), "row 1", outcome, "0.85×")]
+    return [Row("Row 1 with `--loss 0.001`", _timed(lossy["wiresum"]), "row 1", outcome)]
 
 
 def no_slots() -> list[Row]:
     peers, ring = _shaped_star(), bench(f"{LARGE} {SHAPED} --slots 0")
     ours, outcome = _duration(_our_time(ring)), f"{_over_best_peer(ring, peers)} the best peer"
-    return [Row("Row 1 with `--slots 0`", ours, "row 1's peers", outcome, "0.85×")]
+    return [Row("Row 1 with `--slots 0`", ours, "row 1's peers", outcome)]
 
 
 def bmv2() -> list[Row]:
     results = bench(f"-b 1M -n 1 {STAR} --switch bmv2 --rate 5mbit {PEERS}")
-    return [_against_peers("BMv2, 1 MiB, 5 Mbit/s", results, "1.5×")]
+    return [_against_peers("BMv2, 1 MiB, 5 Mbit/s", results)]
 
 
-def _unshaped(setting: str, arguments: str, goal: str) -> Row:
+def _unshaped(setting: str, arguments: str) -> Row:
     results = bench(f"{arguments} {STAR} {PEERS}")
-    return Row(setting, _timed(results["wiresum"]), _peers(results), _over_each_peer(results), goal)
+    return Row(setting, _timed(results["wiresum"]), _peers(results), _over_each_peer(results))
 
 
 def latency() -> list[Row]:
-    return [_unshaped("16 bytes, unshaped", "-b 16 -e 16 -n 200 -w 50 -N 9", "3× Gloo")]
+    return [_unshaped("16 bytes, unshaped", "-b 16 -e 16 -n 200 -w 50 -N 9")]
 
 
 def unshaped() -> list[Row]:
     return [
-        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}", "0.5× Gloo at any MTU")
-        for mtu in (1500, 9000)
+        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}") for mtu in (1500, 9000)
     ]
 
 
 def switch_alone() -> list[Row]:
-    udp, veth, reference = map(switch_rate.packets_per_second, switch_rate.TARGETS.values())
-    return [
-        Row(
-            f"The switch alone, on {ports}",
-            f"{rate:,.0f} packets/s",
-            f"BMv2 {reference:,.0f} packets/s",
-            f"{rate / reference:.0f}× BMv2",
-            goal,
-        )
-        for ports, rate, goal in (("UDP ports", udp, "20×"), ("veth", veth, ""))
-    ]
+    return [Row(*cells) for cells in switch_rate.table_rows()]
 
 
 def large() -> list[Row]:
@@ -161,7 +149,6 @@ def large() -> list[Row]:
             _duration(_our_time(big)),
             f"100 MB {_duration(_our_time(small))}",
             f"{_our_time(big) / _our_time(small):.1f}× the time, {memory:.0f} MB beyond the tensor",
-            "at most 11× and 64 MB",
         )
     ]
 
@@ -171,7 +158,7 @@ def scaling() -> list[Row]:
     times = {workers: _our_time(bench(f"{command} {workers}")) for workers in (2, 4, 8, 16)}
     fewer = ", ".join(f"{_duration(times[workers])} at {workers}" for workers in (2, 4, 8))
     outcome = f"{times[16] / times[2] - 1:+.1%} from 2 workers"
-    return [Row("16 workers, 100 Mbit/s", _duration(times[16]), fewer, outcome, "within 15%")]
+    return [Row("16 workers, 100 Mbit/s", _duration(times[16]), fewer, outcome)]
 
 
 def bits() -> str:
@@ -217,7 +204,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - {*ROWS, *OTHERS}:
         sys.exit(f"no part {min(unknown)!r}; choose from {' '.join([*ROWS, *OTHERS])}")
     if lines := [[name, *row] for name in names if name in ROWS for row in ROWS[name]()]:
-        print(_table(["", "Setting", "wiresum", "Baseline", "Result", "Goal"], lines), flush=True)
+        print(_table(["", "Setting", "wiresum", "Baseline", "Result"], lines), flush=True)
     for name in names:
         if name in OTHERS:
             print(f"\n{OTHERS[name]()}", flush=True)

@@ -1,9 +1,12 @@
-"""Packets a second that one switch sums: the embedded one on UDP ports and on veth, and BMv2.
+"""Packets a second that one switch sums: the embedded one beside BMv2, on the same ports.
 
     sudo python benchmarks/switch_rate.py
 
 This process joins as all eight ranks and has no engine, so little but the switch is measured. It
 keeps a bounded number of prepared contributions in flight, and checks the sums that come back.
+
+The two switches are compared on veths without offloads, under the same bursts. The embedded switch
+is also measured on its faster kinds of port, which BMv2 lacks, so those rates get no ratio.
 """
 
 import ctypes
@@ -17,10 +20,12 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from wiresum import p4
 from wiresum.joining import ControllerMembership, Settings, join
 from wiresum.testbed import Fabric, FabricOptions, start_fabric
+from wiresum.testbed.network.mininet import MininetNetwork
 
 RANKS = 8
 RUNS = 5
@@ -30,30 +35,37 @@ _PACKET_BYTES = _HEADER.size + 4 + p4.BLOCK_BYTES
 _UDP_SEGMENT, _UDP_GRO, _CLONE_NEWNET = 103, 104, 0x40000000
 _IP_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 2
 _SOCKET_BUFFER_BYTES = 4 << 20
+_BURSTS_IN_FLIGHT = 4
 _TIMEOUT = 10
 
 
 class Target(NamedTuple):
     fabric: str
     switch: str
+    offloads: bool
+    """Whether a burst reaches the switch in one piece. BMv2 can take only single frames."""
     burst: int
     """Packets that a rank sends in one call."""
-    bursts_in_flight: int
     bursts_per_run: int
 
 
-TARGETS = {
-    "embedded, UDP ports": Target("local", "embedded", 44, 4, 400),
-    "embedded, veth": Target("mininet", "embedded", 44, 4, 400),
-    # Its queues hold 64 packets.
-    "BMv2, veth": Target("mininet", "bmv2", 8, 4, 60),
+# BMv2's queues hold 64 packets, so it gets small bursts, and so does the switch compared with it.
+BMV2 = Target("mininet", "bmv2", offloads=False, burst=8, bursts_per_run=60)
+LIKE_BMV2 = BMV2._replace(switch="embedded", bursts_per_run=600)
+WITH_OFFLOADS = {
+    "veth with offloads": Target("mininet", "embedded", True, burst=44, bursts_per_run=400),
+    "UDP ports": Target("local", "embedded", True, burst=44, bursts_per_run=400),
 }
 
 
 def packets_per_second(target: Target) -> float:
     """Contributions taken in. As many copies of results go out."""
     options = FabricOptions(topology=f"star:{RANKS}", fabric=target.fabric, switch=target.switch)
-    with start_fabric(options) as fabric, ExitStack() as stack:
+    with ExitStack() as stack:
+        if not target.offloads:
+            # A testbed would turn them on for the embedded switch alone.
+            stack.enter_context(mock.patch.object(MininetNetwork, "offload_udp"))
+        fabric = stack.enter_context(start_fabric(options))
         with ThreadPoolExecutor(RANKS) as pool:
             members = list(pool.map(partial(_join, fabric), range(RANKS)))
         for member in members:
@@ -99,8 +111,8 @@ def _run(members: list[ControllerMembership], target: Target, run: int) -> float
     buffer = bytearray(1 << 16)
     received = [0] * RANKS
     start = time.perf_counter()
-    for step in range(len(bursts) + target.bursts_in_flight):
-        due = (step + 1 - target.bursts_in_flight) * target.burst * _PACKET_BYTES
+    for step in range(len(bursts) + _BURSTS_IN_FLIGHT):
+        due = (step + 1 - _BURSTS_IN_FLIGHT) * target.burst * _PACKET_BYTES
         for rank, member in enumerate(members):
             while received[rank] < due:
                 length = member.socket.recv_into(buffer)
@@ -112,11 +124,17 @@ def _run(members: list[ControllerMembership], target: Target, run: int) -> float
     return count * RANKS / (time.perf_counter() - start)
 
 
-def main() -> None:
-    rates = {name: packets_per_second(target) for name, target in TARGETS.items()}
-    for name, rate in rates.items():
-        print(f"  {name}: {rate:,.0f} packets/s, {rate / rates['BMv2, veth']:.1f} x BMv2")
+def table_rows() -> list[list[str]]:
+    """The setting, our rate, BMv2's and the ratio, which only like ports get."""
+    ours, bmv2 = packets_per_second(LIKE_BMV2), packets_per_second(BMV2)
+    comparison = [f"BMv2 on the same, {bmv2:,.0f} packets/s", f"{ours / bmv2:.0f}× BMv2"]
+    rows = [["The switch alone, on plain veth", f"{ours:,.0f} packets/s", *comparison]]
+    for ports, target in WITH_OFFLOADS.items():
+        rate = f"{packets_per_second(target):,.0f} packets/s"
+        rows.append([f"The switch alone, on {ports}", rate, "none: BMv2 has no such port", ""])
+    return rows
 
 
 if __name__ == "__main__":
-    main()
+    for row in table_rows():
+        print(f"| {' | '.join(row)} |")
