@@ -1,3 +1,5 @@
+#include "datapath.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>

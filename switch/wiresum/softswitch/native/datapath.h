@@ -6,32 +6,10 @@
 
 #include <stdbool.h>
 #include <stddef.h>
-#include <stdint.h>
 
-#define DATAPATH_DROP_PORT 511
-#define DATAPATH_MAX_FRAME 65535
+#include "replica.h"
 
-typedef struct Program Program;
 typedef struct Datapath Datapath;
-typedef struct Packet Packet;
-typedef struct State State;
-
-/* A packet on its way to one port. Copy it into a queue by value. The replicas of a multicast
- * share one Packet, and each must go once to datapath_egress or to datapath_discard. */
-typedef struct {
-    Packet *packet;
-    uint32_t length; /* of the frame as ingress left it, for queues that count bytes */
-    uint16_t port;
-    uint16_t replica_id;
-} Replica;
-
-/* What a replica met in its queue. Depths count packets, and leave out the replica itself. */
-typedef struct {
-    uint64_t enqueued_ns;
-    uint64_t dequeued_ns;
-    uint32_t enqueue_depth;
-    uint32_t dequeue_depth;
-} QueueVisit;
 
 /* A switch with empty tables and zeroed registers, or NULL if memory is short. */
 Datapath *datapath_create(const Program *program);

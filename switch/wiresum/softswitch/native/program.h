@@ -1,7 +1,7 @@
 /* What a translated P4 program gives the datapath, and what it gets. */
 #pragma once
 
-#include "datapath.h"
+#include "replica.h"
 #include "table.h"
 
 /* The name of the Program that a translated library exports. */

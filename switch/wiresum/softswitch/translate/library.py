@@ -16,7 +16,7 @@ from .pipeline import translate
 _PACKAGE = Path(__file__).parent
 _NATIVE = _PACKAGE.parent / "native"
 SHIPPED = _PACKAGE.parent / "programs"
-_HEADERS = ("bytes.h", "datapath.h", "program.h", "table.h", "wide.h")
+_HEADERS = ("bytes.h", "program.h", "replica.h", "table.h", "wide.h")
 _FLAGS = ["-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC", "-shared", "-Wall", "-Wextra"]
 _COMPILE_SECONDS = 300
 
