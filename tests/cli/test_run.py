@@ -27,7 +27,10 @@ def test_python_is_found_without_activating_its_environment(wiresum):
     assert output.count("1 + ... + 3 = 6\n") == 3
 
 
-@pytest.mark.parametrize(("ending", "status"), [("exit 7", 7), ("kill -KILL $$", 137)])
+@pytest.mark.parametrize(
+    ("ending", "status"),
+    [("exit 7", 7), pytest.param("kill -KILL $$", 137, marks=pytest.mark.slow)],
+)
 def test_a_failing_rank_stops_the_others_and_gives_its_status(wiresum, ending, status):
     script = f"if [ $RANK = 0 ]; then {WAIT}; fi; until [ -e go ]; do sleep 0.05; done; {ending}"
     process = wiresum.start("run", "-n", 2, "--", "sh", "-c", script)
@@ -41,7 +44,9 @@ def test_a_failing_rank_stops_the_others_and_gives_its_status(wiresum, ending, s
     assert wiresum.files_left() == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGTERM]
+)
 def test_a_signal_leaves_nothing_behind(wiresum, number):
     process = wiresum.start("run", "-n", 2, "--", "sh", "-c", WAIT)
     assert "started" in process.stdout.readline()

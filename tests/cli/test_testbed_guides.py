@@ -57,6 +57,7 @@ def test_the_policy_guide(tmp_path):
     assert after < before
 
 
+@pytest.mark.slow
 def test_a_change_to_the_p4_that_is_not_compiled_is_pointed_out(wiresum, tmp_path):
     environment = {"PYTHONPATH": copy_sources(tmp_path)["PYTHONPATH"]}
     arguments = ("tree", "--dry-run", "-n", 2, "--topology", "star:2")

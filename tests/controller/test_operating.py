@@ -98,6 +98,7 @@ def test_what_cannot_be_stored_is_refused_until_it_can(fabric, client):
         assert [job.priority for job in ask(fabric, Client.jobs)] == [9]
 
 
+@pytest.mark.slow
 def test_a_job_outlives_the_state_file(fabric):
     with Trainers(fabric, "orphan", ["h1", "h3"]) as job:
         job.advance()

@@ -89,6 +89,7 @@ def test_a_job_ends_with_the_bits_of_an_undisturbed_one(fabric):
     assert [(pool.held, pool.ticket_bytes) for pool in pools] == [(0, 0)] * 4
 
 
+@pytest.mark.slow
 def test_the_others_name_a_killed_worker_and_one_of_the_next_run_that_is_interrupted(fabric):
     with Trainers(fabric, "doomed", HOSTS) as job:
         job.advance()

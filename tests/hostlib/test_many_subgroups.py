@@ -109,6 +109,7 @@ def test_packets_that_come_before_a_subgroups_engine_starts_are_kept_for_it(fabr
         ranks.each(lambda comm: (receiver, sender)[comm.rank].close())
 
 
+@pytest.mark.slow
 def test_subgroups_close_quickly_without_the_controller_and_the_rest_resume():
     with start_fabric(FabricOptions(topology="star:1")) as fabric, Ranks(fabric, 1) as ranks:
         with ThreadPoolExecutor(4) as threads:
