@@ -7,7 +7,10 @@ import ast
 import graphlib
 import importlib
 import importlib.util
+import inspect
 import re
+import shutil
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -82,6 +85,28 @@ def breaches(is_allowed):
     ]
 
 
+def public_names():
+    page = (ROOT / "docs/public-surface.md").read_text()
+    for module, cell in re.findall(r"(?m)^\| \[`(wiresum[\w.]*)`\]\S* \| (.*) \|$", page):
+        yield pytest.param(module, re.findall(r"`(\w+)`", cell), id=module)
+
+
+def is_documented(thing):
+    """A dataclass or a NamedTuple without a docstring is given its signature as one."""
+    text = thing.__doc__ if inspect.isclass(thing) else inspect.getdoc(thing)
+    return bool(text) and not text.startswith(f"{getattr(thing, '__name__', '')}(")
+
+
+def public_methods(cls):
+    """With its properties, and what it inherits from our own classes."""
+    for base in cls.__mro__:
+        for name in vars(base) if is_within(base.__module__, "wiresum") else ():
+            member = getattr(cls, name, None)
+            is_code = inspect.isroutine(member) or isinstance(member, property | cached_property)
+            if is_code and not name.startswith("_"):
+                yield name, member
+
+
 def anchors(page):
     headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
@@ -114,6 +139,13 @@ def test_a_layer_imports_only_from_lower_ones(folder, layers):
     assert breaches(is_allowed) == []
 
 
+def test_other_folders_import_no_private_module_of_the_library():
+    def is_allowed(module, other):
+        return folder_of(module) == "hostlib" or folder_of(other) != "hostlib" or "._" not in other
+
+    assert breaches(is_allowed) == []
+
+
 def test_no_modules_import_each_other_in_a_cycle():
     graph = graphlib.TopologicalSorter()
     for module, other in IMPORTS:
@@ -126,6 +158,23 @@ def test_no_modules_import_each_other_in_a_cycle():
 def test_every_package_opens_with_a_docstring():
     packages = {module.rpartition(".")[0] for module in MODULES} - {""}
     assert [name for name in sorted(packages) if not ast.get_docstring(TREES[name])] == []
+
+
+@pytest.mark.parametrize(("module", "names"), list(public_names()))
+def test_every_public_name_has_a_docstring(module, names, monkeypatch):
+    if module == "wiresum.mpi":
+        monkeypatch.setenv("MPI4PY_RC_INITIALIZE", "0")
+        if not shutil.which("mpirun"):
+            pytest.skip("MPI is not installed")
+    imported = importlib.import_module(module)
+    # A row also mentions methods and others' classes, and a constant cannot have a docstring.
+    things = {name: getattr(imported, name, None) for name in names}
+    things = {name: thing for name, thing in things.items() if callable(thing)}
+    for name, cls in list(things.items()):
+        if inspect.isclass(cls):
+            things |= {f"{name}.{method}": member for method, member in public_methods(cls)}
+    things[module] = imported
+    assert [name for name, thing in things.items() if not is_documented(thing)] == []
 
 
 def test_the_readme_lists_every_page():
