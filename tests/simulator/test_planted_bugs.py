@@ -1,4 +1,4 @@
-"""The campaign catches bugs that other aggregation systems have had.
+"""The campaign catches bugs that other aggregation systems have had, and slips in the library.
 
 Each is planted alone in a copy of the sources. Those in the P4 need p4c, at 25 s each.
 """
@@ -9,10 +9,8 @@ import sys
 
 import pytest
 
-from support.source_copy import copy_sources
+from support.source_copy import ROOT, copy_sources
 from wiresum.p4.compile import COMPILER
-
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 AGGREGATION = "p4src/wiresum/p4/source/aggregation.p4"
 # For each bug: the problems that should give it away, its file, and its replacements.
@@ -78,6 +76,26 @@ BUGS = {
         "p4src/wiresum/p4/source/inspection.p4",
         {"free_slot(index);": ""},
     ),
+    "messages ignore their tags": (
+        ("wrong result", "wrong outcome"),
+        "hostlib/wiresum/_calls/movements.py",
+        {"    return tag\n": "    return 0\n"},
+    ),
+    "uneven parts are cut evenly": (
+        ("wrong result",),
+        "hostlib/wiresum/_calls/reductions.py",
+        {"sum(lengths[:rank])": "rank * min(lengths)"},
+    ),
+    "split ignores keys": (
+        ("wrong result",),
+        "hostlib/wiresum/_communicator.py",
+        {"sorted(members, key=lambda rank: rows[rank][2])": "members"},
+    ),
+    "shrink trusts the furthest survivor": (
+        ("wrong count",),
+        "controller/wiresum/controller/core/shrinking.py",
+        {"completed = min(": "completed = max("},
+    ),
 }
 COMPILE = """
 from wiresum.p4 import STANDARD
@@ -93,18 +111,33 @@ for seed in range(3000):
 """
 
 
+def planted(bug):
+    """The text of the bug's file, with the bug in it."""
+    _, file, replacements = BUGS[bug]
+    source = (ROOT / file).read_text()
+    for right, wrong in replacements.items():
+        assert source.count(right) == 1
+        source = source.replace(right, wrong)
+    return source
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_bug_still_fits_the_source(bug):
+    assert planted(bug) != (ROOT / BUGS[bug][1]).read_text()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("bug", BUGS)
 def test_planted_bug_is_caught(bug, tmp_path):
-    signs, file, replacements = BUGS[bug]
+    signs, file, _ = BUGS[bug]
     is_p4 = file.endswith(".p4")
     if is_p4 and not shutil.which(COMPILER):
         pytest.skip(f"{COMPILER} is not installed")
     environment = copy_sources(tmp_path)
-    source = (tmp_path / file).read_text()
-    for right, wrong in replacements.items():
-        assert source.count(right) == 1
-        source = source.replace(right, wrong)
-    (tmp_path / file).write_text(source)
+    (tmp_path / file).write_text(planted(bug))
+    if file.endswith(".c"):
+        environment["CFLAGS"] = "-O0"  # Such a bug shows in a few seeds, so compiling is the cost.
 
     def python(*arguments):
         command = [sys.executable, *arguments]
