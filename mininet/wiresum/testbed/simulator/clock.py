@@ -14,12 +14,15 @@ Callback = Callable[[], object]
 
 
 def nanoseconds(seconds: float) -> int:
+    """Converts a duration, and refuses one that is negative or too long for the clock."""
     if not 0 <= seconds <= _LONGEST_SECONDS:
         raise InputError(f"a time must be from 0 to {_LONGEST_SECONDS:g} seconds, not {seconds}")
     return round(seconds * 1e9)
 
 
 class Clock:
+    """Merges two queues of events: frames and timers in the C loop, and Python's callbacks."""
+
     def __init__(self, network: Network, traces: bool) -> None:
         self.network = network
         # By socket. Each is told that its engine completed something, and whether it has closed.
@@ -43,15 +46,15 @@ class Clock:
             self.notes.append((self.network.now, text))
 
     def step(self, until: int) -> bool:
-        """Runs the network up to the next thing for Python to do, and does it. False if none."""
+        """Runs the network until Python has work, and does it. False if `until` comes first."""
         is_due = bool(self._calls) and self._calls[0][0] <= until
-        news = self.network.run(self._calls[0][0] if is_due else until)
-        for socket, closed in news:
+        completed = self.network.run(self._calls[0][0] if is_due else until)
+        for socket, closed in completed:
             if socket in self.listeners:
                 self.listeners[socket](closed)
-        if is_due and not news:
+        if is_due and not completed:
             heapq.heappop(self._calls)[2]()
-        return is_due or bool(news)
+        return is_due or bool(completed)
 
     def clear(self) -> None:
         self._calls.clear()

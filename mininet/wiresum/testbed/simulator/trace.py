@@ -35,6 +35,7 @@ class Record(NamedTuple):
 
 
 def merge(frames: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire]) -> list[Record]:
+    """Puts the event loop's packed records and the notes in order of time."""
     records = [Record(time, note) for time, note in notes]
     for time, wire, length, fate, head in _RECORD.iter_unpack(frames):
         records.append(Record(time, "", wires[wire], _FATES[fate], length, head))

@@ -1,4 +1,12 @@
-"""Runs a workload file in the simulator, under several settings. See docs/scheduling.md."""
+"""Compares scheduling policies and congestion controls on a workload, for `wiresum simulate`.
+
+A workload file names a topology and the training jobs that arrive on it. `load_workload` reads it
+into a `Workload`. `run_trial` simulates that once, with one seed and under one `Setting`: a policy,
+a memory limit and a congestion control. `compare` runs every setting with the same seeds, so that
+all meet the same arrivals and jitter, and gives a `Summary` of each.
+
+docs/scheduling.md describes the file.
+"""
 
 from wiresum.testbed.simulator.workload.comparison import Summary, compare
 from wiresum.testbed.simulator.workload.files import Workload, load_workload

@@ -11,11 +11,13 @@ from wiresum.controller.core.plane import ControlPlane
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
 
-_SAMPLES, _PLOTTED = 50, 1000  # The first seed's rates are plotted.
+_SAMPLES, _PLOTTED = 50, 1000  # The first seed is sampled more often, since its rates are plotted.
 
 
 @dataclass(frozen=True)
 class JobSummary:
+    """One job's results under one setting, averaged over the seeds."""
+
     name: str
     completion_seconds: float
     share_in_switch: float | None
@@ -23,6 +25,8 @@ class JobSummary:
 
 @dataclass(frozen=True)
 class Summary:
+    """The results under one setting, averaged over the seeds."""
+
     setting: Setting
     mean_completion_seconds: float
     completion_seconds_by_seed: list[float]
@@ -46,8 +50,9 @@ def compare(
     seeds: Sequence[int],
     on_step: Callable[[str], None] = lambda step: None,
 ) -> list[Summary]:
+    """Returns a summary for each setting. `on_step` gets a line of progress now and then."""
     for setting in settings:
-        # Refuses now what would fail only after the runs before it.
+        # A bad setting is refused now, and not after all the runs that come before it.
         ControlPlane(
             workload.topology,
             wall_clock=0,

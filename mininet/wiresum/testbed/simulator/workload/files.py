@@ -16,6 +16,8 @@ _MOST_TENSOR_BYTES = 4 << 30
 
 @dataclass(frozen=True)
 class Workload:
+    """A workload file, with its topology loaded and every job placed on hosts."""
+
     file: WorkloadFile
     topology: Topology
     hosts: dict[str, list[str]]  # by job, and then by rank
@@ -27,6 +29,7 @@ def load_workload(path: FilePath) -> Workload:
 
 
 def resolve(document: Document, folder: Path) -> Workload:
+    """Checks a parsed file. A topology file that it names is looked for in `folder`."""
     file = validate_as(document, WorkloadFile, FORMAT_VERSION)
     beside = folder / file.topology
     try:

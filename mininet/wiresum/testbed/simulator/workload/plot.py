@@ -19,7 +19,11 @@ _PANELS: dict[str, Callable[[Summary], float]] = {
 
 
 def plot(summaries: Sequence[Summary], title: str, path: Path) -> None:
-    """Each job's rate where the control varies, else curves against memory, else bars."""
+    """Draws what varies between the summaries.
+
+    That is each job's rate over time if the congestion control does, curves against memory if the
+    limit does, and otherwise a bar for each policy.
+    """
     if len({summary.setting.congestion for summary in summaries}) > 1:
         draw_rates(list(map(_rates, summaries)), title, path)
         return

@@ -58,11 +58,15 @@ Count = Annotated[int, integer(0, 2**32 - 1)]
 
 
 class Stall(Entry):
+    """An extra delay of rank 0 before one iteration, counted from 1."""
+
     iteration: Count
     time: Time
 
 
 class JobEntry(Entry):
+    """One training job. `tensors` has the bytes of each tensor that an iteration sums."""
+
     name: JobName
     workers: Annotated[int, integer(1, MAX_RANKS)] | None = None
     hosts: Annotated[list[Name], _NotEmpty] | None = None
@@ -104,6 +108,8 @@ class JobEntry(Entry):
 
 
 class WorkloadFile(Entry):
+    """The whole file: a fabric, the limits to try on it, and its jobs."""
+
     version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
     topology: Annotated[str, scalar(str)]
     trunk_rate: Rate | None = None

@@ -9,7 +9,7 @@ from wiresum import Error
 from wiresum.testbed.simulator.workers import Worker
 from wiresum.testbed.simulator.workload.schema import JobEntry
 
-# Of an overlapping job's computation. The backward pass, which yields the tensors, is the rest.
+# The forward pass's share of the computation. With overlap, the rest produces the tensors in turn.
 _FORWARD_SHARE = 1 / 3
 
 
@@ -59,7 +59,7 @@ class Training:
             worker.renew()
 
     def total(self, statistic: str) -> int:
-        """One of rank 0's statistics."""
+        """One of rank 0's counters, or 0 before the job has started."""
         is_up = bool(self.workers) and self.workers[0].started is not None
         return self.workers[0].engine.statistics()[statistic] if is_up else 0
 
@@ -70,5 +70,5 @@ class Training:
         return each * (self.entry.iterations - done)
 
     def _chance(self, seed: int, who: object) -> random.Random:
-        """Draws that do not depend on the order of events, so all policies meet the same luck."""
+        """A generator for each job and rank, so that every setting meets the same jitter."""
         return random.Random(f"{seed} {self.entry.name} {who}")

@@ -20,7 +20,7 @@ _LONGEST_SECONDS = 1e9  # Virtual time counts nanoseconds in 63 bits.
 
 @dataclass(frozen=True)
 class Setting:
-    """What a comparison varies. With neither limit, switches have their default memory."""
+    """What a comparison varies. Without `memory` or `slots`, switches have their default."""
 
     policy: str = DEFAULT_POLICY
     memory: int | None = None
@@ -30,6 +30,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class JobResult:
+    """What one job achieved in one run."""
+
     name: str
     arrival: float
     completion_seconds: float  # from its arrival
@@ -43,6 +45,8 @@ class JobResult:
 
 @dataclass(frozen=True)
 class Trial:
+    """The measurements of one run."""
+
     jobs: list[JobResult]
     seconds: float
     sampling_period: float
@@ -58,7 +62,11 @@ def run_trial(
     samples: int = 100,
     on_sample: Callable[[float], None] = lambda seconds: None,
 ) -> Trial:
-    """`samples` of slots and rates are taken, in a run that is as fast as it can be."""
+    """Simulates the workload to its end.
+
+    Slots and rates are sampled at a period that gives `samples` of them in the shortest possible
+    run, and `on_sample` gets the virtual time of each.
+    """
     file = workload.file
     with Simulation(
         workload.topology,
