@@ -386,7 +386,10 @@ class Communicator(Collectives):
 
     def _post(self, call: Call[Any]) -> Progress:
         if self._stager is None:
-            if not any(view.device for view in (*call.reads, *call.writes)):
+            for view in (*call.reads, *call.writes):  # Small calls would feel a generator.
+                if view.device:
+                    break
+            else:
                 return self._poster.post(call)
             from wiresum._devices.stager import Stager
 

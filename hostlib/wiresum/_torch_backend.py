@@ -26,7 +26,8 @@ def accelerator() -> Any:
     """The kind of device that this PyTorch was built for, or None. It starts no driver."""
     import torch
 
-    return torch.accelerator.current_accelerator()
+    is_supported = torch.__version__ >= _OLDEST_PYTORCH  # type: ignore[operator]
+    return torch.accelerator.current_accelerator() if is_supported else None
 
 
 def devices() -> list[str]:
