@@ -159,6 +159,13 @@ class Scenario:
         def sometimes(most: float, allowed: bool) -> float:
             return dice.spread(most / 50, most) if allowed and dice.happens(0.6) else 0
 
+        if self.weather is Weather.ECHOING and dice.happens(0.4):
+            # Ranks drift apart by a round trip or two, and many copies from earlier windows arrive
+            # in that gap, while a slot is half filled.
+            rtt = 8 * (self.delay + self.topology.mtu * 8 / self.rate)
+            return Faults(
+                reorder=0.5, reorder_delay=2 * rtt, late=0.3, late_delay=min(100 * rtt, 0.8)
+            )
         # At worst a third of all round trips fail, whatever the number of hops.
         most_loss = _MOST_LOSS_PER_ROUND_TRIP / _HOPS[self.fabric.partition(":")[0]]
         echoes = self.loses or self.weather is Weather.ECHOING
