@@ -34,10 +34,9 @@ def runtime():
 @pytest.fixture(scope="module")
 def folder(runtime, tmp_path_factory):
     folder, native = tmp_path_factory.mktemp("sanitized"), SHIPPED.parent / "native"
-    (folder / "no_io.c").write_text("int io_add_types(void *module) { return 0; }")
-    sources = [native / "binding.c", native / "datapath.c", native / "table.c", folder / "no_io.c"]
+    sources = sorted(native.glob("*.c"))
     command = ["cc", *FLAGS, "-shared", "-fPIC", "-I", get_path("include"), *sources]
-    subprocess.run([*command, "-o", folder / "core.so"], check=True)
+    subprocess.run([*command, "-lm", "-o", folder / "core.so"], check=True)
     return folder
 
 
