@@ -3,7 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -197,6 +197,20 @@ class Model:
                 if link.head not in seen:
                     longer = (*path, number)
                     heapq.heappush(queue, (latency + link.latency, hash(longer), link.head, longer))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """What a solver is given: demands to fit around `booked`, in no fewer epochs than `bound`."""
+
+    model: Model
+    demands: list[Demand]
+    booked: list[Tree]
+    bound: int
+    budget: Budget
+    horizon: int | None = None
+    warm: list[Tree] = field(default_factory=list)
+    """The search's plan, or nothing."""
 
 
 def prune(model: Model, tree: Tree, keep: frozenset[int]) -> Tree:

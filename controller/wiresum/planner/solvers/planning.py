@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from wiresum import DeadlineError, InputError
@@ -12,7 +12,7 @@ from wiresum.planner.budget import Budget
 from wiresum.planner.graph import Graph
 from wiresum.planner.jobs import Job, blocks, deliveries, parts, require_room
 from wiresum.planner.solvers import bounds
-from wiresum.planner.solvers.model import Demand, Model, Tree, weighted_finish
+from wiresum.planner.solvers.model import Demand, Model, Problem, Tree, weighted_finish
 from wiresum.planner.solvers.reduction import reverse
 from wiresum.planner.solvers.search import search
 from wiresum.planner.solvers.transfers import list_transfers
@@ -190,23 +190,24 @@ class _Planner:
         for done, work in enumerate(work for work in works if work.sums):
             bound = bounds.lower_bound(self.backward, work.sums)
             budget = self.budget.share(1 / (stages - done))
-            warm = self._search(self.backward, work.sums, [], bound, budget)
-            work.sum_trees = self._refine(self.backward, work.sums, [], warm, bound, budget)
+            problem = Problem(self.backward, work.sums, [], bound, budget)
+            work.sum_trees = self._refine(problem, search(problem) if self.method.searches else [])
         best, spreads = self._in_turn(works)
+        least = sum(work.bound * work.job.weight for work in self.works)
         if len(works) <= _MOST_JOBS_TO_PERMUTE and self.method.searches:
             for order in itertools.islice(itertools.permutations(works), 1, None):
-                if not self.budget.left or self._cost(best) <= self._least_cost():
+                if not self.budget.left or weighted_finish(self.model, best) <= least:
                     break
                 try:
                     trees, demands = self._in_turn(order)
                 except DeadlineError:
                     break
-                if self._cost(trees) < self._cost(best):
+                if weighted_finish(self.model, trees) < weighted_finish(self.model, best):
                     best, spreads = trees, demands
         sums = [tree for tree in best if tree.summing]
         warm = [tree for tree in best if not tree.summing]
         bound = max((work.bound for work in works if work.spreads), default=0)
-        return sums + self._refine(self.model, spreads, sums, warm, bound, self.budget)
+        return sums + self._refine(Problem(self.model, spreads, sums, bound, self.budget), warm)
 
     def _in_turn(self, works: Sequence[_JobDemands]) -> tuple[list[Tree], list[Demand]]:
         model = self.model
@@ -218,35 +219,21 @@ class _Planner:
             demands = [d._replace(release=ready.get(d.chunk, 0)) for d in work.spreads]
             bound = max(work.bound, bounds.lower_bound(model, demands)) if sums else work.bound
             trees += sums
-            budget = self.budget.share(1 / (len(works) - done))
-            trees += self._search(model, demands, trees, bound, budget)
+            if self.method.searches:
+                budget = self.budget.share(1 / (len(works) - done))
+                trees += search(Problem(model, demands, trees, bound, budget))
             spreads += demands
         return trees, spreads
 
-    def _search(
-        self, model: Model, demands: list[Demand], booked: list[Tree], bound: int, budget: Budget
-    ) -> list[Tree]:
-        if not self.method.searches:
-            return []
-        return search(model, demands, booked, bound, budget)
-
-    def _refine(
-        self,
-        model: Model,
-        demands: list[Demand],
-        booked: list[Tree],
-        warm: list[Tree],
-        bound: int,
-        budget: Budget,
-    ) -> list[Tree]:
+    def _refine(self, problem: Problem, warm: list[Tree]) -> list[Tree]:
         """What the chosen solver makes of the search's trees, if that is no worse."""
-        alone = len(self.works) == 1
-        settled = bool(warm) and (not budget.left or (alone and model.finish(warm) <= bound))
-        if self.method.solver == "search" or not demands or settled:
+        model, alone = problem.model, len(self.works) == 1
+        settled = not problem.budget.left or (alone and model.finish(warm) <= problem.bound)
+        if self.method.solver == "search" or not problem.demands or (warm and settled):
             return warm
         from wiresum.planner.solvers import highs
 
-        problem = highs.Problem(model, demands, booked, warm, bound, self.method.horizon, budget)
+        problem = replace(problem, horizon=self.method.horizon, warm=warm)
         trees, proven = highs.SOLVERS[self.method.solver](problem)
         work = self.works[0]
         if alone and not (work.sums and work.spreads):
@@ -262,12 +249,6 @@ class _Planner:
                 "horizon: raise them, or let the search start it"
             )
         return warm
-
-    def _cost(self, trees: list[Tree]) -> float:
-        return weighted_finish(self.model, trees)
-
-    def _least_cost(self) -> float:
-        return sum(work.bound * work.job.weight for work in self.works)
 
     def _report(self, number: int, trees: list[Tree]) -> PlannedJob:
         work = self.works[number]

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from wiresum.planner.budget import Budget
-from wiresum.planner.solvers.model import Demand, Model, Tree
+from wiresum.planner.solvers.model import Demand, Model, Problem, Tree
 from wiresum.planner.solvers.reservations import Reservations
 from wiresum.planner.solvers.router import Router
 
@@ -38,10 +37,9 @@ class _Draft:
         return finish, sum(arrivals.count(finish) for arrivals in self.arrivals)
 
 
-def search(
-    model: Model, demands: Sequence[Demand], booked: Sequence[Tree], bound: int, budget: Budget
-) -> list[Tree]:
-    """Fits the demands around `booked`, and stops early if they finish by `bound`."""
+def search(problem: Problem) -> list[Tree]:
+    """Stops early if the demands finish by the problem's bound."""
+    model, demands, bound = problem.model, problem.demands, problem.bound
     if not demands:
         return []
     rng = random.Random(0)
@@ -52,14 +50,14 @@ def search(
         for order in _orders(model, demands):
             if best and (best.finish <= bound or (spent > work and built >= len(_COST_WEIGHTS))):
                 break
-            draft = _Draft(Router(Reservations(model, booked), rng), cost_weight, [], [])
-            if not _build(draft, demands, order, bound, budget, needed=best is None):
+            draft = _Draft(Router(Reservations(model, problem.booked), rng), cost_weight, [], [])
+            if not _build(problem, draft, order, needed=best is None):
                 break
             spent, built = spent + draft.router.work, built + 1
             if best is None or draft.rank() < best.rank():
                 best = draft
     assert best is not None
-    return _repair(best, demands, bound, work, budget, rng)
+    return _repair(problem, best, work, rng)
 
 
 def _orders(model: Model, demands: Sequence[Demand]) -> Iterator[list[int]]:
@@ -91,15 +89,8 @@ def _orders(model: Model, demands: Sequence[Demand]) -> Iterator[list[int]]:
             yield order
 
 
-def _build(
-    draft: _Draft,
-    demands: Sequence[Demand],
-    order: list[int],
-    bound: int,
-    budget: Budget,
-    *,
-    needed: bool,
-) -> bool:
+def _build(problem: Problem, draft: _Draft, order: list[int], *, needed: bool) -> bool:
+    demands, bound, budget = problem.demands, problem.bound, problem.budget
     draft.trees = [[] for _ in demands]
     for number in order:
         if needed:
@@ -121,20 +112,13 @@ def _arrivals(model: Model, trees: list[Tree]) -> list[int]:
     ]
 
 
-def _repair(
-    draft: _Draft,
-    demands: Sequence[Demand],
-    bound: int,
-    work: int,
-    budget: Budget,
-    rng: random.Random,
-) -> list[Tree]:
+def _repair(problem: Problem, draft: _Draft, work: int, rng: random.Random) -> list[Tree]:
     """Aims at one epoch less than the best plan, and keeps each change that adds no lateness."""
     router, reserved = draft.router, draft.router.reserved
     best, due = list(draft.trees), draft.finish - 1
     late = {n for n, arrivals in enumerate(draft.arrivals) if max(arrivals) > due}
     work += router.work
-    while due >= bound and router.work < work and budget.left:
+    while due >= problem.bound and router.work < work and problem.budget.left:
         overdue = rng.choice(sorted(late))
         ripped = _in_the_way(draft, overdue, rng)
         ripped.insert(0 if rng.random() < 0.7 else rng.randint(0, len(ripped)), overdue)
@@ -145,7 +129,7 @@ def _repair(
         cost_weight = draft.cost_weight if rng.random() < 0.5 else rng.choice(_COST_WEIGHTS)
         placed = {}
         for number in ripped:
-            trees = router.place(demands[number], cost_weight, due)
+            trees = router.place(problem.demands[number], cost_weight, due)
             arrivals = _arrivals(router.model, trees)
             placed[number] = trees, arrivals
             allowed -= _lateness(arrivals, due)

@@ -6,9 +6,6 @@ Each takes a `Problem`, and returns its trees, if it found any, and the lower bo
 
 from wiresum.planner.solvers.highs.lp import solve_lp
 from wiresum.planner.solvers.highs.milp import solve_milp
-from wiresum.planner.solvers.highs.program import Problem
 from wiresum.planner.solvers.highs.rolling import solve_rolling
 
 SOLVERS = {"milp": solve_milp, "lp": solve_lp, "rolling": solve_rolling}
-
-__all__ = ["SOLVERS", "Problem"]

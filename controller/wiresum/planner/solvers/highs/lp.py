@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wiresum.planner.solvers.bounds import first_horizon
-from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem, Program
-from wiresum.planner.solvers.model import Demand, Hop, Tree
+from wiresum.planner.solvers.highs.program import OutOfTimeError, Program
+from wiresum.planner.solvers.model import Demand, Hop, Problem, Tree
 
 _NEGLIGIBLE = 1e-9
 _Place = tuple[int, int, int]

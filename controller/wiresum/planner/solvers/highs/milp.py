@@ -3,9 +3,9 @@
 from collections import Counter
 from contextlib import suppress
 
-from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem
+from wiresum.planner.solvers.highs.program import OutOfTimeError
 from wiresum.planner.solvers.highs.sends import Sends, build
-from wiresum.planner.solvers.model import Tree, prune
+from wiresum.planner.solvers.model import Problem, Tree, prune
 from wiresum.planner.solvers.reservations import Reservations
 
 

@@ -10,24 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wiresum.planner.budget import Budget, require_memory
-from wiresum.planner.solvers.model import Demand, Model, Tree
+from wiresum.planner.solvers.model import Model
 
 # Covers the rows that each send brings with it, and the copies that HiGHS makes.
 _BYTES_PER_SEND = 6_000
 _BYTES_PER_ENTRY = 200
 _POLL_SECONDS = 0.05
-
-
-@dataclass(frozen=True)
-class Problem:
-    model: Model
-    demands: list[Demand]
-    booked: list[Tree]
-    warm: list[Tree]
-    """The search's plan, or nothing."""
-    bound: int
-    horizon: int | None
-    budget: Budget
 
 
 @dataclass(frozen=True)
@@ -91,7 +79,7 @@ class Program:
         highs.silent()
         for name, value in {"time_limit": budget.left, **options}.items():
             highs.setOptionValue(name, value)
-        highs.passModel(self._as_lp())
+        self._load_into(highs)
         if start:
             columns, values = np.fromiter(start, np.int32), np.fromiter(start.values(), float)
             highs.setSolution(len(start), columns, values)
@@ -110,17 +98,12 @@ class Program:
             status in (known.kOptimal, known.kInfeasible, known.kUnboundedOrInfeasible),
         )
 
-    def _as_lp(self) -> highspy.HighsLp:
-        lp = highspy.HighsLp()
-        lp.num_col_, lp.num_row_ = len(self.costs), len(self._lows)
-        lp.col_cost_, lp.col_lower_ = np.array(self.costs), np.zeros(len(self.costs))
-        lp.col_upper_ = np.array(self.most)
-        lp.row_lower_, lp.row_upper_ = np.array(self._lows), np.array(self._highs)
-        lp.a_matrix_.format_ = highspy.MatrixFormat.kRowwise
-        lp.a_matrix_.start_ = [*self._starts, len(self._columns)]
-        lp.a_matrix_.index_ = list(self._columns)
-        lp.a_matrix_.value_ = list(self._factors)
+    def _load_into(self, highs: highspy.Highs) -> None:
+        count, columns = len(self.costs), np.arange(len(self.costs), dtype=np.int32)
+        highs.addVars(count, np.zeros(count), np.array(self.most))
+        highs.changeColsCost(count, columns, np.array(self.costs))
         if any(self._whole):
-            kinds = (highspy.HighsVarType.kContinuous, highspy.HighsVarType.kInteger)
-            lp.integrality_ = [kinds[whole] for whole in self._whole]
-        return lp
+            highs.changeColsIntegrality(count, columns, np.array(self._whole, np.uint8))
+        lows, tops, factors = map(np.array, (self._lows, self._highs, self._factors))
+        starts, entries = np.array(self._starts), np.array(self._columns)
+        highs.addRows(len(lows), lows, tops, len(entries), starts, entries, factors)

@@ -6,9 +6,9 @@ each chunk nearer to the hosts that still wait for it.
 
 import math
 
-from wiresum.planner.solvers.highs.program import OutOfTimeError, Problem, Program
+from wiresum.planner.solvers.highs.program import OutOfTimeError, Program
 from wiresum.planner.solvers.highs.sends import Sends, build
-from wiresum.planner.solvers.model import Model, Tree, prune
+from wiresum.planner.solvers.model import Model, Problem, Tree, prune
 from wiresum.planner.solvers.reservations import Reservations
 
 _ROUND_EPOCHS = 15
