@@ -1,6 +1,7 @@
 """The topology as a graph of switches: ports, rates, distances and IPv4 next hops."""
 
 from collections.abc import Collection, Iterable
+from itertools import permutations
 
 import networkx
 
@@ -43,13 +44,10 @@ class Network:
         self.faulty_ends: dict[End, Link] = {}
         # For each switch, its port and the neighbour's name, once for each cable.
         self.cables: dict[str, list[tuple[int, str]]] = {name: [] for name in self._graph}
-        self.far_end: dict[End, End] = {}
+        self.far_end = {a: b for k in topology.links for a, b in permutations(ends_of(k))}
         self.rates = _rates(topology)
-        for link in topology.links:
-            self.cables[link.a].append((link.a_port, link.b))
-            self.cables[link.b].append((link.b_port, link.a))
-            self.far_end[link.a, link.a_port] = link.b, link.b_port
-            self.far_end[link.b, link.b_port] = link.a, link.a_port
+        for (switch, port), (neighbour, _) in self.far_end.items():
+            self.cables[switch].append((port, neighbour))
         self.hosts_on: dict[str, list[Host]] = {name: [] for name in self._graph}
         for host in topology.hosts:
             self.hosts_on[host.switch].append(host)

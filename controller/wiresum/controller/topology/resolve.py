@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
-from dataclasses import replace
 from ipaddress import IPv4Address
 
 from wiresum.controller.topology.document import Document, Place
@@ -17,7 +16,7 @@ from wiresum.controller.topology.model import (
     smallest_subnet,
 )
 from wiresum.controller.topology.schema import TopologyFile
-from wiresum.controller.topology.validation import suggestion, validate_as
+from wiresum.controller.topology.validation import Entry, suggestion, validate_as
 
 _FIRST_IP = IPv4Address("10.0.0.1")
 _FIRST_HOST_MAC = 0x02_00_00_00_00_01
@@ -27,34 +26,20 @@ _FIRST_SERVICE_MAC = 0x02_57_53_00_00_01
 def resolve(document: Document) -> Topology:
     file = validate_as(document, TopologyFile, FORMAT_VERSION)
     _check_unique(document, file)
-    ports = _assign_ports(document, file)
+    _assign_ports(document, file)
     _check_connected(document, file)
 
     given_ips = [ip for ip in (*(host.ip for host in file.hosts), file.service_ip) if ip]
     given_macs = {host.mac for host in file.hosts} | {file.service_mac}
     free_ips = _free_ips(given_ips)
     free_macs = _free_macs(_FIRST_HOST_MAC, given_macs)
-    hosts = tuple(
-        replace(
-            Host(**dict(host)),
-            ip=host.ip or next(free_ips),
-            mac=host.mac or next(free_macs),
-            port=ports["hosts", index, "port"],
-        )
-        for index, host in enumerate(file.hosts)
-    )
-    links = tuple(
-        replace(
-            Link(**dict(link)),
-            a_port=ports["links", index, "a_port"],
-            b_port=ports["links", index, "b_port"],
-        )
-        for index, link in enumerate(file.links)
-    )
+    for host in file.hosts:
+        host.ip, host.mac = host.ip or next(free_ips), host.mac or next(free_macs)
+    hosts = tuple(Host(**dict(host)) for host in file.hosts)
     return Topology(
         hosts=hosts,
         switches=tuple(Switch(**dict(switch)) for switch in file.switches),
-        links=links,
+        links=tuple(Link(**dict(link)) for link in file.links),
         mtu=file.mtu,
         service_ip=file.service_ip or next(_free_ips([host.ip for host in hosts])),
         service_mac=file.service_mac or next(_free_macs(_FIRST_SERVICE_MAC, given_macs)),
@@ -100,36 +85,34 @@ def _check_unique(document: Document, file: TopologyFile) -> None:
                 claims.claim(f"{label} {value}", host.name, ("hosts", index, key))
 
 
-def _cable_ends(file: TopologyFile) -> Iterator[tuple[Place, str, str, int | None, str]]:
-    """Each end at a switch: its port's place, the key that names the switch, and who plugs in."""
+def _cable_ends(file: TopologyFile) -> Iterator[tuple[Entry, Place, str, str, str]]:
+    """Each end at a switch: its entry and place, its keys for switch and port, and who plugs in."""
     for index, host in enumerate(file.hosts):
-        yield ("hosts", index, "port"), "switch", host.switch, host.port, host.name
+        yield host, ("hosts", index), "switch", "port", host.name
     for index, link in enumerate(file.links):
-        yield ("links", index, "a_port"), "a", link.a, link.a_port, f"the link to {link.b}"
-        yield ("links", index, "b_port"), "b", link.b, link.b_port, f"the link to {link.a}"
+        yield link, ("links", index), "a", "a_port", f"the link to {link.b}"
+        yield link, ("links", index), "b", "b_port", f"the link to {link.a}"
 
 
-def _assign_ports(document: Document, file: TopologyFile) -> dict[Place, int]:
+def _assign_ports(document: Document, file: TopologyFile) -> None:
+    """Gives each entry of `file` the ports that it lacks."""
     claims = _Claims(document)
     candidates = {switch.name: iter(range(1, MAX_PORT + 1)) for switch in file.switches}
-    ports: dict[Place, int] = {}
-    for place, key, switch, port, owner in _cable_ends(file):
-        if switch not in candidates:
+    for entry, place, switch_key, port_key, owner in _cable_ends(file):
+        if (switch := getattr(entry, switch_key)) not in candidates:
             is_host = any(host.name == switch for host in file.hosts)
             hint = "; a host is attached by its own 'switch' key"
             hint = hint if is_host else suggestion(switch, list(candidates))
-            raise document.error((*place[:2], key), f"no switch is named {switch}{hint}")
-        if port:
-            claims.claim(f"port {port} of {switch}", owner, place)
-            ports[place] = port
-    for place, _, switch, port, owner in _cable_ends(file):
-        if not port:
-            free = (n for n in candidates[switch] if f"port {n} of {switch}" not in claims)
-            ports[place] = next(free, 0)
-            if not ports[place]:
-                message = f"{switch} has no port left for {owner}: a switch has {MAX_PORT}"
-                raise document.error(place[:2], message)
-    return ports
+            raise document.error((*place, switch_key), f"no switch is named {switch}{hint}")
+        if port := getattr(entry, port_key):
+            claims.claim(f"port {port} of {switch}", owner, (*place, port_key))
+    for entry, place, switch_key, port_key, owner in _cable_ends(file):
+        switch = getattr(entry, switch_key)
+        free = (n for n in candidates[switch] if f"port {n} of {switch}" not in claims)
+        if not (port := getattr(entry, port_key) or next(free, 0)):
+            message = f"{switch} has no port left for {owner}: a switch has {MAX_PORT}"
+            raise document.error(place, message)
+        setattr(entry, port_key, port)
 
 
 def _check_connected(document: Document, file: TopologyFile) -> None:
