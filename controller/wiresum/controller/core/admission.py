@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from wiresum import InputError
-from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms
+from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms, occupied_hosts
 from wiresum.controller.topology import Host, Topology
 
 
@@ -51,21 +51,11 @@ def known_host(topology: Topology, name: str) -> Host:
     return topology.host_by_name[name]
 
 
-def assign_hosts(
-    topology: Topology, job: ManagedJob, all_jobs: Iterable[ManagedJob]
-) -> tuple[Host, ...]:
-    """Gives the ranks that named no host the least busy ones, in order. Returns each rank's."""
-    busy = Counter(
-        member.host.name
-        for other in all_jobs
-        for member in other.members.values()
-        if member.host is not None and member.present
-    )
+def assign_hosts(topology: Topology, job: ManagedJob, all_jobs: Iterable[ManagedJob]) -> None:
+    """Gives the ranks that named no host the least busy ones, in order."""
+    busy = Counter(host for host, _ in occupied_hosts(all_jobs))
     local_hosts = [host for host in topology.hosts if host.gateway]
-    hosts = []
     for _, member in sorted(job.members.items()):
         if member.host is None:
             member.host = min(local_hosts, key=lambda host: busy[host.name])
             busy[member.host.name] += 1
-        hosts.append(member.host)
-    return tuple(hosts)

@@ -68,14 +68,9 @@ class WritePlan(NamedTuple):
     @property
     def without_tickets(self) -> list[int]:
         """The ids of the jobs that stop aggregating here, whose slots must be freed."""
-        rows = [
-            entry for batch in self.removals for _, entry in batch if isinstance(entry, TableEntry)
-        ]
-        return [
-            job_id
-            for row in rows
-            if row.table == "holders" and isinstance(job_id := dict(row.match)["job"], int)
-        ]
+        entries = (entry for batch in self.removals for _, entry in batch)
+        rows = (e for e in entries if isinstance(e, TableEntry) and e.table == "holders")
+        return [job_id for job_id in map(job_id_of, rows) if job_id is not None]
 
 
 def job_id_of(entry: Entry) -> int | None:

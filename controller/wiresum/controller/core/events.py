@@ -62,9 +62,8 @@ class EventDetector:
 
     def adopt(self, job: ManagedJob, why_on_hosts: str) -> None:
         """Takes a running job as already known."""
-        assert job.layout is not None
         ranks = {rank: member.state for rank, member in job.members.items()}
-        self._jobs[job] = _Seen(job.layout.forest, not why_on_hosts, ranks)
+        self._jobs[job] = _Seen(job.placed.forest, not why_on_hosts, ranks)
 
     def notice_job(self, job: ManagedJob, why_on_hosts: str) -> None:
         if job.layout is None or job.state is JobState.INSTALLING:

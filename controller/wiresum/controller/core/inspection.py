@@ -1,11 +1,10 @@
 """What the controller needs of a switch, and the packet-outs that read and free its slots."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from typing import NamedTuple, Protocol
 
 from wiresum import ControllerError, p4
 from wiresum.controller.core.entries import Batch, Entry, MulticastGroup
-from wiresum.controller.core.jobs import ManagedJob
 
 Reply = dict[str, int]
 """The fields of a packet-in, by name."""
@@ -44,30 +43,17 @@ class Slot(NamedTuple):
     ranks: frozenset[int]
 
 
-async def ping(connection: SwitchConnection) -> None:
-    """Returns once the pipeline has handled all earlier packet-outs."""
-    await connection.ask(p4.Operation.READ_POOL)
+async def read_pool(connection: SwitchConnection, job_id: int = 0) -> Reply:
+    """The slots that are `in_use` and were `ever_used`, and a job's `held` and `last_evictor`.
 
-
-async def slots_held(connection: SwitchConnection, job_id: int) -> int:
-    return (await connection.ask(p4.Operation.READ_POOL, job=job_id))["held"]
-
-
-async def last_evictors(
-    connection: SwitchConnection, jobs: Iterable[ManagedJob]
-) -> dict[ManagedJob, int]:
-    """For each job, the id of the job that last took a slot from it; 0 if none has."""
-    read = p4.Operation.READ_POOL
-    return {job: (await connection.ask(read, job=job.job_id))["last_evictor"] for job in jobs}
-
-
-async def slots_in_use(connection: SwitchConnection) -> int:
-    return (await connection.ask(p4.Operation.READ_POOL))["in_use"]
+    It also serves as a ping, since the pipeline answers only after all earlier packet-outs.
+    """
+    return await connection.ask(p4.Operation.READ_POOL, job=job_id)
 
 
 async def live_slots(connection: SwitchConnection) -> list[Slot]:
     """The taken slots. They are read one by one, so this is no snapshot of a busy switch."""
-    pool = await connection.ask(p4.Operation.READ_POOL)
+    pool = await read_pool(connection)
     count = pool["ever_used"] if pool["in_use"] else 0
     return [
         Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], _ranks(reply))
@@ -78,7 +64,7 @@ async def live_slots(connection: SwitchConnection) -> list[Slot]:
 
 async def free_slots(connection: SwitchConnection, job_id: int) -> None:
     """Frees every slot of a job whose packets the switch no longer admits."""
-    pool = await connection.ask(p4.Operation.READ_POOL, job=job_id)
+    pool = await read_pool(connection, job_id)
     count = pool["ever_used"] if pool["held"] else 0
     async for reply in connection.ask_each(p4.Operation.FREE_SLOT, job_id, count):
         if not reply["held"]:

@@ -137,6 +137,17 @@ class ManagedJob:
     forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
 
     @property
+    def placed(self) -> Layout:
+        """The layout of a job that is known to have one."""
+        assert self.layout is not None
+        return self.layout
+
+    @property
+    def hosts(self) -> tuple[Host, ...]:
+        """By rank. A rank that has no host yet is left out."""
+        return tuple(member.host for _, member in sorted(self.members.items()) if member.host)
+
+    @property
     def priority(self) -> int:
         """The priority in effect."""
         chosen = self._chosen_priority
@@ -186,6 +197,11 @@ class ManagedJob:
 
     def _ranks_that_are(self, state: RankState) -> list[int]:
         return sorted(rank for rank, member in self.members.items() if member.state is state)
+
+
+def occupied_hosts(jobs: Iterable[ManagedJob]) -> list[tuple[str, ManagedJob]]:
+    """The host's name and the job of each rank that is present."""
+    return [(m.host.name, j) for j in jobs for m in j.members.values() if m.host and m.present]
 
 
 def watched(jobs: Iterable[ManagedJob]) -> list[ManagedJob]:

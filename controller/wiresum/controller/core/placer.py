@@ -52,8 +52,7 @@ class Placer:
 
     def record(self, job: ManagedJob) -> None:
         """Takes note of a job's layout, new or changed."""
-        layout = job.layout
-        assert layout is not None
+        layout = job.placed
         demand = TrafficDemand(layout.hosts, layout.window, layout.first_tickets.__contains__)
         old, new = self._footprints.get(job), self.fabric.footprint(demand, layout.forest)
         if old is not None:
@@ -94,9 +93,8 @@ class Placer:
     def _into_switches(self, jobs: list[ManagedJob]) -> dict[ManagedJob, Forest]:
         """A job whose root has no room for it moves to a root that has."""
         for job in jobs:
-            assert job.layout is not None
             merges = self._demand_of(job).merges
-            if not all(map(merges, job.layout.forest.roots)):
+            if not all(map(merges, job.placed.forest.roots)):
                 if all(map(merges, (forest := self.place_again(job)).roots)):
                     return {job: forest}
                 self._settled.add(job)
@@ -120,29 +118,25 @@ class Placer:
             return job is worst, shared, sum(switch in switches for switch, _ in own)
 
         group = {
-            job: (self._demand_of(job), job.layout.forest, self._footprints[job])
+            job: (self._demand_of(job), job.placed.forest, self._footprints[job])
             for job in sorted(movable, key=closeness, reverse=True)[:_JOBS_MOVED_TOGETHER]
-            if job.layout is not None
         }
         return Rebalancer(self.fabric, group, self._slots).moves()
 
     def _bottleneck(self, job: ManagedJob) -> float:
         """The job's worst load, if that is clearly above its hosts'; otherwise 0."""
-        assert job.layout is not None
         worst = max(map(self.fabric.load, self._footprints[job].traffic))
-        floor = self.fabric.host_load(job.layout.hosts, joining=False)
+        floor = self.fabric.host_load(job.placed.hosts, joining=False)
         return worst if worst >= floor * REAL_GAIN else 0
 
     def _demand_of(self, job: ManagedJob) -> TrafficDemand:
         """A job that moves keeps its window, and its tickets where it stays."""
-        layout = job.layout
-        assert layout is not None
-        tickets, window = layout.first_tickets, layout.window
+        tickets, window = job.placed.first_tickets, job.placed.window
 
         def merges(switch: str) -> bool:
             return switch in tickets or (job.terms.sums and self._memory[switch].has_room(window))
 
-        return TrafficDemand(layout.hosts, window, merges)
+        return TrafficDemand(job.placed.hosts, window, merges)
 
     def _slots(self, switch: str) -> int:
         return self._memory[switch].slots

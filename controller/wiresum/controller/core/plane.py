@@ -36,7 +36,7 @@ from wiresum.controller.core.scheduler import Scheduler, measure, rank_automatic
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import DEFAULT_POLICY, Share, load_policy
-from wiresum.controller.topology import Host, Link, Topology
+from wiresum.controller.topology import Link, Topology
 from wiresum.controller.topology.network import Network, ends_of
 from wiresum.rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
 
@@ -220,7 +220,7 @@ class ControlPlane:
         self._changes.switches.update(self.memory)
         for job in self.jobs.values():
             if job.layout is not None:
-                self._reconsider(job, job.layout, may_return=healed and job.layout.detour)
+                self._reconsider(job, may_return=healed and job.layout.detour)
 
     def faults_of(self, job: ManagedJob) -> list[Link]:
         """The faulty links in the job's tree, for which there was no alternative."""
@@ -241,8 +241,8 @@ class ControlPlane:
             for member in job.members.values():
                 member.host = member.host and topology.host_by_name[member.host.name]
             job.counters = {s: counts for s, counts in job.counters.items() if s in self.memory}
-            if (old := job.layout) is not None:
-                self._take_over(job, old.forest, old.window, old.first_tickets, detour=old.detour)
+            if job.layout is not None:
+                self._take_over(job, job.layout)
                 self._changes.jobs.add(job)
                 self._changes.records.add(job)
         self.finished = deque(filter(self._can_describe, self.finished), FINISHED_JOBS_KEPT)
@@ -286,7 +286,7 @@ class ControlPlane:
         self.finished = deque(
             (j for j in self.finished if j.epoch != job.epoch), FINISHED_JOBS_KEPT
         )
-        self._take_over(job, saved.forest, saved.window, saved.first_tickets, detour=saved.detour)
+        self._take_over(job, saved)
         self._changes.records.add(job)
         return job
 
@@ -300,8 +300,7 @@ class ControlPlane:
             switch = self._unscheduled.pop()
             layouts = {job: job.layout for job in self._job_entries[switch]}
             for job in self.scheduler.schedule(switch, list(layouts)):
-                assert job.layout is not None
-                entries = frozenset(tables.job_entries(job, job.layout, switch))
+                entries = frozenset(tables.job_entries(job, job.placed, switch))
                 self._job_entries[switch][job] = entries
                 self._changes.switches.add(switch)
                 self._changes.jobs.add(job)
@@ -365,49 +364,40 @@ class ControlPlane:
 
     def _can_describe(self, job: ManagedJob) -> bool:
         """Whether the present topology has all that a finished job used."""
-        assert job.layout is not None
-        hosts = job.layout.hosts
+        hosts = job.placed.hosts
         return (
             all(self.topology.host_by_name.get(host.name) == host for host in hosts)
             and job.counters.keys() <= self.memory.keys()
-            and job.layout.forest.fits(self.network, hosts)
+            and job.placed.forest.fits(self.network, hosts)
         )
 
     def _place(self, job: ManagedJob) -> None:
-        hosts = admission.assign_hosts(self.topology, job, self.jobs.values())
+        admission.assign_hosts(self.topology, job, self.jobs.values())
         wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
-        forest = self.placer.place(hosts, wanted, sums=job.terms.sums)
+        forest = self.placer.place(job.hosts, wanted, sums=job.terms.sums)
         window, first_tickets = reserve_tickets(
             {switch: self.memory[switch] for switch in forest.switches if job.terms.sums},
             wanted,
         )
         job.state = JobState.INSTALLING
-        self._lay_out(job, hosts, forest, window, first_tickets, detour=bool(self.faults))
+        self._lay_out(job, forest, window, first_tickets, detour=bool(self.faults))
 
-    def _take_over(
-        self,
-        job: ManagedJob,
-        forest: Forest | None,
-        window: int,
-        first_tickets: Mapping[str, int],
-        *,
-        detour: bool,
-    ) -> None:
+    def _take_over(self, job: ManagedJob, old: Layout | SavedJob) -> None:
         """Lays out a job that was placed under another controller or topology."""
-        hosts = admission.assign_hosts(self.topology, job, ())
-        if forest is None or not forest.fits(self.network, hosts):
-            forest = self.placer.place(hosts, window, sums=job.terms.sums)
+        forest, window, detour = old.forest, old.window, old.detour
+        if forest is None or not forest.fits(self.network, job.hosts):
+            forest = self.placer.place(job.hosts, window, sums=job.terms.sums)
             detour = bool(self.faults)
         kept = {
             switch: first
-            for switch, first in first_tickets.items()
+            for switch, first in old.first_tickets.items()
             if switch in forest.switches and self.memory[switch].claim(first, window)
         }
-        self._lay_out(job, hosts, forest, window, kept, detour=detour)
+        self._lay_out(job, forest, window, kept, detour=detour)
 
-    def _reconsider(self, job: ManagedJob, old: Layout, *, may_return: bool) -> None:
+    def _reconsider(self, job: ManagedJob, *, may_return: bool) -> None:
         """Moves a job if new trees cross fewer faults, or no more where it `may_return`."""
-        forest, detour = old.forest, old.detour
+        forest, detour = job.placed.forest, job.placed.detour
         if (faults := len(self.placer.faults_in(forest))) or may_return:
             candidate = self.placer.place_again(job)
             if len(self.placer.faults_in(candidate)) < faults + may_return:
@@ -416,22 +406,20 @@ class ControlPlane:
 
     def _move(self, job: ManagedJob, forest: Forest, *, detour: bool) -> None:
         """A job keeps its epoch and window when it moves, so its ranks see only loss."""
-        old, switches = job.layout, set(forest.switches)
-        assert old is not None
+        old, switches = job.placed, set(forest.switches)
         first_tickets = {s: first for s, first in old.first_tickets.items() if s in switches}
         for switch in set(old.forest.switches) - switches:
-            self._vacate(job, old, switch)
+            self._vacate(job, switch)
         for switch in switches - first_tickets.keys():
             if job.terms.sums and self.memory[switch].has_room(old.window):
                 first_tickets[switch] = self.memory[switch].reserve(old.window)
-        self._lay_out(job, old.hosts, forest, old.window, first_tickets, detour=detour)
+        self._lay_out(job, forest, old.window, first_tickets, detour=detour)
         self._changes.jobs.add(job)
         self._changes.records.add(job)
 
     def _lay_out(
         self,
         job: ManagedJob,
-        hosts: tuple[Host, ...],
         forest: Forest,
         window: int,
         first_tickets: dict[str, int],
@@ -439,10 +427,8 @@ class ControlPlane:
         detour: bool,
     ) -> None:
         senders = {node.switch for node in forest.nodes if node.ranks or node.parent is None}
-        routes = self.network.switches_on_routes(senders, hosts)
-        job.layout = Layout(
-            hosts, forest, window, first_tickets, frozenset(routes.union(forest.switches)), detour
-        )
+        switches = frozenset(forest.switches) | self.network.switches_on_routes(senders, job.hosts)
+        job.layout = Layout(job.hosts, forest, window, first_tickets, switches, detour)
         self.placer.record(job)
         job.shares = {}
         for switch in forest.switches:
@@ -466,11 +452,11 @@ class ControlPlane:
         self._changes.records.add(job)
         self.placer.forget(job)
         for switch in job.layout.forest.switches:
-            self._vacate(job, job.layout, switch)
+            self._vacate(job, switch)
 
-    def _vacate(self, job: ManagedJob, layout: Layout, switch: str) -> None:
-        if switch in layout.first_tickets:
-            self.memory[switch].release(layout.first_tickets[switch])
+    def _vacate(self, job: ManagedJob, switch: str) -> None:
+        if switch in job.placed.first_tickets:
+            self.memory[switch].release(job.placed.first_tickets[switch])
         del self._job_entries[switch][job]
         self._unscheduled.add(switch)
         self._changes.switches.add(switch)

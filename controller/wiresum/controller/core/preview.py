@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from wiresum import InputError
 from wiresum.controller import reports
 from wiresum.controller.core.admission import known_host
+from wiresum.controller.core.jobs import occupied_hosts
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.placement.description import describe
 from wiresum.controller.topology import Host
@@ -35,5 +36,5 @@ def _least_busy(plane: ControlPlane, size: int) -> list[Host]:
             f"the fabric has {len(hosts)} hosts, too few for {size} workers: "
             "repeat a name in --hosts to share a host"
         )
-    busy = Counter(m.host for job in plane.jobs.values() for m in job.members.values() if m.present)
-    return sorted(hosts, key=busy.__getitem__)[:size]
+    busy = Counter(host for host, _ in occupied_hosts(plane.jobs.values()))
+    return sorted(hosts, key=lambda host: busy[host.name])[:size]

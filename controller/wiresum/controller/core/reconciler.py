@@ -28,13 +28,12 @@ class Reconciler:
     def __init__(self, name: str, plane: ControlPlane) -> None:
         self.name = name
         self.problem = "connecting"  # why the switch is not ready; empty while it is
-        self.crowded_out: set[ManagedJob] = (
-            set()
-        )  # the jobs whose multicast groups it has no room for
+        # The jobs whose multicast groups it has no room for.
+        self.crowded_out: set[ManagedJob] = set()
         self._plane = plane
         self._is_retired = False
         self._present: frozenset[Entry] = frozenset()
-        # ManagedJob ids are reused, and counters restart with the switch. So each installed job has
+        # Job ids are reused, and counters restart with the switch. So each installed job has
         # offsets, which turn the switch's counters into its own.
         self._offsets: dict[ManagedJob, dict[str, int]] = {}
 
@@ -128,9 +127,8 @@ class Reconciler:
 
 def obstacle(plane: ControlPlane, switches: Mapping[str, Reconciler], job: ManagedJob) -> str:
     """Why a placed job cannot start yet; empty if it can."""
-    assert job.layout is not None
-    obstacles, in_trees = [], job.layout.forest.switches
-    for name in sorted(job.layout.switches):
+    obstacles, in_trees = [], job.placed.forest.switches
+    for name in sorted(job.placed.switches):
         if not switches[name].ready:
             obstacles.append(f"switch {name} is not ready ({switches[name].problem})")
         elif name in in_trees and not switches[name].holds(job):

@@ -60,18 +60,17 @@ class Scheduler:
 
     def _waits(self, job: ManagedJob, switch: str) -> bool:
         """Whether the job wants tickets on the switch, and has none."""
-        lacks_tickets = job.layout is not None and switch not in job.layout.first_tickets
+        lacks_tickets = switch not in job.placed.first_tickets
         return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
 
     def _grant_tickets(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""
         changed, memory = set(), self._memory[switch]
         waiting = [job for job in jobs if self._waits(job, switch)]
-        holders = [job for job in jobs if job.layout and switch in job.layout.first_tickets]
+        holders = [job for job in jobs if switch in job.placed.first_tickets]
         lowest = min((job.priority for job in holders), default=MAX_PRIORITY)
         for job in sorted(waiting, key=lambda job: (-job.priority, job.created)):
-            assert job.layout is not None
-            window = job.layout.window
+            window = job.placed.window
             may_evict = self.policy.evicts and (job.priority > lowest or job.terms.guarantee)
             if may_evict and not memory.has_room(window):
                 victims = [other for other in holders if _yields_to(other, job, switch)]
@@ -117,12 +116,11 @@ def rank_automatically(job: ManagedJob) -> None:
 
 
 def _demand(job: ManagedJob, switch: str) -> Demand:
-    assert job.layout is not None
     pressure = job.pressure.get(switch, Pressure())
     return Demand(
         name=job.name,
         size=job.terms.size,
-        window=job.layout.window,
+        window=job.placed.window,
         priority=job.priority,
         automatic=job.is_automatic,
         guarantee=job.terms.guarantee,
@@ -151,11 +149,9 @@ def _checked(share: Share) -> Share:
 
 
 def _yields_to(holder: ManagedJob, job: ManagedJob, switch: str) -> bool:
-    assert holder.layout is not None
-    assert job.layout is not None
     return (
-        switch in holder.layout.first_tickets
-        and holder.layout.window >= job.layout.window
+        switch in holder.placed.first_tickets
+        and holder.placed.window >= job.placed.window
         and not holder.terms.guarantee
         and (holder.priority < job.priority or job.terms.guarantee > 0)
     )
@@ -163,10 +159,9 @@ def _yields_to(holder: ManagedJob, job: ManagedJob, switch: str) -> bool:
 
 def _set_tickets(job: ManagedJob, switch: str, first: int | None) -> int:
     """Returns the first of the tickets that the job had there before, if it had any."""
-    assert job.layout is not None
-    first_tickets = dict(job.layout.first_tickets)
+    first_tickets = dict(job.placed.first_tickets)
     before = first_tickets.pop(switch, -1)
     if first is not None:
         first_tickets[switch] = first
-    job.layout = replace(job.layout, first_tickets=first_tickets)
+    job.layout = replace(job.placed, first_tickets=first_tickets)
     return before

@@ -50,8 +50,7 @@ class SavedFabric:
 
 def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
     """`clock_offset` turns the control plane's time into the wall clock's."""
-    layout = job.layout
-    assert layout is not None
+    layout = job.placed
     return SavedJob(
         name=job.name,
         terms=job.terms,

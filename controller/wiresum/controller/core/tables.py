@@ -37,11 +37,13 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
     topology = network.topology
     for port, _ in network.cables[switch]:
         yield TableEntry.of("trunks", {"port": port}, "trust")
-    yield from _queue_entries(network, switch)
+        packets = round(network.rates[switch, port] * _TRUNK_SECONDS / (8 * topology.mtu))
+        yield _queue_entry(network, switch, port, min(max(packets, _LEAST_PACKETS), _MOST_PACKETS))
     for host in topology.hosts:
         match = {"destination": (int(host.ip), 32)}
         if host.switch == switch:
             yield TableEntry.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
+            yield _queue_entry(network, switch, host.port, _MOST_PACKETS)
         else:
             yield TableEntry.of(
                 "routes", match, "to_switch", port=network.next_hop(switch, host)[0]
@@ -52,18 +54,11 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
             yield TableEntry.of("neighbours", {"ip": int(ip)}, "answer", mac=_mac(mac))
 
 
-def _queue_entries(network: Network, switch: str) -> Iterator[TableEntry]:
-    """How long each port's queue may grow before the switch marks packets with ECN."""
-    packet_bits = 8 * network.topology.mtu
-    for port, _ in network.cables[switch]:
-        packets = round(network.rates[switch, port] * _TRUNK_SECONDS / packet_bits)
-        yield _queue_entry(network, switch, port, min(max(packets, _LEAST_PACKETS), _MOST_PACKETS))
-    for host in network.hosts_on[switch]:
-        yield _queue_entry(network, switch, host.port, _MOST_PACKETS)
-
-
 def _queue_entry(network: Network, switch: str, port: int, packets: int) -> TableEntry:
-    """BMv2 cannot see the shaper's queue, so it works that out from the link's rate."""
+    """How long a port's queue may grow before the switch marks packets with ECN.
+
+    BMv2 cannot see the shaper's queue, so it works that out from the link's rate.
+    """
     topology = network.topology
     if topology.switch_by_name[switch].kind != "bmv2":
         return TableEntry.of("queues", {"port": port}, "mark_above", packets=packets)

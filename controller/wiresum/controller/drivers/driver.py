@@ -140,4 +140,4 @@ async def _heartbeat(connection: Connection) -> None:
     """Pings the switch, since one that hangs or loses power closes no connection."""
     while True:
         await asyncio.sleep(election.HEARTBEAT_SECONDS)
-        await inspection.ping(connection)
+        await inspection.read_pool(connection)

@@ -93,8 +93,8 @@ class Prober:
         await asyncio.sleep(ROUND_SECONDS)
         if direction not in self._arrivals:
             # Their answers queue behind the probe, so a starved switch only delays the round.
-            await inspection.ping(sender)
-            await inspection.ping(receiver)
+            await inspection.read_pool(sender)
+            await inspection.read_pool(receiver)
             counts = await receiver.read_counter("port_received", [far_port])
             if direction not in self._arrivals:
                 direction.missed(counts[far_port][0])

@@ -68,22 +68,28 @@ def serve(
     )
     with contextlib.closing(StateFile(state)) as file:
         runtime = Runtime(plane, file, switch_access or SwitchAccess(), Signer(security.token))
-        reread = reread or (lambda: topology)
-        asyncio.run(_serve(plane, runtime, listen, security, metrics, reread, on_listening))
+        queries = Queries(plane, runtime.drivers)
+
+        async def run() -> None:
+            server, address = serving.listen(listen, security, _SERVER_OPTIONS, WORKER_METHODS)
+            add_ControllerServicer_to_server(Service(runtime, queries), server)
+            running = _run_under_signals(runtime, reread or (lambda: topology))
+            try:
+                await server.start()
+                with serving_metrics(metrics, queries, insecure=security.insecure):
+                    on_listening(address)
+                    await asyncio.wait([running])
+            finally:
+                runtime.prepare_to_stop()
+                await server.stop(_STOP_SECONDS)
+            if not running.cancelled():
+                running.result()
+
+        asyncio.run(run())
 
 
-async def _serve(
-    plane: ControlPlane,
-    runtime: Runtime,
-    listen: str,
-    security: serving.Security,
-    metrics: str | None,
-    reread: Callable[[], Topology],
-    on_listening: Callable[[str], None],
-) -> None:
-    server, address = serving.listen(listen, security, _SERVER_OPTIONS, WORKER_METHODS)
-    queries = Queries(plane, runtime.drivers)
-    add_ControllerServicer_to_server(Service(runtime, queries), server)
+def _run_under_signals(runtime: Runtime, reread: Callable[[], Topology]) -> asyncio.Task[None]:
+    """SIGHUP reloads the topology, and SIGTERM or SIGINT cancels the task."""
     hangup = asyncio.Event()
 
     async def next_topology() -> Topology:
@@ -95,13 +101,4 @@ async def _serve(
     running = asyncio.create_task(runtime.run(next_topology))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, running.cancel)
-    try:
-        await server.start()
-        with serving_metrics(metrics, queries, insecure=security.insecure):
-            on_listening(address)
-            await asyncio.wait([running])
-    finally:
-        runtime.prepare_to_stop()
-        await server.stop(_STOP_SECONDS)
-    if not running.cancelled():
-        running.result()
+    return running

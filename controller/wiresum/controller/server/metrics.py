@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -72,44 +73,38 @@ class _Collector(Collector):
         faults = GaugeMetricFamily(
             "wiresum_faulty_links", "Dead or miscabled links", len(self._queries.fabric().faults)
         )
-        return [*_of_pools(pools), *_of_usages(pools), *_of_jobs(jobs), _of_links(links), faults]
+        return [*_of_pools(pools), _of_jobs(jobs), _of_links(links), faults]
 
 
 def _of_pools(pools: list[reports.Pool]) -> Iterator[Metric]:
     for field, meaning in _POOL_GAUGES.items():
         gauge = GaugeMetricFamily(f"wiresum_switch_{field}", meaning, labels=["switch"])
-        for pool in pools:
-            gauge.add_metric([pool.switch], getattr(pool, field))
-        yield gauge
-
-
-def _of_usages(pools: list[reports.Pool]) -> Iterator[Metric]:
+        yield _filled(gauge, {(pool.switch,): getattr(pool, field) for pool in pools})
     # A job may start again before its last rank has left. A series must be unique: the newer wins.
     usages = {(usage.switch, usage.job): usage for pool in pools for usage in pool.jobs}
     for field, meaning in _USAGE_GAUGES.items():
         gauge = GaugeMetricFamily(f"wiresum_job_{field}", meaning, labels=["switch", "job_name"])
-        for labels, usage in usages.items():
-            gauge.add_metric(labels, getattr(usage, field))
-        yield gauge
+        yield _filled(gauge, {labels: getattr(usage, field) for labels, usage in usages.items()})
     packets = CounterMetricFamily(
         "wiresum_job_packets", "What the switch did", labels=["switch", "job_name", "event"]
     )
     for labels, usage in usages.items():
-        for event, count in usage.counters.items():
-            packets.add_metric([*labels, event], count)
+        _filled(packets, {(*labels, event): count for event, count in usage.counters.items()})
     yield packets
 
 
-def _of_jobs(jobs: list[reports.JobStatus]) -> Iterator[Metric]:
+def _of_jobs(jobs: list[reports.JobStatus]) -> Metric:
     ranks = GaugeMetricFamily("wiresum_job_ranks", "Ranks by state", labels=["job_name", "state"])
-    states = Counter((job.name, rank.state) for job in jobs for rank in job.ranks)
-    for labels, count in states.items():
-        ranks.add_metric(labels, count)
-    yield ranks
+    return _filled(ranks, Counter((job.name, rank.state) for job in jobs for rank in job.ranks))
 
 
 def _of_links(links: list[reports.LinkLoad]) -> Metric:
     sent = CounterMetricFamily("wiresum_link_bytes", "Whole frames", labels=["source", "target"])
-    for labels, count in reports.bytes_between(links).items():
-        sent.add_metric(labels, count)
-    return sent
+    return _filled(sent, reports.bytes_between(links))
+
+
+def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float]) -> Metric:
+    """Adds a series for each tuple of labels."""
+    for labels, value in values.items():
+        family.add_metric(labels, value)
+    return family

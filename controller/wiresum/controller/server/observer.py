@@ -36,8 +36,8 @@ class Observer:
         self.notice_switches()  # A failure comes before the moves that it causes.
         for job in sorted(jobs, key=lambda job: job.created):
             self._detector.notice_job(job, why_on_hosts(self._plane, job))
-            if job.layout is not None and job.state is JobState.RUNNING:
-                for switch in job.layout.forest.switches:
+            if job.state is JobState.RUNNING:
+                for switch in job.placed.forest.switches:
                     self._preemptions_on(switch).follow(job)
         faults = {name_link(link): problem for link, problem in self._plane.faults.items()}
         self._detector.notice_problems("link", faults)
@@ -77,18 +77,16 @@ class Observer:
             await asyncio.gather(*map(self._poll, self._drivers.values()))
 
     async def _poll(self, driver: Driver) -> None:
-        name = driver.switch.name
-        jobs = self._plane.jobs_on(name)
+        jobs = self._plane.jobs_on(driver.name)
         with contextlib.suppress(ControllerError):
             await driver.settle()
             evictors, rivals = {}, watched(jobs)
-            if len(jobs) > 1:
-                evictors = await inspection.last_evictors(driver.connection, rivals)
+            for job in rivals if len(jobs) > 1 else ():
+                pool = await inspection.read_pool(driver.connection, job.job_id)
+                evictors[job] = pool["last_evictor"]
             if any(evictors.values()):
                 await asyncio.gather(*(driver.count(driver.connection, job) for job in rivals))
-            self._preemptions_on(name).notice(jobs, evictors, time.monotonic())
+            self._preemptions_on(driver.name).notice(jobs, evictors, time.monotonic())
 
     def _preemptions_on(self, switch: str) -> Preemptions:
-        if switch not in self._preemptions:
-            self._preemptions[switch] = Preemptions(switch, self._log)
-        return self._preemptions[switch]
+        return self._preemptions.setdefault(switch, Preemptions(switch, self._log))

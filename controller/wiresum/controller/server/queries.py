@@ -10,7 +10,7 @@ from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
-from wiresum.controller.core.jobs import JobState, Layout, ManagedJob
+from wiresum.controller.core.jobs import JobState, Layout, ManagedJob, occupied_hosts
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
 from wiresum.controller.drivers.driver import Driver
@@ -28,10 +28,8 @@ class Queries:
 
     def fabric(self) -> reports.Fabric:
         jobs_on: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for job in self._plane.jobs.values():
-            for member in job.members.values():
-                if member.host is not None and member.present:
-                    jobs_on[member.host.name][job.name] = None
+        for host, job in occupied_hosts(self._plane.jobs.values()):
+            jobs_on[host][job.name] = None
         return reports.Fabric(
             tuple(
                 reports.SwitchStatus(
@@ -120,7 +118,7 @@ class Queries:
         if job in self._plane.jobs_on(switch.name):
             async with driver.reading() as connection:
                 await driver.count(connection, job)
-                held = await inspection.slots_held(connection, job.job_id)
+                held = (await inspection.read_pool(connection, job.job_id))["held"]
         counters = job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0))
         # Each bypass or eviction sends up one packet that would have been added here.
         additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]
@@ -142,7 +140,7 @@ class Queries:
         memory, held, usages = self._plane.memory[name], 0, []
         if ready := driver.ready:
             async with driver.reading() as connection:
-                held = await inspection.slots_in_use(connection)
+                held = (await inspection.read_pool(connection))["in_use"]
             usages = [await self._usage(job, driver) for job in self._plane.jobs_on(name)]
         return reports.Pool(
             switch=name,
@@ -156,12 +154,11 @@ class Queries:
         )
 
     async def _live_slots(self, driver: Driver) -> list[reports.LiveSlot]:
-        name = driver.switch.name
         async with driver.reading() as connection:
             slots = await inspection.live_slots(connection)
         return [
             reports.LiveSlot(
-                switch=name,
+                switch=driver.name,
                 index=slot.position,
                 job=job.name,
                 sequence=slot.sequence,
@@ -171,7 +168,7 @@ class Queries:
             for slot in slots
             if (job := self._plane.jobs.get(slot.epoch))
             and job.layout
-            and (node := job.layout.forest.tree_of(slot.sequence).get(name))
+            and (node := job.layout.forest.tree_of(slot.sequence).get(driver.name))
         ]
 
     async def _links(self, driver: Driver) -> list[reports.LinkLoad]:

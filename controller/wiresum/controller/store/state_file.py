@@ -49,7 +49,9 @@ class StateFile:
         with self._refusals():
             if path is not None:
                 self._inspect(path := path.resolve())
-                _create(path)
+                if not path.exists():
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.touch(mode=0o600)
             self._open(path)
 
     def write(
@@ -155,9 +157,8 @@ class StateFile:
         return self._database.execute(query).fetchone()[0]
 
     def _read(self, table: str) -> list[str]:
-        return [
-            row[0] for row in self._database.execute(f"SELECT document FROM {table} ORDER BY rowid")
-        ]
+        rows = self._database.execute(f"SELECT document FROM {table} ORDER BY rowid")
+        return [document for (document,) in rows]
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -193,9 +194,3 @@ class StateFile:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.exists() else 0
-
-
-def _create(path: Path) -> None:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch(mode=0o600)
