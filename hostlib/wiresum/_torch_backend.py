@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -34,6 +35,13 @@ def devices() -> list[str]:
     """The kinds of device whose tensors the backend takes."""
     other = accelerator()
     return ["cpu", other.type] if other else ["cpu"]
+
+
+def made_current(device: Any) -> AbstractContextManager[object]:
+    """A new thread starts on GPU 0, and PyTorch would leave a context there, which costs memory."""
+    import torch
+
+    return torch.get_device_module(device).device(device) if device else nullcontext()
 
 
 def _if_supported(create_group: Callable[[Any, object], Any], place: Any, options: object) -> Any:

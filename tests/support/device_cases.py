@@ -271,12 +271,30 @@ def a_futures_callback_comes_before_whoever_waits():
 
 
 @case
+def our_threads_and_a_futures_callback_are_on_the_tensors_device():
+    tensor = torch.ones(900).to(DEVICE)
+    busy()
+    future = dist.all_reduce(tensor, async_op=True).get_future()
+    assert future.then(lambda _: DRIVER.current_device()).wait() == DEVICE.index
+    assert IS_REAL or not late_device.stray_threads
+
+
+@case
+def a_wait_after_ctrl_c_still_brings_the_result():
+    work = communicator().iallreduce(torch.ones(900, 2).to(DEVICE)[:, 0])
+    interrupt = mock.patch.object(pieces.Layout, "unpack", side_effect=KeyboardInterrupt)
+    with interrupt, pytest.raises(KeyboardInterrupt):
+        work.wait()
+    assert work.wait().cpu().eq(SIZE).all()
+
+
+@case
 def pinned_memory_is_bounded_and_comes_back():
     large = torch.ones(2 * copies.SLAB_BYTES if IS_REAL else copies.SLAB_BYTES // 3).to(DEVICE)
     tensors = [large, large + 0, *(torch.ones(9).to(DEVICE) for _ in range(12))]
     works = [communicator().iallreduce(tensor) for tensor in tensors]
     assert all(work.wait().eq(SIZE).all() for work in works)
-    assert copies._free_slabs.qsize() == copies.SLABS
+    assert len(copies._free_slabs) == copies.SLABS
     if not IS_REAL:
         assert 0 < late_device.pinned_bytes <= copies.SLABS * copies.SLAB_BYTES
 
@@ -350,8 +368,9 @@ def a_device_that_never_gets_to_the_call_is_named():
 @case
 def the_fused_products_run_there():
     def program(put):
-        comm, left, weight = communicator(), own(SIZE * 8, 6).round(), own(6, 4).round()
-        operands = put(left), put(weight)
+        # Whole numbers add up alike in any order, but the sign of a zero would not.
+        comm = communicator()
+        operands = [put(own(*shape).round().abs()) for shape in ((SIZE * 8, 6), (6, 4))]
         return comm.allgather_matmul(*operands), comm.matmul_reduce_scatter(*operands)
 
     same_as_on_the_cpu(program)

@@ -20,6 +20,8 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 DELAY = 0.02
 pinned_bytes = 0
+# wiresum's threads that used the device without choosing it. On CUDA they would be on GPU 0.
+stray_threads = set()
 
 aten = torch.ops.aten
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
@@ -69,6 +71,7 @@ class Event:
         self.position = self.stream.given
 
     def query(self):
+        current_device()
         with _lock:
             return self.stream.done >= self.position
 
@@ -83,8 +86,25 @@ def current_stream(device=None):
     return getattr(_current, "stream", _default_stream)
 
 
+def current_device():
+    name = threading.current_thread().name
+    if name.startswith("wiresum") and not getattr(_current, "device", None):
+        stray_threads.add(name)
+    return 0
+
+
+@contextmanager
+def device(chosen):
+    before, _current.device = getattr(_current, "device", None), chosen
+    try:
+        yield
+    finally:
+        _current.device = before
+
+
 @contextmanager
 def stream(chosen):
+    current_device()
     before, _current.stream = current_stream(), chosen
     try:
         yield
@@ -212,7 +232,8 @@ vars(_module).update(
     is_available=lambda: True,
     is_initialized=lambda: True,
     device_count=lambda: 1,
-    current_device=lambda: 0,
+    current_device=current_device,
+    device=device,
     set_device=lambda device: None,
     manual_seed_all=lambda seed: None,
     _is_in_bad_fork=lambda: False,

@@ -1,6 +1,5 @@
 """Copies between a device and the host, on a stream of their own."""
 
-import queue
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,15 +10,15 @@ import numpy as np
 import torch
 
 from wiresum._errors import Error, InputError
+from wiresum._torch_backend import made_current
 from wiresum.common.elements import Array
 
 SLAB_BYTES = 8 << 20
 SLABS = 8
 
-# Each slab is pinned when it is first needed, and all communicators share them.
-_free_slabs: queue.LifoQueue[torch.Tensor | None] = queue.LifoQueue()
-for _ in range(SLABS):
-    _free_slabs.put(None)
+# Each slab is pinned when it is first needed, and all communicators share them. The garbage
+# collector may return one even while this thread takes another, so the list has no lock.
+_free_slabs: list[torch.Tensor | None] = [None] * SLABS
 
 
 def host_buffer(length: int, pinned: bool) -> Array:
@@ -31,30 +30,31 @@ def host_buffer(length: int, pinned: bool) -> Array:
     if not pinned or length > SLAB_BYTES:
         return np.empty(length, np.uint8)
     try:
-        slab = _free_slabs.get_nowait()
-    except queue.Empty:
+        slab = _free_slabs.pop()
+    except IndexError:
         return np.empty(length, np.uint8)
     if slab is None:
         slab = torch.empty(SLAB_BYTES, dtype=torch.uint8, device="cpu", pin_memory=True)
     buffer: Array = slab.numpy()
-    weakref.finalize(buffer, _free_slabs.put, slab)
+    weakref.finalize(buffer, _free_slabs.append, slab)
     return buffer[:length]
 
 
 def mark_stream(device: torch.device) -> Any:
     """An event that fires once the caller's stream has done all that it has been given so far."""
     module = torch.get_device_module(device)
-    if getattr(module, "is_current_stream_capturing", bool)():
-        raise InputError("a graph cannot capture this call, which runs on the host")
-    return module.current_stream(device).record_event()
+    with made_current(device):
+        if getattr(module, "is_current_stream_capturing", bool)():
+            raise InputError("a graph cannot capture this call, which runs on the host")
+        return module.current_stream(device).record_event()
 
 
 @contextmanager
 def copying(device: torch.device) -> Iterator[None]:
     """The block's work runs beside the program's own, and has ended when the block has."""
     try:
-        stream = _copy_stream(device)
-        with torch.inference_mode(), torch.get_device_module(device).stream(stream):
+        module, stream = torch.get_device_module(device), _copy_stream(device)
+        with torch.inference_mode(), made_current(device), module.stream(stream):
             try:
                 yield
             finally:
@@ -65,7 +65,8 @@ def copying(device: torch.device) -> Iterator[None]:
 
 @cache
 def _copy_stream(device: torch.device) -> Any:
-    return torch.get_device_module(device).Stream(device)
+    """Futures' callbacks take each stream of ordinary priority in turn, and would hold it up."""
+    return torch.get_device_module(device).Stream(device, priority=-1)
 
 
 class DeviceBytes:

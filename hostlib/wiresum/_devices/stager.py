@@ -17,6 +17,7 @@ from wiresum._calls.work import Progress, Work
 from wiresum._devices.copies import DeviceBytes, copying, host_buffer, mark_stream
 from wiresum._devices.pieces import Layout, Piece, handshake
 from wiresum._errors import ClosedError, DeadlineError, Error, InputError
+from wiresum._torch_backend import made_current
 from wiresum.common.elements import Array
 
 _PIECES_IN_FLIGHT = 4
@@ -72,20 +73,29 @@ class StagedCall:
         return all(each._settle(max(deadline - time.monotonic(), 0), awaited) for each in pieces)
 
     def finish(self) -> None:
-        pieces, layout, self._pieces, self.layout = self._pieces, self.layout, deque(), None
-        if layout:
-            layout.release()
+        """It is called again after Ctrl-C, so it keeps the pieces until the outcome is known."""
+        try:
+            self._complete()
+        except Error as error:
+            self.error = error
+        if self.layout:
+            self.layout.release()
+        self.layout, self._pieces = None, deque()
         if self.error:
             raise self.error
-        for piece in pieces:
-            piece.wait()
-        if not self.is_collective:
-            self._peer = pieces[0]._posting.peer()
-        if layout:
-            layout.unpack()
 
     def peer(self) -> int:
         return self._peer
+
+    def _complete(self) -> None:
+        if self.error:
+            return
+        for piece in self._pieces:
+            piece.wait()
+            if not self.is_collective:
+                self._peer = piece._posting.peer()
+        if self.layout:
+            self.layout.unpack()
 
 
 class Stager:
@@ -144,8 +154,9 @@ class Stager:
             if staged.device is None:
                 staged.add(self._poster.post(call))
             else:
-                self._await_stream(staged)
-                self._post_pieces(staged, call, staged.device)
+                with made_current(staged.device):
+                    self._await_stream(staged)
+                    self._post_pieces(staged, call, staged.device)
         except Exception as error:
             # The other ranks go on with this call, so this one is out of step for good.
             self._abort()

@@ -10,6 +10,7 @@ import torch
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
+from wiresum.torch._work import await_writes
 
 _OPERATORS = {
     "SUM": "sum",
@@ -130,6 +131,7 @@ class Reducer:
         with torch.no_grad():
             for tensor in tensors:
                 tensor.copy_(total.coalesce())
+        await_writes(tensors)
 
 
 def _factor(op: Any) -> Any:

@@ -14,7 +14,7 @@ from torch.futures import Future
 
 from wiresum._calls.work import Receipt, Work
 from wiresum._errors import DeadlineError, Error, InputError
-from wiresum._torch_backend import NAME
+from wiresum._torch_backend import NAME, made_current
 from wiresum.torch._errors import as_backend_errors, backend_error
 from wiresum.torch._futures import Completer, for_caller
 
@@ -37,6 +37,16 @@ def profiled(title: str) -> AbstractContextManager[object]:
 def seconds(timeout: timedelta | None) -> float | None:
     """PyTorch writes "no timeout of its own" as zero or less."""
     return timeout.total_seconds() if timeout and timeout > timedelta(0) else None
+
+
+def await_writes(tensors: Tensors) -> None:
+    """What the current stream writes to a call's results must be there for every stream."""
+    for device in _devices(tensors):
+        torch.get_device_module(device).current_stream(device).synchronize()
+
+
+def _devices(tensors: Tensors) -> list[Any]:
+    return list({tensor.device for tensor in tensors if not tensor.is_cpu})
 
 
 class Pending:
@@ -110,8 +120,8 @@ class Pending:
             self.is_claimed = True
             if self._future is None:
                 # DDP crashes on a future that was given `set_exception`, but not on one whose
-                # callback raised.
-                self._trigger = Future(devices=self._devices())
+                # callback raised. With `devices`, it orders its callbacks' work on their streams.
+                self._trigger = Future(devices=_devices(self.outputs))
                 self._future = self._trigger.then(lambda _: self._result())
                 if self.settle():
                     self.complete_future()
@@ -124,7 +134,9 @@ class Pending:
         with self._lock:
             trigger, self._trigger = self._trigger, None
         if trigger is not None:
-            trigger.set_result(None)
+            # The future notes the current device, and runs every callback with it.
+            with made_current(next(iter(_devices(self.outputs)), None)):
+                trigger.set_result(None)
 
     def _end(self) -> None:
         try:
@@ -135,8 +147,7 @@ class Pending:
             if self._finish is not None:
                 with torch.inference_mode():
                     self._finish()
-                for device in self._devices():  # The result must be there for every stream.
-                    torch.get_device_module(device).current_stream(device).synchronize()
+                await_writes(self.outputs)
         except Error as error:
             self.error = error
         except RuntimeError as error:  # PyTorch's, from the last step.
@@ -144,10 +155,6 @@ class Pending:
         self._works, self._finish, self._has_ended = (), None, True
         if self._forget and self.number:
             self._forget(self.number)
-
-    def _devices(self) -> list[Any]:
-        """A future that knows these orders its callbacks' work before that of whoever waits."""
-        return list({tensor.device for tensor in self.outputs if not tensor.is_cpu})
 
     def _result(self) -> list[torch.Tensor]:
         if self.error is not None:
