@@ -176,6 +176,17 @@ static void stuck(void) {
     wiresum_close(comm);
 }
 
+static void stuck_in_subgroup(void) {
+    signal(SIGALRM, abort_comm);
+    alarm(1);
+    puts("waiting");
+    fflush(stdout);
+    wiresum_comm *subgroup;
+    wiresum_status status = wiresum_subgroup(comm, (int[]){0, 1}, 2, &subgroup);
+    printf("%d %s\n", status, wiresum_last_error());
+    OK(wiresum_close(comm));
+}
+
 /* The child holds the library's socket open until its input ends. */
 static void stuck_with_child(void) {
     if (fork() == 0) _exit(getchar());
@@ -193,5 +204,6 @@ int main(int count, char **arguments) {
     size = wiresum_size(comm);
     if (!strcmp(arguments[1], "everything")) everything();
     if (!strcmp(arguments[1], "stuck")) stuck();
+    if (!strcmp(arguments[1], "stuck_in_subgroup")) stuck_in_subgroup();
     if (!strcmp(arguments[1], "stuck_with_child")) stuck_with_child();
 }

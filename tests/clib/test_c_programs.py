@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import uuid
 from pathlib import Path
 
@@ -129,6 +130,25 @@ def test_a_signal_handler_can_abort(stuck):
     assert failure(process) == (CLOSED, "the communicator was aborted\n")
     with pytest.raises(wiresum.PeerError, match="rank 0"):
         comm.barrier(), comm.barrier()
+
+
+@pytest.mark.slow
+def test_an_abort_ends_the_wait_for_a_subgroup(stuck):
+    process, _ = stuck("stuck_in_subgroup")
+    process.wait(9)  # After 10 s, closing would kill a helper that was still joining.
+    assert failure(process) == (CLOSED, "the communicator was aborted\n")
+
+
+@pytest.mark.slow
+def test_the_python_may_be_a_script_that_stays(stuck, tmp_path):
+    script = tmp_path / "python"
+    script.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit\n')
+    script.chmod(0o755)
+    process, comm = stuck(env={"WIRESUM_PYTHON": str(script)})
+    with pytest.raises(subprocess.TimeoutExpired):
+        process.wait(1)
+    comm.barrier(), comm.barrier()
+    assert process.wait(100) == 0
 
 
 @pytest.mark.slow

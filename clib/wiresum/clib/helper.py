@@ -1,7 +1,7 @@
 """The process that makes the C library's calls, through the public Python API alone.
 
-It runs as `python -m wiresum.clib.helper PROTOCOL PARENT_PID [NAME=VALUE]...`, and each
-communicator has a packet socket to it. The first is its standard input.
+It runs as `python -m wiresum.clib.helper PROTOCOL [NAME=VALUE]...`, and each communicator has a
+packet socket to it. The first is its standard input.
 
 A request is a JSON object. `call` names a collective, `subgroup`, `counter` or `close`. A
 collective's `tensors` are each a first element and a count, in the block of shared memory at
@@ -73,8 +73,10 @@ class Helper:
     def watch(self, parent: int) -> None:
         # A forked child of the program may keep the sockets open after the program has ended.
         while not self._finished.wait(_HEARTBEAT_SECONDS) and os.getppid() == parent:
-            for channel in self._channels.copy():
-                channel.beat()
+            # A channel that is still joining does not read, so only a heartbeat finds it given up.
+            are_wanted = [channel.beat() for channel in self._channels.copy()]
+            if not any(are_wanted):
+                break
         for channel in self._channels.copy():
             channel.hang_up()
         self._finished.wait(_LEAVING_SECONDS)
@@ -91,10 +93,14 @@ class Channel:
         self._asked = 1  # Joining is the first request.
         self._answered = 0
 
-    def beat(self) -> None:
-        if self._answered < self._asked:
-            with contextlib.suppress(OSError):
+    def beat(self) -> bool:
+        """False if the program turns out to have hung up."""
+        try:
+            if self._answered < self._asked:
                 self._socket.send(REPLY.pack(HEARTBEAT, 0, 0), socket.MSG_DONTWAIT)
+        except OSError as error:
+            return not isinstance(error, ConnectionError)
+        return True
 
     def hang_up(self) -> None:
         with contextlib.suppress(OSError):
@@ -224,14 +230,15 @@ def _join(protocol: str, options: Sequence[str]) -> "wiresum.Communicator":
 
 
 def main() -> None:
-    protocol, parent, *options = sys.argv[1:]
+    protocol, *options = sys.argv[1:]
+    parent = os.getppid()  # The program, or a script that stands for Python.
     # The program's pipes and sockets must close when it closes them.
     os.closerange(3, os.sysconf("SC_OPEN_MAX"))
     # NumPy is imported late, once this is set and the heartbeat has begun.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     helper = Helper()
     helper.open(0, lambda: _join(protocol, options))
-    helper.watch(int(parent))
+    helper.watch(parent)
     os._exit(0)  # A thread may still be joining.
 
 

@@ -78,7 +78,7 @@ wiresum_status wiresum_subgroup(wiresum_comm *comm, const int *ranks, size_t cou
  * may be using `comm` or its requests. Those stay valid for wiresum_wait. */
 wiresum_status wiresum_close(wiresum_comm *comm);
 /* Makes pending and later calls fail, here and on the other ranks. Any thread or signal handler
- * may call it. `comm` must still be closed. */
+ * may call it, until wiresum_close begins. `comm` must still be closed. Its subgroups go on. */
 void wiresum_abort(wiresum_comm *comm);
 
 int wiresum_rank(const wiresum_comm *comm);

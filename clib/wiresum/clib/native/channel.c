@@ -98,6 +98,7 @@ static void read_replies(wiresum_comm *comm) {
     while (comm->oldest) {
         reply message;
         ssize_t length = recv(comm->socket, &message, sizeof message - 1, MSG_DONTWAIT);
+        if (comm->parent && comm->parent->is_aborted) comm->is_aborted = true;
         if (comm->is_aborted) return hang_up(comm);
         if (length < 0 && errno == EAGAIN) return count_silence(comm);
         if (length < (ssize_t)offsetof(reply, text)) return hang_up(comm);
@@ -221,7 +222,8 @@ wiresum_status ws_channel_ask(wiresum_comm *comm, const char *fields, int file, 
     return status;
 }
 
-wiresum_status ws_channel_open(ws_process *process, int socket, wiresum_comm **result) {
+wiresum_status ws_channel_open(ws_process *process, int socket, const wiresum_comm *parent,
+                               wiresum_comm **result) {
     wiresum_comm *comm = malloc(sizeof *comm);
     if (!comm) {
         close(socket);
@@ -231,6 +233,7 @@ wiresum_status ws_channel_open(ws_process *process, int socket, wiresum_comm **r
     *comm = (wiresum_comm){
         .process = process,
         .socket = socket,
+        .parent = parent,
         .sending = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .polled = PTHREAD_COND_INITIALIZER,
@@ -242,6 +245,7 @@ wiresum_status ws_channel_open(ws_process *process, int socket, wiresum_comm **r
         ws_channel_free(comm);
         return status;
     }
+    comm->parent = NULL;
     comm->rank = (int)joining.values[0];
     comm->size = (int)joining.values[1];
     *result = comm;

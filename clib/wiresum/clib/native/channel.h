@@ -14,8 +14,9 @@ struct wiresum_comm {
     ws_process *process;
     int socket, rank, size;
     atomic_bool is_aborted;
-    pthread_mutex_t sending; /* Held while a call starts, so that calls cross in their order. */
-    pthread_mutex_t lock;    /* Guards the rest. */
+    const wiresum_comm *parent; /* While a subgroup joins, since aborting that ends the wait. */
+    pthread_mutex_t sending;    /* Held while a call starts, so that calls cross in their order. */
+    pthread_mutex_t lock;       /* Guards the rest. */
     pthread_cond_t polled;
     bool is_polling;
     wiresum_request *oldest, *newest;
@@ -38,8 +39,10 @@ typedef struct {
     ws_span in_span, out_span;
 } ws_call;
 
-/* Takes over `process` and `socket`, and waits until the helper has joined. */
-wiresum_status ws_channel_open(ws_process *process, int socket, wiresum_comm **comm);
+/* Takes over `process` and `socket`, and waits until the helper has joined. Only a subgroup has a
+ * `parent`. */
+wiresum_status ws_channel_open(ws_process *process, int socket, const wiresum_comm *parent,
+                               wiresum_comm **comm);
 void ws_channel_free(wiresum_comm *comm);
 /* Refuses a NULL, and a forked child. */
 wiresum_status ws_channel_check(const wiresum_comm *comm);

@@ -23,7 +23,7 @@ wiresum_status wiresum_init(const char *const *options, wiresum_comm **comm) {
     if (make_sockets(sockets)) return WIRESUM_ERROR;
     ws_process *process = ws_process_start(options, sockets[1]);
     close(sockets[1]);
-    if (process) return ws_channel_open(process, sockets[0], comm);
+    if (process) return ws_channel_open(process, sockets[0], NULL, comm);
     close(sockets[0]);
     return WIRESUM_ERROR;
 }
@@ -47,7 +47,8 @@ wiresum_status wiresum_subgroup(wiresum_comm *comm, const int *ranks, size_t cou
     if (make_sockets(sockets)) return WIRESUM_ERROR;
     status = ws_channel_ask(comm, fields, sockets[1], NULL);
     close(sockets[1]);
-    if (!status) return ws_channel_open(ws_process_share(comm->process), sockets[0], subgroup);
+    if (!status)
+        return ws_channel_open(ws_process_share(comm->process), sockets[0], comm, subgroup);
     close(sockets[0]);
     return status;
 }

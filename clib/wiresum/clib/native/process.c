@@ -50,9 +50,7 @@ static void find_python(char python[PATH_MAX]) {
 
 /* Returns an errno. */
 static int spawn(ws_process *process, const char *const *options, int socket) {
-    char parent[16];
-    snprintf(parent, sizeof parent, "%d", process->parent);
-    const char *command[] = {process->python, "-P", "-m", "wiresum.clib.helper", PROTOCOL, parent};
+    const char *command[] = {process->python, "-P", "-m", "wiresum.clib.helper", PROTOCOL};
     size_t words = sizeof command / sizeof *command, count = 0;
     while (options && options[count]) count++;
     char **arguments = calloc(words + count + 1, sizeof *arguments);
