@@ -1,4 +1,4 @@
-"""Holds the source and the manual to the rules in docs/architecture.md.
+"""Holds the source and the manual to the rules in docs/contributing.md.
 
 Every import counts here, including one inside a function, under TYPE_CHECKING or in a stub.
 """
@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-ARCHITECTURE = (ROOT / "docs/architecture.md").read_text()
-FOLDERS = re.findall(r"(?m)^\| `(\w+)/` \| `wiresum", ARCHITECTURE)
+CONTRIBUTING = (ROOT / "docs/contributing.md").read_text()
+FOLDERS = re.findall(r"(?m)^\| `(\w+)/` \| `wiresum", CONTRIBUTING)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # Each lists its layers from the lowest up. Parts that share a line do not import each other.
