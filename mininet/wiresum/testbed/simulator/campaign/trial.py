@@ -166,7 +166,7 @@ class _Trial(Trial):
             if not work.done():
                 self._report(f"wrong outcome: {worker}'s i{each.name} is not done after its wait")
             is_received = went_well and each.sender is not None and not each.is_mismatch
-            if is_received and work.source != each.sender:
+            if is_received and not self._verdict.problems and work.source != each.sender:
                 self._report(f"wrong result: {worker} was told of another sender")
         return went_well
 
