@@ -71,7 +71,7 @@ class Reduction(Call):
             tensor = np.ones(self.dissenter[1], self.dtype)
         is_cut = self.as_list or (self.name == "reduce_scatter" and len(tensor) % self.ranks)
         given = [tensor[self._part(each, len(tensor))] for each in range(self.ranks * bool(is_cut))]
-        arguments = {"tensor": given or tensor, "op": self.op, "exact": self.exact}
+        arguments: dict[str, Any] = {"tensor": given or tensor, "op": self.op, "exact": self.exact}
         arguments["lanes"] = 16 if self.narrow else 32
         if self.name == "reduce":
             arguments["root"] = self.root
