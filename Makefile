@@ -12,7 +12,7 @@ JOBS ?= 4
 # Quick tests keep to the order of their folders, so that each worker starts a shared fabric once.
 BY_FILE := -n $(JOBS) --dist loadfile --no-loadscope-reorder
 # Long tests are dealt out singly, but for those that share a fixture (see tests/conftest.py).
-BY_TEST := -n $(JOBS) --dist loadgroup --no-loadscope-reorder --durations 20
+BY_TEST := -n $(JOBS) --dist loadgroup --no-loadscope-reorder --timeout 600 --durations 20
 
 .PHONY: demo test test-slow test-gpu test-torch test-torch-newest seeds fuzz lint p4 prerequisites native clean
 

@@ -78,11 +78,12 @@ def test_the_p4_guide_fits_the_source():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which(COMPILER), reason=f"{COMPILER} is not installed")
+@pytest.mark.timeout(900)
 def test_the_p4_experiment(tmp_path):
     environment = {"PYTHONPATH": copy_sources(tmp_path)["PYTHONPATH"]}
     (tmp_path / "p4src/wiresum/p4/source/aggregation.p4").write_text(changed_source())
     script = re.search(r"```sh\n(.*?)```", GUIDE, re.DOTALL)[1]
     compiling = f"python -m wiresum.p4.compile; python {tmp_path}/hatch_build.py programs"
-    output = run_script(script.replace("make p4", compiling), environment)
+    output = run_script(script.replace("make p4", compiling), environment, timeout=850)
     assert output.count("1 + ... + 4 = 10") == 4
     assert len(re.findall(r"14[23] chunks were summed in switches", output)) == 4

@@ -22,7 +22,7 @@ LOCAL_MPI = {
 }
 
 
-def run_script(script, env=None):
+def run_script(script, env=None, timeout=DEADLINE):
     """What the script printed. A fabric that it leaves up is taken down."""
     with Command() as wiresum, Children() as children:
         path = f"{sysconfig.get_path('scripts')}:{wiresum.env['PATH']}"
@@ -35,7 +35,7 @@ def run_script(script, env=None):
             stderr=subprocess.PIPE,
         )
         try:
-            output, errors = process.communicate(timeout=DEADLINE)
+            output, errors = process.communicate(timeout=timeout)
         finally:
             if wiresum.files_left():
                 wiresum("down")
