@@ -29,14 +29,9 @@ async def _serve_parent(configs: Sequence[config.SwitchConfig]) -> None:
         loop.remove_reader(sys.stdin)
 
 
-def main() -> int:
+if __name__ == "__main__":
     try:
         asyncio.run(_serve_parent(config.decode(sys.stdin.readline())))
     except Error as error:
         print("error", *str(error).splitlines(), flush=True)
-        return 2
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        sys.exit(2)

@@ -78,7 +78,6 @@ async def _start(
     except InputError as error:
         raise InputError(f"switch {config.name}: {error}") from None
     stack.push_async_callback(server.stop, _GRACE_SECONDS)
-    service = stack.enter_context(contextlib.closing(Service(config.device_id, ports)))
-    service.add_to(server)
+    service = stack.enter_context(contextlib.closing(Service(config.device_id, ports, server)))
     await server.start()
     return RunningSwitch(address, ports, service)

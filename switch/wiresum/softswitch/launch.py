@@ -7,11 +7,11 @@ SIGTERM or SIGINT, or when its standard input closes, so it never outlives its p
 
 import contextlib
 import json
-import select
 import socket
 import subprocess
 import sys
 from collections.abc import Sequence
+from multiprocessing.connection import wait
 from typing import IO, Any, Self
 
 from wiresum import DeadlineError, Error, InputError
@@ -107,9 +107,7 @@ class SwitchProcess:
 
     def _answer(self, timeout: float) -> Any:
         assert self.process.stdout
-        poller = select.poll()
-        poller.register(self.process.stdout, select.POLLIN)
-        if not poller.poll(timeout * 1000):
+        if not wait([self.process.stdout.fileno()], timeout):
             raise DeadlineError(f"{self._label} did not answer within {timeout:g} s")
         word, _, rest = self.process.stdout.readline().strip().partition(" ")
         if word == "error":

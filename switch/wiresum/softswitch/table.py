@@ -92,10 +92,6 @@ class Table:
             if name not in self._entries:
                 self._put(name, entry)
 
-    @property
-    def default(self) -> Action:
-        return self._default
-
     def set_default(self, action: Action | None) -> None:
         """Choose the action for a miss. None restores the program's own."""
         if self._declared.constant_default:
@@ -201,4 +197,4 @@ class Table:
 
     def _put_default(self, action: Action) -> None:
         self._core.put_entry(*self.encode(None, action))
-        self._default = action
+        self.default = action

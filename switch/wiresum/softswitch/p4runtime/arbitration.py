@@ -1,7 +1,6 @@
 """Decides which controller is primary. As on BMv2, only live streams count and roles do not."""
 
 import asyncio
-from dataclasses import dataclass, field
 
 from finsy.proto import U128, p4r, rpc_code
 
@@ -10,26 +9,20 @@ from wiresum.softswitch.p4runtime.status import RefusedError
 
 _MOST_CLIENTS = 16
 
-
-@dataclass(eq=False)
-class Client:
-    """One stream channel. An error in its outbox ends it with that error, and None without."""
-
-    outbox: asyncio.Queue[p4r.StreamMessageResponse | InputError | None] = field(
-        default_factory=asyncio.Queue
-    )
+# A stream channel is known by its outbox. An error there ends it with that error, and None without.
+Outbox = asyncio.Queue[p4r.StreamMessageResponse | InputError | None]
 
 
 class Arbiter:
     def __init__(self, device_id: int) -> None:
         self._device_id = device_id
-        self._election_ids: dict[Client, int] = {}
+        self._election_ids: dict[Outbox, int] = {}
 
     @property
-    def primary(self) -> Client | None:
+    def primary(self) -> Outbox | None:
         return max(self._election_ids, key=self._election_ids.__getitem__, default=None)
 
-    def bid(self, client: Client, election_id: int) -> None:
+    def bid(self, client: Outbox, election_id: int) -> None:
         if self._election_ids.get(client) == election_id:
             return
         if election_id in self._election_ids.values():
@@ -42,7 +35,7 @@ class Arbiter:
         self._election_ids[client] = election_id
         self._announce([client] if self.primary is before else list(self._election_ids))
 
-    def leave(self, client: Client) -> None:
+    def leave(self, client: Outbox) -> None:
         was_primary = client is self.primary
         self._election_ids.pop(client, None)
         if was_primary and self._election_ids:
@@ -56,7 +49,7 @@ class Arbiter:
         if claimed != max(self._election_ids.values(), default=None):
             raise RefusedError(rpc_code.PERMISSION_DENIED, "this controller is not the primary")
 
-    def _announce(self, clients: list[Client]) -> None:
+    def _announce(self, clients: list[Outbox]) -> None:
         highest = max(self._election_ids.values())
         for client in clients:
             update = p4r.MasterArbitrationUpdate(
@@ -65,4 +58,4 @@ class Arbiter:
             is_primary = self._election_ids[client] == highest
             update.status.code = rpc_code.OK if is_primary else rpc_code.ALREADY_EXISTS
             update.status.message = "primary" if is_primary else "backup"
-            client.outbox.put_nowait(p4r.StreamMessageResponse(arbitration=update))
+            client.put_nowait(p4r.StreamMessageResponse(arbitration=update))

@@ -6,13 +6,7 @@ from wiresum import InputError
 from wiresum.softswitch.entries import Between, Masked, Match, Prefix
 from wiresum.softswitch.p4runtime import values
 
-_KINDS = {
-    p4i.MatchField.EXACT: "exact",
-    p4i.MatchField.LPM: "lpm",
-    p4i.MatchField.TERNARY: "ternary",
-    p4i.MatchField.RANGE: "range",
-    p4i.MatchField.OPTIONAL: "optional",
-}
+_KINDS = {number: name.lower() for name, number in p4i.MatchField.MatchType.items() if number}
 
 
 class MatchFormat:

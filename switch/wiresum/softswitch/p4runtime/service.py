@@ -11,7 +11,7 @@ from finsy.proto import U128, p4r, p4r_grpc, rpc_code, rpc_status
 from wiresum import Error, InputError
 from wiresum.softswitch.datapath import Datapath
 from wiresum.softswitch.entries import MissingError
-from wiresum.softswitch.p4runtime.arbitration import Arbiter, Client
+from wiresum.softswitch.p4runtime.arbitration import Arbiter, Outbox
 from wiresum.softswitch.p4runtime.pipeline import Pipeline
 from wiresum.softswitch.p4runtime.status import RefusedError, code_of, unimplemented
 from wiresum.softswitch.ports import MAX_FRAME_BYTES, Ports
@@ -29,25 +29,23 @@ _Get = p4r.GetForwardingPipelineConfigRequest
 
 
 class Service:
-    def __init__(self, device_id: int, ports: Ports) -> None:
+    def __init__(self, device_id: int, ports: Ports, server: grpc.aio.Server) -> None:
         self.losses = {"packet_in": 0, "packet_out": 0}
         self._device_id = device_id
         self._ports = ports
         self._arbiter = Arbiter(device_id)
-        self._clients: set[Client] = set()
+        self._clients: set[Outbox] = set()
         self._config = p4r.ForwardingPipelineConfig()
         self._pipeline: Pipeline | None = None
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(ports.cpu_socket, self._pass_packet_ins)
-
-    def add_to(self, server: grpc.aio.Server) -> None:
         # The stubs do not allow for streams that write through their context.
         p4r_grpc.add_P4RuntimeServicer_to_server(self, server)  # type: ignore[arg-type]
 
     def close(self) -> None:
         """End the streams, which would otherwise keep the server from stopping."""
         for client in self._clients:
-            client.outbox.put_nowait(RefusedError(rpc_code.UNAVAILABLE, "the switch is stopping"))
+            client.put_nowait(RefusedError(rpc_code.UNAVAILABLE, "the switch is stopping"))
         self._loop.remove_reader(self._ports.cpu_socket)
 
     async def Capabilities(  # noqa: N802
@@ -119,12 +117,12 @@ class Service:
     async def StreamChannel(  # noqa: N802
         self, requests: AsyncIterator[p4r.StreamMessageRequest], context: _Context
     ) -> None:
-        client = Client()
+        client = Outbox()
         self._clients.add(client)
         reader = asyncio.create_task(self._read_stream(client, requests))
         try:
             async with _refusals(context):
-                while isinstance(item := await client.outbox.get(), p4r.StreamMessageResponse):
+                while isinstance(item := await client.get(), p4r.StreamMessageResponse):
                     await context.write(item)
                 if item:
                     raise item
@@ -134,7 +132,7 @@ class Service:
             self._arbiter.leave(client)
 
     async def _read_stream(
-        self, client: Client, requests: AsyncIterator[p4r.StreamMessageRequest]
+        self, client: Outbox, requests: AsyncIterator[p4r.StreamMessageRequest]
     ) -> None:
         try:
             async for request in requests:
@@ -144,11 +142,11 @@ class Service:
                 elif request.HasField("packet") and not await self._inject(client, request.packet):
                     self.losses["packet_out"] += 1
         except InputError as error:
-            client.outbox.put_nowait(error)
+            client.put_nowait(error)
         finally:
-            client.outbox.put_nowait(None)
+            client.put_nowait(None)
 
-    async def _inject(self, client: Client, packet: p4r.PacketOut) -> bool:
+    async def _inject(self, client: Outbox, packet: p4r.PacketOut) -> bool:
         if client is not self._arbiter.primary or self._pipeline is None:
             return False
         try:
@@ -166,13 +164,13 @@ class Service:
 
     def _pass_packet_in(self, frame: bytes) -> bool:
         primary = self._arbiter.primary
-        if not primary or primary.outbox.qsize() >= _MOST_WAITING_PACKET_INS:
+        if not primary or primary.qsize() >= _MOST_WAITING_PACKET_INS:
             return False
         try:
             packet = self._require_pipeline().headers.from_frame(frame)
         except InputError:
             return False
-        primary.outbox.put_nowait(p4r.StreamMessageResponse(packet=packet))
+        primary.put_nowait(p4r.StreamMessageResponse(packet=packet))
         return True
 
     def _require_device(self, device_id: int) -> None:
