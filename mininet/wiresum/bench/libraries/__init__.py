@@ -35,6 +35,8 @@ class Place:
 
 
 class Library(ABC):
+    _place: Place
+
     def algorithms(self, collective: str) -> list[str]:
         """Those that the benchmark must choose from, where the library's own choice may be poor."""
         return []
@@ -54,12 +56,11 @@ class Library(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def _averaging(self, total: Call, result: Array, op: str) -> Call:
+        """Adds the division of "avg" to a call, for a library that has only sums."""
 
-def averaged(total: Call, tensor: Array, size: int) -> Call:
-    """An average for a library that has only sums."""
+        def average() -> None:
+            total()
+            result[:] /= self._place.size
 
-    def call() -> None:
-        total()
-        tensor[:] /= size
-
-    return call
+        return average if op == "avg" else total

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import torch.distributed
 
-from wiresum.bench.libraries import Call, Library, Place, averaged
+from wiresum.bench.libraries import Call, Library, Place
 from wiresum.common.elements import Array
 
 _distributed: Any = torch.distributed
@@ -77,8 +77,7 @@ class Adapter(Library):
         self, method: str, options: Any, op: str, result: Array, *tensors: object
     ) -> Call:
         options.reduceOp = getattr(_distributed.ReduceOp, _OPERATORS[op])
-        call = self._bind(method, *tensors, options)
-        return averaged(call, result, self._place.size) if op == "avg" else call
+        return self._averaging(self._bind(method, *tensors, options), result, op)
 
     def _parts_at_root(self, tensor: Array) -> list[list[torch.Tensor]]:
         return [] if self._place.rank else [list(_shared(tensor).chunk(self._place.size))]

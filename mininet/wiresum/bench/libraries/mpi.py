@@ -7,7 +7,7 @@ import numpy as np
 from mpi4py import MPI
 
 from wiresum import Error
-from wiresum.bench.libraries import Call, Library, Place, averaged
+from wiresum.bench.libraries import Call, Library, Place
 from wiresum.common.elements import Array
 
 _OPERATORS = {"sum": MPI.SUM, "avg": MPI.SUM, "min": MPI.MIN, "max": MPI.MAX, "prod": MPI.PROD}
@@ -47,12 +47,12 @@ class Adapter(Library):
 
     def allreduce(self, tensor: Array, op: str) -> Call:
         call = partial(self._comm.Allreduce, MPI.IN_PLACE, tensor, _OPERATORS[op])
-        return self._finished(call, tensor, op)
+        return self._averaging(call, tensor, op)
 
     def reduce(self, tensor: Array, op: str) -> Call:
         source, target = (tensor, None) if self._place.rank else (MPI.IN_PLACE, tensor)
         call = partial(self._comm.Reduce, source, target, _OPERATORS[op])
-        return self._finished(call, tensor, op)
+        return self._averaging(call, tensor, op)
 
     def reduce_scatter(self, tensor: Array, op: str) -> Call:
         own = self._place.own(tensor)
@@ -62,7 +62,7 @@ class Adapter(Library):
             self._comm.Reduce_scatter_block(tensor, room, _OPERATORS[op])
             own[:] = room
 
-        return self._finished(call, own, op)
+        return self._averaging(call, own, op)
 
     def broadcast(self, tensor: Array, op: str) -> Call:
         return partial(self._comm.Bcast, tensor)
@@ -92,9 +92,6 @@ class Adapter(Library):
     def close(self) -> None:
         self._tool("finalize")
         MPI.Finalize()
-
-    def _finished(self, call: Call, result: Array, op: str) -> Call:
-        return averaged(call, result, self._place.size) if op == "avg" else call
 
     def _set(self, variable: str, value: int) -> None:
         index, count, handle = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()

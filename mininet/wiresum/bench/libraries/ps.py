@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from wiresum import DeadlineError, PeerError
-from wiresum.bench.libraries import Call, Library, Place, averaged
+from wiresum.bench.libraries import Call, Library, Place
 from wiresum.bench.values import UFUNCS
 from wiresum.common.elements import Array
 
@@ -27,7 +27,7 @@ class Adapter(Library):
 
     def allreduce(self, tensor: Array, op: str) -> Call:
         call = partial(self._push, tensor) if self._place.rank else partial(self._serve, tensor, op)
-        return averaged(call, tensor, self._place.size) if op == "avg" else call
+        return self._averaging(call, tensor, op)
 
     def barrier(self) -> None:
         self.allreduce(np.zeros(1, np.uint8), "sum")()
