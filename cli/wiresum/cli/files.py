@@ -5,10 +5,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from wiresum import InputError
+from wiresum.common.plots import check_can_plot
 
 
-def require_writable(outputs: list[Path | None], inputs: list[Path | None]) -> None:
-    """Refuses, before any long work, outputs that cannot be written or would replace an input."""
+def require_writable(
+    outputs: list[Path | None], inputs: list[Path | None], plot: Path | None
+) -> None:
+    """Refuses, before any long work, outputs that cannot be written or would replace an input.
+
+    `plot` is the one among them that is drawn.
+    """
     taken = {path.resolve() for path in inputs if path}
     for path in filter(None, outputs):
         if path.resolve() in taken:
@@ -20,6 +26,8 @@ def require_writable(outputs: list[Path | None], inputs: list[Path | None]) -> N
             raise InputError(f"cannot write {path}: {nearest} is {kind}")
         if not os.access(nearest, os.W_OK):
             raise InputError(f"cannot write {path}: permission denied")
+    if plot:
+        check_can_plot(plot)
 
 
 def write_file(path: Path, content: bytes) -> None:

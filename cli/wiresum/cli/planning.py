@@ -14,7 +14,7 @@ from wiresum import DeadlineError
 from wiresum.cli.files import write_file
 from wiresum.cli.options import file_option, plot_option
 from wiresum.common.files import printable
-from wiresum.common.signals import Interrupted
+from wiresum.common.signals import Interrupted, handling
 
 if TYPE_CHECKING:
     from wiresum.common.schedule import Schedule
@@ -42,16 +42,12 @@ def finishing_early() -> Iterator[threading.Event]:
         received.append(number)
         stop.set()
 
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield stop
+        with handling((signal.SIGINT, signal.SIGTERM), handle):
+            yield stop
     except DeadlineError:
         if not received:
             raise
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     if received:
         raise Interrupted(received[0])
 

@@ -80,7 +80,6 @@ def plan(
     """
     from wiresum import planner
     from wiresum.cli.progress import progress
-    from wiresum.common.plots import check_can_plot
     from wiresum.common.schedule import dump_schedule, read_schedule
     from wiresum.planner.files import load_graph, load_jobs
     from wiresum.planner.jobs import parse_collective
@@ -90,9 +89,7 @@ def plan(
     if collective is None and (size, hosts, root) != (None, None, None):
         raise InputError("--size, --hosts and --root go with a collective, not with a file")
     files = [None if check else output, plot, msccl]
-    require_writable(files, [Path(topology), jobs, check])
-    if plot:
-        check_can_plot(plot)
+    require_writable(files, [Path(topology), jobs, check], plot)
     graph = load_graph(topology, rate=rate, mode=switches)
     wanted = load_jobs(jobs) if jobs else []
     if collective is not None:

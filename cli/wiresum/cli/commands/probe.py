@@ -55,7 +55,6 @@ def probe(
     from wiresum.cli.progress import progress
     from wiresum.cli.reports.probe import describe
     from wiresum.common import launchers
-    from wiresum.common.plots import check_can_plot
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices
     from wiresum.probe.survey import Settings, take_part
@@ -65,9 +64,7 @@ def probe(
     if rank and (flags.given() or workers or hosts):
         raise InputError("a launcher started this worker: leave out -n, --hosts and fabric options")
     if rank in (None, "", "0"):
-        require_writable([output, plot], [Path(flags.topology or "")])
-        if plot:
-            check_can_plot(plot)
+        require_writable([output, plot], [Path(flags.topology or "")], plot)
     with progress() as announce:
         if not rank:
             survey, switch = _on_testbed(flags, settings, workers, hosts, announce)

@@ -36,7 +36,6 @@ def solve(
       wiresum solve --input_args examples/plans/ndv2.json --output schedule.json
     """
     from wiresum.cli.progress import progress
-    from wiresum.common.plots import check_can_plot
     from wiresum.planner import Method, teccl
 
     settings = teccl.read_settings(input_args)
@@ -46,9 +45,7 @@ def solve(
     stamped = f"{settings.name}_{settings.collective}_{time.strftime('%Y%m%d-%H%M%S')}.json"
     output = output or Path(settings.output or stamped)
     files = [None if check else output, plot, msccl]
-    require_writable(files, [input_args, check])
-    if plot:
-        check_can_plot(plot)
+    require_writable(files, [input_args, check], plot)
     with planning.finishing_early() as stop:
         if check:
             schedule, ignored = teccl.check_output(settings, check), ()

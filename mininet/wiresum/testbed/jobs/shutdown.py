@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
+from wiresum.common.signals import handling
 from wiresum.testbed.processes.supervisor import (
     ProcessId,
     end_processes,
@@ -88,11 +89,7 @@ def _deferring_signals(kill_now: threading.Event) -> Iterator[None]:
             kill_now.set()
 
     numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else ()
-    previous = {n: signal.signal(n, defer) for n in numbers if callable(signal.getsignal(n))}
-    try:
+    with handling((n for n in numbers if callable(signal.getsignal(n))), defer):
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     for deferred in received:
         signal.raise_signal(deferred)

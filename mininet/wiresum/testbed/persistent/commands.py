@@ -2,13 +2,13 @@
 
 import os
 import pickle
-import select
 import shutil
 import signal
 import subprocess
 import time
 from contextlib import suppress
 from dataclasses import replace
+from multiprocessing.connection import wait
 
 from wiresum import ControllerError, DeadlineError, Error, InputError
 from wiresum.testbed.fabric import START_SECONDS, check_machine
@@ -43,9 +43,7 @@ def up(options: FabricOptions) -> str:
         try:
             with suppress(BrokenPipeError), starter.stdin:
                 pickle.dump(options, starter.stdin)
-            answers = select.poll()
-            answers.register(starter.stdout, select.POLLIN)
-            if not answers.poll(2 * START_SECONDS * 1000):
+            if not wait([starter.stdout.fileno()], 2 * START_SECONDS):
                 raise DeadlineError(f"the fabric did not start in {2 * START_SECONDS:g} s")
             answer = starter.stdout.read()
             address = pickle.loads(answer) if answer else Error("the fabric died while starting")

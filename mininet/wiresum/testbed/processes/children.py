@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from wiresum import InputError
 from wiresum.testbed.processes import supervisor
@@ -22,8 +22,8 @@ def python_module(name: str, *arguments: object) -> list[str]:
     return [sys.executable, "-P", "-m", name, *map(str, arguments)]
 
 
-class Children:
-    """On `close`, or when this process dies, the children end and `directories` are removed."""
+class Children(AbstractContextManager["Children"]):
+    """When its `with` block ends, or this process dies, the children end and `directories` go."""
 
     def __init__(self, directories: Sequence[Path] = ()) -> None:
         self._ids: dict[subprocess.Popen[Any], ProcessId] = {}
@@ -38,12 +38,6 @@ class Children:
             cwd="/",
             start_new_session=True,
         )
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def start(self, command: Sequence[str], **arguments: Any) -> subprocess.Popen[Any]:
         """Like Popen, in a session of its own: Ctrl-C goes to the owner, who stops the rest."""
@@ -79,7 +73,7 @@ class Children:
             self._ids.pop(process, None)
             self._tell("forget", *identity)
 
-    def close(self) -> None:
+    def __exit__(self, *exception: object) -> None:
         assert self._supervisor.stdin
         try:
             self._starter.shutdown()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from rich.console import Group, RenderableType
+from rich.console import Group, RenderableType, group
 from rich.text import Text
 from rich.tree import Tree
 
@@ -11,14 +11,12 @@ from wiresum.cli.reports.trees import labels
 from wiresum.controller import reports
 
 
-def draw_trees(report: reports.Tree) -> Group:
-    def parts() -> Iterator[RenderableType]:
-        for number, nodes in enumerate(labels.split(report)):
-            if caption := labels.caption(report, number):
-                yield Text(caption, "dim")
-            yield _branch(nodes, next(iter(nodes.values())))
-
-    return Group(*parts())
+@group()
+def draw_trees(report: reports.Tree) -> Iterator[RenderableType]:
+    for number, nodes in enumerate(labels.split(report)):
+        if caption := labels.caption(report, number):
+            yield Text(caption, "dim")
+        yield _branch(nodes, next(iter(nodes.values())))
 
 
 def _branch(nodes: Mapping[str, reports.TreeNode], node: reports.TreeNode) -> Tree:
