@@ -31,7 +31,7 @@ def test_seeds_pass_and_fire_every_action(verdicts, totals):
 
 
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
-    """A new one needs its answer in campaign/calls.py, and a weight in campaign/drawing.py."""
+    """A new one needs a class in campaign/calls.py, and a weight and a branch in drawing.py."""
     public = [name for name in dir(Communicator) if not name.startswith("_")]
     assert {"allreduce", "irecv", "split", "shrink", "allgather_matmul"} <= set(public)
     assert [name for name in public if not totals[f"call: Communicator.{name}"]] == []

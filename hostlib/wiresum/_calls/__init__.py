@@ -17,4 +17,5 @@ To add a collective, which needs no change to the engine or the switches:
 2. Write the function that describes it in `reductions` or `movements`. `broadcast` is a short
    model.
 3. Give `Collectives` a blocking and a non-blocking method that start it.
+4. Add it to the fault campaign and the manual, as docs/contributing.md describes.
 """

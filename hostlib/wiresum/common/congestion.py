@@ -6,13 +6,14 @@ _DCTCP, _RENO = range(2)  # Positions in WS_ALGORITHMS of native/congestion/algo
 
 
 class Rule(NamedTuple):
-    """A base algorithm, and how MLCC steers it. native/congestion/mlcc.h explains the fields."""
+    """A base algorithm, and MLCC's gain at the start and end of a step. Zeros turn MLCC off."""
 
     base: int
     at_start: float = 0.0
     at_end: float = 0.0
 
 
+# The first is the default.
 RULES = {"mlcc": Rule(_DCTCP, 0.25, 2.0), "dctcp": Rule(_DCTCP), "reno": Rule(_RENO)}
 CONTROLS = tuple(RULES)
 DEFAULT_CONTROL = CONTROLS[0]

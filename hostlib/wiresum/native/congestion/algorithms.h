@@ -31,7 +31,9 @@ typedef struct {
 } ws_delivery;
 
 typedef struct {
+    /* For each packet that has arrived. The caller then brings the size within its limits. */
     void (*delivered)(ws_cwnd *cwnd, ws_algorithm_state *state, ws_delivery delivery);
+    /* For each packet that was lost. It must itself leave a size of WS_SMALLEST_WINDOW or more. */
     void (*lost)(ws_cwnd *cwnd, ws_algorithm_state *state);
     /* Optional. MLCC calls it at the start of a training step. */
     void (*give_way)(ws_cwnd *cwnd, ws_algorithm_state *state);

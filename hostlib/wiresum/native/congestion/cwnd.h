@@ -9,11 +9,11 @@
 #define WS_SMALLEST_WINDOW 2
 
 typedef struct {
-    double size, most;
+    double size, most;  /* An algorithm moves the size, from WS_SMALLEST_WINDOW up to `most`. */
     double loss_floor;  /* Under DCTCP, only marks take the size below this. */
     double delay_floor; /* Queueing delay alone takes it no lower than this. */
     unsigned in_flight;
-    bool in_slow_start;
-    bool was_full;              /* It has held a packet back, so it may grow. */
+    bool in_slow_start;         /* A loss ends it, and an algorithm may do so sooner. */
+    bool was_full;              /* It held a packet back, so it may grow. Algorithms clear it. */
     ws_time base_rtt, last_rtt; /* The base is the round-trip time with empty queues. */
 } ws_cwnd;

@@ -17,6 +17,7 @@ T = TypeVar("T")
 _REDUCTIONS = {"allreduce": 24, "reduce": 3, "reduce_scatter": 4}
 _MOVEMENTS = {"broadcast": 7, "allgather": 4, "alltoall": 3, "gather": 2, "scatter": 2}
 _PRODUCTS = {"allgather_matmul": 1, "matmul_reduce_scatter": 1}
+# `_call` needs a branch for each of these. It takes a name that it does not know for a barrier.
 _CALLS = {**_REDUCTIONS, **_MOVEMENTS, **_PRODUCTS, "send": 12, "barrier": 2, "push": 1}
 _TYPES: dict[type, int] = {
     np.float32: 10,
