@@ -34,7 +34,7 @@ def send(world: wiresum.Communicator) -> None:
 
 
 def train(world: wiresum.Communicator, pair: wiresum.Communicator) -> str:
-    """Its short pauses give it a rhythm."""
+    """Its short pauses let MLCC detect its steps."""
     world.barrier()
     start, calls, gradient = time.monotonic(), 0, np.zeros(250_000, np.float32)
     while not gradient[0]:

@@ -34,7 +34,7 @@ def our_share(memory: int) -> float:
 def streaming_share(window: int) -> float:
     """A model of a SwitchML-style pool, in which each result releases its slot's next chunk.
 
-    It pays nothing for openings or congestion control, and its window may be any number.
+    It pays nothing for handshakes or congestion control, and its window may be any number.
     """
     chance = random.Random(0)
     results, uplink_free, downlink_free = [0.0] * window, 0.0, 0.0

@@ -43,12 +43,12 @@ def train(control, steps, jobs=1, jitter=0.0, messages=False):
     with Simulation(FABRIC, rate=2 * RATE, delay=25e-6) as simulation:
         for wire in simulation.wires if jitter else ():
             wire.set_faults(Faults(reorder=1, reorder_delay=jitter))
-        teams = [
+        workers_by_job = [
             simulation.start_job(str(n), [f"h{n + 1}", f"h{n + 3}"], program, congestion=control)
             for n in range(jobs)
         ]
         assert simulation.run()
-        return np.diff(ends, prepend=0), teams[0][0].engine.statistics()
+        return np.diff(ends, prepend=0), workers_by_job[0][0].engine.statistics()
 
 
 @pytest.mark.parametrize("control", CONTROLS)

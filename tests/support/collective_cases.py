@@ -16,7 +16,7 @@ REDUCTIONS = [
     for op in ("sum", "avg", "min", "max", "prod")
     if (dtype.kind, op) != ("b", "avg") and (dtype.kind != "c" or op in ("sum", "avg"))
 ]
-# Empty, within an opening, a few packets, and more than a message sends unasked.
+# Empty, within a handshake, a few packets, and more than a message sends unasked.
 _SCALES = [0, 8, 300, 6000, 6000, 30_000, 200_000]
 
 

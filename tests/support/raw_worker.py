@@ -14,7 +14,7 @@ import zlib
 from wiresum import p4
 from wiresum.joining import Settings, join
 
-PATIENCE = 60
+TIMEOUT = 60
 _HEADER = struct.Struct("!BBHIQBB6x32sI")
 _CONTRIBUTION = 0x11
 
@@ -26,7 +26,7 @@ class RawWorker:
         self.process = testbed.popen(host, command, bufsize=0, **pipes)
 
     def answer(self):
-        assert select.select([self.process.stdout], [], [], PATIENCE)[0], "the worker is silent"
+        assert select.select([self.process.stdout], [], [], TIMEOUT)[0], "the worker is silent"
         return json.loads(self.process.stdout.readline())
 
     def ask(self, *words):
@@ -65,14 +65,14 @@ def _main(job, rank, size, priority):
             rank=rank,
             size=size,
             priority=priority,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
         membership = join(settings)
     except KeyboardInterrupt:
         print(json.dumps("interrupted"), flush=True)
         sys.stdin.read()
         return
-    membership.socket.settimeout(PATIENCE)
+    membership.socket.settimeout(TIMEOUT)
     lost = set()
     membership.watch(lost.update)
     commands = {

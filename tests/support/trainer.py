@@ -15,7 +15,7 @@ import numpy as np
 
 import wiresum
 
-PATIENCE = 120
+TIMEOUT = 120
 LENGTH = 40_000
 
 
@@ -55,7 +55,7 @@ class Trainers:
 
     def report(self, rank):
         output = self.processes[rank].stdout
-        assert select.select([output], [], [], PATIENCE)[0], f"rank {rank} is silent"
+        assert select.select([output], [], [], TIMEOUT)[0], f"rank {rank} is silent"
         return json.loads(output.readline())
 
 
@@ -89,7 +89,7 @@ def _fork_a_loader(comm):
 
 
 def _main(job, rank, size, steps):
-    with wiresum.init(job=job, rank=rank, size=size, algorithm="switch", timeout=PATIENCE) as comm:
+    with wiresum.init(job=job, rank=rank, size=size, algorithm="switch", timeout=TIMEOUT) as comm:
         _fork_a_loader(comm)
         try:
             report = _train(comm, steps)

@@ -58,7 +58,7 @@ def test_a_failed_start_gives_the_switchs_last_words(scratch, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("fabric", ["local", pytest.param("mininet", marks=needs_mininet)])
-def test_two_lasting_fabrics_and_down_under_a_job(scratch, fabric):
+def test_two_persistent_fabrics_and_down_under_a_job(scratch, fabric):
     with ThreadPoolExecutor() as pool:
         first, second = pool.map(up, [FabricOptions(topology="star:2", fabric=fabric)] * 2)
         try:

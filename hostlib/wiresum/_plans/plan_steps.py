@@ -1,4 +1,4 @@
-"""Turns one rank's hops into a table of steps, which native/plan/table.c reads."""
+"""Turns one rank's hops into a table of steps, which native/python/plan_table.c reads."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence

@@ -608,7 +608,7 @@ Global___Plan: _TypeAlias = Plan  # noqa: Y015
 
 @_typing.final
 class Hop(_message.Message):
-    """One end of a transfer. Mirrors wiresum._schedule.Transfer."""
+    """One end of a transfer. Mirrors wiresum.common.schedule.Transfer."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -4,8 +4,8 @@
  * gone silent has left, and will acknowledge nothing more. */
 static bool has_finished_closing(const ws_peers *peers, const ws_peer *peer) {
     if (peer->is_receiving) return false;
-    ws_time silence = ws_earlier(WS_CLOSE_TIMEOUT, peers->endpoint->config.timeout * 3 / 4);
-    return peers->endpoint->now >= ws_later(peer->heard_at, peers->endpoint->progress_at) + silence;
+    ws_time timeout = ws_earlier(WS_CLOSE_TIMEOUT, peers->endpoint->config.timeout * 3 / 4);
+    return peers->endpoint->now >= ws_later(peer->heard_at, peers->endpoint->progress_at) + timeout;
 }
 
 /* Fails at once if pending work needs a peer that has said that it will never do its part. */

@@ -2,7 +2,7 @@
 
 #include "codec/lanes.h"
 
-/* Arithmetic done in one go, before the plans looks at its packets again. */
+/* Arithmetic done in one go, before the engine looks at its packets again. */
 #define BYTES_PER_TURN (1 << 20)
 
 /* A step need not start or end where a block does. */

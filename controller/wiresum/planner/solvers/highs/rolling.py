@@ -23,7 +23,7 @@ def solve_rolling(problem: Problem) -> tuple[list[Tree], int]:
     trees = [Tree(demand, []) for demand in problem.demands]
     start = 0
     while True:
-        chunks = [Sends(model, tree, _keepers(model, tree)) for tree in trees]
+        chunks = [Sends(model, tree, _storing_nodes(model, tree)) for tree in trees]
         if not any(chunk.waiting for chunk in chunks):
             return [prune(model, tree, tree.demand.targets) for tree in trees], problem.bound
         if problem.horizon is not None and start > problem.horizon:
@@ -35,7 +35,7 @@ def solve_rolling(problem: Problem) -> tuple[list[Tree], int]:
         start += length
 
 
-def _keepers(model: Model, tree: Tree) -> frozenset[int]:
+def _storing_nodes(model: Model, tree: Tree) -> frozenset[int]:
     """A round cannot know how long a chunk will wait, so none waits where room is limited."""
     hosts = (node for node in range(model.size) if model.is_host[node])
     roomy = (node for node in hosts if not model.limits(tree.demand, node))
@@ -49,7 +49,7 @@ def _round(problem: Problem, chunks: list[Sends], epochs: range) -> list[Tree]:
         for link, first, _ in chunk.useful_links(epochs.start):
             tail = model.links[link].tail
             # What a host has sent is followed through the switches, even beyond the round.
-            stop = epochs.stop if tail in chunk.keepers else first + len(epochs)
+            stop = epochs.stop if tail in chunk.storing_nodes else first + len(epochs)
             chunk.windows[link] = range(first, stop)
     reserved = Reservations(model, [*problem.booked, *(chunk.tree for chunk in chunks)])
     program = build("rolling horizon", active, reserved, problem.budget)
@@ -62,7 +62,7 @@ def _round(problem: Problem, chunks: list[Sends], epochs: range) -> list[Tree]:
     ).values
     if values is None or not problem.budget.left:
         raise OutOfTimeError
-    return [prune(model, chunk.extend(values), frozenset(chunk.keepers)) for chunk in chunks]
+    return [prune(model, chunk.extend(values), frozenset(chunk.storing_nodes)) for chunk in chunks]
 
 
 def _reward(program: Program, chunk: Sends, epochs: range) -> None:
@@ -79,7 +79,7 @@ def _reward(program: Program, chunk: Sends, epochs: range) -> None:
             program.costs[column] = weight * _EARLY_REWARD * (detour - 1)
     for target in waiting:
         credits = []
-        for node in chunk.keepers:
+        for node in chunk.storing_nodes:
             progress = 1 - model.distance[node, target] / nearest[target]
             if progress > 0 and (held := chunk.held_by(node, 2**62)):
                 credits.append(program.variable(1, -weight * (1 + progress) / 2))

@@ -26,10 +26,10 @@ class Sends:
 
     model: Model
     tree: Tree
-    keepers: Collection[int]
+    storing_nodes: Collection[int]
     """The nodes where it may wait."""
     holders: dict[int, tuple[int, int]] = field(init=False)
-    """The keepers that have it: since when, and by which hop."""
+    """Those of them that have it: since when, and by which hop."""
     windows: dict[int, range] = field(default_factory=dict)
     """The epochs in which it may enter each link."""
     variables: dict[tuple[int, int], int] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Sends:
         self.holders = {self.tree.demand.source: (self.tree.demand.release, -1)}
         for number, hop in enumerate(self.tree.hops):
             head = self.model.links[hop.link].head
-            if head in self.keepers:
+            if head in self.storing_nodes:
                 self.holders[head] = self.model.arrival(hop), number
 
     @property
@@ -74,13 +74,13 @@ class Sends:
         passing: dict[_Place, list[int]] = defaultdict(list)
         for number, epoch in chosen:
             tail, head, latency, _, _ = model.links[number]
-            if tail in self.keepers:
+            if tail in self.storing_nodes:
                 parent = holders[tail][1]
             else:
                 parent = (
                     passing[tail, epoch][0] if self.copies(tail) else passing[tail, epoch].pop()
                 )
-            if head in self.keepers:
+            if head in self.storing_nodes:
                 holders[head] = epoch + latency, len(hops)
             else:
                 passing[head, epoch + latency].append(len(hops))
@@ -114,7 +114,7 @@ def build(name: str, chunks: list[Sends], reserved: Reservations, budget: Budget
                     leaving[tail][epoch].append(column)
                     chunk.arriving[head][epoch + latency].append(column)
         for node in range(model.size):
-            if node not in chunk.keepers:
+            if node not in chunk.storing_nodes:
                 _pass_on(program, chunk, node, leaving[node])
             elif node not in chunk.holders:
                 _keep(program, chunk, node, leaving[node])

@@ -92,7 +92,7 @@ class _Trial(Trial):
         self._verdict.counts[f"survival: {action}"] += 1
 
     def _program(self, worker: Worker) -> None:
-        comm, team, history = self._counted(worker.comm), self._workers, self._histories[worker]
+        comm, group, history = self._counted(worker.comm), self._workers, self._histories[worker]
         first_step = 0  # Of the present communicator.
         while (step := len(history)) < _STEPS:
             if mishap := self._mishaps.pop(step, None):
@@ -102,10 +102,10 @@ class _Trial(Trial):
             while step == _STEPS - 2 and self._impending:
                 worker.sleep(_STEP_SECONDS)
             try:
-                history.append(self._take_step(comm, [each.rank for each in team], step))
+                history.append(self._take_step(comm, [each.rank for each in group], step))
                 continue
             except Error as error:
-                self._judge_failure(team, worker, error)
+                self._judge_failure(group, worker, error)
             job = worker.memberships[-1].job
             if comm.collectives_started != step - first_step + 1:
                 self._report(f"wrong count: {worker} has not started a collective in each step")
@@ -113,7 +113,7 @@ class _Trial(Trial):
                 comm = self._shrink(worker, comm, completed=step - first_step)
             except PeerError:
                 return
-            team = self._judge_shrink(team, job, comm)
+            group = self._judge_shrink(group, job, comm)
             first_step += comm.last_completed
             if step > first_step:
                 self._count("step undone")
@@ -129,13 +129,13 @@ class _Trial(Trial):
             self._report(f"wrong result: rank {comm.rank} in step {step}")
         return numbers
 
-    def _judge_failure(self, team: list[Worker], worker: Worker, error: Error) -> None:
+    def _judge_failure(self, group: list[Worker], worker: Worker, error: Error) -> None:
         self._simulation.note(f"{worker}: {error}")
         _, _, absent, _ = worker.memberships[-1].engine.failure()
-        may_time_out = self._timeout == _SHORT_TIMEOUT and self._stopped.intersection(team)
-        if "died" in str(error) and not all(team[rank].is_dead for rank in members(absent)):
+        may_time_out = self._timeout == _SHORT_TIMEOUT and self._stopped.intersection(group)
+        if "died" in str(error) and not all(group[rank].is_dead for rank in members(absent)):
             self._report(f"called dead while alive: {worker}: {error}")
-        elif not (may_time_out or any(each.is_dead for each in team)):
+        elif not (may_time_out or any(each.is_dead for each in group)):
             self._report(f"needless failure: {worker}: {error}")
 
     def _shrink(self, worker: Worker, comm: Communicator, completed: int) -> Communicator:
@@ -148,11 +148,11 @@ class _Trial(Trial):
         worker.sleep(chance.uniform(0, _SHRINK_SECONDS))
         return self._counted(comm.shrink())
 
-    def _judge_shrink(self, team: list[Worker], job: ManagedJob, new: Communicator) -> list[Worker]:
+    def _judge_shrink(self, old: list[Worker], job: ManagedJob, new: Communicator) -> list[Worker]:
         """Returns the workers that go on, in the order of their new ranks."""
         self._count("shrink")
-        gone = [team[rank] for rank in new.gone]
-        survivors = [worker for worker in team if worker not in gone]
+        gone = [old[rank] for rank in new.gone]
+        survivors = [worker for worker in old if worker not in gone]
         if new.last_completed != min(self._completed[job, worker] for worker in survivors):
             self._report(f"wrong count: {new.last_completed} collectives of {job.name} completed")
         for worker in gone:
