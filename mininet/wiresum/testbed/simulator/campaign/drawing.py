@@ -17,7 +17,6 @@ T = TypeVar("T")
 _REDUCTIONS = {"allreduce": 24, "reduce": 3, "reduce_scatter": 4}
 _MOVEMENTS = {"broadcast": 7, "allgather": 4, "alltoall": 3, "gather": 2, "scatter": 2}
 _PRODUCTS = {"allgather_matmul": 1, "matmul_reduce_scatter": 1}
-# `_call` needs a branch for each of these. It takes a name that it does not know for a barrier.
 _CALLS = {**_REDUCTIONS, **_MOVEMENTS, **_PRODUCTS, "send": 12, "barrier": 2, "push": 1}
 _TYPES: dict[type, int] = {
     np.float32: 10,
@@ -97,7 +96,10 @@ def _call(dice: Dice, ranks: int, window_values: int, in_subgroup: bool = False)
         return calls.Product(**basics, rows=dice.randint(1, 40), pieces=dice.randint(1, 3))
     if name == "push":
         return calls.Push(**basics, count=dice.randint(1, 2000), rounds=dice.randint(1, 2))
-    return _messages(dice, basics) if name == "send" else calls.Barrier(**basics)
+    if name == "send":
+        return _messages(dice, basics)
+    assert name == "barrier", f"{name} has a weight but no branch"
+    return calls.Barrier(**basics)
 
 
 def _length(dice: Dice) -> int:
