@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # Each lists its layers from the lowest up. Parts that share a line do not import each other.
 LIBRARY_LAYERS = [
-    "_errors _engine _stats _torch_backend",
+    "_errors _engine _core_plan _stats _torch_backend",
     "_arguments common",
     "rpc",
     "_job _calls",

@@ -15,6 +15,7 @@ from wiresum._calls.collectives import Collectives
 from wiresum._calls.signature import digest
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt
+from wiresum._core_plan import Cores
 from wiresum._errors import Error, InputError
 from wiresum._job import environment
 from wiresum._job.controller import join
@@ -22,7 +23,6 @@ from wiresum._job.membership import Membership
 from wiresum._job.path_check import check_paths
 from wiresum._job.settings import ALGORITHMS, Settings
 from wiresum._operators import cores, fused
-from wiresum._operators.core_shares import Cores
 from wiresum._plans.offers import Fitter
 from wiresum._plans.planning import PlanBook
 from wiresum.common.algorithm import prefers_ring

@@ -1,4 +1,4 @@
-"""A communicator's counters."""
+"""A communicator's counters. Users' pickles name this module, so it must not move."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

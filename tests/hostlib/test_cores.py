@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 import shlex
 
 import pytest
@@ -117,3 +118,12 @@ def test_real_ranks_divide_their_mask_and_a_waiting_engine_sleeps(fabric):
             "blas": [1],
             "told": [[high], [low], 1],
         }
+
+
+def test_a_share_that_an_earlier_version_pickled_still_opens():
+    stored = (
+        b"ccopy_reg\n_reconstructor\np0\n(cwiresum._core_plan\nCores\np1\nc__builtin__\nobject\n"
+        b"p2\nNtp3\nRp4\n(dp5\nVengine\np6\n(I3\ntp7\nsVcompute\np8\n(I0\nI1\ntp9\n"
+        b"sVthreads\np10\nI2\nsb."
+    )
+    assert [pickle.loads(stored)] == share_cores(on([0, 1, 3]), 1)

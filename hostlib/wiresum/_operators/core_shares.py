@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from wiresum._core_plan import Cores
 from wiresum._errors import InputError
 
 
@@ -17,18 +18,6 @@ class Allowance:
     """The cgroup with the tightest limit on processor time, if any has one."""
     quota: float | None = None
     """That limit, in cores."""
-
-
-@dataclass(frozen=True)
-class Cores:
-    """One rank's share of its machine."""
-
-    engine: tuple[int, ...]
-    """Where its engine runs."""
-    compute: tuple[int, ...]
-    """Where its other threads run."""
-    threads: int
-    """How many threads BLAS, OpenMP and PyTorch use."""
 
 
 def share_cores(allowances: Sequence[Allowance], engine_cores: int) -> list[Cores]:

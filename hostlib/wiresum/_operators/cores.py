@@ -12,9 +12,10 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wiresum._calls.collectives import Collectives
+from wiresum._core_plan import Cores
 from wiresum._errors import MismatchError
 from wiresum._operators.cgroups import cgroup_limit
-from wiresum._operators.core_shares import Allowance, Cores, share_cores
+from wiresum._operators.core_shares import Allowance, share_cores
 
 _ENGINE_THREAD = "wiresum-engine"
 # For the libraries that have not been loaded yet.
