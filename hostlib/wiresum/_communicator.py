@@ -12,6 +12,7 @@ import numpy as np
 from wiresum import _arguments
 from wiresum._calls import movements
 from wiresum._calls.collectives import Collectives
+from wiresum._calls.posting import Poster
 from wiresum._calls.signature import digest
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt
@@ -165,7 +166,8 @@ class Communicator(Collectives):
         except OSError as error:
             membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
-        super().__init__(engine, rank, size, settings.exact, self._votes_ring, membership.wait)
+        poster = Poster(engine, rank, size, self._votes_ring, membership.wait)
+        super().__init__(engine, poster, rank, size, settings.exact)
         self._started = self._membership.now()
         self.set_remaining(settings.remaining)
         membership.report_with(self._report)

@@ -4,13 +4,13 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from wiresum._calls import movements, reductions
 from wiresum._calls.backlog import Backlog
-from wiresum._calls.posting import Poster, Wait
+from wiresum._calls.posting import Poster
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt, Work
 from wiresum._engine import Engine
@@ -21,26 +21,14 @@ T = TypeVar("T")
 
 
 class Collectives:
-    """One rank's calls on its engine. `Communicator` adds the job around them.
+    """One rank's calls on its engine. `Communicator` adds the job around them."""
 
-    `exact` is the reductions' default, and `votes_ring` says whether this rank wants a reduction of
-    so many bytes to take the ring.
-    """
-
-    def __init__(
-        self,
-        engine: Engine,
-        rank: int,
-        size: int,
-        exact: bool,
-        votes_ring: Callable[[int], bool],
-        wait: Wait,
-    ) -> None:
+    def __init__(self, engine: Engine, poster: Poster, rank: int, size: int, exact: bool) -> None:
         self._engine = engine
         self._rank = rank
         self._size = size
-        self._exact = exact
-        self._poster = Poster(engine, rank, size, votes_ring, wait)
+        self._exact = exact  # The reductions' default.
+        self._poster = poster
         self._backlog = Backlog()
         self._lock = threading.RLock()
         self._closed = False

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import time
 from dataclasses import dataclass
 
 import grpc
@@ -73,7 +72,7 @@ class PlanBook:
         need = need._replace(size=_size_class(need.size))
         entry = self._entries.setdefault(need, _Entry())
         is_stale = entry.connection != self._membership.connections
-        if entry.question is None and (is_stale or time.monotonic() >= entry.retry_at):
+        if entry.question is None and (is_stale or self._membership.now() >= entry.retry_at):
             self._ask(need, entry)
         self._listen(entry)
         if entry.plan is None:
@@ -102,4 +101,4 @@ class PlanBook:
         try:
             (entry.plan,) = question.result().plans
         except (grpc.RpcError, grpc.FutureCancelledError):
-            entry.retry_at = time.monotonic() + _RETRY_SECONDS
+            entry.retry_at = self._membership.now() + _RETRY_SECONDS
