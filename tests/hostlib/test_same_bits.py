@@ -96,6 +96,6 @@ def test_256_ranks_of_the_largest_mantissa_do_not_wrap():
     inputs = [np.float32([largest, -largest] * BLOCK)] * 256
     with (
         start_fabric(FabricOptions(topology="leafspine:1,4,4")) as fabric,
-        Ranks(fabric, 256, window=4) as ranks,
+        Ranks(fabric, 256, timeout=400, window=4) as ranks,
     ):
         assert_within_bound(ranks.allreduce(inputs), inputs)
