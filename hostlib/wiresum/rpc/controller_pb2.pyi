@@ -48,6 +48,8 @@ class JoinRequest(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     AUTOMATIC_PRIORITY_FIELD_NUMBER: _builtins.int
     GUARANTEE_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     rank: _builtins.int
     size: _builtins.int
@@ -62,6 +64,10 @@ class JoinRequest(_message.Message):
     automatic_priority: _builtins.bool
     """In place of `priority`."""
     guarantee: _builtins.int
+    protocol: _builtins.int
+    """The version of the worker's packets. Unset means 1."""
+    machine: _builtins.bytes
+    """Ranks on one host with the same value can share memory. Empty: cannot."""
     def __init__(
         self,
         *,
@@ -76,10 +82,12 @@ class JoinRequest(_message.Message):
         key: _builtins.bytes = ...,
         automatic_priority: _builtins.bool = ...,
         guarantee: _builtins.int = ...,
+        protocol: _builtins.int = ...,
+        machine: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "quota", b"quota", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "automatic_priority", b"automatic_priority", "guarantee", b"guarantee", "host", b"host", "job", b"job", "key", b"key", "priority", b"priority", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "automatic_priority", b"automatic_priority", "guarantee", b"guarantee", "host", b"host", "job", b"job", "key", b"key", "machine", b"machine", "priority", b"priority", "protocol", b"protocol", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__host: _TypeAlias = _typing.Literal["host"]  # noqa: Y015
     _WhichOneofArgType__host: _TypeAlias = _typing.Literal["_host", b"_host"]  # noqa: Y015
@@ -204,6 +212,9 @@ class Admission(_message.Message):
     PEER_PORT_FIELD_NUMBER: _builtins.int
     UNEQUAL_LINKS_FIELD_NUMBER: _builtins.int
     TREE_STRIPES_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    DOMAINS_FIELD_NUMBER: _builtins.int
+    LOCAL_PORTS_FIELD_NUMBER: _builtins.int
     job_id: _builtins.int
     epoch: _builtins.int
     window: _builtins.int
@@ -215,9 +226,17 @@ class Admission(_message.Message):
     peer_port: _builtins.int
     unequal_links: _builtins.bool
     """Whether a plan might beat the usual algorithm."""
+    protocol: _builtins.int
+    """The version of the fabric's packets. Unset means 1."""
+    domains: _builtins.bytes
+    """One for each rank. Ranks with the same number share memory."""
     @_builtins.property
     def tree_stripes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """One stripe of each of the job's trees."""
+
+    @_builtins.property
+    def local_ports(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The UDP ports of the ranks in this rank's domain, in order."""
 
     def __init__(
         self,
@@ -231,10 +250,13 @@ class Admission(_message.Message):
         peer_port: _builtins.int = ...,
         unequal_links: _builtins.bool = ...,
         tree_stripes: _abc.Iterable[_builtins.int] | None = ...,
+        protocol: _builtins.int = ...,
+        domains: _builtins.bytes = ...,
+        local_ports: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "tree_stripes", b"tree_stripes", "unequal_links", b"unequal_links", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blocks", b"blocks", "domains", b"domains", "epoch", b"epoch", "host", b"host", "job_id", b"job_id", "local_ports", b"local_ports", "peer_ip", b"peer_ip", "peer_port", b"peer_port", "protocol", b"protocol", "tree_stripes", b"tree_stripes", "unequal_links", b"unequal_links", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -6,7 +6,11 @@ from wiresum._errors import InputError
 from wiresum.common.files import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 from wiresum.common.files import is_name
 
+PROTOCOL = 1  # The version of the packets, which workers, controller and switches must share.
 MAX_RANKS = 256
+MAX_DOMAINS = 256
+MAX_DOMAIN_RANKS = 16
+MAX_MACHINE_BYTES = 256
 MAX_WINDOW = 1024
 MAX_REQUEST_BYTES = 1 << 20
 PLANNING_SECONDS = 20.0

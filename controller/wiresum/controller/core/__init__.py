@@ -7,7 +7,7 @@ A switch's memory has two parts. A slot holds one chunk's partial sum, and all j
 of slots. A ticket says which slot, if any, a position of a job's window is using, and each job
 reserves its own range of tickets. A switch on which a job has no tickets only forwards it.
 
-    Jobs        jobs, admission, identifiers, shrinking
+    Jobs        jobs, admission, domains, identifiers, shrinking
     Trees       placer, preview, link_health
     Memory      memory, scheduler, and what that goes by: activity, pressure
     Switches    entries, tables, reconciler, inspection

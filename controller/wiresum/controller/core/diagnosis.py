@@ -49,6 +49,8 @@ def why_on_hosts(plane: ControlPlane, job: ManagedJob) -> str:
         return "a rank has chosen the ring"
     if job.terms.size == 1:
         return "it has one rank"
+    if len(job.domain_ranks) == 1:
+        return "all its ranks share memory"
     if job.terms.quota == 0:
         return "it asked for a quota of 0"
     if not any(plane.memory[switch].slots for switch in job.layout.forest.switches):

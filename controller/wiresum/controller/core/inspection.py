@@ -40,7 +40,7 @@ class Slot(NamedTuple):
     job_id: int
     epoch: int
     sequence: int
-    ranks: frozenset[int]
+    domains: frozenset[int]
 
 
 async def read_pool(connection: SwitchConnection, job_id: int = 0) -> Reply:
@@ -56,7 +56,7 @@ async def live_slots(connection: SwitchConnection) -> list[Slot]:
     pool = await read_pool(connection)
     count = pool["ever_used"] if pool["in_use"] else 0
     return [
-        Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], _ranks(reply))
+        Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], _domains(reply))
         async for reply in connection.ask_each(p4.Operation.READ_SLOT, 0, count)
         if reply["epoch"]
     ]
@@ -71,6 +71,6 @@ async def free_slots(connection: SwitchConnection, job_id: int) -> None:
             return
 
 
-def _ranks(reply: Reply) -> frozenset[int]:
+def _domains(reply: Reply) -> frozenset[int]:
     bitmap = reply["ranks"]
-    return frozenset(rank for rank in range(bitmap.bit_length()) if bitmap >> rank & 1)
+    return frozenset(bit for bit in range(bitmap.bit_length()) if bitmap >> bit & 1)

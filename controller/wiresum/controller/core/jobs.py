@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from wiresum.controller.core.activity import Activity, automatic_priority
+from wiresum.controller.core.domains import Domains, by_rank
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
 from wiresum.controller.topology import Host
-from wiresum.rpc.limits import AUTO, Priority
+from wiresum.rpc.limits import AUTO, PROTOCOL, Priority
 
 LEASE_SECONDS = 30.0
 # A machine that loses power closes no connection, so a silent rank is given up after this long.
@@ -31,11 +32,6 @@ class Terms:
     quota: int | None = None
     window: int | None = None
     guarantee: int = 0
-
-    @property
-    def sums(self) -> bool:
-        """Whether the job wants switches to sum for it."""
-        return self.quota != 0
 
 
 class RankState(StrEnum):
@@ -62,6 +58,7 @@ class Member:
     state: RankState = RankState.LIVE
     key_digest: str = ""  # of the secret with which the rank renews and leaves
     connected: bool = True  # False for a restored rank, until it resumes
+    machine: bytes = b""  # the same for ranks on its host with which it can share memory
     activity: Activity = field(default_factory=Activity)
     silence: float = 0.0  # seconds since `renewed`, less those for which the controller was stopped
     _checked: float = -math.inf
@@ -92,7 +89,8 @@ class Layout:
     """Where a complete job runs."""
 
     hosts: tuple[Host, ...]  # by rank
-    forest: Forest
+    domain_hosts: tuple[Host, ...]
+    forest: Forest  # Its leaves are domains.
     window: int
     first_tickets: dict[str, int]  # where its range starts, on each switch that sums for it
     switches: frozenset[str]  # the trees, and the routes of its rank-to-rank packets
@@ -123,6 +121,9 @@ class ManagedJob:
     created: float
     state: JobState = JobState.FORMING
     members: dict[int, Member] = field(default_factory=dict)
+    protocol: int = PROTOCOL
+    domain_ranks: Domains = ()  # empty until all have joined
+    domains: bytes = b""  # each rank's number in `domain_ranks`
     layout: Layout | None = None
     ended: float | None = None
     refusal: str = ""  # why it was not admitted
@@ -146,6 +147,23 @@ class ManagedJob:
     def hosts(self) -> tuple[Host, ...]:
         """By rank. A rank that has no host yet is left out."""
         return tuple(member.host for _, member in sorted(self.members.items()) if member.host)
+
+    def set_domains(self, domains: Domains) -> None:
+        self.domain_ranks, self.domains = domains, by_rank(domains)
+
+    @property
+    def domain_hosts(self) -> tuple[Host, ...]:
+        hosts = self.hosts
+        return tuple(hosts[ranks[0]] for ranks in self.domain_ranks)
+
+    def local_ports(self, rank: int) -> list[int]:
+        """The UDP ports of the ranks in this rank's domain."""
+        return [self.members[other].udp_port for other in self.domain_ranks[self.domains[rank]]]
+
+    @property
+    def sums(self) -> bool:
+        """Whether the job wants switches to sum for it."""
+        return self.terms.quota != 0 and len(self.domain_ranks) > 1
 
     @property
     def priority(self) -> int:
@@ -176,7 +194,7 @@ class ManagedJob:
         return max((r.remaining for r in reports if r and r.remaining is not None), default=None)
 
     def merges_on(self, switch: str) -> bool:
-        """Whether the job has tickets on the switch, and more than one rank to sum there."""
+        """Whether the job has tickets on the switch, and more than one domain to sum there."""
         if self.layout is None or switch not in self.layout.first_tickets:
             return False
         return any(len(t[switch].below) > 1 for t in self.layout.forest.trees if switch in t)

@@ -29,11 +29,11 @@ class Placer:
         self._settled: set[ManagedJob] = set()  # no move would help these, as things stand
 
     def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> TrafficDemand:
-        """A new job's demand. Its window may still shrink. `sums` is False for a quota of 0."""
+        """A new job's demand. Its window may still shrink. `sums` is as in `ManagedJob`."""
         return TrafficDemand(hosts, window, lambda s: sums and self._memory[s].offer(window) > 0)
 
     def place(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> Forest:
-        """The trees for a new job whose rank r runs on `hosts[r]`. Changes nothing."""
+        """The trees for a new job whose domain d is on `hosts[d]`. Changes nothing."""
         demand = self.demand(hosts, window, sums=sums)
         forest = Search(self.fabric, demand, self._slots).simplest()
         # A full switch shrinks the window, which must keep a position for each stripe.
@@ -53,7 +53,9 @@ class Placer:
     def record(self, job: ManagedJob) -> None:
         """Takes note of a job's layout, new or changed."""
         layout = job.placed
-        demand = TrafficDemand(layout.hosts, layout.window, layout.first_tickets.__contains__)
+        demand = TrafficDemand(
+            layout.domain_hosts, layout.window, layout.first_tickets.__contains__
+        )
         old, new = self._footprints.get(job), self.fabric.footprint(demand, layout.forest)
         if old is not None:
             self.fabric.remove(old)
@@ -83,7 +85,7 @@ class Placer:
         movable = [
             job
             for job in watched(self._footprints)
-            if job.state is JobState.RUNNING and job.terms.sums and job not in self._moved_at
+            if job.state is JobState.RUNNING and job.sums and job not in self._moved_at
         ]
         waiting = [job for job in movable if job not in self._settled]
         moves = self._into_switches(waiting) or self._off_busy_links(waiting, movable)
@@ -126,7 +128,7 @@ class Placer:
     def _bottleneck(self, job: ManagedJob) -> float:
         """The job's worst load, if that is clearly above its hosts'; otherwise 0."""
         worst = max(map(self.fabric.load, self._footprints[job].traffic))
-        floor = self.fabric.host_load(job.placed.hosts, joining=False)
+        floor = self.fabric.host_load(job.placed.domain_hosts, joining=False)
         return worst if worst >= floor * REAL_GAIN else 0
 
     def _demand_of(self, job: ManagedJob) -> TrafficDemand:
@@ -134,9 +136,9 @@ class Placer:
         tickets, window = job.placed.first_tickets, job.placed.window
 
         def merges(switch: str) -> bool:
-            return switch in tickets or (job.terms.sums and self._memory[switch].has_room(window))
+            return switch in tickets or (job.sums and self._memory[switch].has_room(window))
 
-        return TrafficDemand(job.placed.hosts, window, merges)
+        return TrafficDemand(job.placed.domain_hosts, window, merges)
 
     def _slots(self, switch: str) -> int:
         return self._memory[switch].slots

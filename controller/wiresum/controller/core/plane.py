@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.core import admission, tables
 from wiresum.controller.core.activity import RankReport
+from wiresum.controller.core.domains import form_domains
 from wiresum.controller.core.entries import Entry
 from wiresum.controller.core.identifiers import Epochs, JobIds
 from wiresum.controller.core.jobs import (
@@ -38,7 +39,7 @@ from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import DEFAULT_POLICY, Share, load_policy
 from wiresum.controller.topology import Link, Topology
 from wiresum.controller.topology.network import Network, ends_of
-from wiresum.rpc.limits import MAX_WINDOW, Priority, check_job_name, check_join
+from wiresum.rpc.limits import MAX_MACHINE_BYTES, MAX_WINDOW, Priority, check_job_name, check_join
 
 TICK_SECONDS = 2.0
 FINISHED_JOBS_KEPT = 64
@@ -93,14 +94,19 @@ class ControlPlane:
         udp_port: int,
         now: float,
         key_digest: str = "",
+        machine: bytes = b"",
     ) -> ManagedJob:
-        """Adds a rank. The last one completes the job, which is then placed."""
+        """Adds a rank. The last one completes the job, which is then placed or refused.
+
+        Ranks on one host that give the same `machine`, other than none, can share memory.
+        """
         check_join(job=name, rank=rank, **asdict(terms))
         if not 0 < udp_port < 1 << 16:
             raise InputError(f"rank {rank} cannot have UDP port {udp_port}")
-        member = Member(
-            admission.named_host(self.topology, host), udp_port, now, key_digest=key_digest
-        )
+        if len(machine) > MAX_MACHINE_BYTES:
+            raise InputError(f"rank {rank} named its machine in over {MAX_MACHINE_BYTES} bytes")
+        named = admission.named_host(self.topology, host)
+        member = Member(named, udp_port, now, key_digest=key_digest, machine=machine)
         namesakes = [job for job in self.jobs.values() if job.name == name]
         job = admission.job_to_join(namesakes, rank, terms)
         if job is None:
@@ -108,7 +114,7 @@ class ControlPlane:
             self.jobs[job.epoch] = job
         job.members[rank] = member
         if len(job.members) == terms.size:
-            self._place(job)
+            self._place(job, now)
         self._changes.jobs.add(job)
         return job
 
@@ -272,13 +278,15 @@ class ControlPlane:
         if saved.profile != self.profile.name:
             raise InputError("the MTU has changed")
         hosts = tuple(admission.known_host(self.topology, member.host) for member in saved.members)
+        domains = saved.domains
         self._job_ids.claim(saved.job_id)
         self._epochs.count = max(self._epochs.count, epoch_count)
         created = now - max(0, wall_clock - saved.created)
         job = ManagedJob(
             saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING
         )
-        job.override = saved.override
+        job.override, job.protocol = saved.override, saved.protocol
+        job.set_domains(domains)
         for rank, (host, old) in enumerate(zip(hosts, saved.members, strict=True)):
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state
             job.members[rank] = Member(host, old.udp_port, now, state, old.key_digest, False)
@@ -364,19 +372,26 @@ class ControlPlane:
 
     def _can_describe(self, job: ManagedJob) -> bool:
         """Whether the present topology has all that a finished job used."""
-        hosts = job.placed.hosts
+        hosts = job.placed.domain_hosts
         return (
             all(self.topology.host_by_name.get(host.name) == host for host in hosts)
             and job.counters.keys() <= self.memory.keys()
             and job.placed.forest.fits(self.network, hosts)
         )
 
-    def _place(self, job: ManagedJob) -> None:
+    def _place(self, job: ManagedJob, now: float) -> None:
         admission.assign_hosts(self.topology, job, self.jobs.values())
+        members = (job.members[rank] for rank in range(job.terms.size))
+        machines = [(m.host, m.machine) if m.machine else None for m in members]
+        try:
+            job.set_domains(form_domains(machines))
+        except InputError as error:
+            self.refuse(job, f"{job.name} was refused: {error}", now)
+            return
         wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
-        forest = self.placer.place(job.hosts, wanted, sums=job.terms.sums)
+        forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)
         window, first_tickets = reserve_tickets(
-            {switch: self.memory[switch] for switch in forest.switches if job.terms.sums},
+            {switch: self.memory[switch] for switch in forest.switches if job.sums},
             wanted,
         )
         job.state = JobState.INSTALLING
@@ -385,8 +400,8 @@ class ControlPlane:
     def _take_over(self, job: ManagedJob, old: Layout | SavedJob) -> None:
         """Lays out a job that was placed under another controller or topology."""
         forest, window, detour = old.forest, old.window, old.detour
-        if forest is None or not forest.fits(self.network, job.hosts):
-            forest = self.placer.place(job.hosts, window, sums=job.terms.sums)
+        if forest is None or not forest.fits(self.network, job.domain_hosts):
+            forest = self.placer.place(job.domain_hosts, window, sums=job.sums)
             detour = bool(self.faults)
         kept = {
             switch: first
@@ -411,7 +426,7 @@ class ControlPlane:
         for switch in set(old.forest.switches) - switches:
             self._vacate(job, switch)
         for switch in switches - first_tickets.keys():
-            if job.terms.sums and self.memory[switch].has_room(old.window):
+            if job.sums and self.memory[switch].has_room(old.window):
                 first_tickets[switch] = self.memory[switch].reserve(old.window)
         self._lay_out(job, forest, old.window, first_tickets, detour=detour)
         self._changes.jobs.add(job)
@@ -427,8 +442,9 @@ class ControlPlane:
         detour: bool,
     ) -> None:
         senders = {node.switch for node in forest.nodes if node.ranks or node.parent is None}
-        switches = frozenset(forest.switches) | self.network.switches_on_routes(senders, job.hosts)
-        job.layout = Layout(job.hosts, forest, window, first_tickets, switches, detour)
+        hosts = job.domain_hosts
+        switches = frozenset(forest.switches) | self.network.switches_on_routes(senders, hosts)
+        job.layout = Layout(job.hosts, hosts, forest, window, first_tickets, switches, detour)
         self.placer.record(job)
         job.shares = {}
         for switch in forest.switches:

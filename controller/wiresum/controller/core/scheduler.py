@@ -61,7 +61,7 @@ class Scheduler:
     def _waits(self, job: ManagedJob, switch: str) -> bool:
         """Whether the job wants tickets on the switch, and has none."""
         lacks_tickets = switch not in job.placed.first_tickets
-        return lacks_tickets and job.terms.sums and self._memory[switch].slots > 0
+        return lacks_tickets and job.sums and self._memory[switch].slots > 0
 
     def _grant_tickets(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""

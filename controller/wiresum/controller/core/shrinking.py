@@ -71,6 +71,7 @@ class RollCall:
                 udp_port=answer.udp_port,
                 now=now,
                 key_digest=member.key_digest,
+                machine=old.domains[rank : rank + 1],  # They keep the memory that they share.
             )
             successor.override = old.override
         completed = min((answer.completed for answer in survivors.values()), default=0)

@@ -5,6 +5,7 @@ These classes are the stored format. A new field needs only a default, and no ne
 
 from dataclasses import dataclass, field
 
+from wiresum.controller.core.domains import Domains, form_domains
 from wiresum.controller.core.jobs import ManagedJob, RankState, Terms
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Link
@@ -17,6 +18,7 @@ class SavedMember:
     udp_port: int
     state: RankState
     key_digest: str
+    domain: int | None = None  # None: the rank shares with nobody
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,15 @@ class SavedJob:
     first_tickets: dict[str, int]
     detour: bool
     override: Priority | None = None
+    protocol: int = 1
 
     def __post_init__(self) -> None:
         if len(self.members) != self.terms.size:
             raise ValueError("the job lacks a rank")
+
+    @property
+    def domains(self) -> Domains:
+        return form_domains(None if m.domain is None else (m.host, m.domain) for m in self.members)
 
 
 @dataclass(frozen=True)
@@ -59,12 +66,15 @@ def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
         created=job.created + clock_offset,
         profile=profile,
         members=[
-            SavedMember(layout.hosts[rank].name, member.udp_port, member.state, member.key_digest)
-            for rank, member in sorted(job.members.items())
+            SavedMember(
+                layout.hosts[rank].name, m.udp_port, m.state, m.key_digest, job.domains[rank]
+            )
+            for rank, m in sorted(job.members.items())
         ],
         forest=layout.forest,
         window=layout.window,
         first_tickets=layout.first_tickets,
         detour=layout.detour,
         override=job.override,
+        protocol=job.protocol,
     )

@@ -82,9 +82,9 @@ def job_entries(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]
     for number, node in nodes.items():
         yield from _tree(job, layout, number, node)
     if any(node.ranks or node.parent is None for node in nodes.values()):
-        for rank, host in enumerate(layout.hosts):
-            match = {"job": job.job_id, "rank": rank}
-            udp_port = job.members[rank].udp_port
+        for domain, host in enumerate(layout.domain_hosts):
+            match = {"job": job.job_id, "rank": domain}
+            udp_port = job.members[job.domain_ranks[domain][0]].udp_port
             yield TableEntry.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
 
 
@@ -110,18 +110,18 @@ def _aggregation(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry
 
 
 def _members(job: ManagedJob, layout: Layout, nodes: Mapping[int, Node]) -> Iterator[Entry]:
-    """A port admits the ranks that lie behind it in any of the trees."""
+    """A port admits the domains that lie behind it in any of the trees."""
     behind: defaultdict[int, set[int]] = defaultdict(set)
     for number, node in nodes.items():
-        for rank in node.ranks:
-            behind[layout.hosts[rank].port].add(rank)
+        for domain in node.ranks:
+            behind[layout.domain_hosts[domain].port].add(domain)
         for child, port in node.children.items():
             behind[port] |= layout.forest.trees[number][child].below
         if node.up_port is not None:
             behind.setdefault(node.up_port, set())
-    for port, ranks in behind.items():
+    for port, domains in behind.items():
         yield TableEntry.of(
-            "members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(ranks)
+            "members", {"job": job.job_id, "port": port}, "admit", ranks=_bitmap(domains)
         )
 
 
@@ -137,22 +137,22 @@ def _tree(job: ManagedJob, layout: Layout, number: int, node: Node) -> Iterator[
         else:
             yield TableEntry.of("trees", match, "branch", parent=node.up_port, group=group)
     replicas = {(port, 0) for port in (*node.children.values(), node.up_port) if port is not None}
-    for rank in node.ranks:
-        host = layout.hosts[rank]
-        replicas.add((host.port, rank + 1))
+    for domain in node.ranks:
+        host = layout.domain_hosts[domain]
+        replicas.add((host.port, domain + 1))
         yield TableEntry.of(
             "replicas",
-            {"job": job.job_id, "instance": rank + 1},
+            {"job": job.job_id, "instance": domain + 1},
             "deliver",
             mac=_mac(host.mac),
             ip=int(host.ip),
-            udp_port=job.members[rank].udp_port,
+            udp_port=job.members[job.domain_ranks[domain][0]].udp_port,
         )
     yield MulticastGroup(group, frozenset(replicas))
 
 
-def _bitmap(ranks: Iterable[int]) -> int:
-    return sum(1 << rank for rank in ranks)
+def _bitmap(domains: Iterable[int]) -> int:
+    return sum(1 << domain for domain in domains)
 
 
 def _mac(text: str) -> int:

@@ -5,6 +5,8 @@ forwards sends all that it gets. A link's load is the traffic of all jobs divide
 placement seeks the least worst load. A job's chunks fall into up to 16 stripes by sequence number,
 and stripes may take different trees, so one job can use several uplinks.
 
+Ranks that share memory send one stream between them, so a "rank" here is a whole domain.
+
     trees, loads            the data: trees, and the traffic that they cause
     search                  the best trees for one job, from `growth` and `striping`
     rebalancing, exchange   moves of several jobs at once

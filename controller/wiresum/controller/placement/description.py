@@ -15,24 +15,25 @@ def describe(
     network: Network,
     job: str,
     forest: Forest,
+    domains: Sequence[Sequence[int]],
     ranks: Sequence[reports.RankStatus],
     quota: Callable[[str], int],
 ) -> reports.Tree:
-    """`quota` gives the slots that the job may hold on a switch."""
+    """`domains` has the ranks of each. `quota` gives the job's most slots on a switch."""
     nodes = tuple(
         reports.TreeNode(
             switch=switch,
             kind=network.topology.switch_by_name[switch].kind,
             parent=node.parent,
             children=tuple(node.children),
-            ranks=tuple(ranks[rank] for rank in node.ranks),
+            ranks=tuple(ranks[r] for r in sorted(r for d in node.ranks for r in domains[d])),
             quota=quota(switch),
             tree=number,
         )
         for number, tree in enumerate(forest.trees)
         for switch, node in tree.items()
     )
-    hosts = [rank.host for rank in ranks if rank.host]
+    hosts = [host for first, *_ in domains if (host := ranks[first].host)]
     sent = _through_trees(network, forest, hosts, lambda switch: quota(switch) > 0)
     served = _through_server(network, hosts, sent.keys())
     in_switches = all(map(quota, forest.roots))
@@ -57,9 +58,9 @@ def _through_trees(
     network: Network, forest: Forest, hosts: Sequence[str], merges: Callable[[str], bool]
 ) -> dict[_Pair, float]:
     sent: dict[_Pair, float] = {}
-    for host, ranks in Counter(hosts).items():
+    for host, domains in Counter(hosts).items():
         rack = network.topology.host_by_name[host].switch
-        sent[host, rack] = sent[rack, host] = float(ranks)
+        sent[host, rack] = sent[rack, host] = float(domains)
     return sent | trunk_tensors(network, forest, merges)
 
 

@@ -16,7 +16,7 @@ from wiresum.controller.topology.network import End, Network
 class TrafficDemand:
     """A job, as far as placement cares."""
 
-    hosts: Sequence[Host]  # by rank
+    hosts: Sequence[Host]  # by domain
     window: int
     merges: Callable[[str], bool]  # whether a switch has room to sum this job
 
@@ -94,7 +94,7 @@ class FabricLoad:
         return max(self.load(end, stream_rate * ranks) for end, ranks in _host_ports(hosts).items())
 
     def footprint(self, demand: TrafficDemand, forest: Forest) -> Footprint:
-        stream_rate = self.stream_rate(demand.hosts)
+        stream_rate = self.stream_rate(demand.hosts) if len(demand.hosts) > 1 else 0
         traffic = Counter(
             {end: stream_rate * ranks for end, ranks in _host_ports(demand.hosts).items()}
         )

@@ -13,7 +13,7 @@ MAX_STRIPES = 16
 
 @dataclass
 class Node:
-    """One switch of a tree."""
+    """One switch of a tree. The numbers in `ranks` and `below` are those of the job's domains."""
 
     switch: str
     parent: str | None = None
@@ -30,7 +30,7 @@ Tree = dict[str, Node]
 def build_tree(
     network: Network, root: str, up_ports: Mapping[str, int], hosts: Sequence[Host]
 ) -> Tree:
-    """`up_ports` has the port toward `root` of every other switch of the tree."""
+    """`up_ports` has the port toward `root` of every other switch. `hosts` is by domain."""
     nodes = {root: Node(root)} | {
         switch: Node(switch, network.far_end[switch, port][0], port)
         for switch, port in up_ports.items()

@@ -93,7 +93,7 @@ async def _run_planner(question: bytes) -> bytes:
 
 def has_unequal_links(topology: Topology, layout: Layout) -> bool:
     """Whether the job's hosts differ in rate, or a link between its switches is slower."""
-    rate, *others = {host.rate for host in layout.hosts}
+    rate, *others = {host.rate for host in layout.domain_hosts}
     return bool(others) or any(
         link.rate and (rate is None or link.rate < rate)
         for link in topology.links

@@ -10,6 +10,7 @@ from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
+from wiresum.controller.core.domains import ranks_of
 from wiresum.controller.core.jobs import JobState, Layout, ManagedJob, occupied_hosts
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
@@ -74,7 +75,7 @@ class Queries:
     def tree(self, name: str) -> reports.Tree:
         job, layout = self._newest_placed(name)
         ranks, quota = _ranks(job), partial(self._plane.quota, job)
-        return describe(self._plane.network, name, layout.forest, ranks, quota)
+        return describe(self._plane.network, name, layout.forest, job.domain_ranks, ranks, quota)
 
     def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
         return preview(self._plane, size, hosts)
@@ -162,8 +163,8 @@ class Queries:
                 index=slot.position,
                 job=job.name,
                 sequence=slot.sequence,
-                ranks=tuple(sorted(slot.ranks)),
-                waiting_for=tuple(sorted(node.below - slot.ranks)),
+                ranks=ranks_of(job.domain_ranks, node.below & slot.domains),
+                waiting_for=ranks_of(job.domain_ranks, node.below - slot.domains),
             )
             for slot in slots
             if (job := self._plane.jobs.get(slot.epoch))

@@ -29,7 +29,7 @@ from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Topology
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import host_and_port
-from wiresum.rpc.limits import AUTO, Priority
+from wiresum.rpc.limits import AUTO, PROTOCOL, Priority
 
 # The end of a killed process's stream may arrive just after its successor's join.
 _CONFLICT_RETRIES = 5
@@ -264,6 +264,7 @@ class Runtime:
             udp_port=request.udp_port,
             now=time.monotonic(),
             key_digest=requests.digest(request.key),
+            machine=request.machine,
         )
         if job.state is JobState.INSTALLING:
             self._installing.add(job)
@@ -288,6 +289,9 @@ class Runtime:
             peer_port=peer_port,
             unequal_links=has_unequal_links(self._plane.topology, job.layout),
             tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
+            protocol=PROTOCOL,
+            domains=job.domains,
+            local_ports=job.local_ports(rank),
         )
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
