@@ -145,7 +145,7 @@ def test_only_its_own_ranks_restore_a_job_and_late_ones_may(fabric, stub):
         ({"key": leases[1].key}, "belongs to another process"),
         ({"epoch": before.epoch + 1}, "holds no lease"),
         ({"rank": 2}, "holds no lease"),
-        ({"receipt": leases[0].receipt.replace(b"h2", b"h3")}, "was not signed"),
+        ({"receipt": leases[0].receipt[:-1]}, "was not signed"),
     ]:
         with pytest.raises(grpc.RpcError, match=cause):
             resume(stub, leases[0], **changes)

@@ -23,6 +23,7 @@ from wiresum.rpc import serving
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
 from wiresum.rpc.credentials import read_authority, read_identity, read_token
+from wiresum.rpc.limits import PROTOCOL
 from wiresum.rpc.serving import Security, check_listen_address
 from wiresum.softswitch import daemon
 from wiresum.softswitch.config import SwitchConfig
@@ -105,7 +106,8 @@ def test_only_a_rank_itself_can_renew_or_leave(controller, present, name):
     present(WORKER)
     with operator, open_channel(controller) as channel:
         stub = ControllerStub(channel)
-        updates = stub.Join(pb.JoinRequest(job=name, size=1, host="here", udp_port=9, key=b"key"))
+        terms = {"job": name, "size": 1, "host": "here", "udp_port": 9, "protocol": PROTOCOL}
+        updates = stub.Join(pb.JoinRequest(key=b"key", **terms))
         next(updates)
         (job,) = operator.jobs()
         assert job.name == name

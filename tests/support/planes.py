@@ -3,10 +3,13 @@
 from wiresum.controller.core.jobs import RankState, Terms
 
 
-def admit(plane, hosts, name=None, **terms):
+def admit(plane, hosts, name=None, machine=b"", **terms):
+    """With a `machine`, the ranks on each host share memory."""
     name = name or f"job{len(plane.jobs)}{hosts[0]}"
     for rank, host in enumerate(hosts):
-        job = plane.join(name, rank, Terms(len(hosts), **terms), host=host, udp_port=9, now=0)
+        job = plane.join(
+            name, rank, Terms(len(hosts), **terms), host=host, udp_port=9, now=0, machine=machine
+        )
     plane.start(job, 0)
     return job
 

@@ -1,8 +1,10 @@
 import contextlib
 import io
 import os
+import resource
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +39,19 @@ def test_workers_get_torchruns_variables_and_ours(fabric):
     assert out == [b"[rank 0] 0/3 0/2 0 h3", b"[rank 1] 1/3 0/1 1 h1", b"[rank 2] 2/3 1/2 0 h3"]
     (shared,) = {line.partition(b"] ")[2].decode() for line in err}
     assert shared.split()[:-1] == ["train", "0", "127.0.0.1", fabric.controller]
+
+
+def test_the_launcher_makes_room_for_its_pipes_or_names_the_limit(fabric):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    in_use = len(list(Path("/proc/self/fd").iterdir()))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 16, limits[1]))
+    try:
+        result, out, _ = run(fabric, "echo", 24, hosts=["h1"] * 24)
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert (result.status, len(out)) == (0, 24)
+    with pytest.raises(InputError, match=f"open files, but the limit is {limits[1]}: .*ulimit"):
+        run(fabric, "echo", limits[1])
 
 
 def test_a_failed_workers_status_is_returned_after_the_others_have_spoken(fabric):

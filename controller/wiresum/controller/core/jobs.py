@@ -217,6 +217,16 @@ class ManagedJob:
         return sorted(rank for rank, member in self.members.items() if member.state is state)
 
 
+def protocol_problem(protocol: int) -> str:
+    """Why a job of this version of the protocol cannot go on; empty if it can."""
+    if protocol == PROTOCOL:
+        return ""
+    return (
+        f"its ranks speak protocol {protocol}, but the switches now speak protocol {PROTOCOL}: "
+        "start it again with the controller's version of wiresum"
+    )
+
+
 def occupied_hosts(jobs: Iterable[ManagedJob]) -> list[tuple[str, ManagedJob]]:
     """The host's name and the job of each rank that is present."""
     return [(m.host.name, j) for j in jobs for m in j.members.values() if m.host and m.present]

@@ -28,6 +28,7 @@ from wiresum.controller.core.jobs import (
     Member,
     RankState,
     Terms,
+    protocol_problem,
     watched,
 )
 from wiresum.controller.core.memory import SwitchMemory, reserve_tickets
@@ -134,6 +135,8 @@ class ControlPlane:
         member = job.members.get(rank) if job else None
         if job is None or member is None or member.state is RankState.LEFT:
             raise ControllerError(f"rank {rank} holds no lease in epoch {epoch}")
+        if problem := protocol_problem(job.protocol):
+            raise ControllerError(f"{job.name} cannot go on: {problem}")
         member.renew(now)
         member.connected = True
         if report is not None:

@@ -6,6 +6,7 @@ With one, any rank can restore its job to a controller that has forgotten it.
 import hashlib
 import hmac
 import math
+import zlib
 from dataclasses import asdict, dataclass, replace
 
 from pydantic import TypeAdapter, ValidationError
@@ -19,6 +20,7 @@ from wiresum.rpc.limits import check_join
 _SIGNATURE_BYTES = hashlib.sha256().digest_size
 # Every worker sees signatures, so trying tokens against one must be slow.
 _KEY_ROUNDS = 100_000
+_MOST_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Signer:
         )
 
     def sign(self, receipt: Receipt) -> bytes:
-        body = _RECEIPT.dump_json(_durable(receipt))
+        # Every rank gets a copy, and the record grows with the ranks.
+        body = zlib.compress(_RECEIPT.dump_json(_durable(receipt)), 1)
         return self._signature(body) + body
 
     def read(self, signed: bytes) -> Receipt:
@@ -53,14 +56,19 @@ class Signer:
         if not hmac.compare_digest(signature, self._signature(body)):
             raise ControllerError("the receipt was not signed with this controller's token")
         try:
-            receipt = _durable(_RECEIPT.validate_json(body))
+            receipt = _durable(_RECEIPT.validate_json(_inflate(body)))
             _check(receipt.job)
-        except (ValidationError, InputError):
+        except (ValidationError, InputError, zlib.error):
             raise ControllerError("the receipt does not describe a job") from None
         return receipt
 
     def _signature(self, body: bytes) -> bytes:
         return hmac.digest(self._key, body, "sha256")
+
+
+def _inflate(body: bytes) -> bytes:
+    """Earlier controllers gave out plain JSON."""
+    return body if body.startswith(b"{") else zlib.decompressobj().decompress(body, _MOST_BYTES)
 
 
 def _durable(receipt: Receipt) -> Receipt:

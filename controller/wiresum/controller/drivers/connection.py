@@ -21,6 +21,7 @@ from wiresum.controller.drivers import election
 from wiresum.controller.topology import Switch
 from wiresum.rpc.channel import socket_path, tls_problem
 from wiresum.rpc.credentials import token_metadata
+from wiresum.rpc.limits import PROTOCOL
 
 _NOT_PRIMARY = "another controller is its primary"
 _HANDSHAKE_SECONDS = 10.0
@@ -97,7 +98,10 @@ class Connection:
             highest += 1
         _require_primary(await self._arbitrate(max(highest, election.LEAST_PRIMARY_ID)))
         async with self._call():
-            if await self._cookie() != self._schema.p4cookie:
+            if (cookie := await self._cookie()) != self._schema.p4cookie:
+                if cookie is not None:
+                    message = "replacing the program of switch %s with ours, of protocol %d"
+                    _log.warning(message, self._switch.name, PROTOCOL)
                 await self._load_pipeline()
 
     async def close(self) -> None:
@@ -240,7 +244,15 @@ class Connection:
             action=p4r.SetForwardingPipelineConfigRequest.VERIFY_AND_COMMIT,
             config=self._schema.get_pipeline_config(),
         )
-        await self._client.request(request)
+        try:
+            await self._client.request(request)
+        except finsy.P4ClientError as error:
+            if error.code == finsy.GRPCStatusCode.UNAVAILABLE:
+                raise
+            cause = self._describe(error)
+            raise ControllerError(
+                f"it refuses the program of protocol {PROTOCOL}: {cause}"
+            ) from None
 
     async def _read(self, patterns: list[Any]) -> list[Any]:
         if not patterns:

@@ -26,6 +26,7 @@ from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import PLANNING_SECONDS
 
 _SEARCH_SECONDS = 3.0
+_MOST_RANKS = 256  # Beyond this no search ends in time.
 _UNRATED_LINK = 10**10
 
 
@@ -36,9 +37,12 @@ def advise(question: Question) -> list[Advice]:
         return _given_plans(question, question.schedule, graph)
     if not question.collective:
         return []
-    graph, hosts = _for_ranks(graph, question.hosts)
-    forecaster = Forecaster(graph, hosts)
+    forecaster = _forecaster(question, graph)
     common = _forecast(question, forecaster, question.collective, question.size, question.root)
+    if len(question.hosts) > _MOST_RANKS:
+        common.problem = f"plans are for up to {_MOST_RANKS} ranks"
+        return [Advice(common, [b""] * len(question.hosts))]
+    graph, hosts = _for_ranks(graph, question.hosts)
     root = hosts[question.root] if question.collective in ROOTED else None
     job = Job(parse_collective(question.collective), question.size, hosts, root)
     try:
@@ -72,6 +76,8 @@ def _inflate(file: File) -> bytes:
 
 
 def _given_plans(question: Question, file: File, graph: Graph) -> list[Advice]:
+    if len(question.hosts) > _MOST_RANKS:
+        raise InputError(f"{file.name} cannot be run: plans are for up to {_MOST_RANKS} ranks")
     schedule = parse_schedule(_inflate(file), file.name)
     if schedule.topology != graph.fingerprint:
         ours = question.links.name if question.links else "the controller's"
@@ -87,7 +93,7 @@ def _given_plans(question: Question, file: File, graph: Graph) -> list[Advice]:
             f"{file.name} is for ranks on {','.join(jobs[0][1].hosts)} in that order, "
             f"but the job's are on {','.join(question.hosts)}"
         )
-    forecaster, answer = Forecaster(graph, question.hosts), []
+    forecaster, answer = _forecaster(question, graph), []
     # Letting every switch sum leaves it to `hops_by_rank` to explain why that cannot run.
     able = tuple(replace(node, mode=node.mode and "sum") for node in graph.nodes)
     try:
@@ -103,6 +109,13 @@ def _given_plans(question: Question, file: File, graph: Graph) -> list[Advice]:
     except Error as error:
         raise InputError(f"{file.name} cannot be run: {error}") from None
     return answer
+
+
+def _forecaster(question: Question, graph: Graph) -> Forecaster:
+    """Without a plan, ranks that share memory cross the network as one."""
+    host_of_domain = dict(zip(question.domains, question.hosts, strict=True))
+    graph, names = _for_ranks(graph, list(host_of_domain.values()))
+    return Forecaster(graph, [names[domain] for domain in question.domains])
 
 
 def _for_ranks(graph: Graph, hosts: Sequence[str]) -> tuple[Graph, tuple[str, ...]]:

@@ -1,7 +1,7 @@
 """Predicts how long a collective takes without a plan: by the switches, or round the ring."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 import networkx
@@ -17,8 +17,11 @@ class Forecaster:
     """A time is that of the busiest link, plus the delays that the first bytes meet."""
 
     def __init__(self, graph: Graph, hosts: Sequence[str]) -> None:
-        self._hosts = hosts
-        self._routes = _routes(graph, hosts)
+        """`hosts` is by rank. Ranks that are given the same host share memory."""
+        self._host_of_rank = hosts
+        self._ranks_on = Counter(hosts)
+        self._hosts = list(self._ranks_on)
+        self._routes = _routes(graph, self._hosts)
         self.round_trip = 2 * max(map(_delay, self._routes.values()), default=0.0)
 
     def seconds(
@@ -28,41 +31,47 @@ class Forecaster:
 
         Without it the owners sum. A graph in which only relays join some hosts gives no times.
         """
-        hosts, share = self._hosts, 1 / len(self._hosts)
+        hosts = self._hosts
         pairs = list(itertools.permutations(hosts, 2))
+        if not pairs:
+            return {"switch": 0.0}
         if len(self._routes) < len(pairs):
             return {}
-        spread = self._multicasts(hosts, share)
         if collective in SUMS:
+            share = 1 / len(hosts)
+            spread = self._multicasts(dict.fromkeys(hosts, share))
             ring = list(itertools.pairwise([*hosts, hosts[0]]))
             lap = sum(_delay(self._routes[pair]) for pair in ring)
             if tree is None:
-                summing = [self._unicasts(pairs, share), spread]
+                summing = [self._unicasts(dict.fromkeys(pairs, share)), spread]
             else:
                 summing = [{edge: tree.get((edge.source, edge.target), 1.0) for edge in spread}]
+            passing = self._unicasts(dict.fromkeys(ring, 1 - share))
             return {
                 "switch": _busiest(summing, size) + self.round_trip,
-                "ring": _busiest([self._unicasts(ring, 1 - share), spread], size) + lap,
+                "ring": _busiest([passing, spread], size) + lap,
             }
+        ranks, at_root = self._ranks_on, self._host_of_rank[root]
+        part = {host: count / len(self._host_of_rank) for host, count in ranks.items()}
         load = {
-            "allgather": spread,
-            "alltoall": self._unicasts(pairs, share),
-            "broadcast": self._multicasts([hosts[root]], 1.0),
-            "gather": self._unicasts((pair for pair in pairs if pair[1] == hosts[root]), share),
-            "scatter": self._unicasts((pair for pair in pairs if pair[0] == hosts[root]), share),
+            "allgather": self._multicasts(part),
+            "alltoall": self._unicasts({(a, b): ranks[a] * part[b] for a, b in pairs}),
+            "broadcast": self._multicasts({at_root: 1.0}),
+            "gather": self._unicasts({(a, b): part[a] for a, b in pairs if b == at_root}),
+            "scatter": self._unicasts({(a, b): part[b] for a, b in pairs if a == at_root}),
         }[collective]
         return {"switch": _busiest([load], size) + self.round_trip / 2}
 
-    def _unicasts(self, pairs: Iterable[tuple[str, str]], share: float) -> _Load:
+    def _unicasts(self, shares: Mapping[tuple[str, str], float]) -> _Load:
         load: _Load = defaultdict(float)
-        for pair in pairs:
+        for pair, share in shares.items():
             for edge in self._routes[pair]:
                 load[edge] += share
         return load
 
-    def _multicasts(self, sources: Iterable[str], share: float) -> _Load:
+    def _multicasts(self, shares: Mapping[str, float]) -> _Load:
         load: _Load = defaultdict(float)
-        for source in sources:
+        for source, share in shares.items():
             routes = (self._routes[source, host] for host in self._hosts if host != source)
             for edge in set(itertools.chain(*routes)):
                 load[edge] += share

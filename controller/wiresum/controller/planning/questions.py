@@ -26,6 +26,7 @@ class Question:
     topology: Topology
     payload_bytes: int
     hosts: tuple[str, ...]
+    domains: bytes
     tree: tuple[tuple[tuple[str, str], float], ...] | None
     """The tensors that a sum in the switches puts on each link between them."""
     collective: str
@@ -56,6 +57,7 @@ def pose(plane: ControlPlane, job: ManagedJob, request: pb.PlanRequest) -> Quest
         plane.topology,
         plane.profile.payload_bytes,
         tuple(host.name for host in job.layout.hosts),
+        job.domains,
         _tree_loads(plane, job.layout),
         request.collective,
         request.root,

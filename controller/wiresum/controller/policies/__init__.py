@@ -6,7 +6,7 @@ and answers with a `Share`, which the switch then enforces on every packet.
 
     class SmallestFirst(Policy):
         def divide(self, slots, jobs):
-            return [Share(priority=256 - job.size) for job in jobs]
+            return [Share(priority=2048 - job.size) for job in jobs]
 
 Name your own as `--policy MODULE:CLASS`, or register it as an entry point in `wiresum.policies`.
 `Preemptive`, the default, `FirstComeFirstServed` and `Static` are built in.

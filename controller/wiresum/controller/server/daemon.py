@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from wiresum.common.open_files import allow_open_files
 from wiresum.controller.core.jobs import LONGEST_SILENCE_SECONDS
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.receipts import Signer
@@ -22,14 +23,19 @@ from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Topology
 from wiresum.rpc import serving
 from wiresum.rpc.controller_pb2_grpc import add_ControllerServicer_to_server
-from wiresum.rpc.limits import MAX_REQUEST_BYTES
+from wiresum.rpc.limits import MAX_RANKS, MAX_REQUEST_BYTES
 
 # Keepalives end the connections of machines that have lost power. They must time out later than
 # LONGEST_SILENCE_SECONDS, or the plane would take a rank that is only stopped for dead.
 _SILENT_PEER_MS = int(LONGEST_SILENCE_SECONDS + 60) * 1000
 _STOP_SECONDS = 1.0
+# Each rank has a connection, and all of a job's ranks call at once. By default gRPC cancels calls
+# once 1,000 are waiting.
+_MOST_CLIENTS = 32 * MAX_RANKS
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
+    ("grpc.server.max_pending_requests", _MOST_CLIENTS),
+    ("grpc.server.max_pending_requests_hard_limit", _MOST_CLIENTS),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", _SILENT_PEER_MS),
     ("grpc.http2.ping_timeout_ms", _SILENT_PEER_MS),
@@ -62,6 +68,7 @@ def serve(
     os.environ.setdefault("grpc_proxy", "")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wiresum.controller").setLevel(logging.INFO)
+    allow_open_files(_MOST_CLIENTS)
     security = security or serving.Security()
     plane = ControlPlane(
         topology, wall_clock=time.time(), memory=memory, slots=slots, policy=policy

@@ -10,7 +10,7 @@ from wiresum import ControllerError
 from wiresum.controller.core import inspection
 from wiresum.controller.core.diagnosis import why_on_hosts
 from wiresum.controller.core.events import EventDetector, EventLog
-from wiresum.controller.core.jobs import JobState, ManagedJob, watched
+from wiresum.controller.core.jobs import JobState, ManagedJob, protocol_problem, watched
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preemptions import Preemptions
 from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
@@ -31,6 +31,8 @@ class Observer:
         self._polling = asyncio.Lock()
         for job in plane.jobs.values():
             self._detector.adopt(job, why_on_hosts(plane, job))
+            if problem := protocol_problem(job.protocol):
+                self.announce("failure", f"{job.name} cannot go on: {problem}", job.name)
 
     def notice_jobs(self, jobs: Iterable[ManagedJob]) -> None:
         self.notice_switches()  # A failure comes before the moves that it causes.

@@ -8,9 +8,18 @@ from wiresum import ControllerError, InputError
 from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.jobs import Terms
 from wiresum.rpc import controller_pb2 as pb
-from wiresum.rpc.limits import AUTO
+from wiresum.rpc.limits import AUTO, PROTOCOL
 
 _LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
+
+
+def require_protocol(request: pb.JoinRequest) -> None:
+    if (protocol := request.protocol or 1) != PROTOCOL:
+        raise ControllerError(
+            f"rank {request.rank} speaks protocol {protocol}, but the controller and its switches "
+            f"speak protocol {PROTOCOL}: upgrade wiresum on the "
+            + ("worker" if protocol < PROTOCOL else "controller")
+        )
 
 
 def terms_of(request: pb.JoinRequest) -> Terms:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wiresum import ControllerError, InputError
-from wiresum.controller.core.jobs import ManagedJob, RankState
+from wiresum.controller.core.jobs import ManagedJob, RankState, protocol_problem
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.receipts import Receipt, Signer
 from wiresum.controller.server.observer import Observer
@@ -48,6 +48,8 @@ class Restorer:
             return
         require_key(lease, member.key_digest)
         try:
+            if problem := protocol_problem(saved.protocol):
+                raise InputError(problem)
             job = self._plane.restore_job(
                 saved, now=time.monotonic(), wall_clock=time.time(), epoch_count=receipt.epoch_count
             )

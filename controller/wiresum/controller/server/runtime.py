@@ -37,6 +37,7 @@ _CONFLICT_RETRY_SECONDS = 0.1
 _SLOW_SWITCH_SECONDS = 1.0
 # News is gathered for this long, or n ranks joining one by one would cost n * n messages.
 _NEWS_SECONDS_PER_RANK = 0.004
+_URGENT_NEWS_SECONDS = 1.0  # The most for a change to the job's record, such as a rank's death.
 
 _Reloader = Callable[[], Awaitable[Topology]]
 
@@ -61,7 +62,9 @@ class Runtime:
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[ManagedJob, dict[int, asyncio.Event]] = {}
         self._installing: set[ManagedJob] = set()
-        self._with_news: set[ManagedJob] = set()
+        self._with_news: dict[ManagedJob, asyncio.TimerHandle] = {}
+        # What all of a job's ranks are told alike. Working it out takes a pass over them all.
+        self._common_news: dict[ManagedJob, pb.MemberUpdate] = {}
         self._will_publish = False
         self._stopping = False
 
@@ -87,6 +90,7 @@ class Runtime:
             self._wake(job)
 
     async def join(self, request: pb.JoinRequest) -> ManagedJob:
+        requests.require_protocol(request)
         # The switches' entries may show forgotten jobs, whose ids a new job should not take.
         async with _unless_slow():
             for driver in list(self.drivers.values()):
@@ -268,30 +272,39 @@ class Runtime:
         )
         if job.state is JobState.INSTALLING:
             self._installing.add(job)
+        elif job.refusal:
+            self._observer.announce("failure", job.refusal, job.name)
+            self._wake(job)
         self._publish()
         return job
 
     def _update(self, job: ManagedJob, rank: int) -> pb.MemberUpdate:
+        if job not in self._common_news:
+            self._common_news[job] = self._common_update(job)
+        update = pb.MemberUpdate()
+        update.CopyFrom(self._common_news[job])
+        if update.HasField("admission"):
+            admission, host = update.admission, job.placed.hosts[rank]
+            service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
+            peer = host_and_port(host.gateway) if host.gateway else service
+            admission.host, (admission.peer_ip, admission.peer_port) = host.name, peer
+            admission.local_ports.extend(job.local_ports(rank))
+        return update
+
+    def _common_update(self, job: ManagedJob) -> pb.MemberUpdate:
         if job.layout is None:
             return pb.MemberUpdate(absent=job.absent)
         if job.state is JobState.INSTALLING:
             return pb.MemberUpdate(obstacle=obstacle(self._plane, self.drivers, job))
-        host = job.layout.hosts[rank]
-        service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
-        peer_ip, peer_port = host_and_port(host.gateway) if host.gateway else service
         admission = pb.Admission(
             job_id=job.job_id,
             epoch=job.epoch,
             window=job.layout.window,
             blocks=self._plane.profile.blocks,
-            host=host.name,
-            peer_ip=peer_ip,
-            peer_port=peer_port,
             unequal_links=has_unequal_links(self._plane.topology, job.layout),
             tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
             protocol=PROTOCOL,
             domains=job.domains,
-            local_ports=job.local_ports(rank),
         )
         slots = self._plane.fewest_slots(job)
         return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
@@ -349,16 +362,22 @@ class Runtime:
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
-            self._wake_soon(job)
+            self._wake_soon(job, is_urgent=job in changes.records)
 
-    def _wake_soon(self, job: ManagedJob) -> None:
-        if job not in self._with_news:
-            self._with_news.add(job)
-            delay = job.terms.size * _NEWS_SECONDS_PER_RANK
-            asyncio.get_running_loop().call_later(delay, self._wake, job)
+    def _wake_soon(self, job: ManagedJob, *, is_urgent: bool = False) -> None:
+        self._common_news.pop(job, None)
+        loop, delay = asyncio.get_running_loop(), job.terms.size * _NEWS_SECONDS_PER_RANK
+        due = loop.time() + (min(delay, _URGENT_NEWS_SECONDS) if is_urgent else delay)
+        if timer := self._with_news.get(job):
+            if timer.when() <= due:
+                return
+            timer.cancel()
+        self._with_news[job] = loop.call_at(due, self._wake, job)
 
     def _wake(self, job: ManagedJob) -> None:
-        self._with_news.discard(job)
+        self._common_news.pop(job, None)
+        if timer := self._with_news.pop(job, None):
+            timer.cancel()
         for news in self._streams.get(job, {}).values():
             news.set()
 

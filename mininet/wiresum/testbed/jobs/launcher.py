@@ -11,7 +11,8 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import IO, Any
 
-from wiresum import ControllerError, Error
+from wiresum import ControllerError, Error, InputError
+from wiresum.common.open_files import allow_open_files
 from wiresum.common.signals import Interrupted
 from wiresum.testbed.jobs.job import Job, JobResult
 from wiresum.testbed.jobs.relay import Relay
@@ -24,6 +25,8 @@ _POLL_SECONDS = 0.02
 _ERROR_REPORT_SECONDS = 2.0
 # Below the ephemeral range, so that no connection takes the port before rank 0 binds it.
 _MASTER_PORTS = range(20000, 30000)
+_FILES_PER_WORKER = 2
+_OTHER_FILES = 64
 
 
 def run_job(
@@ -41,6 +44,7 @@ def run_job(
     fails the others are stopped, and the result says which it was. On KeyboardInterrupt they get
     the same signal, and the job's `shutdown_timeout` to finish.
     """
+    _make_room_for_pipes(job.size)
     name = job.name or f"job-{secrets.token_hex(4)}"
     workers: list[subprocess.Popen[bytes]] = []
     ids: list[ProcessId] = []
@@ -81,6 +85,16 @@ def run_job(
     code = 0 if failed_rank is None else workers[failed_rank].returncode
     status = code if code >= 0 else 128 - code
     return JobResult(name=name, hosts=hosts, status=status, failed_rank=failed_rank)
+
+
+def _make_room_for_pipes(workers: int) -> None:
+    needed = workers * _FILES_PER_WORKER + _OTHER_FILES
+    # As much again, if it can be had, for the fabric's sockets and the locks on hosts.
+    if (allowed := allow_open_files(2 * needed)) < needed:
+        raise InputError(
+            f"{workers} workers need {needed} open files, but the limit is {allowed}: "
+            "raise it with ulimit -n"
+        )
 
 
 def _wait(testbed: Testbed, workers: list[subprocess.Popen[bytes]], relay: Relay) -> int | None:

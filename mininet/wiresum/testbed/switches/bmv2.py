@@ -6,7 +6,7 @@ from pathlib import Path
 
 from wiresum import Error, p4
 from wiresum.controller.topology import Switch
-from wiresum.rpc.limits import MAX_RANKS
+from wiresum.rpc.limits import MAX_DOMAINS
 from wiresum.testbed.network import cable_ends, enter_namespace
 from wiresum.testbed.network.mininet import MininetNetwork
 from wiresum.testbed.processes.children import Children
@@ -73,12 +73,12 @@ class Bmv2Switches:
 
 
 def _multicast_limits() -> dict[str, int]:
-    """Room for a group for each tree of each job, and for a node for each of its ranks.
+    """Room for a group for each tree of each job, and for a node for each of its domains.
 
     By default there are 4,096 groups and nodes, which sixteen large jobs use up.
     """
     from wiresum.controller.placement.trees import MAX_STRIPES  # Slow to load.
 
     groups = p4.JOBS * MAX_STRIPES
-    nodes = groups * (MAX_RANKS + 1)
+    nodes = groups * (MAX_DOMAINS + 1)
     return {"--max-mc-groups": groups, "--max-l1-entries": nodes, "--max-l2-entries": nodes}
