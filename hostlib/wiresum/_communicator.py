@@ -438,7 +438,7 @@ class Communicator(Collectives):
         )
 
     def _suspect(self, ranks: frozenset[int]) -> None:
-        self._engine.suspect(bytes(ranks))
+        self._engine.suspect(list(ranks))
 
     def _close(self, await_receives: bool) -> None:
         """Waits for collectives and sends. If asked, the closing engine waits for receives."""

@@ -40,6 +40,7 @@ class Engine:
         blocks: int,
         timeout: float,
         congestion: tuple[int, float, float],
+        domains: bytes = ...,
     ) -> Engine: ...
     def reduce(
         self,
@@ -84,8 +85,8 @@ class Engine:
     ) -> Operation:
         """Runs a plan's steps, if every rank made the same `offer` in the reduction `after`."""
 
-    def suspect(self, ranks: bytes, /) -> None:
-        """Gives all the ranks that have probably died, one in each byte."""
+    def suspect(self, ranks: list[int], /) -> None:
+        """Gives all the ranks that have probably died."""
 
     def set_timeout(self, seconds: float, /) -> None: ...
     def mark_step(self) -> None: ...

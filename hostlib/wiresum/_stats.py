@@ -12,8 +12,8 @@ class Stats(Mapping[str, int]):
     that fits one packet. Its owner is the rank that completes its sum if no switch does.
 
     Attributes:
-        bytes_sent, bytes_received, packets_sent, packets_received: Datagrams, with wiresum's header
-            but without those of UDP and IP.
+        bytes_sent, bytes_received, packets_sent, packets_received: Datagrams on the network, with
+            wiresum's header but without those of UDP and IP.
         packets_damaged: Packets dropped because a check failed.
         packets_foreign: Packets dropped because they were not for this rank.
         chunks_in_switch: Chunks of data whose sum a switch completed.
@@ -31,6 +31,7 @@ class Stats(Mapping[str, int]):
         step_bytes: The size of a training step as congestion control last learned it, or 0.
         collectives_planned: Calls that followed a plan.
         values_zeroed: This rank's nonzero values that fixed point rounded to zero.
+        bytes_shared: What this rank gave to others on its host through shared memory.
     """
 
     bytes_sent: int
@@ -54,6 +55,7 @@ class Stats(Mapping[str, int]):
     step_bytes: int
     collectives_planned: int
     values_zeroed: int = 0
+    bytes_shared: int = 0
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

@@ -137,9 +137,9 @@ def test_a_rank_that_missed_the_news_of_a_failure_is_told_when_it_goes_on():
 @pytest.mark.parametrize("is_withdrawn", [True, False], ids=["by the controller", "by answering"])
 def test_suspicion_is_cleared(is_withdrawn):
     def program(comm):
-        comm.engine.suspect(bytes([1]))
+        comm.engine.suspect([1])
         if is_withdrawn:
-            comm.engine.suspect(b"")
+            comm.engine.suspect([])
         else:
             yield 0.5 * comm.rank
             yield from finish([comm.ibarrier()])

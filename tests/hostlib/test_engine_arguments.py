@@ -18,7 +18,7 @@ def engine():
         shape = {"rank": 0, "size": 2, "job": 1, "epoch": 1, "window": 16, "blocks": 1}
         engine = Engine(own.fileno(), **shape, timeout=60, congestion=(0, 0, 0))
         yield engine
-        engine.suspect(bytes([1]))  # There is no such rank, so closing need not wait for it.
+        engine.suspect([1])  # There is no such rank, so closing need not wait for it.
         engine.abort()
         engine.close()
 

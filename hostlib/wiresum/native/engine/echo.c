@@ -14,8 +14,8 @@
 
 static void send_echo(ws_endpoint *endpoint, uint64_t sequence, unsigned target, size_t length) {
     static const uint8_t zeros[WS_MAX_PAYLOAD];
-    ws_packet echo = {{.kind = WS_ECHO, .sequence = sequence}, zeros, length};
-    ws_transmit(endpoint, ws_seal(endpoint, &echo), target, 0);
+    ws_packet echo = {{.kind = WS_ECHO, .sequence = sequence}, zeros, length, false};
+    ws_transmit(endpoint, &echo, target, 0);
 }
 
 /* The small one goes last, so that it cannot arrive while the other still waits in a queue. */
@@ -62,6 +62,8 @@ ws_echo_report ws_echo_read(const ws_echoes *echoes, unsigned path) {
     bool is_needless = rank == endpoint->config.rank
                            ? path != WS_TO_OWN_SWITCH || endpoint->config.size == 1
                            : peer->phase != WS_RUNNING || peer->suspected_at != WS_NEVER;
+    /* The ranks of a domain are at the same place in the tree, so the first checks for all. */
+    is_needless |= path >= WS_FROM_TREE && endpoint->domains.own.local;
     return (ws_echo_report){echoes->small[path], echoes->full[path], is_needless,
                             endpoint->transport->error};
 }

@@ -17,7 +17,9 @@ struct ws_engine {
 ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
                          const ws_transport *transport) {
     ws_engine *engine = calloc(1, sizeof *engine);
-    if (!engine || !ws_endpoint_init(&engine->endpoint, config, transport)) {
+    if (!engine) return NULL;
+    if (!ws_endpoint_init(&engine->endpoint, config, transport)) {
+        ws_endpoint_free(&engine->endpoint);
         free(engine);
         return NULL;
     }
@@ -33,7 +35,8 @@ ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
 
 void ws_engine_free(ws_engine *engine) {
     ws_work_free(&engine->work);
-    free(engine->peers.by_rank);
+    ws_peers_free(&engine->peers);
+    ws_endpoint_free(&engine->endpoint);
     free(engine);
 }
 
@@ -72,26 +75,44 @@ void ws_engine_set_timeout(ws_engine *engine, ws_time timeout) {
     engine->endpoint.config.timeout = timeout;
 }
 
+static void dispatch(ws_engine *engine, const ws_packet *packet) {
+    if (packet->header.kind == WS_ECHO)
+        ws_echo_receive(&engine->echoes, packet);
+    else if (packet->header.kind == WS_PROBE || packet->header.kind == WS_STATUS)
+        ws_peers_take_status(&engine->peers, packet);
+    else if (engine->work.failure.cause)
+        ws_peers_remind(&engine->peers, &packet->header);
+    else
+        ws_work_receive(&engine->work, packet);
+}
+
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
     ws_statistics *statistics = &engine->endpoint.statistics;
     ws_packet packet;
     engine->endpoint.now = now;
     bool is_intact = ws_parse(&packet, datagram, length);
-    bool is_ours = is_intact && ws_is_for(&engine->endpoint, &packet);
-    if (is_ours && packet.header.kind == WS_ECHO) {
-        ws_echo_receive(&engine->echoes, &packet);
+    bool is_ours = is_intact && ws_accept(&engine->endpoint, &packet);
+    if (!is_ours || packet.header.kind != WS_ECHO) {
+        statistics->packets_received++;
+        statistics->bytes_received += length;
+    }
+    if (!is_ours) {
+        ++*(is_intact ? &statistics->packets_foreign : &statistics->packets_damaged);
         return;
     }
-    statistics->packets_received++;
-    statistics->bytes_received += length;
-    if (!is_ours)
-        ++*(is_intact ? &statistics->packets_foreign : &statistics->packets_damaged);
-    else if (packet.header.kind == WS_PROBE || packet.header.kind == WS_STATUS)
-        ws_peers_take_status(&engine->peers, &packet);
-    else if (engine->work.failure.cause)
-        ws_peers_remind(&engine->peers, &packet.header);
+    if (packet.header.flags & WS_TO_ALL)
+        ws_share_with_domain(&engine->endpoint, datagram, packet.payload, packet.length);
+    dispatch(engine, &packet);
+}
+
+void ws_engine_receive_shared(ws_engine *engine, const uint8_t *datagram, size_t length,
+                              ws_time now) {
+    ws_packet packet;
+    engine->endpoint.now = now;
+    if (ws_parse_unchecked(&packet, datagram, length) && ws_accept(&engine->endpoint, &packet))
+        dispatch(engine, &packet);
     else
-        ws_work_receive(&engine->work, &packet);
+        engine->endpoint.statistics.packets_foreign++;
 }
 
 ws_time ws_engine_advance(ws_engine *engine, ws_time now) {

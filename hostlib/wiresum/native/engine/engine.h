@@ -5,10 +5,10 @@
  * The engine's source is in layers. Each folder uses only those above it in this list:
  *
  *   base/        time, sets of ranks and outcomes
- *   wire/        the packet format, the transport interface, and this rank's endpoint
+ *   wire/        the packet format, domains, the transport interface, and this rank's endpoint
  *   codec/       turns values into the integers that switches add, and reduces all other types
  *   congestion/  how much may be in flight, and when a packet counts as lost
- *   reduce/      reductions: the handshake, the window of chunks, merging and repair
+ *   reduce/      reductions: the handshake, the window of chunks, leading, merging and repair
  *   message/     reliable messages between ranks
  *   plan/        runs a plan's steps, which are messages and arithmetic
  *   engine/      joins those three, and adds deadlines, failure and closing
@@ -35,6 +35,9 @@ void ws_engine_await(ws_engine *engine, ws_message *message, bool begins, ws_tim
 void ws_engine_set_timeout(ws_engine *engine, ws_time timeout);
 
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now);
+/* For a datagram that a rank of this domain gave to its transport's `share`. */
+void ws_engine_receive_shared(ws_engine *engine, const uint8_t *datagram, size_t length,
+                              ws_time now);
 ws_time ws_engine_advance(ws_engine *engine, ws_time now);
 
 /* Says that the next data to be sent begins a training step. */

@@ -2,21 +2,19 @@
 
 #define LONG_AGO (INT64_MIN / 2)
 
-/* Offsets in a status's payload. */
+/* Offsets in a status's payload. It ends with three sets of ranks, as long as the job needs. */
 enum {
     PHASE = 0,
     CAUSE = 1,
-    WITNESS = 2,
-    ACTIVITY = 3,
+    ACTIVITY = 2,
     POSTED = 4,
     FINISHED = 12,
-    UNACKNOWLEDGED = 20,
-    ABSENT = 52,
-    LATE = 84,
-    ANSWERS = 116,
-    PLAN_STALLED_FOR = 124,
-    STATUS_BYTES = 132,
+    ANSWERS = 20,
+    PLAN_STALLED_FOR = 28,
+    WITNESS = 36,
+    SETS = 44,
 };
+enum { UNACKNOWLEDGED, ABSENT, LATE, SET_COUNT };
 enum { WAITING = 1, RECEIVING = 2 }; /* The bits of ACTIVITY. */
 
 bool ws_peers_init(ws_peers *peers, ws_work *work) {
@@ -28,17 +26,37 @@ bool ws_peers_init(ws_peers *peers, ws_work *work) {
     return peers->by_rank;
 }
 
+void ws_peers_free(ws_peers *peers) {
+    for (unsigned rank = 0; peers->by_rank && rank < peers->endpoint->config.size; rank++)
+        free(peers->by_rank[rank].failure);
+    free(peers->by_rank);
+}
+
+static unsigned set_words(const ws_peers *peers) {
+    return (peers->endpoint->config.size + 63) / 64;
+}
+
+static size_t set_offset(const ws_peers *peers, unsigned set) {
+    return SETS + set * set_words(peers) * sizeof(uint64_t);
+}
+
+static ws_ranks load_ranks(const ws_peers *peers, const uint8_t *payload, unsigned set) {
+    ws_ranks ranks = {0};
+    ws_load_set(ranks.words, payload + set_offset(peers, set), set_words(peers));
+    return ranks;
+}
+
 void ws_peers_send_status(ws_peers *peers, ws_kind kind, unsigned target) {
     const ws_work *work = peers->work;
     ws_endpoint *endpoint = peers->endpoint;
-    uint8_t payload[STATUS_BYTES] = {0};
-    ws_packet packet = {.header = {.kind = kind}, .payload = payload, .length = sizeof payload};
+    uint8_t payload[SETS + SET_COUNT * sizeof(ws_ranks)] = {0};
+    ws_packet packet = {{.kind = kind}, payload, set_offset(peers, SET_COUNT), false};
     ws_ranks unacknowledged = {0}, ungranted = {0};
     ws_outflow_awaited(&work->messages.out, &unacknowledged, &ungranted);
     packet.header.sequence = ++peers->statuses;
     payload[PHASE] = work->failure.cause ? WS_STOPPED : work->is_closing ? WS_CLOSING : WS_RUNNING;
     payload[CAUSE] = work->failure.cause;
-    payload[WITNESS] = work->failure.witness;
+    ws_store_u64(payload + WITNESS, work->failure.witness);
     payload[ACTIVITY] =
         ws_is_waiting(work) * WAITING | (work->is_closing && ws_has_pending(work)) * RECEIVING;
     if (target != WS_ALL_PEERS) ws_store_u64(payload + ANSWERS, peers->by_rank[target].status);
@@ -46,20 +64,36 @@ void ws_peers_send_status(ws_peers *peers, ws_kind kind, unsigned target) {
     ws_store_u64(payload + FINISHED, ws_collectives_finished(work));
     ws_store_u64(payload + PLAN_STALLED_FOR,
                  work->plans.first ? endpoint->now - endpoint->progress_at : WS_NEVER);
-    ws_store_ranks(payload + UNACKNOWLEDGED, &unacknowledged);
-    ws_store_ranks(payload + ABSENT, &work->failure.absent);
-    ws_store_ranks(payload + LATE, &work->failure.late);
-    ws_transmit(endpoint, ws_seal(endpoint, &packet), target, 0);
+    const ws_ranks *sets[SET_COUNT] = {&unacknowledged, &work->failure.absent, &work->failure.late};
+    for (unsigned set = 0; set < SET_COUNT; set++)
+        ws_store_set(payload + set_offset(peers, set), sets[set]->words, set_words(peers));
+    if (target != WS_ALL_PEERS || endpoint->domains.turns == 1) {
+        ws_transmit(endpoint, &packet, target, 0);
+        return;
+    }
+    /* The rank that would pass a multicast on to its domain may be one that has left. */
+    for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
+        ws_store_u64(payload + ANSWERS, peers->by_rank[rank].status);
+        if (rank != endpoint->config.rank) ws_transmit(endpoint, &packet, rank, 0);
+    }
 }
 
 void ws_peers_take_status(ws_peers *peers, const ws_packet *status) {
     const uint8_t *payload = status->payload;
     ws_peer *peer = &peers->by_rank[status->header.source];
-    if (status->length != STATUS_BYTES || status->header.sequence <= peer->status) return;
+    if (status->length != set_offset(peers, SET_COUNT) || status->header.sequence <= peer->status)
+        return;
     if (payload[PHASE] > WS_STOPPED || payload[CAUSE] >= WS_CAUSE_COUNT ||
         (payload[PHASE] == WS_STOPPED) != (payload[CAUSE] != WS_HEALTHY))
         return;
-    ws_ranks unacknowledged = ws_load_ranks(payload + UNACKNOWLEDGED);
+    if (payload[CAUSE]) {
+        if (!peer->failure) peer->failure = ws_allocate(peers->endpoint, sizeof *peer->failure);
+        if (!peer->failure) return;
+        *peer->failure =
+            (ws_failure){payload[CAUSE], ws_load_u64(payload + WITNESS),
+                         load_ranks(peers, payload, ABSENT), load_ranks(peers, payload, LATE)};
+    }
+    ws_ranks unacknowledged = load_ranks(peers, payload, UNACKNOWLEDGED);
     peer->status = status->header.sequence;
     peer->heard_at = peers->endpoint->now;
     peer->phase = payload[PHASE];
@@ -70,8 +104,6 @@ void ws_peers_take_status(ws_peers *peers, const ws_packet *status) {
     peer->posted = ws_load_u64(payload + POSTED);
     peer->finished = ws_load_u64(payload + FINISHED);
     peer->awaits_our_ack = ws_ranks_has(&unacknowledged, peers->endpoint->config.rank);
-    peer->failure = (ws_failure){payload[CAUSE], payload[WITNESS], ws_load_ranks(payload + ABSENT),
-                                 ws_load_ranks(payload + LATE)};
     uint64_t stalled_for = ws_load_u64(payload + PLAN_STALLED_FOR);
     if (stalled_for < (uint64_t)WS_NEVER / 2)
         peers->plan_moved_at =

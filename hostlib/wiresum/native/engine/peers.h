@@ -18,7 +18,7 @@ typedef struct {
     uint64_t posted, finished;
     uint64_t answered; /* The number of our latest probe that it has answered. */
     bool is_waiting, is_receiving, awaits_our_ack;
-    ws_failure failure;
+    ws_failure *failure; /* Once it has stopped. */
     ws_time heard_at, suspected_at;
     uint64_t statuses_when_suspected; /* An answer to a later probe shows that it lives. */
 } ws_peer;
@@ -26,7 +26,7 @@ typedef struct {
 typedef struct {
     ws_endpoint *endpoint;
     ws_work *work;
-    ws_peer *by_rank;  /* The owner frees it. */
+    ws_peer *by_rank;
     bool any_has_left; /* Closed, failed or suspected. */
     ws_ranks suspects; /* As last given. */
     ws_time probe_at;
@@ -35,6 +35,7 @@ typedef struct {
 } ws_peers;
 
 bool ws_peers_init(ws_peers *peers, ws_work *work);
+void ws_peers_free(ws_peers *peers);
 void ws_peers_send_status(ws_peers *peers, ws_kind kind, unsigned target);
 void ws_peers_take_status(ws_peers *peers, const ws_packet *status);
 /* Once this rank has failed, takes any other packet. */

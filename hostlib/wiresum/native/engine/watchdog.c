@@ -25,7 +25,7 @@ static void heed_departures(ws_peers *peers) {
             /* A collective that the peer finished before it failed may be about to finish here. */
             bool may_finish = collective && collective->number < peer->finished;
             if (!may_finish || endpoint->now >= endpoint->progress_at + WS_SUSPECT_TIMEOUT)
-                ws_work_fail(peers->work, &peer->failure);
+                ws_work_fail(peers->work, peer->failure);
         } else if (peer->phase == WS_CLOSING &&
                    (must_send || (must_grant && !peer->is_receiving) ||
                     (must_acknowledge && has_finished_closing(peers, peer)) ||

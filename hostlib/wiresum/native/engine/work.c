@@ -5,13 +5,14 @@
 bool ws_work_init(ws_work *work, ws_endpoint *endpoint, ws_congestion_manager *manager) {
     work->endpoint = endpoint;
     work->plans = (ws_plans){.endpoint = endpoint, .messages = &work->messages};
-    ws_messages_init(&work->messages, endpoint, manager);
-    return ws_stream_init(&work->stream, endpoint, manager);
+    return ws_messages_init(&work->messages, endpoint, manager) &&
+           ws_stream_init(&work->stream, endpoint, manager);
 }
 
 void ws_work_free(ws_work *work) {
     ws_work_abort(work, WS_ABORTED);
-    ws_stream_free(&work->stream);
+    ws_messages_free(&work->messages);
+    if (work->stream.endpoint) ws_stream_free(&work->stream);
 }
 
 void ws_work_receive(ws_work *work, const ws_packet *packet) {
@@ -20,7 +21,8 @@ void ws_work_receive(ws_work *work, const ws_packet *packet) {
     case WS_RESULT: ws_stream_take_result(&work->stream, packet); break;
     case WS_CONTRIBUTION:
     case WS_PIECE:
-    case WS_VALUES: ws_stream_take_part(&work->stream, packet); break;
+    case WS_VALUES: ws_stream_merge(&work->stream, packet); break;
+    case WS_PART: ws_stream_take_part(&work->stream, packet); break;
     case WS_ASK: ws_repair_take_ask(&work->stream, header->sequence, header->source); break;
     case WS_COLLECT: ws_repair_take_collect(&work->stream, header->sequence); break;
     case WS_SEGMENT: ws_messages_take_segment(&work->messages, packet); break;

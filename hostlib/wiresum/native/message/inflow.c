@@ -8,8 +8,8 @@
 #define MOST_EARLY_BYTES (64 << 20)
 
 typedef struct {
-    uint64_t base;     /* The first segment that is missing. */
-    ws_ranks received; /* Counted from `base`. */
+    uint64_t base;      /* The first segment that is missing. */
+    ws_bitmap received; /* Counted from `base`. */
     unsigned unacknowledged, marks;
     ws_time ack_at, active_until;
 } inflow;
@@ -129,13 +129,13 @@ bool ws_inflow_take_segment(ws_inflows *in, const ws_packet *segment) {
     if (!inbox) return false;
     inflow *flow = &inbox->flows[header->flags & WS_MULTICAST ? 1 : 0];
     uint64_t ahead = header->sequence - flow->base;
-    if (ahead >= WS_FLOW_SPAN || ws_ranks_has(&flow->received, ahead)) {
+    if (ahead >= WS_FLOW_SPAN || ws_bitmap_has(&flow->received, ahead)) {
         flow->ack_at = in->endpoint->now; /* A duplicate: our acknowledgement may have been lost. */
         return false;
     }
     unsigned taken = store(in, inbox, segment);
     if (taken == REFUSED) return false;
-    ws_ranks_add(&flow->received, ahead);
+    ws_bitmap_add(&flow->received, ahead);
     slide(flow);
     if (!(header->flags & WS_GRANT)) flow->active_until = in->endpoint->now + ACTIVE_FOR;
     flow->marks += header->flags & WS_CONGESTED;
@@ -165,7 +165,7 @@ static void acknowledge(ws_endpoint *endpoint, unsigned peer, inflow *flow, uint
         .header = {.kind = WS_ACK, .sequence = flow->base, .received = flow->received}};
     ack.header.marks = ws_smaller(flow->marks, UINT8_MAX);
     ack.header.room = room;
-    ws_transmit(endpoint, ws_seal(endpoint, &ack), peer, flags);
+    ws_transmit(endpoint, &ack, peer, flags);
     flow->unacknowledged = flow->marks = 0;
     flow->ack_at = WS_NEVER;
 }
@@ -192,7 +192,7 @@ ws_ranks ws_inflow_awaited(const ws_inflows *in) {
 }
 
 void ws_inflow_fail(ws_inflows *in) {
-    for (unsigned peer = 0; peer < in->endpoint->config.size; peer++) {
+    for (unsigned peer = 0; in->has_inboxes && peer < in->endpoint->config.size; peer++) {
         ws_inbox *inbox = in->inboxes[peer];
         if (!inbox) continue;
         WS_EACH_INDEXED (&inbox->expected, message) {

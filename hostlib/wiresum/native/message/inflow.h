@@ -6,13 +6,13 @@
 
 typedef struct ws_inbox ws_inbox;
 
-/* Zero it, and fill in the first two members. */
+/* Zero it, and fill in the first three members. */
 typedef struct {
     ws_endpoint *endpoint;
-    ws_outflows *out; /* Carries the grants. */
+    ws_outflows *out;   /* Carries the grants. */
+    ws_inbox **inboxes; /* By rank. Each is made on first use. */
     size_t early_bytes;
     bool has_inboxes;
-    ws_inbox *inboxes[WS_MAX_RANKS]; /* Each is made on first use. */
 } ws_inflows;
 
 void ws_inflow_post(ws_inflows *in, ws_message *message);

@@ -1,10 +1,21 @@
 #include "message/messages.h"
 
-void ws_messages_init(ws_messages *messages, ws_endpoint *endpoint,
+bool ws_messages_init(ws_messages *messages, ws_endpoint *endpoint,
                       ws_congestion_manager *manager) {
-    *messages = (ws_messages){.out = {.endpoint = endpoint, .manager = manager},
-                              .in = {.endpoint = endpoint, .out = &messages->out},
+    unsigned size = endpoint->config.size;
+    *messages = (ws_messages){.out = {.endpoint = endpoint,
+                                      .manager = manager,
+                                      .flows = calloc(size + 1, sizeof(ws_outflow *))},
+                              .in = {.endpoint = endpoint,
+                                     .out = &messages->out,
+                                     .inboxes = calloc(size, sizeof(ws_inbox *))},
                               .matcher = {.in = &messages->in, .senders = endpoint->others}};
+    return messages->out.flows && messages->in.inboxes;
+}
+
+void ws_messages_free(ws_messages *messages) {
+    free(messages->out.flows);
+    free(messages->in.inboxes);
 }
 
 void ws_messages_start(ws_messages *messages, ws_message *message) {

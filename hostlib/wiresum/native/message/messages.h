@@ -10,7 +10,9 @@ typedef struct {
     ws_matcher matcher;
 } ws_messages;
 
-void ws_messages_init(ws_messages *messages, ws_endpoint *endpoint, ws_congestion_manager *manager);
+/* Even if this fails, end with ws_messages_fail and ws_messages_free. */
+bool ws_messages_init(ws_messages *messages, ws_endpoint *endpoint, ws_congestion_manager *manager);
+void ws_messages_free(ws_messages *messages);
 void ws_messages_post(ws_messages *messages, ws_message *message);
 /* Starts a message at once, and puts it in no pending list. A plan tracks its own. */
 void ws_messages_start(ws_messages *messages, ws_message *message);

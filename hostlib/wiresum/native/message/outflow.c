@@ -14,7 +14,7 @@
 typedef struct {
     ws_message *message; /* NULL once every receiver has acknowledged it. */
     uint64_t offset;
-    ws_ranks lacking;
+    unsigned lacking; /* How many receivers have not. */
     bool marked;
 } segment;
 
@@ -22,6 +22,7 @@ struct ws_outflow {
     ws_endpoint *endpoint;
     unsigned peer;
     ws_ranks receivers;
+    unsigned receiver_count;
     ws_message *messages, **end; /* `end` is the last link. */
     unsigned room;               /* The segments in flight that the receivers' buffers allow. */
     unsigned room_setter;        /* The receiver that allows least. */
@@ -29,21 +30,33 @@ struct ws_outflow {
     ws_loss_timer loss;
     ws_sent sent[WS_FLOW_SPAN];
     segment segments[WS_FLOW_SPAN];
+    ws_ranks lacking[]; /* For each segment, in the flow to all. */
 };
 
 /* Visits each flow that exists: those to single peers, then the one to all. */
 #define EACH_FLOW(out, flow)                                                                       \
     for (unsigned i_ = 0, size_ = out->endpoint->config.size; out->has_flows && i_ <= size_; i_++) \
-        for (ws_outflow *flow = out->flows[i_ < size_ ? i_ : WS_ALL_PEERS]; flow; flow = NULL)
+        for (ws_outflow *flow = out->flows[i_]; flow; flow = NULL)
 
 uint64_t ws_eager_bytes(const ws_endpoint *endpoint) {
     return EAGER_BLOCKS / endpoint->config.blocks * endpoint->payload_bytes;
 }
 
+static ws_outflow **place_of(const ws_outflows *out, unsigned peer) {
+    return &out->flows[peer == WS_ALL_PEERS ? out->endpoint->config.size : peer];
+}
+
+/* For a segment that is still in flight. */
+static const ws_ranks *lacking(const ws_outflow *flow, uint64_t sequence) {
+    return flow->peer == WS_ALL_PEERS ? &flow->lacking[sequence % WS_FLOW_SPAN] : &flow->receivers;
+}
+
 static ws_outflow *flow_to(ws_outflows *out, unsigned peer) {
-    if (out->flows[peer]) return out->flows[peer];
+    ws_outflow **place = place_of(out, peer);
+    if (*place) return *place;
     const ws_config *config = &out->endpoint->config;
-    ws_outflow *flow = out->flows[peer] = ws_allocate(out->endpoint, sizeof *flow);
+    size_t sets = peer == WS_ALL_PEERS ? WS_FLOW_SPAN : 0;
+    ws_outflow *flow = *place = ws_allocate(out->endpoint, sizeof *flow + sets * sizeof(ws_ranks));
     if (!flow) return NULL;
     out->has_flows = true;
     flow->endpoint = out->endpoint;
@@ -52,6 +65,7 @@ static ws_outflow *flow_to(ws_outflows *out, unsigned peer) {
     flow->room_setter = WS_ALL_PEERS;
     flow->end = &flow->messages;
     flow->receivers = peer == WS_ALL_PEERS ? out->endpoint->others : ws_only_rank(peer);
+    flow->receiver_count = ws_ranks_count(&flow->receivers);
     flow->loss = ws_loss_timer_new(out->endpoint, flow->sent, WS_FLOW_SPAN);
     unsigned share = SHARED_DELAY_FLOOR_BLOCKS / config->size / config->blocks;
     ws_cwnd limits = {.size = INITIAL_BLOCKS / config->blocks,
@@ -76,7 +90,7 @@ static void set_room(ws_outflow *flow, unsigned room, unsigned setter) {
 void ws_outflow_post(ws_outflows *out, ws_message *message) {
     ws_endpoint *endpoint = out->endpoint;
     ws_outflow *flow = flow_to(out, message->peer);
-    if (!flow || !ws_ranks_count(&flow->receivers)) {
+    if (!flow || !flow->receiver_count) {
         ws_message_complete(endpoint, message, flow ? WS_DONE : WS_FAILED);
         return;
     }
@@ -98,7 +112,7 @@ void ws_outflow_send_grant(ws_outflows *out, unsigned peer, ws_key key) {
 }
 
 void ws_outflow_take_grant(ws_outflows *out, unsigned peer, ws_key key) {
-    ws_outflow *flows[] = {out->flows[peer], out->flows[WS_ALL_PEERS]};
+    ws_outflow *flows[] = {*place_of(out, peer), *place_of(out, WS_ALL_PEERS)};
     for (int i = 0; i < 2; i++)
         for (ws_message *each = flows[i] ? flows[i]->messages : NULL; each; each = each->next)
             if (!memcmp(&each->key, &key, sizeof key)) ws_ranks_remove(&each->ungranted, peer);
@@ -130,7 +144,7 @@ static void transmit(const ws_outflow *flow, uint64_t sequence, unsigned peer, u
         packet.payload = memcpy(padded, packet.payload, bytes);
     }
     flags |= (message->is_grant ? WS_GRANT : 0) | (flow->peer == WS_ALL_PEERS ? WS_MULTICAST : 0);
-    ws_transmit(flow->endpoint, ws_seal(flow->endpoint, &packet), peer, flags);
+    ws_transmit(flow->endpoint, &packet, peer, flags);
 }
 
 static bool is_all_sent(const ws_message *message) {
@@ -154,7 +168,8 @@ static bool send_next(ws_outflow *flow, unsigned share) {
         return false;
     uint64_t sequence = ws_loss_sent(loss);
     flow->segments[sequence % WS_FLOW_SPAN] =
-        (segment){.message = message, .offset = message->offset, .lacking = flow->receivers};
+        (segment){.message = message, .offset = message->offset, .lacking = flow->receiver_count};
+    if (flow->peer == WS_ALL_PEERS) flow->lacking[sequence % WS_FLOW_SPAN] = flow->receivers;
     ws_congestion_sent(&flow->congestion, endpoint->now);
     /* A receiver acknowledges several segments at once, and so small a window never holds them. */
     bool stalls =
@@ -169,12 +184,12 @@ static bool send_next(ws_outflow *flow, unsigned share) {
 
 static void resend(void *sender, uint64_t sequence) {
     ws_outflow *flow = sender;
-    const ws_ranks *lacking = &flow->segments[sequence % WS_FLOW_SPAN].lacking;
+    const segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
     /* A multicast is tried only once more, since a short queue may always drop the same copies. */
-    bool multicasts = !ws_sent_at(&flow->loss, sequence)->retries++ && ws_ranks_count(lacking) > 1;
+    bool multicasts = !ws_sent_at(&flow->loss, sequence)->retries++ && part->lacking > 1;
     if (multicasts) transmit(flow, sequence, WS_ALL_PEERS, WS_URGENT);
     for (unsigned rank = 0; !multicasts && rank < flow->endpoint->config.size; rank++)
-        if (ws_ranks_has(lacking, rank)) transmit(flow, sequence, rank, WS_URGENT);
+        if (ws_ranks_has(lacking(flow, sequence), rank)) transmit(flow, sequence, rank, WS_URGENT);
     flow->endpoint->statistics.retransmits++;
     flow->endpoint->statistics.segments_resent++;
 }
@@ -198,7 +213,7 @@ static void delivered(ws_outflow *flow, uint64_t sequence, segment *part) {
 }
 
 void ws_outflow_take_ack(ws_outflows *out, const ws_header *ack) {
-    ws_outflow *flow = out->flows[ack->flags & WS_MULTICAST ? WS_ALL_PEERS : ack->source];
+    ws_outflow *flow = *place_of(out, ack->flags & WS_MULTICAST ? WS_ALL_PEERS : ack->source);
     if (!flow || ack->sequence > flow->loss.next) return;
     ws_loss_timer *loss = &flow->loss;
     unsigned marks = ack->marks, room = ack->room ? ack->room : WS_FLOW_SPAN;
@@ -209,15 +224,16 @@ void ws_outflow_take_ack(ws_outflows *out, const ws_header *ack) {
         segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
         uint64_t ahead = sequence - ack->sequence;
         bool arrived = sequence < ack->sequence ||
-                       (ahead < WS_FLOW_SPAN && ws_ranks_has(&ack->received, ahead));
+                       (ahead < WS_FLOW_SPAN && ws_bitmap_has(&ack->received, ahead));
         overtaken |= arrived;
-        if (!part->message || !ws_ranks_has(&part->lacking, ack->source)) continue;
+        if (!part->message || !ws_ranks_has(lacking(flow, sequence), ack->source)) continue;
         if (arrived) {
             out->endpoint->progress_at = out->endpoint->now;
-            ws_ranks_remove(&part->lacking, ack->source);
+            if (flow->peer == WS_ALL_PEERS)
+                ws_ranks_remove(&flow->lacking[sequence % WS_FLOW_SPAN], ack->source);
             part->marked |= marks > 0;
             marks -= marks > 0;
-            if (!ws_ranks_count(&part->lacking)) delivered(flow, sequence, part);
+            if (!--part->lacking) delivered(flow, sequence, part);
         } else if (overtaken && ws_sent_at(loss, sequence)->overdue_at == WS_NEVER) {
             ws_loss_suspect(loss, sequence, out->endpoint->now + ws_loss_delay(&loss->rtt) / 2);
         }
@@ -247,7 +263,7 @@ static void add_unfinished_receivers(const ws_outflow *flow, const ws_message *m
     }
     for (uint64_t sequence = flow->loss.base; sequence < flow->loss.next; sequence++) {
         const segment *part = &flow->segments[sequence % WS_FLOW_SPAN];
-        if (part->message == message) ws_ranks_join(ranks, &part->lacking);
+        if (part->message == message) ws_ranks_join(ranks, lacking(flow, sequence));
     }
 }
 
@@ -265,7 +281,7 @@ void ws_outflow_awaited(const ws_outflows *out, ws_ranks *unacknowledged, ws_ran
 void ws_outflow_fail(ws_outflows *out) {
     EACH_FLOW (out, flow) {
         while (flow->messages) finish(flow, flow->messages, WS_FAILED);
-        out->flows[flow->peer] = NULL;
+        *place_of(out, flow->peer) = NULL;
         free(flow);
     }
 }

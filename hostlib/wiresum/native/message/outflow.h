@@ -8,12 +8,12 @@
 
 typedef struct ws_outflow ws_outflow;
 
-/* Zero it, and fill in the first two members. */
+/* Zero it, and fill in the first three members. */
 typedef struct {
     ws_endpoint *endpoint;
     ws_congestion_manager *manager;
+    ws_outflow **flows; /* By rank, and then the one to all. Each is made on first use. */
     bool has_flows;
-    ws_outflow *flows[WS_ALL_PEERS + 1]; /* Each is made on first use. */
 } ws_outflows;
 
 uint64_t ws_eager_bytes(const ws_endpoint *endpoint);

@@ -272,11 +272,14 @@ static PyObject *engine_follow(Engine *self, PyObject *arguments) {
 }
 
 static PyObject *engine_suspect(Engine *self, PyObject *arguments) {
-    const uint8_t *bytes;
-    Py_ssize_t length;
-    if (!PyArg_ParseTuple(arguments, "y#", &bytes, &length)) return NULL;
+    PyObject *ranks;
+    if (!PyArg_ParseTuple(arguments, "O!", &PyList_Type, &ranks)) return NULL;
     ws_ranks suspects = {0};
-    while (length--) ws_ranks_add(&suspects, bytes[length]);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ranks); i++) {
+        size_t rank = PyLong_AsSize_t(PyList_GET_ITEM(ranks, i));
+        if (rank >= WS_MAX_RANKS) return PyErr_Format(PyExc_ValueError, "a rank is out of range");
+        ws_ranks_add(&suspects, rank);
+    }
     WITH_ENGINE(self, ws_engine_suspect(engine, &suspects, now));
     Py_RETURN_NONE;
 }
@@ -342,8 +345,8 @@ static PyObject *engine_failure(Engine *self, PyObject *Py_UNUSED(nothing)) {
     ws_failure failure;
     uint8_t absent[sizeof(ws_ranks)], late[sizeof(ws_ranks)];
     WITH_ENGINE(self, failure = *ws_engine_failure(engine));
-    ws_store_ranks(absent, &failure.absent);
-    ws_store_ranks(late, &failure.late);
+    ws_store_set(absent, failure.absent.words, WS_MAX_RANKS / 64);
+    ws_store_set(late, failure.late.words, WS_MAX_RANKS / 64);
     return Py_BuildValue("iIy#y#", failure.cause, failure.witness, absent,
                          (Py_ssize_t)sizeof absent, late, (Py_ssize_t)sizeof late);
 }
@@ -357,17 +360,20 @@ static PyObject *engine_statistics(Engine *self, PyObject *Py_UNUSED(nothing)) {
 }
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"socket", "rank",   "size",    "job",        "epoch",
-                            "window", "blocks", "timeout", "congestion", NULL};
+    static char *names[] = {"socket", "rank",    "size",       "job",     "epoch", "window",
+                            "blocks", "timeout", "congestion", "domains", NULL};
     ws_config config = {0};
     ws_congestion_rule rule;
     int socket;
     double timeout;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId(Idd)", names, &socket,
-                                     &config.rank, &config.size, &config.job, &config.epoch,
-                                     &config.window, &config.blocks, &timeout, &rule.algorithm,
-                                     &rule.gain_at_start, &rule.gain_at_end))
+    Py_ssize_t ranks = 0;
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "iIIHIIId(Idd)|y#", names, &socket, &config.rank, &config.size,
+            &config.job, &config.epoch, &config.window, &config.blocks, &timeout, &rule.algorithm,
+            &rule.gain_at_start, &rule.gain_at_end, &config.domains, &ranks))
         return NULL;
+    if (config.domains && ranks != config.size)
+        return PyErr_Format(PyExc_ValueError, "each rank needs a domain");
     config.timeout = as_timeout(timeout);
     Engine *self = (Engine *)type->tp_alloc(type, 0);
     if (!self) return NULL;

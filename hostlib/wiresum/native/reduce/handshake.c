@@ -9,9 +9,15 @@
 #define DISAGREED (ROUTE + 1)
 #define OFFER (BODY - 8)
 
-/* After a disagreement the reply has a table of the different signatures, and each rank's row. */
-#define TABLE_ROWS 64
-#define ROWS (BODY + TABLE_ROWS * WS_SIGNATURE_BYTES)
+/* After a disagreement the reply has a table of the different signatures, and then each rank's row
+ * in it. A large job has room for only half a byte a rank. */
+static unsigned table_rows(unsigned size) { return size <= 256 ? 64 : 15; }
+static unsigned row_bits(unsigned size) { return size <= 256 ? 8 : 4; }
+static size_t rows_offset(unsigned size) { return BODY + table_rows(size) * WS_SIGNATURE_BYTES; }
+
+static size_t disagreement_bytes(unsigned size) {
+    return ws_padded(rows_offset(size) + (size * row_bits(size) + 7) / 8);
+}
 
 static uint64_t leading_chunks(const ws_endpoint *endpoint, const ws_collective *collective) {
     return collective->lane_bits ? ws_smaller(collective->chunks, endpoint->config.window) : 0;
@@ -43,7 +49,7 @@ void ws_handshake_fill(const ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *pa
 
 static size_t describe_disagreement(unsigned size, const ws_packet *handshakes, uint8_t *reply) {
     unsigned used = 0;
-    memset(reply, 0, ws_padded(ROWS + size));
+    memset(reply, 0, disagreement_bytes(size));
     reply[DISAGREED] = true;
     for (unsigned rank = 0; rank < size; rank++) {
         uint8_t signature[WS_SIGNATURE_BYTES] = {0};
@@ -53,11 +59,12 @@ static size_t describe_disagreement(unsigned size, const ws_packet *handshakes, 
         uint8_t *table = reply + BODY;
         while (row < used && memcmp(table + row * sizeof signature, signature, sizeof signature))
             row++;
-        if (row == used && used < TABLE_ROWS)
+        if (row == used && used < table_rows(size))
             memcpy(table + used++ * sizeof signature, signature, sizeof signature);
-        reply[ROWS + rank] = row;
+        unsigned bit = rank * row_bits(size);
+        reply[rows_offset(size) + bit / 8] |= row << bit % 8;
     }
-    return ws_padded(ROWS + size);
+    return disagreement_bytes(size);
 }
 
 size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *collective,
@@ -86,12 +93,13 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
 static bool accept_disagreement(ws_endpoint *endpoint, ws_collective *collective,
                                 const ws_packet *reply) {
     unsigned size = endpoint->config.size;
-    if (reply->length != ws_padded(ROWS + size)) return false;
+    if (reply->length != disagreement_bytes(size)) return false;
     collective->signatures = ws_allocate(endpoint, size * WS_SIGNATURE_BYTES);
     if (!collective->signatures) return false;
     for (unsigned rank = 0; rank < size; rank++) {
-        unsigned row = reply->payload[ROWS + rank];
-        if (row < TABLE_ROWS)
+        unsigned bit = rank * row_bits(size), mask = (1u << row_bits(size)) - 1;
+        unsigned row = reply->payload[rows_offset(size) + bit / 8] >> bit % 8 & mask;
+        if (row < table_rows(size))
             memcpy(collective->signatures + rank * WS_SIGNATURE_BYTES,
                    reply->payload + BODY + row * WS_SIGNATURE_BYTES, WS_SIGNATURE_BYTES);
     }

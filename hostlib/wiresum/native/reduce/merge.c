@@ -7,10 +7,11 @@
 /* What has come here for one chunk. */
 struct ws_merge {
     uint64_t sequence;
-    /* Repair resends single ranks that pieces may already hold, so the two are summed apart. */
+    /* Repair resends single domains that pieces may already hold, so the two are summed apart. */
     ws_packet pieces, repairs;
     ws_packet *values;       /* One for each rank. */
     ws_header values_header; /* Their headers, merged. */
+    unsigned values_held;
     ws_packet result;
     ws_time collect_at; /* Until then, another request starts no new collection. */
 };
@@ -19,7 +20,7 @@ static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet 
     uint8_t *payload = ws_allocate(endpoint, packet->length);
     if (!payload) return false;
     memcpy(payload, packet->payload, packet->length);
-    *copy = (ws_packet){packet->header, payload, packet->length};
+    *copy = (ws_packet){packet->header, payload, packet->length, packet->has_check};
     return true;
 }
 
@@ -68,12 +69,10 @@ static bool owns(const ws_merger *merger, uint64_t sequence) {
 }
 
 static void merge_headers(ws_header *sum, const ws_header *header) {
-    ws_ranks_join(&sum->ranks, &header->ranks);
+    ws_bitmap_join(&sum->domains, &header->domains);
     sum->check += header->check;
     sum->flags |= header->flags & (WS_CONGESTED | WS_REPAIR);
-    for (int block = 0; block < WS_MAX_BLOCKS; block++)
-        if (header->exponents[block] > sum->exponents[block])
-            sum->exponents[block] = header->exponents[block];
+    ws_merge_exponents(sum, header);
 }
 
 static const ws_packet *publish(ws_merger *merger, const ws_packet *sum) {
@@ -84,26 +83,30 @@ static const ws_packet *publish(ws_merger *merger, const ws_packet *sum) {
     return &merger->result;
 }
 
-/* The ring starts at the rank after the owner and ends at the owner. */
-static bool completes_ring_prefix(const ws_endpoint *endpoint, const ws_header *sum) {
-    unsigned size = endpoint->config.size, rank = endpoint->config.rank;
-    unsigned ranks_so_far = (rank + size - ws_owner(endpoint, sum->sequence)) % size;
-    return ws_ranks_has(&sum->ranks, rank) && ws_ranks_count(&sum->ranks) == ranks_so_far;
+/* The ring starts at the domain after the owner's and ends at the owner's. */
+static bool completes_ring_prefix(const ws_domains *domains, const ws_header *sum) {
+    unsigned count = domains->count, own = domains->own.domain;
+    unsigned so_far = (own + count - sum->sequence % count) % count;
+    return ws_bitmap_has(&sum->domains, own) && ws_bitmap_count(&sum->domains) == so_far;
 }
 
 static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_packet *packet) {
     ws_endpoint *endpoint = merger->endpoint;
+    const ws_domains *domains = &endpoint->domains;
     if (packet->length != endpoint->payload_bytes) return NULL;
+    if (domains->count == 1) return publish(merger, packet);
     if (!sum->payload) {
         if (!copy_packet(endpoint, sum, packet)) return NULL;
     } else {
-        if (ws_ranks_common(&sum->header.ranks, &packet->header.ranks)) return NULL;
+        if (ws_bitmap_common(&sum->header.domains, &packet->header.domains)) return NULL;
         merge_headers(&sum->header, &packet->header);
         ws_lanes_add((uint8_t *)sum->payload, packet->payload, packet->length);
     }
-    if (ws_ranks_count(&sum->header.ranks) == endpoint->config.size) return publish(merger, sum);
-    if (completes_ring_prefix(endpoint, &sum->header))
-        ws_transmit(endpoint, sum, (endpoint->config.rank + 1) % endpoint->config.size, 0);
+    if (ws_bitmap_count(&sum->header.domains) == domains->count) return publish(merger, sum);
+    if (completes_ring_prefix(domains, &sum->header)) {
+        unsigned next = (domains->own.domain + 1) % domains->count;
+        ws_transmit(endpoint, sum, ws_leader(domains, next, sum->header.sequence), 0);
+    }
     return NULL;
 }
 
@@ -111,7 +114,7 @@ static const ws_packet *reduce_values(ws_merger *merger, const ws_merge *merge) 
     const ws_endpoint *endpoint = merger->endpoint;
     const ws_chunk *chunk = ws_chunk_at(merger->window, merge->sequence);
     uint8_t *payload = merger->reduced;
-    ws_packet result = {merge->values_header, payload, chunk->contribution.length};
+    ws_packet result = {merge->values_header, payload, chunk->contribution.length, false};
     result.header.kind = WS_RESULT;
     result.header.sequence = merge->sequence;
     if (chunk->is_handshake) {
@@ -124,32 +127,31 @@ static const ws_packet *reduce_values(ws_merger *merger, const ws_merge *merge) 
         }
         ws_payload_reduce_chunk(endpoint, chunk, payload, values);
     }
-    return publish(merger, ws_seal(endpoint, &result));
+    return publish(merger, &result);
 }
 
 static const ws_packet *add_values(ws_merger *merger, ws_merge *merge, const ws_packet *packet) {
-    unsigned size = merger->endpoint->config.size, rank = 0;
-    if (ws_ranks_count(&packet->header.ranks) != 1) return NULL;
-    while (!ws_ranks_has(&packet->header.ranks, rank)) rank++;
+    unsigned size = merger->endpoint->config.size, rank = packet->header.source;
     if (!merge->values) merge->values = ws_allocate(merger->endpoint, size * sizeof(ws_packet));
     if (!merge->values || merge->values[rank].payload) return NULL;
     if (!copy_packet(merger->endpoint, &merge->values[rank], packet)) return NULL;
     merge_headers(&merge->values_header, &packet->header);
-    return ws_ranks_count(&merge->values_header.ranks) == size ? reduce_values(merger, merge)
-                                                               : NULL;
+    return ++merge->values_held == size ? reduce_values(merger, merge) : NULL;
 }
 
 const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     ws_endpoint *endpoint = merger->endpoint;
     const ws_header *header = &packet->header;
     uint64_t sequence = header->sequence, next = merger->window->loss.next;
-    unsigned ranks = ws_ranks_count(&header->ranks);
+    const ws_domains *domains = &endpoint->domains;
+    unsigned held = ws_bitmap_count(&header->domains);
+    bool holds_ours =
+        header->kind != WS_VALUES && ws_bitmap_has(&header->domains, domains->own.domain);
     bool is_ring = header->kind == WS_PIECE && !(header->flags & WS_REPAIR);
     if (ws_is_answered(&merger->window->loss, sequence)) return NULL;
-    if (sequence >= next + endpoint->config.window || !ranks ||
-        ws_ranks_common(&header->ranks, &endpoint->everyone) != ranks ||
-        (sequence >= next && ws_ranks_has(&header->ranks, endpoint->config.rank)) ||
-        (!is_ring && !owns(merger, sequence))) {
+    if (sequence >= next + endpoint->config.window || !held ||
+        ws_bitmap_common(&header->domains, &domains->all) != held ||
+        (sequence >= next && holds_ours) || (!is_ring && !owns(merger, sequence))) {
         endpoint->statistics.packets_foreign++;
         return NULL;
     }
@@ -171,6 +173,24 @@ void ws_merger_finish(ws_merger *merger, const ws_packet *result) {
     if (owns(merger, earlier)) forget(merger, earlier);
 }
 
+/* These two ask for what the owner lacks, and return whether it lacks its own part. */
+static bool collect_values(ws_endpoint *endpoint, const ws_merge *merge) {
+    for (unsigned rank = 0; rank < endpoint->config.size; rank++)
+        if (rank != endpoint->config.rank && !(merge->values && merge->values[rank].payload))
+            ws_request(endpoint, WS_COLLECT, merge->sequence, rank);
+    return !(merge->values && merge->values[endpoint->config.rank].payload);
+}
+
+static bool collect_sums(ws_endpoint *endpoint, const ws_merge *merge) {
+    const ws_domains *domains = &endpoint->domains;
+    const ws_bitmap *held = &merge->repairs.header.domains;
+    for (unsigned domain = 0; domain < domains->count; domain++)
+        if (domain != domains->own.domain && !ws_bitmap_has(held, domain))
+            ws_request(endpoint, WS_COLLECT, merge->sequence,
+                       ws_leader(domains, domain, merge->sequence));
+    return !ws_bitmap_has(held, domains->own.domain);
+}
+
 bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
     ws_endpoint *endpoint = merger->endpoint;
     const ws_loss_timer *loss = &merger->window->loss;
@@ -189,9 +209,6 @@ bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
     if (endpoint->now < merge->collect_at) return false;
     merge->collect_at = endpoint->now + ws_loss_delay(&loss->rtt);
     endpoint->statistics.repairs_collected++;
-    ws_ranks held = merge->values ? merge->values_header.ranks : merge->repairs.header.ranks;
-    for (unsigned rank = 0; rank < endpoint->config.size; rank++)
-        if (rank != endpoint->config.rank && !ws_ranks_has(&held, rank))
-            ws_request(endpoint, WS_COLLECT, sequence, rank);
-    return !ws_ranks_has(&held, endpoint->config.rank);
+    bool is_values = ws_chunk_at(merger->window, sequence)->contribution.header.kind == WS_VALUES;
+    return (is_values ? collect_values : collect_sums)(endpoint, merge);
 }

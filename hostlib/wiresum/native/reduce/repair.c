@@ -2,17 +2,31 @@
 
 #define ASKS_PER_BACKOFF 4
 
-static void contribute_again(ws_stream *stream, uint64_t sequence) {
-    ws_packet packet = ws_chunk_at(&stream->window, sequence)->contribution;
-    unsigned owner = ws_owner(stream->endpoint, sequence);
-    if (packet.header.sequence != sequence) return;
+static void send_to_owner(ws_stream *stream, ws_packet packet) {
+    unsigned owner = ws_owner(stream->endpoint, packet.header.sequence);
     if (packet.header.kind == WS_CONTRIBUTION) packet.header.kind = WS_PIECE;
     packet.header.flags = WS_REPAIR;
     if (owner == stream->endpoint->config.rank) {
-        ws_stream_take_part(stream, &packet);
+        ws_stream_merge(stream, &packet);
     } else {
         ws_transmit(stream->endpoint, &packet, owner, 0);
         stream->endpoint->statistics.retransmits++;
+    }
+}
+
+/* The owner collects from each domain's leader, and a leader from the ranks of its domain. */
+static void contribute_again(ws_stream *stream, uint64_t sequence) {
+    ws_endpoint *endpoint = stream->endpoint;
+    const ws_chunk *chunk = ws_chunk_at(&stream->window, sequence);
+    if (chunk->contribution.header.sequence != sequence) return;
+    if (chunk->contribution.header.kind == WS_VALUES || endpoint->domains.own_size == 1) {
+        send_to_owner(stream, chunk->contribution);
+    } else if (ws_own_leader(endpoint, sequence) == endpoint->config.rank) {
+        const ws_packet *sum = ws_local_sums_collect(&stream->local_sums, sequence);
+        if (sum) send_to_owner(stream, *sum);
+    } else {
+        ws_stream_send_part(stream, chunk);
+        endpoint->statistics.retransmits++;
     }
 }
 

@@ -17,11 +17,13 @@ bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_mana
     ws_congestion_init(&stream->congestion, manager, limits);
     ws_slot_limit_init(&stream->slots, config->window);
     return ws_window_init(&stream->window, endpoint) &&
+           ws_local_sums_init(&stream->local_sums, &stream->window) &&
            ws_merger_init(&stream->merger, &stream->window);
 }
 
 void ws_stream_free(ws_stream *stream) {
     ws_merger_free(&stream->merger);
+    ws_local_sums_free(&stream->local_sums);
     ws_window_free(&stream->window);
 }
 
@@ -42,6 +44,32 @@ void ws_stream_post(ws_stream *stream, ws_collective *collective) {
     if (!stream->sending) stream->sending = collective;
 }
 
+/* Sends a domain's sum, or a rank's values. */
+static void contribute(ws_stream *stream, const ws_packet *packet) {
+    ws_endpoint *endpoint = stream->endpoint;
+    unsigned kind = packet->header.kind, owner = ws_owner(endpoint, packet->header.sequence);
+    bool needs_switch = kind == WS_CONTRIBUTION && endpoint->domains.count > 1;
+    if (kind == WS_PIECE || (owner == endpoint->config.rank && !needs_switch))
+        ws_stream_merge(stream, packet);
+    else
+        ws_transmit_in_place(endpoint, packet, owner);
+}
+
+void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
+    const ws_packet *sum = ws_local_sums_add(&stream->local_sums, part);
+    if (sum) contribute(stream, sum);
+}
+
+void ws_stream_send_part(ws_stream *stream, const ws_chunk *chunk) {
+    ws_packet part = chunk->contribution;
+    unsigned leader = ws_own_leader(stream->endpoint, part.header.sequence);
+    part.header.kind = WS_PART;
+    if (leader == stream->endpoint->config.rank)
+        ws_stream_take_part(stream, &part);
+    else
+        ws_transmit(stream->endpoint, &part, leader, 0);
+}
+
 static void send_chunk(ws_stream *stream, ws_collective *collective) {
     ws_endpoint *endpoint = stream->endpoint;
     ws_chunk *chunk = ws_window_add(&stream->window, collective);
@@ -56,14 +84,16 @@ static void send_chunk(ws_stream *stream, ws_collective *collective) {
         ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
         ws_congestion_sent(&stream->congestion, endpoint->now);
     }
-    ws_seal(endpoint, packet);
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
 
-    unsigned kind = packet->header.kind, owner = ws_owner(endpoint, sequence);
-    if (kind == WS_PIECE || (kind == WS_VALUES && owner == endpoint->config.rank))
-        ws_stream_take_part(stream, packet);
-    else
-        ws_transmit_in_place(endpoint, packet, owner);
+    if (packet->header.kind == WS_VALUES) {
+        contribute(stream, packet);
+    } else if (endpoint->domains.own_size > 1) {
+        ws_stream_send_part(stream, chunk);
+    } else {
+        ws_seal(endpoint, packet);
+        contribute(stream, packet);
+    }
 }
 
 static bool may_send(ws_stream *stream) {
@@ -75,7 +105,8 @@ static bool may_send(ws_stream *stream) {
     /* A chunk in repair has left the network, but repair too must stay bounded. */
     unsigned in_flight =
         loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
-    bool needs_slots = collective->lane_bits && collective->route == WS_THROUGH_SWITCHES;
+    bool needs_slots = collective->lane_bits && collective->route == WS_THROUGH_SWITCHES &&
+                       stream->endpoint->domains.count > 1;
     if (needs_slots && in_flight >= stream->slots.limit) return false;
     /* A host that merges must have room for other ranks' parts as well as for results. */
     unsigned fitting = ws_capacity_share(stream->congestion.manager, 1) / 3 * 2;
@@ -146,7 +177,7 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
     uint64_t sequence = result->header.sequence;
     if (sequence >= window->loss.next || ws_is_answered(&window->loss, sequence)) return;
     ws_chunk *chunk = ws_chunk_at(window, sequence);
-    if (memcmp(&result->header.ranks, &stream->endpoint->everyone, sizeof(ws_ranks)) ||
+    if (memcmp(&result->header.domains, &stream->endpoint->domains.all, sizeof(ws_bitmap)) ||
         !(chunk->is_handshake ? take_reply(stream, chunk->collective, result)
                               : take_data(stream, chunk, result))) {
         stream->endpoint->statistics.packets_damaged++;
@@ -161,8 +192,8 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
         complete_first(stream, stream->first->signatures ? WS_MISMATCH : WS_DONE);
 }
 
-void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
-    const ws_packet *result = ws_merger_add(&stream->merger, part);
+void ws_stream_merge(ws_stream *stream, const ws_packet *packet) {
+    const ws_packet *result = ws_merger_add(&stream->merger, packet);
     if (result) ws_stream_take_result(stream, result);
 }
 

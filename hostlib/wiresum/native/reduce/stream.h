@@ -3,6 +3,7 @@
 
 #include "congestion/congestion.h"
 #include "congestion/slot_limit.h"
+#include "reduce/leader.h"
 #include "reduce/merge.h"
 
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     ws_congestion congestion;
     ws_slot_limit slots;
     ws_window window;
+    ws_local_sums local_sums;
     ws_merger merger;
 } ws_stream;
 
@@ -26,5 +28,8 @@ void ws_stream_post(ws_stream *stream, ws_collective *collective);
 bool ws_stream_send(ws_stream *stream);
 void ws_stream_take_result(ws_stream *stream, const ws_packet *result);
 /* Takes a contribution, a piece or a rank's values. */
+void ws_stream_merge(ws_stream *stream, const ws_packet *packet);
+/* Takes a WS_PART, and sends this rank's own to the chunk's leader. */
 void ws_stream_take_part(ws_stream *stream, const ws_packet *part);
+void ws_stream_send_part(ws_stream *stream, const ws_chunk *chunk);
 void ws_stream_fail(ws_stream *stream);

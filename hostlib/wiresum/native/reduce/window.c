@@ -9,22 +9,33 @@ static size_t datagram_bytes(const ws_window *window) {
     return WS_HEADER_BYTES + window->endpoint->payload_bytes;
 }
 
+/* The kernel may still send from these pages once freed, so the heap must not reuse them. */
+uint8_t *ws_datagrams_new(const ws_window *window) {
+    void *pages = mmap(NULL, 2 * window->loss.span * datagram_bytes(window), PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
+void ws_datagrams_free(const ws_window *window, uint8_t *datagrams) {
+    if (datagrams) munmap(datagrams, 2 * window->loss.span * datagram_bytes(window));
+}
+
+uint8_t *ws_payload_in(const ws_window *window, uint8_t *datagrams, uint64_t sequence) {
+    return datagrams + ws_place(window, sequence) * datagram_bytes(window) + WS_HEADER_BYTES;
+}
+
 bool ws_window_init(ws_window *window, ws_endpoint *endpoint) {
     unsigned span = endpoint->config.window;
     window->endpoint = endpoint;
     window->loss = ws_loss_timer_new(endpoint, calloc(span, sizeof(ws_sent)), span);
     window->chunks = calloc(2 * span, sizeof *window->chunks);
     window->exponents = calloc(span, sizeof *window->exponents);
-    /* The kernel may still send from these pages once freed, so the heap must not reuse them. */
-    void *pages = mmap(NULL, 2 * span * datagram_bytes(window), PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    window->datagrams = pages == MAP_FAILED ? NULL : pages;
+    window->datagrams = ws_datagrams_new(window);
     return window->loss.sent && window->chunks && window->exponents && window->datagrams;
 }
 
 void ws_window_free(ws_window *window) {
-    if (window->datagrams)
-        munmap(window->datagrams, 2 * window->loss.span * datagram_bytes(window));
+    ws_datagrams_free(window, window->datagrams);
     free(window->loss.sent);
     free(window->chunks);
     free(window->exponents);
@@ -47,13 +58,13 @@ static void suspect_tail(ws_window *window) {
 
 ws_chunk *ws_window_add(ws_window *window, ws_collective *collective) {
     uint64_t sequence = ws_loss_sent(&window->loss);
-    uint8_t *payload =
-        window->datagrams + ws_place(window, sequence) * datagram_bytes(window) + WS_HEADER_BYTES;
+    uint8_t *payload = ws_payload_in(window, window->datagrams, sequence);
     ws_chunk *chunk = ws_chunk_at(window, sequence);
     *chunk = (ws_chunk){.contribution = {.header.sequence = sequence, .payload = payload},
                         .collective = collective,
                         .is_handshake = !collective->has_sent_handshake};
-    ws_ranks_add(&chunk->contribution.header.ranks, window->endpoint->config.rank);
+    chunk->contribution.header.source = window->endpoint->config.rank;
+    ws_bitmap_add(&chunk->contribution.header.domains, window->endpoint->domains.own.domain);
     suspect_tail(window);
     return chunk;
 }

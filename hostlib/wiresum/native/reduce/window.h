@@ -30,7 +30,11 @@ typedef struct {
 } ws_window;
 
 static inline unsigned ws_owner(const ws_endpoint *endpoint, uint64_t sequence) {
-    return sequence % endpoint->config.size;
+    return ws_leader(&endpoint->domains, sequence % endpoint->domains.count, sequence);
+}
+
+static inline unsigned ws_own_leader(const ws_endpoint *endpoint, uint64_t sequence) {
+    return ws_leader(&endpoint->domains, endpoint->domains.own.domain, sequence);
 }
 
 /* Where a chunk lies in an array of two windows. */
@@ -45,6 +49,11 @@ static inline ws_chunk *ws_chunk_at(const ws_window *window, uint64_t sequence) 
 static inline uint8_t *ws_agreed_exponents(const ws_window *window, uint64_t sequence) {
     return window->exponents[sequence & (window->loss.span - 1)];
 }
+
+/* Room for two windows of datagrams, or NULL. */
+uint8_t *ws_datagrams_new(const ws_window *window);
+void ws_datagrams_free(const ws_window *window, uint8_t *datagrams);
+uint8_t *ws_payload_in(const ws_window *window, uint8_t *datagrams, uint64_t sequence);
 
 /* Free it even if this fails. */
 bool ws_window_init(ws_window *window, ws_endpoint *endpoint);

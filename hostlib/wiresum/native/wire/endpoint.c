@@ -7,13 +7,14 @@ bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
         __builtin_popcount(config->window) != 1)
         return false;
     *endpoint = (ws_endpoint){.config = *config, .transport = transport};
-    endpoint->random = (uint64_t)config->epoch << 8 | config->rank;
+    endpoint->random = (uint64_t)config->epoch << 16 | config->rank;
     endpoint->payload_bytes = config->blocks * WS_BLOCK_BYTES;
-    for (unsigned rank = 0; rank < config->size; rank++) ws_ranks_add(&endpoint->everyone, rank);
-    endpoint->others = endpoint->everyone;
-    ws_ranks_remove(&endpoint->others, config->rank);
-    return true;
+    for (unsigned rank = 0; rank < config->size; rank++)
+        if (rank != config->rank) ws_ranks_add(&endpoint->others, rank);
+    return ws_domains_init(&endpoint->domains, config->domains, config->size, config->rank);
 }
+
+void ws_endpoint_free(ws_endpoint *endpoint) { ws_domains_free(&endpoint->domains); }
 
 void *ws_allocate(ws_endpoint *endpoint, size_t bytes) {
     void *memory = calloc(1, bytes ? bytes : 1);
@@ -31,56 +32,106 @@ void ws_complete(ws_endpoint *endpoint, ws_outcome *outcome, ws_outcome value) {
     endpoint->completions++;
 }
 
-const ws_packet *ws_seal(const ws_endpoint *endpoint, ws_packet *packet) {
-    packet->header.job = endpoint->config.job;
+static void add_check(const ws_endpoint *endpoint, ws_packet *packet) {
     packet->header.epoch = endpoint->config.epoch;
-    packet->header.check = ws_payload_check(packet);
-    return packet;
+    if (!packet->has_check) packet->header.check = ws_payload_check(packet);
+    packet->has_check = true;
 }
 
-static void address(ws_endpoint *endpoint, uint8_t *bytes, const ws_packet *sealed, unsigned peer,
-                    uint8_t flags) {
-    ws_header header = sealed->header;
-    header.source = endpoint->config.rank;
-    header.target = peer == WS_ALL_PEERS ? endpoint->config.rank : peer;
-    header.flags |= flags | (peer == WS_ALL_PEERS ? WS_TO_ALL : 0);
-    ws_write_header(bytes, &header);
-    if (header.kind == WS_ECHO) return;
-    endpoint->statistics.packets_sent++;
-    endpoint->statistics.bytes_sent += WS_HEADER_BYTES + sealed->length;
+void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution) {
+    if (endpoint->domains.count > 1) add_check(endpoint, contribution);
 }
 
-void ws_transmit(ws_endpoint *endpoint, const ws_packet *sealed, unsigned peer, uint8_t flags) {
+/* A multicast reaches each domain at one rank, by turns. A contribution may become one. */
+static ws_packet addressed(const ws_endpoint *endpoint, const ws_packet *packet, unsigned peer,
+                           uint8_t flags) {
+    const ws_domains *domains = &endpoint->domains;
+    ws_packet copy = *packet;
+    ws_header *header = &copy.header;
+    header->job = endpoint->config.job;
+    header->epoch = endpoint->config.epoch;
+    header->flags |= flags | (peer == WS_ALL_PEERS ? WS_TO_ALL : 0);
+    header->from = domains->own;
+    header->to = peer == WS_ALL_PEERS ? domains->own : domains->addresses[peer];
+    if (peer == WS_ALL_PEERS || header->kind == WS_CONTRIBUTION)
+        header->to.local = ws_turn(domains, header->sequence);
+    return copy;
+}
+
+static void share(ws_endpoint *endpoint, unsigned local_rank, const uint8_t *header,
+                  const uint8_t *payload, size_t length) {
     const ws_transport *transport = endpoint->transport;
-    uint8_t header[WS_HEADER_BYTES];
-    if (endpoint->config.size == 1) return;
-    address(endpoint, header, sealed, peer, flags);
-    transport->send(transport->context, peer, header, sealed->payload, sealed->length);
+    endpoint->statistics.bytes_shared += WS_HEADER_BYTES + length;
+    transport->share(transport->context, local_rank, header, payload, length);
 }
 
-void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *sealed, unsigned peer) {
+void ws_share_with_domain(ws_endpoint *endpoint, const uint8_t *header, const uint8_t *payload,
+                          size_t length) {
+    for (unsigned local = 0; local < endpoint->domains.own_size; local++)
+        if (local != endpoint->domains.own.local) share(endpoint, local, header, payload, length);
+}
+
+/* Delivers what stays in this domain, and returns whether the network must carry it too. */
+static bool deliver_locally(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer) {
+    const ws_domains *domains = &endpoint->domains;
+    if (domains->own_size == 1) return domains->count > 1;
+    /* What a rank sends to itself is for the switch: an echo, or a contribution that it owns. */
+    if (peer != WS_ALL_PEERS && (peer == endpoint->config.rank || !ws_is_local(domains, peer)))
+        return true;
+    uint8_t header[WS_HEADER_BYTES];
+    ws_write_unchecked(header, &packet->header);
+    if (peer == WS_ALL_PEERS)
+        ws_share_with_domain(endpoint, header, packet->payload, packet->length);
+    else
+        share(endpoint, domains->addresses[peer].local, header, packet->payload, packet->length);
+    return peer == WS_ALL_PEERS && domains->count > 1;
+}
+
+static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packet *packet) {
+    add_check(endpoint, packet);
+    ws_write_header(header, &packet->header);
+    if (packet->header.kind == WS_ECHO) return;
+    endpoint->statistics.packets_sent++;
+    endpoint->statistics.bytes_sent += WS_HEADER_BYTES + packet->length;
+}
+
+void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags) {
+    const ws_transport *transport = endpoint->transport;
+    ws_packet copy = addressed(endpoint, packet, peer, flags);
+    if (!deliver_locally(endpoint, &copy, peer)) return;
+    uint8_t header[WS_HEADER_BYTES];
+    prepare_for_network(endpoint, header, &copy);
+    transport->send(transport->context, peer, header, copy.payload, copy.length);
+}
+
+void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer) {
     const ws_transport *transport = endpoint->transport;
     if (!transport->lend) {
-        ws_transmit(endpoint, sealed, peer, 0);
+        ws_transmit(endpoint, packet, peer, 0);
         return;
     }
-    uint8_t *datagram = (uint8_t *)sealed->payload - WS_HEADER_BYTES;
-    address(endpoint, datagram, sealed, peer, 0);
-    transport->lend(transport->context, peer, datagram, WS_HEADER_BYTES + sealed->length);
+    ws_packet copy = addressed(endpoint, packet, peer, 0);
+    if (!deliver_locally(endpoint, &copy, peer)) return;
+    uint8_t *datagram = (uint8_t *)copy.payload - WS_HEADER_BYTES;
+    prepare_for_network(endpoint, datagram, &copy);
+    transport->lend(transport->context, peer, datagram, WS_HEADER_BYTES + copy.length);
 }
 
 void ws_request(ws_endpoint *endpoint, ws_kind kind, uint64_t sequence, unsigned peer) {
-    ws_packet packet = {.header = {.kind = kind, .sequence = sequence}};
-    ws_transmit(endpoint, ws_seal(endpoint, &packet), peer, 0);
+    ws_transmit(endpoint, &(ws_packet){.header = {.kind = kind, .sequence = sequence}}, peer, 0);
 }
 
-bool ws_is_for(const ws_endpoint *endpoint, const ws_packet *packet) {
-    const ws_header *header = &packet->header;
+bool ws_accept(const ws_endpoint *endpoint, ws_packet *packet) {
+    ws_header *header = &packet->header;
     const ws_config *config = &endpoint->config;
+    const ws_domains *domains = &endpoint->domains;
+    if (header->job != config->job || header->epoch != config->epoch ||
+        header->from.domain >= domains->count || packet->length > endpoint->payload_bytes)
+        return false;
+    header->source = ws_rank_at(domains, header->from);
     bool may_be_own =
         header->kind == WS_CONTRIBUTION || header->kind == WS_RESULT || header->kind == WS_ECHO;
-    return header->job == config->job && header->epoch == config->epoch &&
-           header->source < config->size && (may_be_own || header->source != config->rank) &&
-           (header->flags & WS_TO_ALL || header->target == config->rank) &&
-           packet->length <= endpoint->payload_bytes;
+    if (!may_be_own && header->source == config->rank) return false;
+    return header->flags & WS_TO_ALL || (header->to.domain == domains->own.domain &&
+                                         ws_rank_at(domains, header->to) == config->rank);
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/outcome.h"
+#include "wire/domains.h"
 #include "wire/transport.h"
 
 #define WS_MAX_WINDOW 1024
@@ -16,6 +17,7 @@ typedef struct {
     unsigned window; /* The chunks that may be in flight. A power of two. */
     unsigned blocks; /* In one packet. */
     ws_time timeout;
+    const uint8_t *domains; /* For ws_domains_init. Read only while the engine is made. */
 } ws_config;
 
 /* These become the fields of wiresum.Stats. */
@@ -25,7 +27,7 @@ typedef struct {
     F(packets_foreign) F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked)   \
     F(retransmits) F(repair_requests) F(repair_timeouts) F(repairs_from_cache)                     \
     F(repairs_collected) F(segments_resent) F(segment_timeouts) F(collective_nanoseconds)          \
-    F(step_bytes) F(collectives_planned) F(values_zeroed)
+    F(step_bytes) F(collectives_planned) F(values_zeroed) F(bytes_shared)
 /* clang-format on */
 
 typedef struct {
@@ -38,7 +40,8 @@ typedef struct {
     ws_config config;
     const ws_transport *transport;
     size_t payload_bytes;
-    ws_ranks everyone, others;
+    ws_domains domains;
+    ws_ranks others;
     ws_time now;
     ws_time progress_at; /* When any work last moved. Timeouts count from here. */
     uint64_t completions, random;
@@ -46,9 +49,10 @@ typedef struct {
     ws_statistics statistics;
 } ws_endpoint;
 
-/* False if the configuration is out of range. */
+/* For a zeroed endpoint. False if the configuration is out of range. Free it even then. */
 bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
                       const ws_transport *transport);
+void ws_endpoint_free(ws_endpoint *endpoint);
 /* Gives zeroed memory. After a NULL, the engine fails when it next advances. */
 void *ws_allocate(ws_endpoint *endpoint, size_t bytes);
 /* Lengthens a wait at random, by up to a quarter. Ranks that retried in step would overflow the
@@ -56,12 +60,16 @@ void *ws_allocate(ws_endpoint *endpoint, size_t bytes);
 ws_time ws_jittered(ws_endpoint *endpoint, ws_time wait);
 void ws_complete(ws_endpoint *endpoint, ws_outcome *outcome, ws_outcome value);
 
-/* Fills in the job, the epoch and the payload check. Returns the packet. */
-const ws_packet *ws_seal(const ws_endpoint *endpoint, ws_packet *packet);
-void ws_transmit(ws_endpoint *endpoint, const ws_packet *sealed, unsigned peer, uint8_t flags);
+/* Gives a domain's contribution its payload check, so that merging can add it to others. */
+void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
+/* Sends through memory to ranks of this domain, and over the network to all others. */
+void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
 /* Saves the copy, for a payload that stays in place and has room for its header before it. */
-void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *sealed, unsigned peer);
+void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
 /* Sends a packet that has no payload. */
 void ws_request(ws_endpoint *endpoint, ws_kind kind, uint64_t sequence, unsigned peer);
-/* Whether a packet is of this job, and for this rank. */
-bool ws_is_for(const ws_endpoint *endpoint, const ws_packet *packet);
+/* Gives a datagram to the other ranks of this domain. */
+void ws_share_with_domain(ws_endpoint *endpoint, const uint8_t *header, const uint8_t *payload,
+                          size_t length);
+/* Whether a packet is of this job, and for this rank. If so, fills in its `source`. */
+bool ws_accept(const ws_endpoint *endpoint, ws_packet *packet);

@@ -6,6 +6,7 @@
 #include "base/vector.h"
 
 #define VERSION 1
+#define SEQUENCE_MASK (UINT64_MAX >> 8) /* The byte above holds the two local ranks. */
 #define CRC_OFFSET (WS_HEADER_BYTES - 4)
 
 static uint32_t crc_tables[4][256];
@@ -43,14 +44,12 @@ uint64_t ws_load_u64(const uint8_t *bytes) {
     return (uint64_t)load_u32(bytes) << 32 | load_u32(bytes + 4);
 }
 
-void ws_store_ranks(uint8_t *bytes, const ws_ranks *ranks) {
-    for (int i = 0; i < 4; i++) ws_store_u64(bytes + 8 * i, ranks->words[3 - i]);
+void ws_store_set(uint8_t *bytes, const uint64_t *words, unsigned count) {
+    for (unsigned i = 0; i < count; i++) ws_store_u64(bytes + 8 * i, words[count - 1 - i]);
 }
 
-ws_ranks ws_load_ranks(const uint8_t *bytes) {
-    ws_ranks ranks;
-    for (int i = 0; i < 4; i++) ranks.words[3 - i] = ws_load_u64(bytes + 8 * i);
-    return ranks;
+void ws_load_set(uint64_t *words, const uint8_t *bytes, unsigned count) {
+    for (unsigned i = 0; i < count; i++) words[count - 1 - i] = ws_load_u64(bytes + 8 * i);
 }
 
 /* Odd weights mean that damage to any one lane changes the sum. */
@@ -65,40 +64,52 @@ WS_VECTORISED static uint32_t weighted_sum(const ws_lane *lanes, uint32_t count)
 
 uint32_t ws_payload_check(const ws_packet *packet) {
     const ws_header *header = &packet->header;
-    /* Each rank adds this once, which exposes a rank counted twice or a piece of another chunk. */
+    /* Each domain adds this once, which exposes one counted twice or a piece of another chunk. */
     uint64_t identity = header->sequence ^ (uint64_t)header->epoch << 32 ^ packet->length << 18;
     uint32_t salt = (identity * UINT64_C(0x9e3779b97f4a7c15)) >> 32 | 1;
-    unsigned contributors = header->kind <= WS_VALUES ? ws_ranks_count(&header->ranks) : 1;
+    unsigned contributors = header->kind <= WS_VALUES ? ws_bitmap_count(&header->domains) : 1;
     return weighted_sum((const ws_lane *)packet->payload, packet->length / 4) + contributors * salt;
 }
 
-void ws_write_header(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header) {
+void ws_write_unchecked(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header) {
     store_u32(bytes, (VERSION << 4 | header->kind) << 24 | header->flags << 16 | header->job);
     store_u32(bytes + 4, header->epoch);
     ws_store_u64(bytes + 8, header->sequence);
-    bytes[16] = header->source;
-    bytes[17] = header->target;
+    bytes[8] = header->from.local << 4 | header->to.local;
+    bytes[16] = header->from.domain;
+    bytes[17] = header->to.domain;
     memcpy(bytes + 18, header->exponents, WS_MAX_BLOCKS);
-    ws_store_ranks(bytes + 24, &header->ranks);
+    ws_store_set(bytes + 24, header->domains.words, WS_BITMAP_BITS / 64);
     store_u32(bytes + 56, header->check);
+    store_u32(bytes + CRC_OFFSET, 0);
+}
+
+void ws_write_header(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header) {
+    ws_write_unchecked(bytes, header);
     store_u32(bytes + CRC_OFFSET, header_crc(bytes));
 }
 
-bool ws_parse(ws_packet *packet, const uint8_t *bytes, size_t length) {
+bool ws_parse_unchecked(ws_packet *packet, const uint8_t *bytes, size_t length) {
     if (length < WS_HEADER_BYTES || length % 4 || bytes[0] >> 4 != VERSION) return false;
     ws_header *header = &packet->header;
     header->kind = bytes[0] & 15;
     header->flags = bytes[1];
     header->job = load_u32(bytes) & 0xffff;
     header->epoch = load_u32(bytes + 4);
-    header->sequence = ws_load_u64(bytes + 8);
-    header->source = bytes[16];
-    header->target = bytes[17];
+    header->sequence = ws_load_u64(bytes + 8) & SEQUENCE_MASK;
+    header->from = (ws_address){bytes[16], bytes[8] >> 4};
+    header->to = (ws_address){bytes[17], bytes[8] & 15};
     memcpy(header->exponents, bytes + 18, WS_MAX_BLOCKS);
-    header->ranks = ws_load_ranks(bytes + 24);
+    ws_load_set(header->domains.words, bytes + 24, WS_BITMAP_BITS / 64);
     header->check = load_u32(bytes + 56);
     packet->payload = bytes + WS_HEADER_BYTES;
     packet->length = length - WS_HEADER_BYTES;
-    return load_u32(bytes + CRC_OFFSET) == header_crc(bytes) &&
-           header->check == ws_payload_check(packet);
+    packet->has_check = false;
+    return true;
+}
+
+bool ws_parse(ws_packet *packet, const uint8_t *bytes, size_t length) {
+    return packet->has_check = ws_parse_unchecked(packet, bytes, length) &&
+                               load_u32(bytes + CRC_OFFSET) == header_crc(bytes) &&
+                               packet->header.check == ws_payload_check(packet);
 }

@@ -22,6 +22,7 @@ typedef enum {
     WS_SEGMENT, /* Part of a message. */
     WS_ACK,
     WS_ECHO, /* Tries a path's MTU. */
+    WS_PART, /* One rank's integers, for the chunk's leader in its domain. */
 } ws_kind;
 
 enum {
@@ -39,11 +40,16 @@ typedef struct {
 } ws_key;
 
 typedef struct {
+    uint8_t domain, local; /* See domains.h. */
+} ws_address;
+
+typedef struct {
     uint8_t kind, flags;
     uint16_t job;
     uint32_t epoch;
     uint64_t sequence;
-    uint8_t source, target;
+    ws_address from, to;
+    uint16_t source; /* The rank at `from`, which the endpoint fills in. */
     union {
         uint8_t exponents[WS_MAX_BLOCKS];
         struct {           /* In an acknowledgement. */
@@ -52,8 +58,8 @@ typedef struct {
         };
     };
     union {
-        ws_ranks ranks;
-        ws_ranks received; /* In an acknowledgement: segments, counted from `sequence`. */
+        ws_bitmap domains;  /* In a sum: those whose values it holds. */
+        ws_bitmap received; /* In an acknowledgement: segments, counted from `sequence`. */
         struct {
             ws_key key;
             uint64_t length, offset;
@@ -65,7 +71,8 @@ typedef struct {
 typedef struct {
     ws_header header;
     const uint8_t *payload;
-    size_t length; /* A multiple of four. */
+    size_t length;  /* A multiple of four. */
+    bool has_check; /* Only the network needs one, so it is computed late. */
 } ws_packet;
 
 static inline uint64_t ws_smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
@@ -73,11 +80,21 @@ static inline size_t ws_padded(size_t length) { return (length + 3) & ~(size_t)3
 
 void ws_store_u64(uint8_t *bytes, uint64_t value);
 uint64_t ws_load_u64(const uint8_t *bytes);
-void ws_store_ranks(uint8_t *bytes, const ws_ranks *ranks);
-ws_ranks ws_load_ranks(const uint8_t *bytes);
+/* A set travels as one big-endian number of `count` words. */
+void ws_store_set(uint8_t *bytes, const uint64_t *words, unsigned count);
+void ws_load_set(uint64_t *words, const uint8_t *bytes, unsigned count);
+
+static inline void ws_merge_exponents(ws_header *sum, const ws_header *header) {
+    for (int block = 0; block < WS_MAX_BLOCKS; block++)
+        if (header->exponents[block] > sum->exponents[block])
+            sum->exponents[block] = header->exponents[block];
+}
 
 /* The value that belongs in `check`. The checks of two sums add up to the check of their sum. */
 uint32_t ws_payload_check(const ws_packet *packet);
 void ws_write_header(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header);
 /* False for a datagram that is damaged or of another version. */
 bool ws_parse(ws_packet *packet, const uint8_t *bytes, size_t length);
+/* The same without checksums, for shared memory. */
+void ws_write_unchecked(uint8_t bytes[WS_HEADER_BYTES], const ws_header *header);
+bool ws_parse_unchecked(ws_packet *packet, const uint8_t *bytes, size_t length);
