@@ -12,6 +12,7 @@ struct ws_unclaimed {
     ws_unclaimed *next;
     ws_binding address;
     ws_time expires_at;
+    bool is_shared;
     size_t length;
     uint8_t datagram[];
 };
@@ -27,12 +28,12 @@ static bool is_same_job(const ws_binding *a, const ws_binding *b) {
 }
 
 static void keep(ws_demux *demux, ws_binding address, const uint8_t *datagram, size_t length,
-                 ws_time now) {
+                 bool is_shared, ws_time now) {
     size_t bytes = sizeof(ws_unclaimed) + length;
     if (demux->unclaimed_bytes + bytes > MOST_UNCLAIMED_BYTES) return;
     ws_unclaimed *copy = malloc(bytes);
     if (!copy) return;
-    *copy = (ws_unclaimed){NULL, address, now + UNCLAIMED_LIFETIME, length};
+    *copy = (ws_unclaimed){NULL, address, now + UNCLAIMED_LIFETIME, is_shared, length};
     memcpy(copy->datagram, datagram, length);
     *(demux->oldest ? &demux->newest->next : &demux->oldest) = copy;
     demux->newest = copy;
@@ -44,7 +45,7 @@ static void hand_over(ws_demux *demux, ws_unclaimed **link, ws_datagram_handler 
     ws_unclaimed *copy = *link;
     *link = copy->next;
     demux->unclaimed_bytes -= sizeof *copy + copy->length;
-    handler(context, copy->datagram, copy->length);
+    handler(context, copy->datagram, copy->length, copy->is_shared);
     free(copy);
 }
 
@@ -70,13 +71,14 @@ void ws_demux_unbind(ws_demux *demux, ws_binding *binding) {
     demux->ended_epochs[binding->job % WS_DEMUX_BUCKETS] = binding->epoch;
 }
 
-ws_binding *ws_demux_route(ws_demux *demux, const uint8_t *datagram, size_t length, ws_time now) {
+ws_binding *ws_demux_route(ws_demux *demux, const uint8_t *datagram, size_t length, bool is_shared,
+                           ws_time now) {
     ws_binding address = address_of(datagram, length);
     unsigned bucket = address.job % WS_DEMUX_BUCKETS;
     ws_binding *binding = demux->bindings[bucket];
     while (binding && !is_same_job(binding, &address)) binding = binding->next;
     bool has_ended = address.epoch && address.epoch == demux->ended_epochs[bucket];
-    if (!binding && !has_ended) keep(demux, address, datagram, length, now);
+    if (!binding && !has_ended) keep(demux, address, datagram, length, is_shared, now);
     return binding;
 }
 

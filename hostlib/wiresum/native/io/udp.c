@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "io/monotonic.h"
 #include "io/splicer.h"
 
 #define SOCKET_BUFFER_BYTES (8 << 20)
@@ -125,9 +126,7 @@ static void add(ws_udp *udp, const uint8_t *datagram, size_t length, bool is_len
         ws_udp_flush(udp);
 }
 
-static void queue(void *context, unsigned peer __attribute__((unused)), const uint8_t *header,
-                  const uint8_t *payload, size_t length) {
-    ws_udp *udp = context;
+void ws_udp_send(ws_udp *udp, const uint8_t *header, const uint8_t *payload, size_t length) {
     uint8_t *copy = udp->queue + udp->queued_bytes;
     memcpy(copy, header, WS_HEADER_BYTES);
     if (length) memcpy(copy + WS_HEADER_BYTES, payload, length);
@@ -135,12 +134,9 @@ static void queue(void *context, unsigned peer __attribute__((unused)), const ui
     add(udp, copy, WS_HEADER_BYTES + length, false);
 }
 
-static void lend(void *context, unsigned peer __attribute__((unused)), const uint8_t *datagram,
-                 size_t length) {
-    add(context, datagram, length, true);
+void ws_udp_lend(ws_udp *udp, const uint8_t *datagram, size_t length) {
+    add(udp, datagram, length, true);
 }
-
-ws_transport ws_udp_transport(ws_udp *udp) { return (ws_transport){queue, lend, .context = udp}; }
 
 static void ask_to_segment(struct msghdr *message, control_buffer *control, uint16_t length) {
     *control = (control_buffer){0};
@@ -204,17 +200,12 @@ void ws_udp_flush(ws_udp *udp) {
     udp->burst_count = udp->queued_bytes = 0;
 }
 
-int ws_udp_read(ws_udp *udp) {
+void ws_udp_receive(ws_udp *udp, ws_datagram_handler *handler, void *context) {
     int wanted = udp->last_read_was_long ? LONG_READS : READS;
     for (int i = 0; i < wanted; i++) udp->reads[i].msg_hdr.msg_controllen = sizeof(control_buffer);
     int reads = recvmmsg(udp->socket, udp->reads, wanted, MSG_DONTWAIT, NULL);
-    if (reads <= 0) return reads ? -errno : 0;
-    udp->last_read_was_long = udp->reads[reads - 1].msg_len > READ_BYTES / 4;
-    return reads;
-}
-
-void ws_udp_deliver(ws_udp *udp, int reads, ws_datagram_handler *handler, void *context) {
-    if (reads < 0) note_error(udp, -reads);
+    if (reads < 0) note_error(udp, errno);
+    if (reads > 0) udp->last_read_was_long = udp->reads[reads - 1].msg_len > READ_BYTES / 4;
     for (int i = 0; i < reads; i++) {
         int total = udp->reads[i].msg_len, length = total;
         struct cmsghdr *option = CMSG_FIRSTHDR(&udp->reads[i].msg_hdr);
@@ -222,6 +213,6 @@ void ws_udp_deliver(ws_udp *udp, int reads, ws_datagram_handler *handler, void *
             memcpy(&length, CMSG_DATA(option), sizeof length);
         for (int start = 0; start < total; start += length)
             handler(context, udp->read_buffers[i] + start,
-                    total - start < length ? total - start : length);
+                    total - start < length ? total - start : length, false);
     }
 }

@@ -2,6 +2,7 @@
  * documents it. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <pthread.h>
 
 #include "codec/lanes.h"
 #include "io/driver.h"
@@ -15,7 +16,7 @@ typedef struct {
     PyObject_HEAD
     ws_driver *driver;
     unsigned rank, size;
-    pid_t process;
+    unsigned forks;
 } Engine;
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     ws_plan plan;
     ws_plan_bounds held; /* The buffers of the plan. */
     ws_outcome *outcome; /* NULL until it is posted. */
+    bool has_ended;      /* A wait has seen that, so the lock is needed no more. */
 } Operation;
 
 /* Runs a statement on `engine` at `now`, without the GIL. */
@@ -41,8 +43,12 @@ typedef struct {
         PyEval_RestoreThread(thread);                                                              \
     } while (0)
 
+static unsigned forks; /* Between the first process and this one. */
+
+static void count_fork(void) { forks++; }
+
 /* A forked child has a copy of the lock but not the thread, so it must touch neither. */
-static bool is_ours(const Engine *self) { return self->process == getpid(); }
+static bool is_ours(const Engine *self) { return self->forks == forks; }
 
 static PyObject *wait_for(Engine *self, const ws_outcome *outcome, double seconds) {
     for (ws_time left = seconds < 1e9 ? seconds * WS_SECOND : WS_NEVER;; left -= SIGNAL_INTERVAL) {
@@ -56,7 +62,11 @@ static PyObject *wait_for(Engine *self, const ws_outcome *outcome, double second
 
 static PyObject *operation_wait(Operation *self, PyObject *timeout) {
     double seconds = PyFloat_AsDouble(timeout);
-    return PyErr_Occurred() ? NULL : wait_for(self->engine, self->outcome, seconds);
+    if (PyErr_Occurred()) return NULL;
+    if (self->has_ended) Py_RETURN_TRUE;
+    PyObject *has_ended = wait_for(self->engine, self->outcome, seconds);
+    self->has_ended |= has_ended == Py_True;
+    return has_ended;
 }
 
 static PyObject *operation_result(Operation *self, PyObject *Py_UNUSED(nothing)) {
@@ -88,7 +98,7 @@ static PyObject *operation_set_awaited(Operation *self, PyObject *begins) {
 
 static void operation_free(Operation *self) {
     /* The engine must never write to a buffer that has been released. */
-    if (self->outcome && is_ours(self->engine) &&
+    if (self->outcome && !self->has_ended && is_ours(self->engine) &&
         !ws_driver_wait(self->engine->driver, self->outcome, 0))
         WITH_ENGINE(self->engine,
                     if (*self->outcome == WS_PENDING) ws_engine_abort(engine, WS_ABORTED, now));
@@ -379,7 +389,7 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     if (!self) return NULL;
     self->rank = config.rank;
     self->size = config.size;
-    self->process = getpid();
+    self->forks = forks;
     self->driver = ws_driver_start(&config, rule, socket);
     if (self->driver) return (PyObject *)self;
     PyErr_SetFromErrno(PyExc_OSError);
@@ -424,6 +434,7 @@ static long lane_types(void) {
 PyMODINIT_FUNC PyInit__engine(void) {
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wiresum._engine",
                                      .m_size = -1};
+    if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module &&
         (PyModule_AddType(module, &engine_type) || PyModule_AddType(module, &operation_type) ||
