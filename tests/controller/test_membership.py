@@ -63,7 +63,7 @@ def test_ranks_agree_and_are_connected_to_their_gateways(fabric, client, enter):
 def test_the_lease_keeps_slots_current(enter):
     first, _ = together(2, lambda rank: enter(rank, 2))
     alone = first.slots
-    enter(0, 1, job="another")
+    together(2, lambda rank: enter(rank, 2, job="another"))
     eventually(lambda: first.slots < alone)
 
 
