@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import wiresum
+from wiresum._calls.signature import Signature, mismatch_error
 
 LONG = 50_000
 
@@ -54,6 +55,14 @@ def test_every_rank_learns_of_a_disagreement(three, cause):
         return comm.alltoall(tensor)[::LONG].tolist()
 
     assert three.each(run) == [[2, 3, 4]] * 3
+
+
+def test_roots_that_differ_only_above_one_byte_disagree():
+    calls = [Signature("reduce", 11, 4, True, 5, root=root).pack() for root in (255, 2047)]
+    assert str(mismatch_error(1, b"".join(calls))).endswith(
+        "rank 0 called reduce(5 x float32, root=255, op=prod, exact=True); "
+        "rank 1 called reduce(5 x float32, root=2047, op=prod, exact=True)"
+    )
 
 
 def test_a_message_of_the_wrong_length_is_dropped_and_the_next_arrives(three):

@@ -24,7 +24,7 @@ _KINDS = {
     "split": (),
 }
 _CODES = {kind: code for code, kind in enumerate(_KINDS, 1)}
-_LAYOUT = struct.Struct("<BBBBB3sQ")
+_LAYOUT = struct.Struct("<BBBH3sQ")  # The operator shares the third byte with the flags.
 NO_DETAIL = bytes(3)
 
 
@@ -43,8 +43,8 @@ class Signature(NamedTuple):
 
     def pack(self) -> bytes:
         kind, type_code, op_code, exact, length, narrow, root, detail, in_pieces = self
-        flags = exact | narrow << 1 | in_pieces << 2
-        return _LAYOUT.pack(_CODES[kind], type_code, op_code, flags, root, detail, length)
+        flags = exact | narrow << 1 | in_pieces << 2 | op_code << 4
+        return _LAYOUT.pack(_CODES[kind], type_code, flags, root, detail, length)
 
     def __str__(self) -> str:
         if not (shown := _KINDS[self.kind]):
@@ -79,9 +79,8 @@ def mismatch_error(number: int, signatures: bytes) -> MismatchError:
     return disagreement(number, calls)
 
 
-def _describe(
-    kind: int, type_code: int, op_code: int, flags: int, root: int, detail: bytes, length: int
-) -> str:
+def _describe(kind: int, type_code: int, flags: int, root: int, detail: bytes, length: int) -> str:
+    op_code = flags >> 4
     if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):
         return "something else"
     exact, narrow = bool(flags & 1), bool(flags & 2)
