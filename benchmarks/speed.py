@@ -1,9 +1,9 @@
-"""Prints the allreduce tables of docs/measurements.md, and draws their plot, in ten minutes.
+"""Prints the allreduce tables of docs/measurements.md that grid.py does not, and draws their plot.
 
     sudo python benchmarks/speed.py [ROW | bits | sweep | slots]...
 
 The tables go to standard output, and each `wiresum bench` command and its figures to standard
-error. Rows 5 and 8 need BMv2.
+error. Rows 4 and 5 need BMv2.
 """
 
 import json
@@ -82,10 +82,6 @@ def _over_best_peer(ours: Results, peers: Results) -> str:
     return f"{best['seconds'] / _our_time(ours):.2f}×" + (" (void)" if best["void"] else "")
 
 
-def _over_each_peer(results: Results) -> str:
-    return ", ".join(f"{results[peer]['ratio']:.2f}× {name}" for peer, name in _NAMES.items())
-
-
 def _against_peers(setting: str, results: Results) -> Row:
     outcome = f"{_over_best_peer(results, results)} the best peer"
     return Row(setting, _timed(results["wiresum"]), _peers(results), outcome)
@@ -95,10 +91,6 @@ def _shaped_star() -> Results:
     return bench(f"{LARGE} {SHAPED} {PEERS}")
 
 
-def star() -> list[Row]:
-    return [_against_peers("`star:8`, 100 Mbit/s", _shaped_star())]
-
-
 def leafspine() -> list[Row]:
     results = bench(f"{LARGE} --topology leafspine:2,2,2 --rate 100mbit {PEERS}")
     return [_against_peers("4 workers, `leafspine:2,2,2`, 100 Mbit/s", results)]
@@ -106,34 +98,20 @@ def leafspine() -> list[Row]:
 
 def loss() -> list[Row]:
     clean, lossy = _shaped_star(), bench(f"{LARGE} {SHAPED} --loss 0.001")
-    outcome = f"{_our_time(clean) / _our_time(lossy):.2f}× row 1"
-    return [Row("Row 1 with `--loss 0.001`", _timed(lossy["wiresum"]), "row 1", outcome)]
+    outcome = f"{_our_time(clean) / _our_time(lossy):.2f}× its speed"
+    baseline = f"{_duration(_our_time(clean))} without loss"
+    return [Row("100 Mbit/s, `--loss 0.001`", _timed(lossy["wiresum"]), baseline, outcome)]
 
 
 def no_slots() -> list[Row]:
     peers, ring = _shaped_star(), bench(f"{LARGE} {SHAPED} --slots 0")
     ours, outcome = _duration(_our_time(ring)), f"{_over_best_peer(ring, peers)} the best peer"
-    return [Row("Row 1 with `--slots 0`", ours, "row 1's peers", outcome)]
+    return [Row("100 Mbit/s, `--slots 0`", ours, _peers(peers), outcome)]
 
 
 def bmv2() -> list[Row]:
     results = bench(f"-b 1M -n 1 {STAR} --switch bmv2 --rate 5mbit {PEERS}")
     return [_against_peers("BMv2, 1 MiB, 5 Mbit/s", results)]
-
-
-def _unshaped(setting: str, arguments: str) -> Row:
-    results = bench(f"{arguments} {STAR} {PEERS}")
-    return Row(setting, _timed(results["wiresum"]), _peers(results), _over_each_peer(results))
-
-
-def latency() -> list[Row]:
-    return [_unshaped("16 bytes, unshaped", "-b 16 -e 16 -n 200 -w 50 -N 9")]
-
-
-def unshaped() -> list[Row]:
-    return [
-        _unshaped(f"Unshaped, MTU {mtu}", f"-b 16M -n 3 -N 5 --mtu {mtu}") for mtu in (1500, 9000)
-    ]
 
 
 def switch_alone() -> list[Row]:
@@ -195,7 +173,7 @@ def _table(heading: list[str], lines: list[list[str]]) -> str:
     return "\n".join([head, "|---" * len(heading) + "|", *body])
 
 
-_ROWS = star, leafspine, loss, no_slots, bmv2, latency, unshaped, switch_alone, large, scaling
+_ROWS = leafspine, loss, no_slots, bmv2, switch_alone, large, scaling
 ROWS: dict[str, Callable[[], list[Row]]] = {str(n): row for n, row in enumerate(_ROWS, 1)}
 OTHERS: dict[str, Callable[[], str]] = {"bits": bits, "sweep": sweep, "slots": slots}
 
