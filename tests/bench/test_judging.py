@@ -5,6 +5,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from wiresum.bench.collectives import COLLECTIVES
+from wiresum.bench.layout import Layout
 from wiresum.bench.measure import Samples
 from wiresum.bench.results import summarise
 from wiresum.bench.settings import Settings
@@ -42,12 +43,15 @@ def test_one_wrong_element_is_counted(op, error):
     assert Reduction(0, RANKS, "float32", op).count_wrong(result, 0) == 1
 
 
-def judge(size, **changes):
-    ours = Samples(seconds=[0.1, 0.09, 0.2], calls=3, bytes_received=3 * RANKS * 2 * size)
+def judge(size, layout="12345678", **changes):
+    """`layout` has the number of each rank's host."""
     topology = FabricOptions(topology="star:8", rate=10**8).resolve()
+    hosts = [topology.host_by_name[f"h{number}"] for number in layout]
+    traffic = {host.name: 3 * 2 * size for host in hosts}
+    ours = Samples([0.1, 0.09, 0.2], [0.01], 3, sent_by_host=traffic, received_by_host=traffic)
     samples = {"wiresum": ours, "gloo": replace(ours, **changes)}
     settings = Settings(min_bytes=size, max_bytes=size)
-    return summarise(samples, settings, topology, RANKS, size // 4).results["gloo"]
+    return summarise(samples, settings, hosts, topology.mtu, size // 4).results["gloo"]
 
 
 def test_a_peer_at_its_limit_gives_a_ratio_of_medians():
@@ -66,7 +70,45 @@ def test_a_slow_peer_voids_its_ratio_from_a_mebibyte(size, share, is_void):
 
 
 def test_a_peer_that_bypassed_the_links_voids_its_ratio():
-    assert "cross the links" in judge(1024, bytes_received=500).void
+    assert "cross the links" in judge(1024, received_by_host={"h1": 500}).void
+
+
+def test_only_what_must_cross_between_hosts_is_asked_of_a_peer():
+    once = dict.fromkeys(["h1", "h2"], 3 * 1024)
+    assert not judge(1024, "11112222", received_by_host=once).void
+    assert judge(1024, "11112222", received_by_host=once | {"h2": 0}).void
+    alone = judge(MEBIBYTE, "1111", seconds=[60], received_by_host={"h1": 0})
+    assert (alone.void, alone.share_of_limit) == (None, None)
+
+
+def test_the_busiest_link_is_reported_in_each_direction():
+    traffic = {"sent_by_host": {"h1": 900, "h2": 300}, "received_by_host": {"h1": 300, "h2": 600}}
+    result = judge(100, "112", **traffic)
+    assert (result.most_sent, result.most_received, result.link_traffic) == (3, 2, 1.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "layout", "ours", "gloo", "mpi"),
+    [
+        ("allreduce", "12345678", 1, 1.75, 1.75),
+        ("allreduce", "11112222", 1, 1.75, 1),
+        ("allreduce", "11123344", 1, 1.75, 1.5),
+        ("allreduce", "12341234", 1, 3.5, 1.5),
+        ("reduce", "1234", 1, 1.5, 1.5),
+        ("reduce_scatter", "1122", 1, 1.5, 0.5),
+        ("broadcast", "12345", 1, 3, 3),
+        ("broadcast", "11112222", 1, 4, 1),
+        ("allgather", "1122", 0.5, 0.75, 0.5),
+        ("alltoall", "1122", 1, 1, 1),
+        ("gather", "1112", 0.25, 0.25, 0.25),
+        ("sendrecv", "1212", 2, 2, 2),
+        *((name, "111", 0, 0, 0) for name in COLLECTIVES),
+    ],
+)
+def test_a_library_s_limit_follows_the_layout(name, layout, ours, gloo, mpi):
+    loads = COLLECTIVES[name].busiest_link
+    found = [loads[library](Layout(layout)) for library in ("wiresum", "gloo", "mpi-shm")]
+    assert found == pytest.approx([ours, gloo, mpi])
 
 
 @pytest.mark.parametrize("name", COLLECTIVES)

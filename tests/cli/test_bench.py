@@ -39,13 +39,32 @@ def test_every_peer_s_bytes_cross_the_links(wiresum):
     assert not wiresum.files_left()
 
 
+@needs_mininet
+@needs_peers
+@pytest.mark.slow
+def test_open_mpi_shares_memory_only_inside_a_host_and_is_timed_at_its_best(wiresum):
+    arguments = ["-b", "256K", "-e", "256K", "-n", "2", "-N", "1", "--rate", "50mbit"]
+    report = wiresum.json("bench", *arguments, "--hosts", "h1,h3,h1,h3,h1", "--against", "mpi-shm")
+    result = report["rows"][0]["results"]["mpi-shm"]
+    # In this order of ranks, every algorithm that ignores hosts sends two tensors or more.
+    assert result["samples"]["algorithm"] in ("han", "ring of hosts")
+    assert 1 <= result["most_sent"] < 1.5
+    assert 1 <= result["most_received"] < 1.5
+    assert (result["void"], result["samples"]["wrong"]) == (None, 0)
+    assert not wiresum.files_left()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("-b 1M -e 1K", "--maxbytes 1024 is below"),
         ("-b 2", "must hold one float32"),
         ("-d int32 -o avg", "needs a floating-point"),
-        ("--against nccl", "one of gloo, mpi, ps"),
+        ("--against nccl", "one of gloo, mpi, mpi-shm, ps"),
+        ("--hosts h1,h1 --workers 3", "names 2 hosts for 3 workers"),
+        ("--hosts h1,h9 --topology star:2", "no host is named 'h9'"),
+        ("--hosts h1,,h2", "no host is named ''"),
+        ("--hosts h1", "two or more workers"),
         ("--against ps --fabric local", "needs --fabric mininet"),
         ("--workers 5 --topology star:4", "not 5 on 4"),
         ("-b 1000T", "more memory than this machine has"),
@@ -56,12 +75,14 @@ def test_bad_input_is_refused_before_anything_starts(in_process, arguments, caus
     assert cause in in_process.refusal("bench", *arguments.split())
 
 
-def test_another_collective_is_cut_to_fit_the_ranks(wiresum):
-    arguments = ["-b", "4000", "-e", "4000", "-n", "2", "-N", "1", "--workers", 3]
+def test_another_collective_is_cut_to_fit_the_ranks_on_shared_hosts(wiresum):
+    arguments = ["-b", "4000", "-e", "4000", "-n", "2", "-N", "1", "--hosts", "h3,h1,h3"]
     report = wiresum.json("bench", "--collective", "alltoall", *arguments)
     (row,) = report["rows"]
     assert (report["op"], row["count"]) == ("none", 999)
+    assert (report["topology"], report["hosts"]) == ("star:3", ["h3", "h1", "h3"])
     assert row["results"]["wiresum"]["samples"]["wrong"] == 0
+    assert row["results"]["wiresum"]["cpu_seconds"] > 0
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +16,7 @@ from wiresum.testbed.processes.children import Children
 @dataclass(frozen=True)
 class Hosts:
     members: Sequence[Host]
-    """In rank order."""
+    """Each rank's host."""
     namespaces: Mapping[str, int]
     """Empty on the `local` fabric."""
     children: Children
@@ -37,14 +38,13 @@ class Hosts:
             [*self.prefix(host), *command], env=environment, stdout=log, stderr=log
         )
 
-    def bytes_received(self) -> int | None:
-        """By all the hosts' interfaces together, as the kernel counts. None without interfaces."""
-        if not self.namespaces:
-            return None
-        total = 0
-        for host in self.members:
-            for line in Path(f"/proc/{self.namespaces[host.name]}/net/dev").read_text().split("\n"):
+    def link_bytes(self) -> tuple[Counter[str], Counter[str]]:
+        """What each host's interface has sent and received. Empty where hosts have none."""
+        sent: Counter[str] = Counter()
+        received: Counter[str] = Counter()
+        for host in sorted(self.namespaces.keys() & {host.name for host in self.members}):
+            for line in Path(f"/proc/{self.namespaces[host]}/net/dev").read_text().split("\n"):
                 name, _, counters = line.partition(":")
                 if name.strip() == HOST_INTERFACE:
-                    total += int(counters.split()[0])
-        return total
+                    received[host], sent[host] = map(int, counters.split()[::8])
+        return sent, received

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.settings import Settings
-from wiresum.bench.worker import BatchCheck
+from wiresum.bench.worker import BatchCheck, Timing
 from wiresum.bench.worker_group import TIMEOUT, WorkerGroup
 
 # Calls run back to back, as in nccl-tests, while their tensors together fit in this.
@@ -17,6 +17,7 @@ _TRIAL_CALLS = 20
 _TRIALS = 3
 _STEADY_SECONDS = 0.2  # A call this long needs no second trial.
 _FINALISTS = 3
+_FINAL_SECONDS = 0.5  # More algorithms join the finalists while one call of each fits in this.
 _SLOWEST_UNSHAPED_RATE = 10**7
 
 
@@ -26,9 +27,14 @@ class Samples:
 
     seconds: list[float] = field(default_factory=list)
     """For each timed batch, the slowest rank's time per call."""
+    cpu_seconds: list[float] = field(default_factory=list)
+    """For each timed batch, the mean over the ranks of their processor time per call."""
     calls: int = 0
     bytes_received: int | None = None
     """By all the hosts' interfaces during the timed calls."""
+    sent_by_host: dict[str, int] = field(default_factory=dict)
+    received_by_host: dict[str, int] = field(default_factory=dict)
+    """Bytes, by each host's interface during the timed calls."""
     wrong: int = 0
     ranks_agree: bool = True
     digest: str = ""
@@ -62,6 +68,11 @@ def _batches(calls: int, size: int) -> list[int]:
     return [min(most, calls - done) for done in range(0, calls, most)]
 
 
+def _add_growth(totals: dict[str, int], before: Counter[str], after: Counter[str]) -> None:
+    for name, value in after.items():
+        totals[name] = totals.get(name, 0) + value - before[name]
+
+
 class _Timer:
     def __init__(self, group: WorkerGroup, settings: Settings) -> None:
         self.group = group
@@ -74,30 +85,37 @@ class _Timer:
         if not (algorithms := self.group.ask("algorithms")[0]):
             return
         small = min(count, _TRIAL_BYTES // self._settings.item_bytes)
+        small = COLLECTIVES[self._settings.collective].fitting(small, len(self.group.hosts.members))
         ranked = sorted(algorithms, key=lambda name: self._trial(name, small))
         if small < count:
-            ranked = sorted(ranked[:_FINALISTS], key=lambda name: self._trial(name, count))
+            finals: dict[str, float] = {}
+            for name in ranked:
+                if len(finals) < _FINALISTS or sum(finals.values()) < _FINAL_SECONDS:
+                    finals[name] = self._trial(name, count)
+            ranked = sorted(finals, key=finals.__getitem__)
         self.samples.algorithm = ranked[0]
         self.group.ask("use", ranked[0])
 
     def take_turn(self, count: int) -> None:
         samples, hosts = self.samples, self.group.hosts
-        counters, received = self._counters(), hosts.bytes_received()
+        counters, (sent, received) = self._counters(), hosts.link_bytes()
         for calls in _batches(self._settings.iterations, count * self._settings.item_bytes):
-            seconds, digest = self._run(count, calls, samples.calls)
-            samples.seconds.append(seconds)
+            timing, digest = self._run(count, calls, samples.calls)
+            samples.seconds.append(timing.seconds)
+            samples.cpu_seconds.append(timing.cpu_seconds)
             samples.digest = samples.digest or digest
             samples.calls += calls
-        if received is not None:
-            received = (hosts.bytes_received() or 0) - received
-            samples.bytes_received = (samples.bytes_received or 0) + received
-        for name, value in self._counters().items():
-            samples.counters[name] = samples.counters.get(name, 0) + value - counters[name]
+        sent_now, received_now = hosts.link_bytes()
+        _add_growth(samples.sent_by_host, sent, sent_now)
+        _add_growth(samples.received_by_host, received, received_now)
+        _add_growth(samples.counters, counters, self._counters())
+        if samples.received_by_host:
+            samples.bytes_received = sum(samples.received_by_host.values())
 
     def run_batch(self, count: int, calls: int) -> float:
         """Checks a batch that is not recorded, and returns its time per call."""
         self._untimed_calls += calls
-        return self._run(count, calls, -self._untimed_calls)[0]
+        return self._run(count, calls, -self._untimed_calls)[0].seconds
 
     def _trial(self, algorithm: str, count: int) -> float:
         self.group.ask("use", algorithm)
@@ -108,18 +126,19 @@ class _Timer:
             seconds.append(self.run_batch(count, calls))
         return statistics.median(seconds)
 
-    def _run(self, count: int, calls: int, first_call: int) -> tuple[float, str]:
+    def _run(self, count: int, calls: int, first_call: int) -> tuple[Timing, str]:
         members = self.group.hosts.members
         bits = 8 * count * self._settings.item_bytes * calls
         slowest = min(host.rate or _SLOWEST_UNSHAPED_RATE for host in members)
         self.group.ask("prepare", count, calls, first_call)
-        seconds = self.group.ask("run", timeout=2 * TIMEOUT + 4 * len(members) * bits / slowest)
+        timeout = 2 * TIMEOUT + 4 * len(members) * bits / slowest
+        seconds, cpu_seconds = zip(*self.group.ask("run", timeout=timeout), strict=True)
         checks: list[BatchCheck] = self.group.ask("check")
         self.samples.wrong += sum(check.wrong for check in checks)
         if COLLECTIVES[self._settings.collective].same_everywhere:
             self.samples.ranks_agree &= len({check.digest for check in checks}) == 1
         self.samples.extra_memory = max(check.extra_memory for check in checks)
-        return max(seconds) / calls, checks[0].digest
+        return Timing(max(seconds) / calls, statistics.mean(cpu_seconds) / calls), checks[0].digest
 
     def _counters(self) -> Counter[str]:
         total: Counter[str] = Counter()

@@ -24,12 +24,12 @@ def plot(report: Report, title: str, path: Path) -> None:
         for axes in (bandwidth, latency):
             axes.set_xscale("log", base=2)
             axes.set_xlabel("tensor size")
-            axes.xaxis.set_major_formatter(lambda size, _: _binary_size(size))
+            axes.xaxis.set_major_formatter(lambda size, _: binary_size(size))
             axes.grid(alpha=0.3)
         bandwidth.legend()
 
 
-def _binary_size(size: float) -> str:
+def binary_size(size: float) -> str:
     for unit, scale in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
         if size >= scale:
             return f"{size / scale:g} {unit}"

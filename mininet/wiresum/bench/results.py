@@ -1,14 +1,15 @@
 """Turns samples into figures, and says where a comparison would be unfair."""
 
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from wiresum import p4
 from wiresum.bench.collectives import COLLECTIVES
+from wiresum.bench.layout import Layout
 from wiresum.bench.measure import Samples
 from wiresum.bench.settings import OURS, Settings
-from wiresum.controller.topology import Topology
+from wiresum.controller.topology import Host
 
 JUDGED_FROM_BYTES = 1 << 20
 FAIR_SHARE = 0.85
@@ -26,6 +27,9 @@ class Result:
     busbw: float
     share_of_limit: float | None
     link_traffic: float | None
+    most_sent: float | None
+    most_received: float | None
+    cpu_seconds: float
     ratio: float | None
     void: str | None
     samples: Samples
@@ -39,22 +43,25 @@ class Row:
 
 
 def summarise(
-    samples: Mapping[str, Samples], settings: Settings, topology: Topology, ranks: int, count: int
+    samples: Mapping[str, Samples], settings: Settings, hosts: Sequence[Host], mtu: int, count: int
 ) -> Row:
+    """`hosts` has each rank's host."""
+    layout = Layout([host.name for host in hosts])
     collective = COLLECTIVES[settings.collective]
     size = count * settings.item_bytes
     ours = statistics.median(samples[OURS].seconds)
     results = {}
     for library, taken in samples.items():
         seconds = statistics.median(taken.seconds)
-        goodput = _goodput(library, topology, ranks)
-        moved = size * collective.busiest_link[library](ranks)
-        share = moved / goodput / seconds if goodput else None
-        traffic = None
-        if taken.bytes_received is not None:
-            traffic = taken.bytes_received / (taken.calls * ranks * size)
+        goodput = _goodput(library, hosts, mtu)
+        moved = size * collective.busiest_link[library](layout)
+        share = moved / goodput / seconds if goodput and moved else None
+        sent, received = (
+            [total / (taken.calls * size) for total in by_host.values()]
+            for by_host in (taken.sent_by_host, taken.received_by_host)
+        )
         void = None
-        if library != OURS and (traffic or 0) * ranks < collective.least_received(ranks):
+        if library != OURS and sum(received) < collective.least_received(layout):
             void = "its bytes did not all cross the links"
         elif library != OURS and share and size >= JUDGED_FROM_BYTES and share < FAIR_SHARE:
             void = f"it reached under {FAIR_SHARE:.0%} of its own limit"
@@ -62,9 +69,12 @@ def summarise(
             seconds=seconds,
             spread=(max(taken.seconds) - min(taken.seconds)) / seconds,
             algbw=size / seconds,
-            busbw=size / seconds * collective.bus(ranks),
+            busbw=size / seconds * collective.bus(layout.ranks),
             share_of_limit=share,
-            link_traffic=traffic,
+            link_traffic=statistics.mean(received) if received else None,
+            most_sent=max(sent, default=None),
+            most_received=max(received, default=None),
+            cpu_seconds=statistics.median(taken.cpu_seconds),
             ratio=None if library == OURS else seconds / ours,
             void=void,
             samples=taken,
@@ -72,13 +82,13 @@ def summarise(
     return Row(size=size, count=count, results=results)
 
 
-def _goodput(library: str, topology: Topology, ranks: int) -> float | None:
+def _goodput(library: str, hosts: Sequence[Host], mtu: int) -> float | None:
     """Bytes of payload a second on the slowest host link, if any is shaped."""
-    if not (rates := [host.rate for host in topology.hosts[:ranks] if host.rate]):
+    if not (rates := [host.rate for host in hosts if host.rate]):
         return None
     if library == OURS:
-        profile = p4.profile_for(topology.mtu)
+        profile = p4.profile_for(mtu)
         payload, frame = profile.payload_bytes, profile.frame_bytes
     else:
-        payload, frame = topology.mtu - _TCP_HEADERS, topology.mtu + p4.ETHERNET_BYTES
+        payload, frame = mtu - _TCP_HEADERS, mtu + p4.ETHERNET_BYTES
     return min(rates) / 8 * payload / frame

@@ -1,7 +1,7 @@
 """A whole benchmark: the fabric, the workers and the sweep."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ from wiresum.bench.settings import OURS, Settings
 from wiresum.bench.worker_group import WorkerGroup
 from wiresum.controller.topology import Host, Link, Topology
 from wiresum.testbed import FabricOptions, doctor, start_fabric
+from wiresum.testbed.jobs.job import require_hosts
 from wiresum.testbed.network.mininet import MininetNetwork
 from wiresum.testbed.processes.children import Children
 
@@ -33,6 +34,8 @@ class Report:
     datatype: str
     op: str
     workers: int
+    hosts: list[str]
+    """Each rank's host."""
     bridged: bool
     """Whether the peers had kernel bridges in place of the switches."""
     rows: list[Row]
@@ -50,12 +53,12 @@ def run_benchmark(
     options: FabricOptions, settings: Settings, announce: Callable[[str], None] = lambda step: None
 ) -> Report:
     topology = options.resolve()
-    ranks = settings.workers or len(topology.hosts)
-    _check_fits(options, settings, topology, ranks)
+    members = _place(settings, topology)
+    ranks = len(members)
+    _check_fits(options, settings, ranks)
     bridged = _wants_bridges(options, settings, topology)
     if bridged and options.loss:
         doctor.require([doctor.nftables_check()])
-    members = topology.hosts[:ranks]
     collective = COLLECTIVES[settings.collective]
     counts = dict.fromkeys(collective.fitting(count, ranks) for count in settings.counts())
     with ExitStack() as stack:
@@ -75,10 +78,10 @@ def run_benchmark(
             groups.append(stack.enter_context(closing(group)))
         for group in groups:
             group.join(settings)
-        rows = [
-            summarise(measure(groups, settings, count, announce), settings, topology, ranks, count)
-            for count in counts
-        ]
+        rows = []
+        for count in counts:
+            samples = measure(groups, settings, count, announce)
+            rows.append(summarise(samples, settings, members, topology.mtu, count))
         for group in groups:
             group.ask("close")
     return Report(
@@ -91,17 +94,29 @@ def run_benchmark(
         datatype=settings.datatype,
         op=settings.op if collective.reduces else "none",
         workers=ranks,
+        hosts=[host.name for host in members],
         bridged=bridged,
         rows=rows,
     )
 
 
-def _check_fits(options: FabricOptions, settings: Settings, topology: Topology, ranks: int) -> None:
+def _place(settings: Settings, topology: Topology) -> Sequence[Host]:
+    """Each rank's host."""
+    if settings.hosts is not None:
+        require_hosts(topology, settings.hosts)
+        if len(settings.hosts) < 2:
+            raise InputError("a benchmark needs two or more workers: give --hosts a name for each")
+        return [topology.host_by_name[name] for name in settings.hosts]
+    ranks = settings.workers or len(topology.hosts)
     if not 2 <= ranks <= len(topology.hosts):
         raise InputError(
             "a benchmark needs two or more workers and a host for each, "
-            f"not {ranks} on {len(topology.hosts)}"
+            f"not {ranks} on {len(topology.hosts)}: repeat names in --hosts to share hosts"
         )
+    return topology.hosts[:ranks]
+
+
+def _check_fits(options: FabricOptions, settings: Settings, ranks: int) -> None:
     if settings.against and options.fabric != "mininet":
         raise InputError("--against needs --fabric mininet: on `local`, TCP bypasses the links")
     needed = settings.counts()[-1] * settings.item_bytes * ranks * (1 + len(settings.against))

@@ -12,12 +12,16 @@ from wiresum.bench.collectives import COLLECTIVES
 from wiresum.common.elements import BY_NAME, OPERATORS
 
 OURS = "wiresum"
-PEERS = ("gloo", "mpi", "ps")
+MPI_PEERS = ("mpi", "mpi-shm")  # Inside a host the first uses TCP, and the second shared memory.
+PEERS = ("gloo", *MPI_PEERS, "ps")
 
 _DATATYPES = tuple(name for name in BY_NAME if re.fullmatch(r"(u?int|b?float)\d\d?", name))
 _NCCL_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
-_MISSING_TYPES = {"gloo": ("int16", "uint16", "uint32", "uint64"), "mpi": ("float16", "bfloat16")}
-_PACKAGES = {"gloo": ("torch", "torch"), "mpi": ("mpi4py", "mpi")}
+_MISSING_TYPES = {
+    "gloo": ("int16", "uint16", "uint32", "uint64"),
+    **dict.fromkeys(MPI_PEERS, ("float16", "bfloat16")),
+}
+_PACKAGES = {"gloo": ("torch", "torch"), **dict.fromkeys(MPI_PEERS, ("mpi4py", "mpi"))}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,8 @@ class Settings:
     datatype: str = "float32"
     workers: int | None = None
     """By default, one on each host."""
+    hosts: tuple[str, ...] | None = None
+    """Each rank's host. By default, the topology's first hosts."""
     against: tuple[str, ...] = ()
     bridge: bool | None = None
     """Whether the peers get kernel bridges. By default, where the switch could hold them back."""
@@ -46,6 +52,11 @@ class Settings:
         if self.step_factor < 2 or min(self.iterations, self.cycles) < 1:
             raise InputError(
                 "--stepfactor must be 2 or more, and --iters and --run_cycles 1 or more"
+            )
+        if self.hosts is not None and self.workers not in (None, len(self.hosts)):
+            raise InputError(
+                f"--hosts names {len(self.hosts)} hosts for {self.workers} workers: "
+                "give one for each, repeating a name to share a host"
             )
         dtype = self.dtype
         if self.op == "avg" and dtype.kind in "iu":
@@ -89,5 +100,5 @@ def _require_installed(peer: str) -> None:
         package, extra = _PACKAGES[peer]
         if not importlib.util.find_spec(package):
             raise InputError(f"--against {peer} needs {package}: pip install 'wiresum[{extra}]'")
-    if peer == "mpi" and not shutil.which("mpirun"):
-        raise InputError("--against mpi needs Open MPI's mpirun: apt install openmpi-bin")
+    if peer in MPI_PEERS and not shutil.which("mpirun"):
+        raise InputError(f"--against {peer} needs Open MPI's mpirun: apt install openmpi-bin")

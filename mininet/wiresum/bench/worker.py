@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from multiprocessing.connection import Client
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,12 @@ from wiresum.bench.collectives import COLLECTIVES
 from wiresum.bench.libraries import Call, Library, Place
 from wiresum.bench.settings import Settings
 from wiresum.common.elements import Array
+
+
+class Timing(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    """Of all the process's threads."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,7 @@ class Worker:
         self._workload = COLLECTIVES[settings.collective].workload(
             place.rank, place.size, settings.dtype, settings.op
         )
-        module = importlib.import_module(f"wiresum.bench.libraries.{library}")
+        module = importlib.import_module(f"wiresum.bench.libraries.{library.removesuffix('-shm')}")
         self._memory_before = _peak_memory()
         self._library: Library = module.Adapter(place)
         self._tensors: Array = np.empty((0, 0))
@@ -58,16 +65,16 @@ class Worker:
             self._workload.fill(tensor, call)
             self._calls.append(bind(tensor, self._settings.op))
 
-    def run(self) -> float:
-        """The seconds that the batch took here."""
+    def run(self) -> Timing:
+        """What the batch took here."""
         self._library.barrier()
-        start = time.perf_counter()
+        cpu_start, start = time.process_time(), time.perf_counter()
         for call in self._calls:
             call()
-        seconds = time.perf_counter() - start
+        timing = Timing(time.perf_counter() - start, time.process_time() - cpu_start)
         # MPI moves data only inside its calls, so nobody leaves while another may still need it.
         self._library.barrier()
-        return seconds
+        return timing
 
     def check(self) -> BatchCheck:
         numbered = enumerate(self._tensors, self._first_call)

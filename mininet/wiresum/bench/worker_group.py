@@ -12,7 +12,7 @@ from wiresum import DeadlineError, Error
 from wiresum.bench.hosts import Hosts
 from wiresum.bench.libraries import Place
 from wiresum.bench.mpirun import mpirun_command
-from wiresum.bench.settings import Settings
+from wiresum.bench.settings import MPI_PEERS, Settings
 from wiresum.testbed.processes.children import python_module
 
 TIMEOUT = 120.0
@@ -71,8 +71,9 @@ class WorkerGroup:
         worker = python_module("wiresum.bench.worker", address)
         env = {"WIRESUM_CONTROLLER": controller, "TMPDIR": str(self._directory)}
         with self._log.open("ab") as log:
-            if self.library == "mpi":
-                command = mpirun_command(self.hosts, self._directory, worker)
+            if self.library in MPI_PEERS:
+                shares_memory = self.library == "mpi-shm"
+                command = mpirun_command(self.hosts, self._directory, worker, shares_memory)
                 return [self.hosts.start(self.hosts.members[0], command, env, log)]
             return [
                 self.hosts.start(host, worker, env | {"RANK": str(rank)}, log)

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,8 @@ from wiresum.cli.options import (
     Congestion,
     FabricFlags,
     Json,
+    host_names,
+    hosts_option,
     plot_option,
     size_option,
     time_option,
@@ -19,6 +22,11 @@ _SMALLEST, _LARGEST = 16, 1 << 20
 
 def _count(short: str, long: str, least: int, meaning: str) -> Any:
     return typer.Option(short, long, metavar="N", min=least, max=10**6, help=meaning)
+
+
+def _highest_host(names: list[str]) -> int:
+    """How many hosts a star needs to have these, as far as it can have them."""
+    return max(2, *(int(name[1:]) if re.fullmatch(r"h\d{1,3}", name) else 0 for name in names))
 
 
 @with_fabric_flags
@@ -50,9 +58,13 @@ def bench(
         int | None,
         typer.Option(metavar="N", min=2, help="The number of workers. [default: one on each host]"),
     ] = None,
+    hosts: Annotated[
+        str | None,
+        hosts_option("Each rank's host; repeat a name to share it.", "the first hosts, in order"),
+    ] = None,
     against: Annotated[
         str,
-        typer.Option(metavar="PEERS", help="Any of gloo,mpi,ps. Implies --fabric mininet."),
+        typer.Option(metavar="PEERS", help="Any of gloo,mpi,mpi-shm,ps. Implies --fabric mininet."),
     ] = "",
     bridge: Annotated[
         bool | None,
@@ -85,6 +97,7 @@ def bench(
     \b
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
+      wiresum bench -b 4M -n 2 --hosts h1,h1,h2,h2 --rate 100mbit --against gloo,mpi-shm
       wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
     """
     from wiresum.bench import plot as plotting
@@ -99,6 +112,7 @@ def bench(
 
     if plot:
         check_can_plot(plot)
+    names = host_names(hosts)
     sweep: dict[str, Any] = {
         "collective": collective,
         "step_factor": stepfactor,
@@ -107,6 +121,7 @@ def bench(
         "op": op,
         "datatype": datatype,
         "workers": workers,
+        "hosts": None if names is None else tuple(names),
         "bridge": bridge,
     }
     if congestion:
@@ -127,7 +142,8 @@ def bench(
         **sweep,
     )
     defaults = {"fabric": "mininet"} if against else {}
-    options = flags.options(**defaults | ({"topology": f"star:{workers}"} if workers else {}))
+    star = _highest_host(names) if names else workers
+    options = flags.options(**defaults | ({"topology": f"star:{star}"} if star else {}))
     with progress() as announce:
         report = run_benchmark(options, settings, announce)
     if json:

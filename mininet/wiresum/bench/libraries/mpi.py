@@ -23,6 +23,10 @@ _ALGORITHMS = {
         "Rabenseifner",
     ],
 }
+# For shared hosts. HAN is Open MPI's hierarchical component. The other is what programs write by
+# hand: it reduces to each host's first rank, sums round a ring of those, and broadcasts.
+_HAN, _LEADERS = "han", "ring of hosts"
+_HAN_COLLECTIVES = ("reduce", "broadcast", "allgather")
 
 
 class Adapter(Library):
@@ -33,24 +37,31 @@ class Adapter(Library):
         # mpi4py does not wrap the tool interface, but has loaded the library that holds it.
         self._library = ctypes.CDLL(MPI.__file__)
         self._tool("init_thread", MPI.THREAD_SINGLE, ctypes.byref(ctypes.c_int()))
+        self._algorithm = ""
+        self._host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+        self._hosts: int = MPI.COMM_WORLD.allreduce(int(self._host.rank == 0))
 
     def algorithms(self, collective: str) -> list[str]:
-        return _ALGORITHMS.get(collective, [])
+        flat = _ALGORITHMS.get(collective, [])
+        if self._hosts in (1, self._place.size):
+            return flat
+        if collective == "allreduce":
+            return [*flat, _HAN, _LEADERS]
+        return ["default", _HAN] if collective in _HAN_COLLECTIVES else flat
 
     def use(self, collective: str, algorithm: str) -> None:
         if (collective, algorithm) not in self._comms:
-            number = _ALGORITHMS[collective].index(algorithm)
-            self._set(f"coll_tuned_{collective}_algorithm", number)
-            # A communicator keeps the algorithm that was set when it was made.
-            self._comms[collective, algorithm] = MPI.COMM_WORLD.Dup()
-        self._comm = self._comms[collective, algorithm]
+            self._comms[collective, algorithm] = self._communicator(collective, algorithm)
+        self._comm, self._algorithm = self._comms[collective, algorithm], algorithm
 
     def allreduce(self, tensor: Array, op: str) -> Call:
-        call = partial(self._comm.Allreduce, MPI.IN_PLACE, tensor, _OPERATORS[op])
+        if self._algorithm == _LEADERS:
+            return self._averaging(partial(self._by_leaders, tensor, _OPERATORS[op]), tensor, op)
+        call = partial(self._comm.Allreduce, self._input(tensor), tensor, _OPERATORS[op])
         return self._averaging(call, tensor, op)
 
     def reduce(self, tensor: Array, op: str) -> Call:
-        source, target = (tensor, None) if self._place.rank else (MPI.IN_PLACE, tensor)
+        source, target = (tensor, None) if self._place.rank else (self._input(tensor), tensor)
         call = partial(self._comm.Reduce, source, target, _OPERATORS[op])
         return self._averaging(call, tensor, op)
 
@@ -87,11 +98,34 @@ class Adapter(Library):
         return partial(self._comm.Sendrecv, sent, neighbour(1), 0, room, neighbour(-1))
 
     def barrier(self) -> None:
-        self._comm.Barrier()
+        MPI.COMM_WORLD.Barrier()
 
     def close(self) -> None:
         self._tool("finalize")
         MPI.Finalize()
+
+    def _communicator(self, collective: str, algorithm: str) -> MPI.Intracomm:
+        """A communicator keeps the algorithm that was set when it was made."""
+        if names := _ALGORITHMS.get(collective):
+            tuned = {_HAN: "default", _LEADERS: "ring"}.get(algorithm, algorithm)
+            self._set(f"coll_tuned_{collective}_algorithm", names.index(tuned))
+        if algorithm == _LEADERS:
+            return MPI.Intracomm(MPI.COMM_WORLD.Split(min(self._host.rank, 1)))
+        if algorithm == _HAN:
+            return MPI.COMM_WORLD.Dup(MPI.Info.Create({"ompi_comm_coll_preference": algorithm}))
+        return MPI.COMM_WORLD.Dup()
+
+    def _input(self, tensor: Array) -> Array | MPI.InPlaceType:
+        """In Open MPI 4.1, HAN crashes on a long reduction in place. The copy is not timed."""
+        return tensor.copy() if self._algorithm == _HAN else MPI.IN_PLACE
+
+    def _by_leaders(self, tensor: Array, op: MPI.Op) -> None:
+        if self._host.rank:
+            self._host.Reduce(tensor, None, op)
+        else:
+            self._host.Reduce(MPI.IN_PLACE, tensor, op)
+            self._comm.Allreduce(MPI.IN_PLACE, tensor, op)
+        self._host.Bcast(tensor)
 
     def _set(self, variable: str, value: int) -> None:
         index, count, handle = ctypes.c_int(), ctypes.c_int(), ctypes.c_void_p()
