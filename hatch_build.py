@@ -24,6 +24,8 @@ OBJECTS = ROOT / "build/objects"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.
 FLAGS += ["-ffp-contract=off"]
+# Nothing reads errno after arithmetic, and a loop that might set it cannot be vectorised.
+FLAGS += ["-fno-math-errno"]
 
 
 def build_object(source: Path, compiler: list[str], preprocessor_flags: list[str]) -> Path:

@@ -4,6 +4,7 @@
 
 #include "base/vector.h"
 #include "codec/fold.h"
+#include "codec/scaling.h"
 #include "wire/packet.h"
 
 WS_VECTORISED const float *ws_as_floats(float *restrict scratch, const void *values, size_t count,
@@ -36,6 +37,16 @@ WS_VECTORISED uint8_t ws_largest_exponent(const float *values, size_t count) {
     return largest >> 23;
 }
 
+/* Magnitudes of 16-bit floats are in the order of their bits, so only the largest is converted. */
+WS_VECTORISED static float largest_half(const uint16_t *halves, size_t count, ws_type type) {
+    int16_t largest = 0;
+    for (size_t i = 0; i < count; i++) {
+        int16_t magnitude = halves[i] & 0x7fff;
+        largest = magnitude > largest ? magnitude : largest;
+    }
+    return type == WS_FLOAT16 ? ws_from_float16(largest) : ws_from_bfloat16(largest);
+}
+
 WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restrict from,
                                      size_t count) {
     for (size_t i = 0; i < count; i++) to[i] = htobe32(from[i]);
@@ -44,29 +55,33 @@ WS_VECTORISED static void swap_bytes(ws_lane *restrict to, const ws_lane *restri
 WS_VECTORISED static unsigned quantise(ws_lane *restrict lanes, const float *restrict values,
                                        size_t count, double scale, int32_t limit) {
     unsigned zeroed = 0;
-    for (size_t i = 0; i < count; i++) {
-        int32_t lane = ws_nearest(values[i] * scale);
+    WS_EACH_SCALED(count, scale, {
+        int32_t lane = WS_NEAREST(values[i] * factor);
         lanes[i] = htobe32(lane < limit ? lane : limit);
         zeroed += (lane == 0) & (values[i] != 0);
-    }
+    });
     return zeroed;
 }
 
 WS_VECTORISED static void dequantise(float *restrict values, const ws_lane *restrict lanes,
                                      size_t count, double unit) {
-    for (size_t i = 0; i < count; i++) values[i] = (int32_t)be32toh(lanes[i]) * unit;
+    WS_EACH_SCALED(count, unit, values[i] = (int32_t)be32toh(lanes[i]) * factor);
 }
 
 uint8_t ws_block_exponent(const ws_format *format, const void *values, size_t count) {
-    float scratch[WS_BLOCK_VALUES];
     if (ws_is_integer(format->type)) return 0;
-    return ws_largest_exponent(ws_as_floats(scratch, values, count, format->type), count);
+    ws_prefetch_ahead(values, count * ws_type_bytes(format->type));
+    if (format->type == WS_FLOAT32) return ws_largest_exponent(values, count);
+    float largest = largest_half(values, count, format->type);
+    return ws_largest_exponent(&largest, 1);
 }
 
 unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *values, size_t count,
                          uint8_t exponent) {
-    float scratch[WS_BLOCK_VALUES];
-    memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
+    _Alignas(64) float scratch[WS_BLOCK_VALUES];
+    ws_prefetch_ahead(values, count * ws_type_bytes(format->type));
+    ws_prefetch_ahead(lanes, WS_HEADER_BYTES + WS_BLOCK_BYTES);
+    if (count < WS_BLOCK_VALUES) memset(lanes + 4 * count, 0, WS_BLOCK_BYTES - 4 * count);
     if (ws_is_integer(format->type)) {
         swap_bytes((ws_lane *)lanes, values, count);
         return 0;
@@ -79,7 +94,8 @@ unsigned ws_block_encode(const ws_format *format, uint8_t *lanes, const void *va
 
 void ws_block_decode(const ws_format *format, void *values, const uint8_t *lanes, size_t count,
                      uint8_t exponent) {
-    float scratch[WS_BLOCK_VALUES];
+    _Alignas(64) float scratch[WS_BLOCK_VALUES];
+    ws_prefetch_ahead(values, count * ws_type_bytes(format->type));
     if (ws_is_integer(format->type)) {
         swap_bytes(values, (const ws_lane *)lanes, count);
         if (format->op == WS_AVG) ws_divide(values, count, format->type, format->ranks);
@@ -111,7 +127,7 @@ static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *cons
 static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *const *values,
                            size_t offset, size_t count) {
     double sums[WS_BLOCK_VALUES] = {0}, divisor = format->op == WS_AVG ? format->ranks : 1;
-    float scratch[WS_BLOCK_VALUES];
+    _Alignas(64) float scratch[WS_BLOCK_VALUES];
     for (unsigned rank = 0; rank < format->ranks; rank++) {
         const float *floats =
             ws_as_floats(scratch, (const uint8_t *)values[rank] + offset, count, format->type);

@@ -35,12 +35,11 @@ static inline int ws_unit_exponent(unsigned ranks, uint8_t exponent) {
     return exponent - 126 - ws_magnitude_bits(ranks);
 }
 
-/* The addition rounds to the nearest integer and leaves it in the low bits. */
-static inline int32_t ws_nearest(double value) {
-    double shifted = value + 0x1.8p52;
-    uint64_t bits;
-    memcpy(&bits, &shifted, sizeof bits);
-    return (int32_t)bits;
+/* Asks for the block after the next one. A tensor is taken in order, but with so much other work
+ * between blocks that the processor does not see it. An address past the end does no harm. */
+static inline void ws_prefetch_ahead(const void *block, size_t bytes) {
+    for (size_t at = 2 * bytes; at < 3 * bytes; at += 64)
+        __builtin_prefetch((const void *)((uintptr_t)block + at), 0, 2);
 }
 
 /* Returns `values` if they are float32 already, and else fills `scratch`. */

@@ -4,6 +4,7 @@
 
 #include "base/vector.h"
 #include "codec/fold.h"
+#include "codec/scaling.h"
 #include "wire/packet.h"
 
 #define SPARED_BITS 16 /* How many fewer a value has than in a lane of its own. */
@@ -27,17 +28,17 @@ WS_VECTORISED static void load(float *restrict floats, ws_type type, const void 
 WS_VECTORISED static unsigned quantise(int32_t *restrict units, const float *restrict floats,
                                        double scale, int32_t limit) {
     unsigned zeroed = 0;
-    for (size_t i = 0; i < WS_NARROW_VALUES; i++) {
-        int32_t nearest = ws_nearest(floats[i] * scale);
+    WS_EACH_SCALED(WS_NARROW_VALUES, scale, {
+        int32_t nearest = WS_NEAREST(floats[i] * factor);
         units[i] = nearest > limit ? limit : nearest < -limit ? -limit : nearest;
         zeroed += (nearest == 0) & (floats[i] != 0);
-    }
+    });
     return zeroed;
 }
 
 WS_VECTORISED static void keep_loss(float *restrict residual, const float *restrict floats,
                                     const int32_t *restrict units, size_t count, double unit) {
-    for (size_t i = 0; i < count; i++) residual[i] = floats[i] - units[i] * unit;
+    WS_EACH_SCALED(count, unit, residual[i] = floats[i] - units[i] * factor);
 }
 
 /* A lane is low + 65536 x high as a number, so a negative low half borrows from the high one. The
@@ -49,24 +50,25 @@ WS_VECTORISED static void pack(ws_lane *restrict lanes, const int32_t *restrict 
 
 WS_VECTORISED static void unpack(float *restrict floats, const ws_lane *restrict lanes,
                                  double unit) {
-    for (size_t i = 0; i < WS_BLOCK_VALUES; i++) {
+    WS_EACH_SCALED(WS_BLOCK_VALUES, unit, {
         uint32_t lane = be32toh(lanes[i]);
         int32_t low = (int16_t)lane, high = (int16_t)((lane - (uint32_t)low) >> 16);
-        floats[i] = low * unit;
-        floats[i + WS_BLOCK_VALUES] = high * unit;
-    }
+        floats[i] = low * factor;
+        floats[i + WS_BLOCK_VALUES] = high * factor;
+    });
 }
 
 uint8_t ws_narrow_exponent(const ws_format *format, const void *values, const float *residual,
                            size_t count) {
-    float floats[WS_NARROW_VALUES];
+    _Alignas(64) float floats[WS_NARROW_VALUES];
+    if (!residual) return ws_block_exponent(format, values, count);
     load(floats, format->type, values, residual, count);
     return ws_largest_exponent(floats, count);
 }
 
 unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values,
                           float *residual, size_t count, uint8_t exponent) {
-    float floats[WS_NARROW_VALUES];
+    _Alignas(64) float floats[WS_NARROW_VALUES];
     load(floats, format->type, values, residual, count);
     if (exponent == WS_NON_FINITE) {
         ws_from_floats(block, floats, WS_NARROW_VALUES, half_type(format->type));
@@ -74,7 +76,7 @@ unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *v
         if (residual) memset(residual, 0, count * sizeof *residual);
         return 0;
     }
-    int32_t units[WS_NARROW_VALUES];
+    _Alignas(64) int32_t units[WS_NARROW_VALUES];
     int scale = unit_exponent(format->ranks, exponent);
     unsigned zeroed = quantise(units, floats, ws_power_of_two(-scale),
                                (1 << (ws_magnitude_bits(format->ranks) - SPARED_BITS)) - 1);
@@ -85,7 +87,7 @@ unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *v
 
 void ws_narrow_decode(const ws_format *format, void *values, const uint8_t *block, size_t count,
                       uint8_t exponent) {
-    float floats[WS_NARROW_VALUES];
+    _Alignas(64) float floats[WS_NARROW_VALUES];
     if (exponent == WS_NON_FINITE) {
         ws_as_floats(floats, block, count, half_type(format->type));
     } else {
