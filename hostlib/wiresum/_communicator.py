@@ -117,6 +117,7 @@ def init(
         exact=environment.boolean("exact", exact, "WIRESUM_EXACT"),
         links=read_file("links", links),
         plan=read_file("plan", plan),
+        may_share_memory=environment.may_share_memory(),
     )
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")

@@ -41,7 +41,14 @@ class Engine:
         timeout: float,
         congestion: tuple[int, float, float],
         domains: bytes = ...,
-    ) -> Engine: ...
+        shared_memory: tuple[int, tuple[int, ...], int] | None = None,
+        seats: bytes = ...,
+    ) -> Engine:
+        """`domains` has a byte for each rank, and `seats` one for each rank of this one's domain.
+
+        `shared_memory` is the memory, doorbells and own seat of native/io/rings.h.
+        """
+
     def reduce(
         self,
         signature: bytes,

@@ -17,11 +17,12 @@ from wiresum._errors import ControllerError, DeadlineError, InputError, PeerErro
 from wiresum._job.membership import Membership
 from wiresum._job.session import Session
 from wiresum._job.settings import Settings
+from wiresum._job.shared_memory import Mailbox
 from wiresum.common.congestion import RULES
 from wiresum.common.failures import members, name_ranks
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import error_of
-from wiresum.rpc.limits import AUTO, check_join
+from wiresum.rpc.limits import AUTO, PROTOCOL, check_join
 
 if TYPE_CHECKING:
     _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
@@ -52,6 +53,8 @@ class ControllerMembership:
         self.host = first.admission.host
         self.unequal_links = first.admission.unequal_links
         self.tree_stripes = tuple(first.admission.tree_stripes)
+        self.domains = first.admission.domains
+        self._local_ports = tuple(first.admission.local_ports)
         self.lease = pb.Lease(epoch=self.epoch, rank=rank, key=key)
         self.slots = first.slots
         self.lost = frozenset(first.lost)
@@ -76,6 +79,7 @@ class ControllerMembership:
         return all(each.wait(max(deadline - time.monotonic(), 0)) for each in operations)
 
     def start_engine(self, settings: Settings) -> Engine:
+        shared = self.session.shared_memory
         return Engine(
             socket=self.socket.fileno(),
             rank=self.rank,
@@ -86,6 +90,9 @@ class ControllerMembership:
             blocks=self.blocks,
             timeout=settings.timeout,
             congestion=RULES[settings.congestion],
+            domains=self.domains,
+            shared_memory=shared.for_engine() if shared else None,
+            seats=shared.seats(self._local_ports) if shared else b"",
         )
 
     def watch(self, on_lost: _Watcher) -> None:
@@ -191,32 +198,50 @@ def join(settings: Settings, parent: ControllerMembership | None = None) -> Cont
     )
     started = time.monotonic()
     session = parent.session.acquire() if parent else Session(settings.controller)
-    with _released_on_failure(session) as on_failure:
+    with _released_on_failure(session) as on_failure, contextlib.ExitStack() as meanwhile:
+        host = parent.host if parent else _bind(session, settings)
+        ip, port = session.socket.getsockname()
+        mailbox = None
+        if not parent and settings.may_share_memory and settings.size > 1:
+            mailbox = meanwhile.enter_context(contextlib.closing(Mailbox(ip, port)))
+        sharer = mailbox or session.shared_memory
         request = pb.JoinRequest(
             job=settings.job,
             rank=settings.rank,
             size=settings.size,
-            host=parent.host if parent else _bind(session, settings),
-            udp_port=session.socket.getsockname()[1],
+            host=host,
+            udp_port=port,
             priority=0 if settings.priority == AUTO else settings.priority,
             automatic_priority=settings.priority == AUTO,
             guarantee=settings.guarantee,
             quota=settings.quota,
             window=settings.window,
             key=secrets.token_bytes(_KEY_BYTES),
+            protocol=PROTOCOL,
+            machine=sharer.machine if sharer else b"",
         )
         updates = session.stub.Join(request)
         on_failure.callback(updates.cancel)  # Cancelling the stream withdraws the rank.
         job = f"job {settings.job!r}"
         first = _await_update(updates, "admission", job, settings.timeout, started)
-        if not first.admission.tree_stripes:
-            # A controller that sends no stripes also lacks sessions, so could report no death.
-            raise ControllerError(
-                f"the controller at {session.controller} is too old: upgrade it first"
-            )
+        _check_protocol(first.admission.protocol or 1, session.controller)
         if not parent:
             _connect(session.socket, first.admission)
-        return ControllerMembership(session, updates, first, settings.rank, request.key)
+        membership = ControllerMembership(session, updates, first, settings.rank, request.key)
+        if mailbox and len(first.admission.local_ports) > 1:
+            on_failure.pop_all()  # Leaving does all that, and tells the other ranks.
+            on_failure.callback(membership.leave)
+            session.adopt(mailbox.share(first.admission, settings.rank, settings.timeout))
+        return membership
+
+
+def _check_protocol(protocol: int, controller: str) -> None:
+    if protocol != PROTOCOL:
+        older = "the controller and its switches" if protocol < PROTOCOL else "this worker"
+        raise ControllerError(
+            f"the controller at {controller} speaks protocol {protocol}, but this worker speaks "
+            f"protocol {PROTOCOL}: upgrade {older}"
+        )
 
 
 @contextlib.contextmanager

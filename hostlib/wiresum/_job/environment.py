@@ -50,6 +50,11 @@ def boolean(name: str, given: object, variable: str) -> bool:
     return _BOOLEANS[word.strip().lower()]
 
 
+def may_share_memory() -> bool:
+    variable = "WIRESUM_SHARED_MEMORY"
+    return boolean("", None, variable)
+
+
 def priority(given: Priority | None) -> Priority:
     if isinstance(given, str):
         return parse_priority("priority", given)

@@ -68,6 +68,8 @@ def check_paths(
     engine: Engine, membership: ControllerMembership, size: int, timeout: float
 ) -> None:
     """Tries this host's own link, then the route to the next rank and each of the job's trees."""
+    if not any(membership.domains):
+        return  # All the ranks share memory, so nothing crosses the fabric.
     rank, host = membership.rank, f"host {membership.host}"
     mtu = _HEADER_BYTES + membership.blocks * _BLOCK_BYTES
     limit = min(timeout, _SWITCH_TIMEOUT)

@@ -1,4 +1,4 @@
-"""What a communicator shares with its subgroups: a socket, a channel and a thread for leases.
+"""What a communicator shares with its subgroups: a socket, memory, a channel and a thread.
 
 The thread keeps one stream open to the controller. Renewing a lease subscribes the stream to that
 job's updates, and each update prompts the next renewal. If the stream closes without a `Leave`, the
@@ -15,6 +15,7 @@ from typing import Protocol, Self
 import grpc
 
 from wiresum._errors import ClosedError
+from wiresum._job.shared_memory import SharedMemory
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
@@ -23,7 +24,7 @@ _SHORT_CALL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
 # Both keep a request well below the controller's limit.
 _LEASES_PER_CALL = 256
-_RECEIPTS_PER_CALL = 16
+_RECEIPTS_PER_CALL = 4
 
 
 class Leaseholder(Protocol):
@@ -44,6 +45,7 @@ class Session:
             self.socket = resources.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
             self._resources = resources.pop_all()
         self.controller = controller
+        self.shared_memory: SharedMemory | None = None
         self.process = os.getpid()
         self._lock = threading.RLock()
         self._users = 1
@@ -68,6 +70,11 @@ class Session:
                 return
         self._closed.set()
         self._resources.close()
+
+    def adopt(self, shared_memory: SharedMemory) -> None:
+        """Keeps the memory open until the session closes."""
+        self._resources.callback(shared_memory.close)
+        self.shared_memory = shared_memory
 
     def add_lease(self, holder: Leaseholder) -> None:
         """Renews the holder's lease until `remove_lease`."""

@@ -31,3 +31,4 @@ class Settings(NamedTuple):
     exact: bool = False
     links: pb.GivenFile | None = None
     plan: pb.GivenFile | None = None
+    may_share_memory: bool = False

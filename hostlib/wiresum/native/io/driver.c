@@ -1,6 +1,7 @@
 #include "io/driver.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "io/float_mode.h"
 #include "io/loop.h"
@@ -12,6 +13,9 @@ struct ws_driver {
     ws_engine *engine;
     ws_transport transport;
     unsigned blocks;
+    unsigned local_size;
+    uint8_t seats[WS_MOST_SEATS]; /* By local rank. */
+    bool uses_network;
     bool is_sending, stopped;
     uint64_t completions;
     ws_float_mode callers_mode;
@@ -27,10 +31,18 @@ static void lend(void *context, unsigned peer __attribute__((unused)), const uin
     ws_udp_lend(((ws_driver *)context)->state->udp, datagram, length);
 }
 
+static void share(void *context, unsigned local_rank, const uint8_t *header, const uint8_t *payload,
+                  size_t length) {
+    ws_driver *driver = context;
+    ws_rings_send(driver->state->rings, driver->seats[local_rank], header, payload, length);
+}
+
 static void receive(void *context, const uint8_t *datagram, size_t length, bool is_shared) {
     ws_driver *driver = context;
-    (void)is_shared;
-    ws_engine_receive(driver->engine, datagram, length, driver->state->now);
+    if (is_shared)
+        ws_engine_receive_shared(driver->engine, datagram, length, driver->state->now);
+    else
+        ws_engine_receive(driver->engine, datagram, length, driver->state->now);
 }
 
 static void set_sending(ws_driver *driver, bool is_sending) {
@@ -38,11 +50,23 @@ static void set_sending(ws_driver *driver, bool is_sending) {
     driver->is_sending = is_sending;
 }
 
+/* A reduction spreads over all of a rank's rings, which a long path may need. A flow of messages
+ * keeps to one. */
+static unsigned shared_capacity(const ws_driver *driver, unsigned shares) {
+    unsigned one_ring = ws_rings_capacity(driver->state->rings, driver->blocks) / shares;
+    bool may_spread = driver->uses_network && one_ring >= WS_FLOW_SPAN;
+    return may_spread ? one_ring * driver->local_size / 2 : one_ring;
+}
+
 /* Each sender has a fixed part of the buffers, so one that is stuck cannot hold up the others. */
 static void update_transport(ws_driver *driver) {
     const ws_loop_state *state = driver->state;
     unsigned shares = state->senders + !driver->is_sending;
     ws_udp_update(state->udp, &driver->transport, driver->blocks, shares);
+    if (driver->local_size < 2) return;
+    unsigned *capacity = &driver->transport.capacity, in_rings = shared_capacity(driver, shares);
+    if (!driver->uses_network || in_rings < *capacity)
+        *capacity = in_rings > WS_LEAST_CAPACITY ? in_rings : WS_LEAST_CAPACITY;
 }
 
 static ws_time advance(ws_task *task, bool *has_completed) {
@@ -73,15 +97,38 @@ void ws_driver_leave(ws_driver *driver) {
     ws_float_mode_restore(callers_mode);
 }
 
+static bool is_seated(const ws_config *config, const ws_shared_memory *shared, const uint8_t *seats,
+                      size_t count) {
+    size_t local_size = !config->domains;
+    if (config->rank >= config->size) return false;
+    for (unsigned rank = 0; config->domains && rank < config->size; rank++)
+        local_size += config->domains[rank] == config->domains[config->rank];
+    if (!shared) return local_size == 1;
+    for (size_t i = 0; i < count; i++)
+        if (seats[i] >= shared->seats) return false;
+    return count == local_size && count <= WS_MOST_SEATS;
+}
+
 ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket) {
+    return ws_driver_start_sharing(config, rule, socket, NULL, NULL, 0);
+}
+
+ws_driver *ws_driver_start_sharing(const ws_config *config, ws_congestion_rule rule, int socket,
+                                   const ws_shared_memory *shared, const uint8_t *seats,
+                                   size_t count) {
     static const ws_task_kind kind = {receive, advance};
-    ws_driver *driver = calloc(1, sizeof *driver);
+    errno = EINVAL;
+    ws_driver *driver = is_seated(config, shared, seats, count) ? calloc(1, sizeof *driver) : NULL;
     if (!driver) return NULL;
+    if (count) memcpy(driver->seats, seats, count);
+    driver->local_size = count;
+    driver->uses_network = count < config->size;
     driver->task = (ws_task){{.job = config->job, .epoch = config->epoch}, .kind = &kind};
     driver->blocks = config->blocks;
-    driver->transport = (ws_transport){.send = send_copy, .lend = lend, .context = driver};
+    driver->transport =
+        (ws_transport){.send = send_copy, .lend = lend, .share = share, .context = driver};
     driver->engine = ws_engine_new(config, rule, &driver->transport);
-    if (!driver->engine || !(driver->loop = ws_loop_join(socket, NULL))) {
+    if (!driver->engine || !(driver->loop = ws_loop_join(socket, shared))) {
         int error = driver->engine ? errno : EINVAL;
         if (driver->engine) ws_engine_free(driver->engine);
         free(driver);

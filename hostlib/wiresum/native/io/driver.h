@@ -3,12 +3,20 @@
 #pragma once
 
 #include "engine/engine.h"
+#include "io/rings.h"
 
 typedef struct ws_driver ws_driver;
 
 /* The socket stays the caller's, who keeps it open until its last driver has stopped. NULL sets
  * errno. */
 ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket);
+/* For a session that shares memory, whose drivers all start this way. `seats` has the seat of each
+ * of the `count` ranks in this job's domain. It is weak because the simulator's driver, which
+ * shares without descriptors, lacks it. */
+__attribute__((weak)) ws_driver *ws_driver_start_sharing(const ws_config *config,
+                                                         ws_congestion_rule rule, int socket,
+                                                         const ws_shared_memory *shared,
+                                                         const uint8_t *seats, size_t count);
 /* Fails any pending work, and ends the thread if no other engine needs it. The engine can still be
  * entered and read, but can no longer send. */
 void ws_driver_stop(ws_driver *driver);

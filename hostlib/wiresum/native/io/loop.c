@@ -355,6 +355,10 @@ ws_loop *ws_loop_join(int socket, const ws_shared_memory *shared) {
     ws_loop **link = &loops;
     while (*link && (*link)->wakeups.socket != socket) link = &(*link)->next;
     ws_loop *loop = *link ? *link : (*link = start_loop(socket, shared));
+    if (loop && shared && !loop->state.rings) {
+        errno = EINVAL;
+        loop = NULL;
+    }
     if (loop) {
         loop->running++;
         loop->references++;

@@ -30,12 +30,13 @@ struct ws_task {
 /* What tasks may use while the lock is held. The transports go when the last user has left. */
 typedef struct {
     ws_udp *udp;
-    ws_rings *rings;  /* NULL until memory is shared. */
+    ws_rings *rings;  /* NULL unless memory is shared. */
     unsigned senders; /* Tasks with packets in flight, who count themselves. */
     ws_time now;
 } ws_loop_state;
 
-/* Finds or starts the socket's loop. `shared` may be NULL. NULL sets errno. */
+/* Finds or starts the socket's loop. Only its first user can bring `shared` memory, which the
+ * others then repeat. NULL sets errno. */
 ws_loop *ws_loop_join(int socket, const ws_shared_memory *shared);
 /* Each user calls both once. Leaving ends the thread, and releasing frees the lock. */
 void ws_loop_leave(ws_loop *loop);

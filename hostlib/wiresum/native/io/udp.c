@@ -26,7 +26,6 @@
 #define SPLICED_FROM_BYTES 24000
 /* The kernel charges a lone datagram for a buffer that is a power of two, and this much more. */
 #define RECORD_BYTES 256
-#define LEAST_CAPACITY 2
 #define FULL_SOCKET_WAIT_MS 20
 
 typedef struct {
@@ -99,7 +98,7 @@ void ws_udp_free(ws_udp *udp) {
 void ws_udp_update(const ws_udp *udp, ws_transport *transport, unsigned blocks, unsigned shares) {
     size_t charged = 2u << (31 - __builtin_clz(WS_HEADER_BYTES + blocks * WS_BLOCK_BYTES));
     size_t capacity = udp->buffer_bytes / shares / (charged + RECORD_BYTES);
-    transport->capacity = capacity > LEAST_CAPACITY ? capacity : LEAST_CAPACITY;
+    transport->capacity = capacity > WS_LEAST_CAPACITY ? capacity : WS_LEAST_CAPACITY;
     transport->error = udp->error;
     transport->error_at = udp->error_at;
 }

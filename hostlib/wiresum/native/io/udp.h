@@ -5,6 +5,8 @@
 #include "io/demux.h"
 #include "wire/transport.h"
 
+#define WS_LEAST_CAPACITY 2
+
 typedef struct ws_udp ws_udp;
 
 /* The socket stays the caller's. */

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 
 typedef struct {
-    int socket, doorbell; /* Not its own. The doorbell is -1 until memory is shared. */
+    int socket, doorbell; /* Not its own. The doorbell is -1 unless memory is shared. */
     int timer, nudge, epoll;
     ws_time timer_at;
     bool thread_listens;
