@@ -11,6 +11,9 @@ data has an empty reduction, for the sake of that comparison. A call passes thro
    its steps to the engine. `encoding` decides there whether switches can add the values.
 4. `work` waits for the engine, and completes the tensors or raises the call's error.
 
+Those stages take longer than the engine needs for a small call. So a blocking allreduce of a plain
+array, with no other call pending, goes straight to the engine with a `Recipe` from `recipes`.
+
 To add a collective, which needs no change to the engine or the switches:
 
 1. Append its name to `_KINDS` in `signature`.

@@ -8,16 +8,24 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
 from wiresum._calls import movements, reductions
 from wiresum._calls.backlog import Backlog
-from wiresum._calls.posting import Poster
+from wiresum._calls.posting import Poster, Posting
+from wiresum._calls.recipes import Recipe
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt, Work
-from wiresum._engine import Engine
+from wiresum._engine import Engine, Operation
 from wiresum._errors import ClosedError
 from wiresum._stats import Stats
+from wiresum.common.elements import Array
+from wiresum.common.failures import Outcome
 
 T = TypeVar("T")
+
+_MOST_RECIPES = 512
+_DONE = int(Outcome.DONE)
 
 
 class Collectives:
@@ -30,6 +38,7 @@ class Collectives:
         self._exact = exact  # The reductions' default.
         self._poster = poster
         self._backlog = Backlog()
+        self._recipes: dict[object, Recipe] = {}
         self._lock = threading.RLock()
         self._closed = False
         self._process = os.getpid()
@@ -75,6 +84,8 @@ class Collectives:
             x = np.array([comm.rank, 1])
             comm.allreduce(x)  # [6, 4] on each of four ranks.
         """
+        if residual is None and self._allreduce_directly(tensor, op, exact, lanes):
+            return tensor
         return self._wait(self.iallreduce(tensor, op, exact=exact, lanes=lanes, residual=residual))
 
     def iallreduce(
@@ -320,6 +331,56 @@ class Collectives:
         """Returns this rank's counters as they are now. It also works after `close`."""
         self._check_process()
         return Stats(**self._engine.statistics())
+
+    def _allreduce_directly(self, array: object, op: str, exact: bool | None, lanes: int) -> bool:
+        """Takes the short way for a contiguous, aligned and writable array, or returns False."""
+        if type(array) is not np.ndarray or not array.flags.carray:
+            return False
+        key = array.dtype, array.size, op, exact, lanes, self._exact
+        try:
+            recipe = self._recipes.get(key)
+        except TypeError:  # An argument cannot be hashed.
+            return False
+        recipe = recipe or self._learn(key, array, op, exact, lanes)
+        if recipe is None or os.getpid() != self._process:
+            return False
+        poster, backlog = self._poster, self._backlog
+        try:
+            with self._lock:
+                if self._closed or not backlog.is_empty():
+                    return False
+                if not (operation := poster.post_recipe(recipe, array)):
+                    return False
+                number = poster.collectives
+                backlog.deferred = own = partial(self._as_work, recipe, array, operation, number)
+            poster.wait((operation,), math.inf)
+        except BaseException:
+            self._engine.abort()  # As in `_settle`.
+            raise
+        if operation.result()[0] != _DONE:
+            poster.judge_collective(recipe.steps, number, (operation,))
+        with self._lock:
+            if backlog.deferred is own:
+                backlog.deferred = None
+        return True
+
+    def _learn(
+        self, key: object, array: Array, op: str, exact: bool | None, lanes: int
+    ) -> Recipe | None:
+        """Checks the arguments as `iallreduce` does."""
+        if not array.dtype.isnative:
+            return None
+        call = reductions.allreduce(array, op, self._is_exact(exact, lanes), lanes)
+        if len(self._recipes) >= _MOST_RECIPES:
+            self._recipes.clear()
+        self._recipes[key] = recipe = Recipe.of(call, self._size)
+        return recipe
+
+    def _as_work(
+        self, recipe: Recipe, array: Array, operation: Operation, number: int
+    ) -> tuple[Work[Array], Call[Array]]:
+        posting = Posting(self._poster, recipe.steps, [operation], (), number)
+        return Work(array, posting, self._check_process), recipe.call(array)
 
     def _start(self, call: Call[T], kind: type[Work[T]] = Work) -> Work[T]:
         """Posts `call` to the engine, once no unfinished call conflicts with its use of memory."""

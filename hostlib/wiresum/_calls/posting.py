@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wiresum._calls.encoding import lane_bits
+from wiresum._calls.recipes import Recipe
 from wiresum._calls.signature import disagreement, mismatch_error
 from wiresum._calls.steps import COLLECTIVE_CHANNEL, Call, Collective, Message, Offer
 from wiresum._calls.tensors import View
@@ -108,6 +109,16 @@ class Poster:
             # Half a call would leave this rank out of step with the others.
             self._engine.abort()
             raise
+
+    def post_recipe(self, recipe: Recipe, array: Array) -> Operation | None:
+        """Posts nothing if the call might take the ring or a plan. Those are for `post`."""
+        if self.offers or self._votes_ring(array.nbytes):
+            return None
+        signature, type_code, op_code, bits, _ = recipe
+        operation = self._engine.reduce(signature, array, array, type_code, op_code, lane_bits=bits)
+        self.collectives += 1
+        self._posted += 1
+        return operation
 
     def _post_collective(
         self, steps: Collective, writes: Sequence[View], is_piece: bool
