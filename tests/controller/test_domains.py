@@ -82,6 +82,18 @@ def test_the_switches_see_each_domain_once():
     assert group.replicas == {(1, 1), (3, 0)}
 
 
+def test_a_local_rank_wraps_round_in_a_smaller_domain():
+    plane = make_plane()
+    join_all(plane, UNEVEN, "aaaaaa")
+    ports = [[5000, 5002, 5004], [5001, 5005, 5001], [5003, 5003, 5003]]
+    wanted = {(domain, local): ports[domain][local] for domain in range(3) for local in range(3)}
+    for switch in plane.memory:
+        directory = rows(plane, switch, "directory")
+        assert {(row["domain"], row["local"]): row["udp_port"] for row in directory} == wanted
+    replicas = rows(plane, "leaf1", "replicas") + rows(plane, "leaf2", "replicas")
+    assert {(row["instance"] - 1, row["local"]): row["udp_port"] for row in replicas} == wanted
+
+
 def test_shared_hosts_load_the_fabric_as_single_ranks_do():
     shared, single = make_plane(), make_plane()
     admit(shared, UNEVEN, machine=b"a")

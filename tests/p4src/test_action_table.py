@@ -89,7 +89,7 @@ def test_duplicate_is_dropped_before_and_after_its_chunk_leaves(bench):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [(1, 9), (1, 17), (1, 2**32 + 1), (2**32 - 7, 2**32 + 1), (1, 2**64 - 7)],
+    [(1, 9), (1, 17), (1, 2**32 + 1), (2**32 - 7, 2**32 + 1), (1, 2**56 - 7)],
     ids=["one window", "two windows", "same low half", "across 2^32", "top bit"],
 )
 def test_newer_chunk_resets_the_ticket_and_older_is_dropped(bench, old, new):

@@ -24,7 +24,7 @@ def to_rank(rank, job, chunk, ttl=63):
     return port, bytes(
         Ether(src=SERVICE_MAC, dst=mac)
         / IP(src=SERVICE_IP, dst=ip_behind(port), ttl=ttl)
-        / UDP(sport=SERVICE_PORT, dport=job.udp_port(rank), chksum=0)
+        / UDP(sport=SERVICE_PORT, dport=job.udp_port(rank, chunk.target_local), chksum=0)
         / chunk.layer()
     )
 
@@ -111,10 +111,48 @@ def test_stripes_take_turns_by_sequence(bench):
         assert [port for port, _ in bench.send(job.host_result(0, sequence))] == [2, parent]
 
 
+@pytest.mark.parametrize("local", [1, 15])
+def test_each_domain_gets_one_copy_at_the_rank_that_the_packet_picks(bench, local):
+    job = bench.install(Job(ports=(1, 1, 2), parents=(ROOT,), locals=16))
+    chunks = [job.chunk(domain, local) for domain in range(3)]
+    bench.absorb(*chunks[:2])
+    result = completed(*chunks)
+    assert result.target_local == local
+    assert bench.frames_after(chunks[2]) == [to_rank(domain, job, result) for domain in range(3)]
+    # The source's domain has it already, although the source is another of its ranks.
+    notice = job.chunk(1, kind=HOST_KIND, to_all=1, target_local=local)
+    assert bench.frames_after(notice) == [to_rank(domain, job, notice) for domain in (0, 2)]
+
+
+def test_packet_for_one_rank_goes_by_its_domain_and_local_rank(bench):
+    job = bench.install(Job(locals=3))
+    for target, local in [(0, 2), (1, 0), (1, 1), (3, 2)]:
+        message = job.chunk(0, kind=HOST_KIND, source_local=1, target=target, target_local=local)
+        assert bench.frames_after(message) == [to_rank(target, job, message)]
+    bench.absorb(message.but(target_local=3))
+    assert bench.events(job) == {"dropped_no_route": 1}
+
+
+def test_evicted_sum_reaches_its_own_owner_and_not_the_preemptors(bench):
+    bench.configure(slots=1)
+    victim = bench.install(Job(ports=(1, 2, 3), parents=(ROOT,), locals=16))
+    preemptor = bench.install(victim.but(id=2, priority=2))
+    bench.absorb(victim.chunk(0, 14), victim.chunk(1, 14))
+    evicted = victim.sum([0, 1], 14)
+    assert (evicted.source_local, evicted.target, evicted.target_local) == (15, 2, 14)
+    assert bench.frames_after(preemptor.chunk(0, 3)) == [to_rank(2, victim, evicted)]
+
+
+def test_local_ranks_are_no_part_of_the_sequence(bench):
+    job = bench.install(Job(locals=16))
+    bench.absorb(job.chunk(0, 1, source_local=15), job.chunk(0, 9, source_local=0))
+    assert bench.events(job) == {"taken": 2, "released": 1}
+
+
 def test_missing_entries_are_counted_as_no_route(bench):
     job = bench.install(Job())
     bench.switch.delete("routes", {"destination": (number(ip_behind(2)), 32)})
-    bench.switch.delete("replicas", {"job": job.id, "instance": 3})
+    bench.switch.delete("replicas", {"job": job.id, "instance": 3, "local": 0})
     bench.absorb(job.chunk(0, kind=HOST_KIND, target=9), job.chunk(0, kind=HOST_KIND, target=1))
     assert [port for port, _ in bench.send(job.host_result(3))] == [1, 2]
     assert bench.events(job) == {"dropped_no_route": 3}

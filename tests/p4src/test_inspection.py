@@ -28,8 +28,8 @@ def test_pool_reply_repeats_the_request_and_counts_slots(bench):
 
 def test_slot_reply_names_the_chunk(bench):
     job = bench.install(Job(7))
-    bench.absorb(job.chunk(0, 2**63 + 5), job.chunk(2, 2**63 + 5))
-    chunk = {"job": 7, "epoch": job.epoch, "sequence": 2**63 + 5, "ranks": rank_set(0, 2)}
+    bench.absorb(job.chunk(0, 2**55 + 5), job.chunk(2, 2**55 + 5))
+    chunk = {"job": 7, "epoch": job.epoch, "sequence": 2**55 + 5, "ranks": rank_set(0, 2)}
     pool = {"operation": Operation.READ_SLOT, "in_use": 1, "ever_used": 1}
     assert nonzero(bench.ask(Operation.READ_SLOT)) == pool | chunk
 

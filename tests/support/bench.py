@@ -6,6 +6,7 @@ Ports 1 to 3 lead to hosts, port 4 to a child switch, and ports 5 and 6 to paren
 import random
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
+from itertools import product
 from typing import NamedTuple
 
 from scapy.layers.inet import IP, UDP
@@ -53,6 +54,8 @@ class Job:
     guarantee: int = 0
     has_tickets: bool = True
     profile: Profile = STANDARD
+    locals: int = 1
+    """Above 1, each "rank" is a domain of so many, which take turns by sequence."""
 
     def but(self, **changes):
         return replace(self, **changes)
@@ -60,8 +63,8 @@ class Job:
     def ranks_behind(self, *ports):
         return [rank for rank, port in enumerate(self.ports) if port in ports]
 
-    def udp_port(self, rank):
-        return 40000 + self.id % 64 * 256 + rank
+    def udp_port(self, rank, local=0):
+        return 40000 + self.id % 64 * 256 + rank - local * 2000
 
     def chunk(self, rank, sequence=0, **changes):
         """A rank's contribution: random, but the same whenever it is asked for."""
@@ -69,6 +72,8 @@ class Job:
         return Chunk(
             job=self.id,
             epoch=self.epoch,
+            source_local=(sequence + rank) % self.locals,
+            target_local=sequence % self.locals,
             sequence=sequence,
             source=rank,
             target=sequence % len(self.ports),
@@ -117,12 +122,13 @@ class Job:
             action, place = ("root", below) if parent is ROOT else ("branch", {"parent": parent})
             group = {"group": self._group(stripe)}
             yield "trees", identity | {"stripe": stripe}, action, place | group
-        for rank, port in enumerate(self.ports):
-            address = {"ip": number(ip_behind(port)), "udp_port": self.udp_port(rank)}
-            yield "directory", job | {"rank": rank}, "address", address
+        for (rank, port), local in product(enumerate(self.ports), range(self.locals)):
+            address = {"ip": number(ip_behind(port)), "udp_port": self.udp_port(rank, local)}
+            yield "directory", job | {"domain": rank, "local": local}, "address", address
             if port in HOST_PORTS:
                 mac = {"mac": number(mac_behind(port))}
-                yield "replicas", job | {"instance": rank + 1}, "deliver", address | mac
+                replica = job | {"instance": rank + 1, "local": local}
+                yield "replicas", replica, "deliver", address | mac
 
     def groups(self):
         workers = [(self.ports[rank], rank + 1) for rank in self.ranks_behind(*HOST_PORTS)]

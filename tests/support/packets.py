@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass, field, fields, replace
 
 import numpy as np
-from scapy.fields import BitField, ByteField, IntField, LongField, ShortField, StrFixedLenField
+from scapy.fields import BitField, ByteField, IntField, ShortField, StrFixedLenField
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import Ether
 from scapy.packet import Packet, bind_layers
@@ -31,7 +31,9 @@ class Wiresum(Packet):
         BitField("congested", 0, 1),
         ShortField("job", 0),
         IntField("epoch", 0),
-        LongField("sequence", 0),
+        BitField("source_local", 0, 4),
+        BitField("target_local", 0, 4),
+        BitField("sequence", 0, 56),
         ByteField("source", 0),
         ByteField("target", 0),
         StrFixedLenField("exponents", bytes(6), 6),
@@ -62,6 +64,8 @@ class Chunk:
     congested: int = 0
     job: int
     epoch: int
+    source_local: int = 0
+    target_local: int = 0
     sequence: int
     source: int
     target: int

@@ -52,7 +52,7 @@ def boolean(name: str, given: object, variable: str) -> bool:
 
 def may_share_memory() -> bool:
     variable = "WIRESUM_SHARED_MEMORY"
-    return boolean("", None, variable)
+    return not os.environ.get(variable) or boolean("", None, variable)
 
 
 def priority(given: Priority | None) -> Priority:

@@ -83,9 +83,17 @@ def job_entries(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]
         yield from _tree(job, layout, number, node)
     if any(node.ranks or node.parent is None for node in nodes.values()):
         for domain, host in enumerate(layout.domain_hosts):
-            match = {"job": job.job_id, "rank": domain}
-            udp_port = job.members[job.domain_ranks[domain][0]].udp_port
-            yield TableEntry.of("directory", match, "address", ip=int(host.ip), udp_port=udp_port)
+            ip = int(host.ip)
+            for local, udp_port in _udp_ports(job, domain):
+                match = {"job": job.job_id, "domain": domain, "local": local}
+                yield TableEntry.of("directory", match, "address", ip=ip, udp_port=udp_port)
+
+
+def _udp_ports(job: ManagedJob, domain: int) -> Iterator[tuple[int, int]]:
+    """Each local rank that a packet may name, and its port. A smaller domain's ranks take turns."""
+    ranks = job.domain_ranks[domain]
+    for local in range(max(map(len, job.domain_ranks))):
+        yield local, job.members[ranks[local % len(ranks)]].udp_port
 
 
 def _aggregation(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]:
@@ -140,14 +148,10 @@ def _tree(job: ManagedJob, layout: Layout, number: int, node: Node) -> Iterator[
     for domain in node.ranks:
         host = layout.domain_hosts[domain]
         replicas.add((host.port, domain + 1))
-        yield TableEntry.of(
-            "replicas",
-            {"job": job.job_id, "instance": domain + 1},
-            "deliver",
-            mac=_mac(host.mac),
-            ip=int(host.ip),
-            udp_port=job.members[job.domain_ranks[domain][0]].udp_port,
-        )
+        address = {"mac": _mac(host.mac), "ip": int(host.ip)}
+        for local, udp_port in _udp_ports(job, domain):
+            match = {"job": job.job_id, "instance": domain + 1, "local": local}
+            yield TableEntry.of("replicas", match, "deliver", udp_port=udp_port, **address)
     yield MulticastGroup(group, frozenset(replicas))
 
 

@@ -12,6 +12,7 @@ from wiresum.controller.drivers.connection import SwitchAccess
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.drivers.probing import Prober
 from wiresum.controller.topology import Switch, Topology
+from wiresum.rpc.limits import PROTOCOL
 
 
 def check_addresses(topology: Topology) -> None:
@@ -83,4 +84,11 @@ def _device(switch: Switch) -> tuple[str | None, int]:
 
 @functools.cache
 def _schema(profile: p4.Profile) -> finsy.P4Schema:
-    return finsy.P4Schema(profile.p4info_path, profile.json_path)
+    schema = finsy.P4Schema(profile.p4info_path, profile.json_path)
+    # The first protocol's program did not say which it was.
+    if (protocol := schema.version or "1") != str(PROTOCOL):
+        raise InputError(
+            f"the compiled P4 in {profile.p4info_path.parent} speaks protocol {protocol}, but the "
+            f"controller speaks protocol {PROTOCOL}: compile this version's source with 'make p4'"
+        )
+    return schema

@@ -52,13 +52,15 @@ header wiresum_t {
     bit<4> kind;
     bit<5> host_flags;
     bit<1> by_switch;  // A switch completed this result.
-    bit<1> to_all;     // For every rank but the source, not for `target`.
+    bit<1> to_all;     // For every domain but the source, not for `target`.
     bit<1> congested;
     job_t job;
     epoch_t epoch;
+    local_t source_local;
+    local_t target_local;  // Picks the rank in each domain that the packet goes to.
     sequence_t sequence;
-    bit<8> source;
-    bit<8> target;  // In a contribution or a result, the chunk's owner.
+    bit<8> source;  // A domain.
+    bit<8> target;  // In a contribution or a result, the domain of the chunk's owner.
     EACH_EXPONENT(DECLARE_EXPONENT)
     ranks_t ranks;
     bit<32> payload_check;  // Linear in the payload, so that checks add as payloads do.

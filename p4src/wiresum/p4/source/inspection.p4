@@ -46,7 +46,7 @@ control Inspection(inout headers_t hdr, inout standard_metadata_t std) {
             } else if (stored.epoch != 0) {
                 hdr.packet_in.job = stored.job;
                 hdr.packet_in.epoch = stored.epoch;
-                hdr.packet_in.sequence = stored.sequence;
+                hdr.packet_in.sequence = (bit<64>) stored.sequence;
                 slot_ranks.read(hdr.packet_in.ranks, index);
                 hdr.packet_in.age = std.ingress_global_timestamp - touched;
             }

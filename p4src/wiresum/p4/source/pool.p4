@@ -4,21 +4,23 @@
 // What a slot keeps of a packet's header: each field's type, its register and its place in the
 // packet. A slot whose epoch is 0 is free.
 #define EACH_SLOT_FIELD(F) \
-    F(job_t,      slot_job,       hdr.wiresum.job) \
-    F(epoch_t,    slot_epoch,     hdr.wiresum.epoch) \
-    F(sequence_t, slot_sequence,  hdr.wiresum.sequence) \
-    F(ranks_t,    slot_ranks,     hdr.wiresum.ranks) \
-    F(bit<32>,    slot_check,     hdr.wiresum.payload_check) \
-    F(bit<1>,     slot_congested, hdr.wiresum.congested) \
-    F(bit<8>,     slot_source,    hdr.wiresum.source) \
-    F(bit<8>,     slot_target,    hdr.wiresum.target) \
-    F(bit<8>,     slot_stripe,    meta.stripe) \
-    F(bit<8>,     slot_exponent0, hdr.wiresum.exponent0) \
-    F(bit<8>,     slot_exponent1, hdr.wiresum.exponent1) \
-    F(bit<8>,     slot_exponent2, hdr.wiresum.exponent2) \
-    F(bit<8>,     slot_exponent3, hdr.wiresum.exponent3) \
-    F(bit<8>,     slot_exponent4, hdr.wiresum.exponent4) \
-    F(bit<8>,     slot_exponent5, hdr.wiresum.exponent5)
+    F(job_t,      slot_job,          hdr.wiresum.job) \
+    F(epoch_t,    slot_epoch,        hdr.wiresum.epoch) \
+    F(sequence_t, slot_sequence,     hdr.wiresum.sequence) \
+    F(ranks_t,    slot_ranks,        hdr.wiresum.ranks) \
+    F(bit<32>,    slot_check,        hdr.wiresum.payload_check) \
+    F(bit<1>,     slot_congested,    hdr.wiresum.congested) \
+    F(bit<8>,     slot_source,       hdr.wiresum.source) \
+    F(bit<8>,     slot_target,       hdr.wiresum.target) \
+    F(local_t,    slot_source_local, hdr.wiresum.source_local) \
+    F(local_t,    slot_target_local, hdr.wiresum.target_local) \
+    F(bit<8>,     slot_stripe,       meta.stripe) \
+    F(bit<8>,     slot_exponent0,    hdr.wiresum.exponent0) \
+    F(bit<8>,     slot_exponent1,    hdr.wiresum.exponent1) \
+    F(bit<8>,     slot_exponent2,    hdr.wiresum.exponent2) \
+    F(bit<8>,     slot_exponent3,    hdr.wiresum.exponent3) \
+    F(bit<8>,     slot_exponent4,    hdr.wiresum.exponent4) \
+    F(bit<8>,     slot_exponent5,    hdr.wiresum.exponent5)
 
 #define DECLARE_SLOT_FIELD(type, cell, field) register<type>(SLOTS) cell;
 EACH_SLOT_FIELD(DECLARE_SLOT_FIELD)

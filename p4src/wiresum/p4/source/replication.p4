@@ -7,16 +7,18 @@ control Replication(inout headers_t hdr, in metadata_t meta, in standard_metadat
         hdr.ethernet.destination = mac;
     }
 
-    // The ranks attached to this switch. A rank's instance is the rank plus one.
+    // The domains attached to this switch. A domain's instance is its number plus one, and its one
+    // copy goes to the rank that `local` picks.
     @name(".replicas")
     table replicas {
         key = {
             hdr.wiresum.job: exact @name("job");
             std.egress_rid: exact @name("instance");
+            hdr.wiresum.target_local: exact @name("local");
         }
         actions = { deliver; @defaultonly NoAction; }
         const default_action = NoAction;
-        size = ENTRIES;
+        size = ADDRESSES;
     }
 
     apply {

@@ -16,7 +16,7 @@ control Steering(inout headers_t hdr, inout metadata_t meta, inout standard_meta
     ranks_t whole_job = 0;
 
     // `group` has one replica for each of the tree's ports to another switch, the parent
-    // included, with instance 0; and one for each rank attached here, with instance rank + 1.
+    // included, with instance 0; and one for each domain attached here, with instance domain + 1.
     @name(".branch")
     action branch(port_t parent, bit<16> group) {
         uplink = parent;
@@ -50,15 +50,17 @@ control Steering(inout headers_t hdr, inout metadata_t meta, inout standard_meta
     }
 
     // Every rank of the job, on each root and on each switch where one of its ranks attaches.
+    // `local` runs up to the size of the job's largest domain, and wraps round in smaller ones.
     @name(".directory")
     table directory {
         key = {
             hdr.wiresum.job: exact @name("job");
-            hdr.wiresum.target: exact @name("rank");
+            hdr.wiresum.target: exact @name("domain");
+            hdr.wiresum.target_local: exact @name("local");
         }
         actions = { address; @defaultonly NoAction; }
         const default_action = NoAction;
-        size = ENTRIES;
+        size = ADDRESSES;
     }
 
     apply {

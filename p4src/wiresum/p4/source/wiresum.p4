@@ -74,4 +74,8 @@ control Transmit(inout headers_t hdr, inout metadata_t meta, inout standard_meta
     }
 }
 
+// The controller reads the version here, and refuses to load a program of another.
+#define QUOTE(text) #text
+#define TEXT_OF(macro) QUOTE(macro)
+@pkginfo(name="wiresum", version=TEXT_OF(PROTOCOL_VERSION))
 V1Switch(Parse(), VerifyChecksums(), Receive(), Transmit(), UpdateChecksums(), Deparse()) main;
