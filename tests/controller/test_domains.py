@@ -3,6 +3,7 @@
 import contextlib
 from dataclasses import replace
 
+import grpc
 import pytest
 
 from support.bare_ranks import admitted
@@ -16,13 +17,16 @@ from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
 from wiresum.controller.core.shrinking import Answer, RollCall
 from wiresum.controller.planning.advice import advise
+from wiresum.controller.planning.forecast import Forecaster
 from wiresum.controller.planning.questions import pose
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import load_topology
+from wiresum.planner import fabric_graph
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
+from wiresum.rpc.limits import MAX_RANKS, MAX_REQUEST_BYTES
 from wiresum.testbed import FabricOptions, start_fabric
 
 UNEVEN = ["h3", "h1", "h3", "h2", "h3", "h1"]
@@ -70,6 +74,24 @@ def test_too_many_domains_or_a_long_machine_are_refused():
         form_domains([*range(256)] * 16 + [0])
     with pytest.raises(InputError, match="machine in over 256 bytes"):
         join_all(make_plane(), ["h1"], ["m" * 257])
+
+
+def test_a_job_of_too_many_domains_is_refused_and_leaves_nothing():
+    plane = make_plane()
+    before = all_entries(plane)
+    job = join_all(plane, ["h1"] * 257, [""] * 257)
+    assert "257 ranks form 257 domains" in job.refusal
+    assert (plane.jobs, all_entries(plane)) == ({}, before)
+
+
+def test_the_largest_job_is_programmed_and_gets_forecasts_but_no_plan():
+    plane = make_plane("leafspine:1,2,8")
+    job = admit(plane, [f"h{rank % 16 + 1}" for rank in range(MAX_RANKS)], machine=b"a")
+    assert [row["ranks"] for row in rows(plane, "spine1", "trees")] == [2**128 - 1]
+    assert len(rows(plane, "spine1", "directory")) == MAX_RANKS
+    ((plan, hops),) = advise(pose(plane, job, pb.PlanRequest(collective="allreduce", size=1 << 20)))
+    assert (plan.problem, len(hops)) == ("plans are for up to 256 ranks", MAX_RANKS)
+    assert plan.seconds.keys() == {"switch", "ring"}
 
 
 def test_the_switches_see_each_domain_once():
@@ -124,12 +146,9 @@ def test_a_job_of_one_domain_takes_nothing_from_the_fabric():
 )
 def test_forecasts_send_nothing_within_a_domain(collective, tensors):
     """Three ranks are on one host and the fourth on another. Broadcast sends one tensor."""
-    plane = make_plane("star:2")
-    job = admit(plane, ["h1", "h1", "h2", "h1"], machine=b"a")
-    ours, broadcast = (
-        advise(pose(plane, job, pb.PlanRequest(collective=each, size=1 << 20)))[0].common.seconds
-        for each in (collective, "broadcast")
-    )
+    graph = fabric_graph(load_topology("star:2"), rate=10**9)
+    forecaster = Forecaster(graph, ["h1", "h1", "h2", "h1"])
+    ours, broadcast = (forecaster.seconds(c, 1 << 20, 0, {}) for c in (collective, "broadcast"))
     assert ours["switch"] == pytest.approx(tensors * broadcast["switch"])
 
 
@@ -169,18 +188,35 @@ def test_a_reloaded_topology_keeps_the_domains():
     assert (all_entries(plane), list(job.domains)) == (before, [0, 1, 0, 2, 0, 1])
 
 
-def test_ranks_are_told_their_domains_and_a_receipt_restores_them():
-    with (
-        start_fabric(FabricOptions(topology="leafspine:1,2,2")) as fabric,
-        open_channel(fabric.controller) as channel,
-    ):
-        stub = ControllerStub(channel)
-        _streams, leases = admitted(stub, len(UNEVEN), hosts=UNEVEN)
-        fabric.kill_controller()
-        (fabric.directory / "controller.db").unlink()
-        fabric.start_controller()
-        streams = [stub.Resume(lease, timeout=60, wait_for_ready=True) for lease in leases]
-        admissions = [next(stream).admission for stream in streams]
+@pytest.fixture(scope="module")
+def fabric():
+    with start_fabric(FabricOptions(topology="leafspine:1,2,2")) as running:
+        yield running
+
+
+@pytest.fixture
+def stub(fabric):
+    with open_channel(fabric.controller) as channel:
+        yield ControllerStub(channel)
+
+
+@pytest.mark.slow
+def test_a_real_controller_admits_the_largest_job_and_refuses_too_many_domains(stub, client):
+    with pytest.raises(grpc.RpcError, match="300 ranks form 300 domains"):
+        admitted(stub, 300, "refused")
+    _streams, leases = admitted(stub, MAX_RANKS, "large", ["h1", "h2", "h3", "h4"] * 512)
+    assert sum(len(node.ranks) for node in client.tree("large").nodes) == MAX_RANKS
+    # A session sends four in one request.
+    assert 4 * len(leases[0].receipt) < MAX_REQUEST_BYTES
+
+
+def test_ranks_are_told_their_domains_and_a_receipt_restores_them(fabric, stub):
+    _streams, leases = admitted(stub, len(UNEVEN), hosts=UNEVEN)
+    fabric.kill_controller()
+    (fabric.directory / "controller.db").unlink()
+    fabric.start_controller()
+    streams = [stub.Resume(lease, timeout=60, wait_for_ready=True) for lease in leases]
+    admissions = [next(stream).admission for stream in streams]
     assert {admission.domains for admission in admissions} == {bytes([0, 1, 0, 2, 0, 1])}
     assert [(a.host, len(a.local_ports)) for a in admissions] == [
         (host, UNEVEN.count(host)) for host in UNEVEN

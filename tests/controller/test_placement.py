@@ -178,7 +178,7 @@ def test_a_preview_counts_tensors_for_both_designs():
 @pytest.mark.parametrize(
     ("size", "hosts", "cause"),
     [
-        (0, [], "size must be from 1 to 256"),
+        (0, [], "size must be from 1 to 2048"),
         (5, [], "4 hosts, too few for 5 workers"),
         (2, ["h1"], "2 workers need 2 hosts"),
         (1, ["h9"], "no host 'h9'"),

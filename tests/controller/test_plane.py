@@ -138,7 +138,7 @@ def test_random_jobs_get_sound_trees_and_leave_nothing_behind(seed, tmp_path):
     assert all_entries(plane) == before
 
 
-def test_a_job_may_have_256_ranks():
+def test_a_job_may_have_256_ranks_that_share_nothing():
     plane = make_plane()
     job = admit(plane, [None] * 256)
     (tree,) = rows(plane, job.layout.root, "trees")
@@ -198,7 +198,7 @@ def test_impossible_limits_are_refused(limits, cause):
         ({"rank": 3}, "rank 3 is out of range for a job of size 3"),
         ({"size": 4}, "disagree on its size: rank 1 gave 4, but rank 0 gave 3"),
         ({"priority": 2}, "disagree on its priority: rank 1 gave 2, but rank 0 gave 0"),
-        ({"size": 257}, "size must be from 1 to 256"),
+        ({"size": 2049}, "size must be from 1 to 2048"),
         ({"window": 48}, "power of two"),
         ({"window": 2048}, "up to 1024"),
         ({"quota": -1}, "quota must be from 0"),

@@ -7,7 +7,7 @@ from wiresum.common.files import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 from wiresum.common.files import is_name
 
 PROTOCOL = 1  # The version of the packets, which workers, controller and switches must share.
-MAX_RANKS = 256
+MAX_RANKS = 2048
 MAX_DOMAINS = 256
 MAX_DOMAIN_RANKS = 16
 MAX_MACHINE_BYTES = 256
