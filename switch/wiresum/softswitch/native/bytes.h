@@ -1,4 +1,4 @@
-/* Fields on the wire, and the hashes over them, for translated programs. */
+/* Fields on the wire, and the simple hashes over them, for translated programs. */
 #pragma once
 
 #include <endian.h>
@@ -49,28 +49,11 @@ static inline size_t append_bits(uint8_t *to, size_t offset, const uint64_t *val
     return offset;
 }
 
-/* A reflected CRC of up to 32 bits. tables[k][b] is the remainder of byte b and k zero bytes. */
-static inline uint32_t crc(const uint32_t tables[8][256], uint32_t remainder, const uint8_t *data,
-                           size_t length) {
-    for (; length >= 8; data += 8, length -= 8) {
-        uint64_t word;
-        memcpy(&word, data, 8);
-        word = le64toh(word);
-        /* The upper half does not wait for the previous round. */
-        uint32_t low = (uint32_t)word ^ remainder;
-        remainder = tables[3][word >> 32 & 255] ^ tables[2][word >> 40 & 255] ^
-                    tables[1][word >> 48 & 255] ^ tables[0][word >> 56];
-        remainder ^= (tables[7][low & 255] ^ tables[6][low >> 8 & 255]) ^
-                     (tables[5][low >> 16 & 255] ^ tables[4][low >> 24]);
-    }
-    for (size_t i = 0; i < length; i++)
-        remainder = remainder >> 8 ^ tables[0][(remainder ^ data[i]) & 255];
-    return remainder;
-}
-
-static inline uint64_t csum16(const uint8_t *data, size_t length) {
-    uint64_t sum = length % 2 ? data[length - 1] << 8 : 0;
-    for (size_t i = 0; i + 1 < length; i += 2) sum += load_bytes(data + i, 2);
+INLINE uint64_t csum16(const uint8_t *data, size_t length) {
+    size_t odd = length % 4;
+    uint64_t sum = odd ? load_bytes(data + length - odd, odd) << 8 * (4 - odd) : 0;
+    UNROLLED
+    for (size_t i = 0; i < length / 4; i++) sum += load_bytes(data + 4 * i, 4);
     while (sum >> 16) sum = (sum & 0xffff) + (sum >> 16);
     return sum ^ 0xffff;
 }

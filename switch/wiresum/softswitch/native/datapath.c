@@ -110,8 +110,9 @@ size_t datapath_ingress(Datapath *datapath, uint16_t port, const uint8_t *frame,
                         uint64_t now_ns, const Replica **replicas) {
     Packet *packet = first_free_packet(datapath);
     if (!packet || length > DATAPATH_MAX_FRAME) return 0;
-    Verdict verdict =
-        datapath->program->ingress(&datapath->state, packet->fields, port, frame, length, now_ns);
+    Verdict verdict;
+    datapath->program->ingress(&datapath->state, packet->fields, port, frame, length, now_ns,
+                               &verdict);
     datapath->unicast.port = verdict.port;
     MulticastGroup targets = {&datapath->unicast, verdict.port != DATAPATH_DROP_PORT};
     if (verdict.group) targets = datapath->groups[verdict.group];

@@ -33,8 +33,8 @@ struct Packet {
 struct Program {
     size_t register_bytes, counter_cells, field_bytes, table_count;
     const TableShape *tables;
-    Verdict (*ingress)(const State *state, void *fields, uint16_t port, const uint8_t *frame,
-                       size_t arrival_length, uint64_t now_ns);
+    void (*ingress)(const State *state, void *fields, uint16_t port, const uint8_t *frame,
+                    size_t arrival_length, uint64_t now_ns, Verdict *verdict);
     size_t (*egress)(const State *state, const Replica *replica, const QueueVisit *visit,
                      uint8_t *frame, size_t capacity);
 };

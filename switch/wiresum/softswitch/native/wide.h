@@ -26,6 +26,9 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* Before a short loop, whose values can then stay in registers. */
+#define UNROLLED _Pragma("GCC unroll 8")
+
 INLINE uint64_t shift_left(uint64_t value, uint64_t by) { return by < 64 ? value << by : 0; }
 
 INLINE uint64_t shift_right(uint64_t value, uint64_t by) { return by < 64 ? value >> by : 0; }
@@ -87,6 +90,7 @@ static inline uint64_t *wide_multiply(uint64_t *out, const uint64_t *a, const ui
 
 INLINE bool wide_differ(const uint64_t *a, const uint64_t *b, size_t limbs) {
     uint64_t difference = 0;
+    UNROLLED
     for (size_t i = 0; i < limbs; i++) difference |= a[i] ^ b[i];
     return difference != 0;
 }

@@ -39,7 +39,11 @@ class Definitions:
     def loop(self, parameters: Sequence[str], limbs: int, step: str, carries: int = 0) -> str:
         """A function that runs `step` for each limb `i`, and returns its parameter `out`."""
         linkage = "INLINE" if limbs <= _INLINE_LIMBS else "VECTORIZED"
-        preamble = f"uint64_t carry[{carries}] = {{0}};" if carries else "INDEPENDENT"
+        preamble = f"uint64_t carry[{carries}] = {{0}}; " if carries else ""
+        if limbs <= _INLINE_LIMBS:
+            preamble += "UNROLLED"
+        elif not carries:
+            preamble += "INDEPENDENT"
         text = (
             f"{linkage} {parameters[0].removesuffix('out')}{_NAME}({', '.join(parameters)})\n"
             f"{{\n    {preamble}\n    for (size_t i = 0; i < {limbs}; i++)\n        {step};\n"

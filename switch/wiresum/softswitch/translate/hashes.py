@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
+from .crc import crc_factors, crc_tables
+from .definitions import literal
 from .function import Function
 from .model import Json, limb_count, unsupported
 from .values import Value, binary, constant, stored, truncated
@@ -12,28 +13,25 @@ from .wire import pack
 # The reflected polynomial, and the value that both starts and inverts the remainder.
 _CRCS = {"crc16": (0xA001, 0), "crc32": (0xEDB88320, 0xFFFFFFFF)}
 _PLAIN = ("csum16", "xor16", "identity")
+_LONGEST_FIXED_CRC = 256  # bytes
 
 
-@cache
-def _crc_tables(polynomial: int) -> list[str]:
-    row, tables = list(range(256)), []
-    for _ in range(8):
-        for _ in range(8):
-            row = [remainder >> 1 ^ polynomial * (remainder & 1) for remainder in row]
-        tables.append(f"\n    {{{', '.join(map(hex, row))}}}")
-    return tables
-
-
-def _algorithm(function: Function, name: str) -> str:
+def _algorithm(function: Function, name: str, length: int | None = None) -> str:
+    """The hash of `input`, which has `length` bytes, or else `input_bytes`."""
+    arguments = f"input, {length or 'input_bytes'}"
     if name in _PLAIN:
-        return f"{name}(input, input_bytes)"
+        return f"{name}({arguments})"
     # P4Runtime cannot configure a custom CRC, so one keeps its default parameters.
     parameters = _CRCS.get(name.removesuffix("_custom"))
     if parameters is None:
         raise unsupported(f"the hash algorithm {name}")
     polynomial, inversion = parameters
-    tables = function.definitions.array("uint32_t", "[8][256]", _crc_tables(polynomial))
-    return f"crc({tables}, {inversion}u, input, input_bytes) ^ {inversion}u"
+    tables = function.definitions.array("uint32_t", "[8][256]", crc_tables(polynomial))
+    if not length or length > _LONGEST_FIXED_CRC:
+        return f"crc({tables}, {inversion}u, {arguments}) ^ {inversion}u"
+    numbers = [literal(factor) for factor in crc_factors(polynomial, inversion, length)]
+    factors = function.definitions.array("uint64_t", "[]", numbers)
+    return f"fixed_crc({tables}, {factors}, {inversion}u, {arguments}) ^ {inversion}u"
 
 
 def _input(function: Function, item: Json) -> tuple[Value, int, str]:
@@ -71,7 +69,10 @@ def calculation(function: Function, name: str) -> Iterator[Value]:
         if with_payload:
             function.emit("if (rest_length) memcpy(input + input_bytes, rest, rest_length);")
             function.emit("input_bytes += rest_length;")
-        function.emit(f"uint64_t digest = {_algorithm(function, document['algo'])};")
+        digest = _algorithm(function, document["algo"])
+        if not with_payload:
+            digest = f"{all_valid} ? {_algorithm(function, document['algo'], size)} : {digest}"
+        function.emit(f"uint64_t digest = {digest};")
         yield stored("digest", 64)
 
 

@@ -16,8 +16,10 @@ from .pipeline import translate
 _PACKAGE = Path(__file__).parent
 _NATIVE = _PACKAGE.parent / "native"
 SHIPPED = _PACKAGE.parent / "programs"
-_HEADERS = ("bytes.h", "program.h", "replica.h", "table.h", "wide.h")
+_HEADERS = ("bytes.h", "crc.h", "program.h", "replica.h", "table.h", "wide.h")
 _FLAGS = ["-std=gnu11", "-O2", "-ftree-vectorize", "-fPIC", "-shared", "-Wall", "-Wextra"]
+# Loading a vector from narrower stores stalls until every earlier store has reached the cache.
+_FLAGS += ["-fno-tree-slp-vectorize"]
 _COMPILE_SECONDS = 300
 
 

@@ -16,6 +16,7 @@ _REPLICATED = 5  # the instance_type of a multicast copy
 _SOURCE = """\
 /* Generated from a compiled P4 program. */
 #include "bytes.h"
+#include "crc.h"
 #include "program.h"
 
 /* A P4 program is free to ignore what it is given, and to test what is always true. */
@@ -36,8 +37,8 @@ typedef struct {{
 
 {definitions}
 
-static Verdict ingress(const State *state, void *storage, uint16_t port, const uint8_t *rest,
-                       size_t arrival_length, uint64_t now_ns)
+static void ingress(const State *state, void *storage, uint16_t port, const uint8_t *rest,
+                    size_t arrival_length, uint64_t now_ns, Verdict *verdict)
 {{
     Registers *registers = state->registers;
     Fields *fields = storage;
@@ -78,13 +79,9 @@ def translate(model: Model) -> str:
     with reading_json():
         egress = _egress(Function(model, definitions))
         ingress = _ingress(Function(model, definitions), egress.used)
-    registers = [
-        _declaration(f"{register.member}[{register.size}]", register.width)
-        for register in model.registers.values()
-    ]
     carried = sorted(egress.used, key=lambda field: -field.width)
     return _SOURCE.format(
-        registers=_indented(registers),
+        registers=_indented(_register_rows(model)),
         fields=_indented(_declaration(field.variable, field.width) for field in carried),
         ingress="\n".join([_indented(_ingress_variables(ingress, egress)), *ingress.lines]),
         egress="\n".join([_indented(_egress_variables(egress)), *egress.lines]),
@@ -105,6 +102,14 @@ def _declaration(name: str, width: int) -> str:
     return f"uint{next(bits for bits in (8, 16, 32, 64) if width <= bits)}_t {name};"
 
 
+def _register_rows(model: Model) -> Iterable[str]:
+    """Registers of one size tend to share an index, so their cells share cache lines."""
+    widest_first = sorted(model.registers.values(), key=lambda register: -register.width)
+    for size in dict.fromkeys(register.size for register in widest_first):
+        cells = [_declaration(one.member, one.width) for one in widest_first if one.size == size]
+        yield f"struct {{ {' '.join(cells)} }} rows_{size}[{size}];"
+
+
 def _table_shapes(model: Model) -> Iterable[str]:
     for table in model.tables.values():
         sizes = [sum(map(limb_count, action.parameters.values())) for action in table.actions]
@@ -120,7 +125,8 @@ def _ingress_variables(ingress: Function, egress: Function) -> Iterable[str]:
         if field.width <= 64:
             yield f"uint64_t {name} = 0;"
         elif field not in egress.used:
-            yield f"uint64_t {name}[{limb_count(field.width)}] = {{0}};"
+            yield _declaration(name, field.width)
+            yield ingress.arithmetic.assign(stored(name, field.width), constant(0))
         else:
             yield f"uint64_t *{name} = fields->{name};"
             if field in metadata:
@@ -164,7 +170,8 @@ def _ingress(function: Function, carried: Iterable[Field]) -> Function:
     with function.block(
         f"if ({word(priority)} || ({word(port)} == {DROP_PORT} && !{word(group)}))"
     ):
-        function.emit("return (Verdict){.port = DATAPATH_DROP_PORT};")
+        function.emit("*verdict = (Verdict){.port = DATAPATH_DROP_PORT};")
+        function.emit("return;")
     is_multicast = binary("!=", group, constant(0))
     instance_type = choose(is_multicast, constant(_REPLICATED), constant(0))
     function.assign(model.standard("instance_type"), instance_type)
@@ -172,7 +179,7 @@ def _ingress(function: Function, carried: Iterable[Field]) -> Function:
         if field.width <= 64:
             function.emit(f"fields->{field.variable} = {field.variable};")
     sizes = f"arrival_length - rest_length, {header_bytes(function)}"
-    function.emit(f"return (Verdict){{{sizes}, {word(port)}, {word(group)}}};")
+    function.emit(f"*verdict = (Verdict){{{sizes}, {word(port)}, {word(group)}}};")
     return function
 
 

@@ -160,7 +160,7 @@ class _Body:
     def _cell(self, array: Json, index: Json) -> Iterator[Value]:
         register = self._model.registers[array["value"]]
         with self._in_bounds(index, register.size):
-            yield stored(f"registers->{register.member}[index]", register.width)
+            yield stored(f"registers->rows_{register.size}[index].{register.member}", register.width)
 
     def _read_register(self, target: Json, array: Json, index: Json) -> None:
         with self._cell(array, index) as cell:
