@@ -9,6 +9,7 @@ from typing import Any
 Json = Any
 VALID = "$valid$"
 MAX_WIDTH = 8192
+VECTOR_BITS = 512  # A value of this width fills a cache line.
 
 _SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError)
 _REFUSED_SECTIONS = {
@@ -146,6 +147,11 @@ class Register:
     member: str
     width: int
     size: int
+
+    @property
+    def array(self) -> str:
+        """Narrow registers of one size tend to share an index, so they share an array of rows."""
+        return f"rows_{self.size}" if self.width < VECTOR_BITS else f"rows_{self.member}"
 
 
 class Model:

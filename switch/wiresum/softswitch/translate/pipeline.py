@@ -6,7 +6,7 @@ from .control import emit_control
 from .definitions import Definitions
 from .function import Function
 from .hashes import update_checksums, verify_checksums
-from .model import Field, Model, limb_count, reading_json
+from .model import VECTOR_BITS, Field, Model, limb_count, reading_json
 from .parser import emit_deparser, emit_parser, header_bytes
 from .primitives import DROP_PORT
 from .values import binary, choose, constant, stored
@@ -82,7 +82,7 @@ def translate(model: Model) -> str:
     carried = sorted(egress.used, key=lambda field: -field.width)
     return _SOURCE.format(
         registers=_indented(_register_rows(model)),
-        fields=_indented(_declaration(field.variable, field.width) for field in carried),
+        fields=_indented(map(_variable, carried)),
         ingress="\n".join([_indented(_ingress_variables(ingress, egress)), *ingress.lines]),
         egress="\n".join([_indented(_egress_variables(egress)), *egress.lines]),
         definitions=definitions,
@@ -102,12 +102,18 @@ def _declaration(name: str, width: int) -> str:
     return f"uint{next(bits for bits in (8, 16, 32, 64) if width <= bits)}_t {name};"
 
 
+def _variable(field: Field) -> str:
+    """A vector that straddles two cache lines takes twice as long to store."""
+    return "_Alignas(64) " * (field.width >= VECTOR_BITS) + _declaration(
+        field.variable, field.width
+    )
+
+
 def _register_rows(model: Model) -> Iterable[str]:
-    """Registers of one size tend to share an index, so their cells share cache lines."""
     widest_first = sorted(model.registers.values(), key=lambda register: -register.width)
-    for size in dict.fromkeys(register.size for register in widest_first):
-        cells = [_declaration(one.member, one.width) for one in widest_first if one.size == size]
-        yield f"struct {{ {' '.join(cells)} }} rows_{size}[{size}];"
+    for array, size in dict.fromkeys((one.array, one.size) for one in widest_first):
+        cells = [_declaration(one.member, one.width) for one in widest_first if one.array == array]
+        yield f"_Alignas(64) struct {{ {' '.join(cells)} }} {array}[{size}];"
 
 
 def _table_shapes(model: Model) -> Iterable[str]:
@@ -125,7 +131,7 @@ def _ingress_variables(ingress: Function, egress: Function) -> Iterable[str]:
         if field.width <= 64:
             yield f"uint64_t {name} = 0;"
         elif field not in egress.used:
-            yield _declaration(name, field.width)
+            yield _variable(field)
             yield ingress.arithmetic.assign(stored(name, field.width), constant(0))
         else:
             yield f"uint64_t *{name} = fields->{name};"
@@ -140,7 +146,7 @@ def _egress_variables(egress: Function) -> Iterable[str]:
         if field.width <= 64:
             yield f"uint64_t {name} = fields->{name};"
         elif field in egress.written:
-            yield _declaration(name, field.width)
+            yield _variable(field)
             yield f"memcpy({name}, fields->{name}, sizeof {name});"
         else:
             yield f"const uint64_t *{name} = fields->{name};"

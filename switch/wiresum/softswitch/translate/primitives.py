@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from .function import Function
 from .hashes import calculation
-from .model import Field, Header, Json, Stack, unsupported
+from .model import VECTOR_BITS, Field, Header, Json, Stack, unsupported
 from .values import Value, binary, clamped, constant, stored
 
 DROP_PORT = 511
@@ -55,10 +55,26 @@ class _Body:
             op = primitive["op"]
             if op not in handlers:
                 raise unsupported(f"the primitive {_P4_NAMES.get(op, op)}")
+            if not self._keeps_views(op, primitive["parameters"]):
+                self._close_views()
             handlers[op](*primitive["parameters"])
             self._position += 1
+            if self._position in (*self._jump_targets, self._length):
+                self._close_views()
             if self._position in self._jump_targets:
                 self._function.emit(f"{self._label}_{self._position}:;")
+
+    def _keeps_views(self, op: str, parameters: Json) -> bool:
+        """Whether a primitive surely leaves registers and viewed fields alone, and goes on."""
+        if op in ("assign", "modify_field"):
+            return self._field(parameters[0]) not in self._function.views
+        return op == "register_read"
+
+    def _close_views(self) -> None:
+        function = self._function
+        while function.views:
+            field, view = function.views.popitem()
+            function.assign(field, stored(view, field.width))
 
     def _value(self, operand: Json) -> Value:
         return self._function.value(operand, self._arguments)
@@ -160,11 +176,22 @@ class _Body:
     def _cell(self, array: Json, index: Json) -> Iterator[Value]:
         register = self._model.registers[array["value"]]
         with self._in_bounds(index, register.size):
-            yield stored(f"registers->rows_{register.size}[index].{register.member}", register.width)
+            yield stored(f"registers->{register.array}[index].{register.member}", register.width)
 
     def _read_register(self, target: Json, array: Json, index: Json) -> None:
+        function, field = self._function, self._field(target)
+        if field.width < VECTOR_BITS or field.width != self._model.registers[array["value"]].width:
+            if field in function.views:
+                self._close_views()
+            with self._cell(array, index) as cell:
+                function.assign(field, cell)
+            return
+        # A wide cell is used where it lies, and copied only if the next read does not replace it.
+        view = function.new_label("view")
+        function.emit(f"const uint64_t *{view} = {function.place(field).text};")
         with self._cell(array, index) as cell:
-            self._function.assign(self._field(target), cell)
+            function.emit(f"{view} = {cell.text};")
+        function.views[field] = view
 
     def _write_register(self, array: Json, index: Json, source: Json) -> None:
         with self._cell(array, index) as cell:
