@@ -1,7 +1,7 @@
 /* A frame's path: ingress link, ingress, egress queue, egress, egress link.
  *
- * The datapath's lock is never held across a system call, so a table write waits for one frame at
- * most, however busy the switch is. */
+ * Taking the datapath's lock waits for all earlier stores, so it is kept from frame to frame. It is
+ * released before the thread sends or sleeps, so a table write waits for one batch at most. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -53,10 +53,27 @@ bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig
     return true;
 }
 
+static void hold_datapath(Forwarder *forwarder) {
+    if (!forwarder->holds_datapath) pthread_mutex_lock(forwarder->datapath_lock);
+    forwarder->holds_datapath = true;
+}
+
+void forwarder_release(Forwarder *forwarder) {
+    if (forwarder->holds_datapath) pthread_mutex_unlock(forwarder->datapath_lock);
+    forwarder->holds_datapath = false;
+}
+
+static uint8_t *reserve(Forwarder *forwarder, Port *port) {
+    if (port_must_flush(port)) {
+        forwarder_release(forwarder);
+        port_flush(port);
+    }
+    return port_reserve(port);
+}
+
 static void discard(Forwarder *forwarder, const Replica *replica) {
-    pthread_mutex_lock(forwarder->datapath_lock);
+    hold_datapath(forwarder);
     datapath_discard(forwarder->datapath, replica);
-    pthread_mutex_unlock(forwarder->datapath_lock);
 }
 
 void forwarder_set_datapath(Forwarder *forwarder, Datapath *datapath, pthread_mutex_t *lock) {
@@ -67,6 +84,7 @@ void forwarder_set_datapath(Forwarder *forwarder, Datapath *datapath, pthread_mu
             port->egress_losses.no_program++;
         }
     }
+    forwarder_release(forwarder);
     forwarder->datapath = datapath;
     forwarder->datapath_lock = lock;
 }
@@ -78,10 +96,9 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
         .enqueue_depth = waiting->enqueue_depth,
         .dequeue_depth = port->egress.depth,
     };
-    pthread_mutex_lock(forwarder->datapath_lock);
+    hold_datapath(forwarder);
     size_t length =
         datapath_egress(forwarder->datapath, &waiting->replica, &visit, frame, DATAPATH_MAX_FRAME);
-    pthread_mutex_unlock(forwarder->datapath_lock);
     if (length == 0) {
         port->egress_losses.program++;
     } else if (!port_allows(port, frame, length)) {
@@ -96,7 +113,7 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
 static void drain_egress(Forwarder *forwarder, Port *port) {
     Waiting waiting;
     uint8_t *room;
-    while (port->egress.depth && (room = port_reserve(port)) &&
+    while (port->egress.depth && (room = reserve(forwarder, port)) &&
            link_dequeue(&port->egress, forwarder->now_ns, &waiting))
         run_egress(forwarder, port, &waiting, room);
 }
@@ -106,7 +123,7 @@ static void send_or_queue(Forwarder *forwarder, Port *port, const Replica *repli
     uint64_t now_ns = forwarder->now_ns;
     Waiting waiting = {.replica = *replica, .length = replica->length, .enqueued_ns = now_ns};
     uint8_t *room;
-    if (link_is_free(link, waiting.length, now_ns) && (room = port_reserve(port))) {
+    if (link_is_free(link, waiting.length, now_ns) && (room = reserve(forwarder, port))) {
         run_egress(forwarder, port, &waiting, room);
         return;
     }
@@ -137,11 +154,10 @@ static void run_ingress(Forwarder *forwarder, Port *port, const uint8_t *frame, 
         return;
     }
     const Replica *replicas = NULL;
-    pthread_mutex_lock(forwarder->datapath_lock);
+    hold_datapath(forwarder);
     size_t count = datapath_ingress(forwarder->datapath, port->number, frame, length,
                                     forwarder->now_ns, &replicas);
     count = keep_replicas(forwarder, replicas, count);
-    pthread_mutex_unlock(forwarder->datapath_lock);
     port->ingress_losses.program += count == 0;
     for (size_t i = 0; i < count; i++) {
         const Replica *replica = &forwarder->replicas[i];
@@ -196,7 +212,7 @@ void forwarder_deliver(Forwarder *forwarder, Port *port) {
     for (Frame *frame; (frame = link_arrival(&port->ingress, now_ns)); free(frame))
         run_ingress(forwarder, port, frame->bytes, frame->length);
     uint8_t *room;
-    while (link_next_arrival(&port->egress) <= now_ns && (room = port_reserve(port))) {
+    while (link_next_arrival(&port->egress) <= now_ns && (room = reserve(forwarder, port))) {
         Frame *frame = link_arrival(&port->egress, now_ns);
         memcpy(room, frame->bytes, frame->length);
         port_commit(port, frame->length, 1);

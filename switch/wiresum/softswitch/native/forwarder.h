@@ -22,6 +22,7 @@ typedef struct {
 
     Datapath *datapath; /* NULL until there is a program */
     pthread_mutex_t *datapath_lock;
+    bool holds_datapath;
     Replica *replicas;
     size_t replica_capacity;
 
@@ -55,6 +56,9 @@ void forwarder_drain(Forwarder *forwarder, Port *port);
 
 /* Passes on the port's delayed frames that are due. */
 void forwarder_deliver(Forwarder *forwarder, Port *port);
+
+/* The three functions above keep the datapath's lock, until this is called. */
+void forwarder_release(Forwarder *forwarder);
 
 /* Returns 0 or an errno. */
 int forwarder_start(Forwarder *forwarder);

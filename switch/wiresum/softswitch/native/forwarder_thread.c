@@ -120,8 +120,10 @@ static void clear_error(int fd) {
 
 static bool read_socket(Forwarder *forwarder, Port *port, const struct pollfd *polled) {
     if (polled->revents & POLLERR) clear_error(polled->fd);
-    return polled->revents & POLLIN &&
-           port_receive(port, polled->fd, &forwarder->inbox, forwarder_accept, forwarder);
+    if (!(polled->revents & POLLIN)) return false;
+    bool has_more = port_receive(port, polled->fd, &forwarder->inbox, forwarder_accept, forwarder);
+    forwarder_release(forwarder);
+    return has_more;
 }
 
 /* Returns whether some port may have more input. */
@@ -135,6 +137,7 @@ static bool run_round(Forwarder *forwarder, const struct pollfd *polled, uint64_
         if (writable) port_flush(port);
         forwarder_deliver(forwarder, port);
         if (ticked || writable) forwarder_drain(forwarder, port);
+        forwarder_release(forwarder);
     }
     const struct pollfd *worker = polled + forwarder->port_count;
     for (size_t i = 0; i < forwarder->port_count; i++) {

@@ -37,6 +37,14 @@ static void set_payload_length(Headers *headers, size_t length) {
     headers->ip.check = (uint16_t)~ip_sum(headers);
 }
 
+/* Corrects the checksum without summing the header again (RFC 1624, equation 3). */
+static void advance_id(Headers *copy, const Headers *first, size_t steps) {
+    uint16_t id = htons((uint16_t)(ntohs(first->ip.id) + steps));
+    uint32_t sum = (uint32_t)(uint16_t)~first->ip.check + (uint16_t)~first->ip.id + id;
+    copy->ip.id = id;
+    copy->ip.check = (uint16_t)~internet_sum(NULL, 0, sum);
+}
+
 static bool is_plain_udp(const uint8_t *frame, size_t length) {
     const Headers *headers = (const Headers *)frame;
     return length > sizeof *headers && headers->ethernet.ether_type == htons(ETHERTYPE_IP) &&
@@ -63,14 +71,15 @@ size_t offload_finish(const struct virtio_net_hdr *request, uint8_t *frame, size
         return 0;
     Headers headers = *(Headers *)frame;
     headers.udp.check = 0; /* IPv4 allows none, and the burst has not left memory. */
+    set_payload_length(&headers, request->gso_size);
     size_t count = 0;
     for (size_t left = length - sizeof headers, part; left; left -= part, frame += part, count++) {
         part = left < request->gso_size ? left : request->gso_size;
-        set_payload_length(&headers, part);
+        if (part < request->gso_size) set_payload_length(&headers, part);
         /* This overwrites the end of the datagram before, which has been handled. */
         *(Headers *)frame = headers;
+        advance_id((Headers *)frame, &headers, count);
         handle(context, port, frame, sizeof headers + part);
-        headers.ip.id = htons((uint16_t)(ntohs(headers.ip.id) + 1));
     }
     return count;
 }

@@ -103,8 +103,16 @@ typedef void FrameHandler(void *context, Port *port, const uint8_t *frame, size_
  * blocking. True if more may wait. */
 bool port_receive(Port *port, int fd, Inbox *inbox, FrameHandler *handle, void *context);
 
-/* Room for one frame of any length, flushing if need be. NULL while the socket is full. */
-uint8_t *port_reserve(Port *port);
+static inline bool port_must_flush(const Port *port) {
+    const Outbox *outbox = port->outbox;
+    return !outbox->blocked && (outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES ||
+                                outbox->used + outbox->last_used > OUTBOX_BYTES);
+}
+
+/* Room for one frame of any length, unless the port must flush. NULL while the socket is full. */
+static inline uint8_t *port_reserve(Port *port) {
+    return port->outbox->blocked ? NULL : port->outbox->bytes + port->outbox->used;
+}
 
 /* Adds copies of the frame that was written to the reserved room to the next flush. */
 void port_commit(Port *port, size_t length, unsigned copies);

@@ -30,14 +30,6 @@ typedef struct {
     unsigned message_count, frame_count;
 } Batch;
 
-uint8_t *port_reserve(Port *port) {
-    Outbox *outbox = port->outbox;
-    bool full = outbox->count + LINK_MAX_COPIES > OUTBOX_FRAMES ||
-                outbox->used + outbox->last_used > OUTBOX_BYTES;
-    if (full && !outbox->blocked) port_flush(port);
-    return outbox->blocked ? NULL : outbox->bytes + outbox->used;
-}
-
 void port_commit(Port *port, size_t length, unsigned copies) {
     Outbox *outbox = port->outbox;
     Outgoing frame = {outbox->bytes + outbox->used, (uint32_t)length, 0};

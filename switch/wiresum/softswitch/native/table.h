@@ -77,7 +77,8 @@ static inline bool entry_matches(const Entry *entry, const uint64_t *key, size_t
     return true;
 }
 
-__attribute__((always_inline)) static inline Entry *lookup_hashed(const Table *table, const uint64_t *key, size_t key_words) {
+__attribute__((always_inline)) static inline Entry *
+lookup_hashed(const Table *table, const uint64_t *key, size_t key_words) {
     for (const Level *level = table->levels; level; level = level->next) {
         uint64_t hash = level->priority;
         for (size_t i = 0; i < key_words; i++) hash = hash_word(hash, key[i] & level->mask[i]);
