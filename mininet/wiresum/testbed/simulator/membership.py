@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from wiresum import DeadlineError, PeerError
+from wiresum import DeadlineError, InputError, PeerError
 from wiresum.common.congestion import RULES
 from wiresum.common.failures import members
 from wiresum.controller.core.activity import RankReport
@@ -70,6 +70,7 @@ class Membership:
             blocks=self.blocks,
             timeout=settings.timeout,
             congestion=RULES[settings.congestion],
+            domains=job.domains,
         )
         return self.engine
 
@@ -95,7 +96,8 @@ class Membership:
         return answer
 
     def join_subgroup(self, settings: Settings) -> "Membership":
-        joined = self._registry.join(self.process, settings._replace(host=self.host))
+        domain = self.job.domains[self.rank : self.rank + 1]
+        joined = self._registry.join(self.process, settings._replace(host=self.host), domain)
         self._registry.controller.apply()
         return joined._await_admission(settings.timeout)
 
@@ -178,15 +180,22 @@ class Registry:
     def free_port(self, host: str) -> int:
         return next(self._udp_ports[host])
 
-    def join(self, process: Process, settings: Settings) -> Membership:
-        """Adds a rank to its job. The job starts after `controller.apply`, once it is complete."""
+    def join(self, process: Process, settings: Settings, machine: bytes) -> Membership:
+        """Adds a rank to its job. The job starts after `controller.apply`, once it is complete.
+
+        Ranks on one host share memory if they give the same `machine`, unless it is empty.
+        """
         name, rank, host = settings.job, settings.rank, settings.host
         assert host is not None
         terms = Terms(
             settings.size, settings.priority, settings.quota, settings.window, settings.guarantee
         )
         port = self.free_port(host)
-        job = self.plane.join(name, rank, terms, host=host, udp_port=port, now=self._clock.now)
+        job = self.plane.join(
+            name, rank, terms, host=host, udp_port=port, now=self._clock.now, machine=machine
+        )
+        if job.refusal:
+            raise InputError(job.refusal)
         return self._add(process, job, rank)
 
     def answer_roll_call(self, membership: Membership, answer: Answer) -> RollCall:

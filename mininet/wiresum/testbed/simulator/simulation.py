@@ -1,7 +1,7 @@
 """One fabric in virtual time, with the jobs that run on it."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from wiresum import InputError, p4
@@ -140,11 +140,13 @@ class Simulation:
         congestion: str = DEFAULT_CONTROL,
         algorithm: str = ALGORITHMS[0],
         exact: bool = False,
+        isolated: Collection[int] = (),
     ) -> list[Worker]:
         """Starts a job with one rank on each of `hosts`, and returns its workers in rank order.
 
-        Each runs `program(worker)` during `run`, and leaves the job when that returns. The other
-        arguments are those of `wiresum.init`, but only the algorithm "plan" follows plans.
+        Each runs `program(worker)` during `run`, and leaves the job when that returns. Ranks on one
+        host share memory, but for those that are `isolated`, as in containers of their own. The
+        other arguments are those of `wiresum.init`, but only the algorithm "plan" follows plans.
         """
         if not hosts or not nanoseconds(timeout):
             raise InputError("a job needs a host and a timeout above zero")
@@ -171,7 +173,10 @@ class Simulation:
             exact=exact,
         )
         ranks = [settings._replace(rank=rank, host=host) for rank, host in enumerate(hosts)]
-        workers = [Worker(each, program, self._clock, self._registry, self._end) for each in ranks]
+        workers = [
+            Worker(each, program, self._clock, self._registry, self._end, each.rank in isolated)
+            for each in ranks
+        ]
         self._pending += len(workers)
         self._clock.note(f"{name} joins on {' '.join(hosts)}")
         self._controller.apply()
@@ -193,6 +198,12 @@ class Simulation:
         self.note(f"the controller is stopped for {seconds:g} s")
         self._controller.is_paused = True
         self.after(seconds, resume)
+
+    def set_sharing_loss(self, probability: float) -> None:
+        """Drops this share of what ranks give each other in shared memory, as full rings would."""
+        if not 0 <= probability <= 1:
+            raise InputError(f"a probability must be from 0 to 1, not {probability}")
+        self._clock.network.set_sharing_loss(probability)
 
     def restart_switch(self, name: str, down_for: float) -> None:
         """Takes a switch down for `down_for` seconds. It boots empty, and is programmed again."""

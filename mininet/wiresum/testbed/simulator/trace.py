@@ -9,7 +9,7 @@ from wiresum.testbed.simulator.wires import Wire
 
 # A TraceRecord of native/network.h, with the header's fields as native/wire/packet.c lays them out.
 _RECORD = struct.Struct("=qIIB106s5x")
-_HEADER = struct.Struct("!42xBBHIQBB6x32s8x")
+_HEADER = struct.Struct("!42xBBHIB7sBB6x32s8x")
 _FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived")
 _SUMS = ("contribution", "result", "piece", "values")
 _KINDS = dict(enumerate((*_SUMS, "ask", "collect", "probe", "status", "segment", "ack"), 1))
@@ -43,13 +43,17 @@ def merge(frames: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire]
 
 
 def _describe(header: bytes) -> str:
-    first, flags, job, _, sequence, source, target, ranks = _HEADER.unpack(header)
+    first, flags, job, _, local_ranks, sequence, source, target, domains = _HEADER.unpack(header)
     if not any(header):
         return ""
     kind = _KINDS.get(first & 15, "garbage")
-    words = [f"job {job} {kind} {sequence} rank {source}>{target}"]
+    # Where no ranks share memory, every local rank is 0 and a domain is a rank.
+    route = f"rank {source}>{target}"
+    if local_ranks:
+        route = f"domain {source}.{local_ranks >> 4}>{target}.{local_ranks & 15}"
+    words = [f"job {job} {kind} {int.from_bytes(sequence)} {route}"]
     if kind in _SUMS:
-        words.append(f"of {_runs(int.from_bytes(ranks))}")
+        words.append(f"of {_runs(int.from_bytes(domains))}")
     words += [name for bit, name in enumerate(_FLAGS) if flags >> bit & 1]
     return " ".join(words)
 

@@ -40,6 +40,7 @@ class Worker(Process):
         clock: Clock,
         registry: Registry,
         on_end: Callable[[], None],
+        is_isolated: bool = False,
     ) -> None:
         super().__init__(clock)
         self.rank, self.size = settings.rank, settings.size
@@ -50,7 +51,7 @@ class Worker(Process):
         self._program = program
         self._on_end = on_end
         self._controller = registry.controller
-        first = registry.join(self, settings)
+        first = registry.join(self, settings, b"" if is_isolated else b"shared")
         first.on_admitted = self._start
         self.job = first.job
         self.memberships = registry.by_process[self]  # Subgroups and `shrink` add to them.

@@ -91,6 +91,7 @@ class JobPlan:
 
     name: str
     hosts: tuple[str, ...]
+    isolated: tuple[int, ...]  # The ranks that cannot share memory.
     arrival: float
     priority: int
     quota: int | None
@@ -136,6 +137,7 @@ class Scenario:
         self.loses = self.weather in (Weather.STORMY, Weather.FATAL) and dice.happens(0.9)
         self.queue = dice.choice((4, 16, 128, 512)) if self.loses else 2048
         self.faults = self._faults(dice)
+        self.sharing_loss = dice.spread(1e-3, 0.05) if self.loses and dice.happens(0.5) else 0
         count = dice.pick({1: 11, 2: 8, 3: 1})
         # Jobs that share the fabric all sum in the switches, so that they fight over slots.
         algorithm = dice.pick(_ALGORITHMS) if count == 1 else "switch"
@@ -145,7 +147,7 @@ class Scenario:
         lines = [
             f"{self.weather} weather on {self.fabric}: {self.profile.name} profile, "
             f"{self.slots} slots, {self.rate:g} bit/s, {self.delay:.2g} s, queues of {self.queue}",
-            str(self.faults),
+            f"{self.faults}, and {self.sharing_loss:.2g} lost in shared memory",
         ]
         for job in self.jobs:
             lines.append(str(replace(job, steps=(), incidents=())))
@@ -182,8 +184,8 @@ class Scenario:
     def _job(self, dice: Dice, number: int, algorithm: str) -> JobPlan:
         names = [host.name for host in self.topology.hosts]
         ranks = dice.randint(*(dice.pick(_RANKS) if len(names) < 32 else (2, 32)))
-        if ranks > len(names) or dice.happens(0.1):
-            hosts = dice.choices(names, k=ranks)
+        if ranks > len(names) or dice.happens(0.25):
+            hosts = dice.choices(dice.sample(names, dice.randint(1, len(names))), k=ranks)
         else:
             hosts = dice.sample(names, ranks)
         if algorithm == "plan" and self._can_plan and ranks <= len(_PLANNED_HOSTS):
@@ -210,6 +212,7 @@ class Scenario:
         return JobPlan(
             name=f"job{number + 1}",
             hosts=tuple(hosts),
+            isolated=tuple(dice.sample(range(ranks), dice.randint(0, ranks) * dice.happens(0.2))),
             arrival=span * dice.choice((0, 0, dice.random(), 10 * dice.random())),
             priority=dice.randint(0, 3),
             quota=dice.randint(0, 2) if dice.happens(0.1) else None,

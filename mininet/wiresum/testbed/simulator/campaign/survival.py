@@ -51,7 +51,8 @@ class _Trial(Trial):
         self._chance = chance
         self._timeout = chance.choice((_LONG_TIMEOUT, _SHORT_TIMEOUT))
         self._length = chance.choice((1, 400, 3000))
-        hosts = chance.choices(simulation.plane.topology.hosts, k=chance.randint(2, 6))
+        few_or_all = chance.sample(simulation.plane.topology.hosts, chance.choice((2, 8)))
+        hosts = chance.choices(few_or_all, k=chance.randint(2, 6))
         self._workers = simulation.start_job(
             "job",
             [host.name for host in hosts],

@@ -29,13 +29,14 @@ _ENGINE_PATHS = (
     *("chunks_in_switch", "chunks_on_host", "chunks_marked", "chunks_repaired"),
     *("repair_requests", "repair_timeouts", "repairs_from_cache", "repairs_collected"),
     *("segments_resent", "segment_timeouts", "packets_damaged", "collectives_planned"),
+    "bytes_shared",
 )
 _CAUSES = (Cause.TIMED_OUT, Cause.PEER_CLOSED, Cause.PEER_DIED)
 # What a campaign must see happen.
 ACTIONS = (
     *(f"wire: {name}" for name in _WIRE_FAULTS),
     *(f"incident: {mishap}" for mishap in Mishap),
-    "job: striped",
+    *("job: striped", "job: one shared host", "job: several shared hosts"),
     *(f"switch: {event}" for event in p4.EVENTS),
     *(f"engine: {name}" for name in _ENGINE_PATHS),
     *(f"outcome: {end}" for end in ("done", "mismatch", *(each.name.lower() for each in _CAUSES))),
@@ -85,6 +86,7 @@ class _Trial(Trial):
 
     def run(self) -> Verdict:
         simulation = self._simulation
+        simulation.set_sharing_loss(self._scenario.sharing_loss)
         simulation.run()
         idle = {name: set(switch.entries) for name, switch in simulation.switches.items()}
         for plan in self._scenario.jobs:
@@ -112,6 +114,7 @@ class _Trial(Trial):
             quota=plan.quota,
             window=plan.window,
             algorithm=plan.algorithm,
+            isolated=plan.isolated,
         )
 
     def _program(self, plan: JobPlan, worker: Worker) -> None:
@@ -277,6 +280,10 @@ class _Trial(Trial):
         memberships = [m for each in self._workers.values() for w in each for m in w.memberships]
         for job in {membership.job for membership in memberships}:
             counts["job: striped"] += bool(job.layout and len(job.layout.forest.trees) > 1)
+            if len(job.domain_ranks) < job.terms.size:
+                counts[
+                    "job: several shared hosts" if any(job.domains) else "job: one shared host"
+                ] += 1
             for switch in simulation.switches.values():
                 events.update(switch.events(job.job_id))
         for membership in memberships:

@@ -127,6 +127,10 @@ static PyObject *set_faults(NetworkObject *self, PyObject *arguments) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_sharing_loss(NetworkObject *self, PyObject *probability) {
+    return PyArg_Parse(probability, "d", &self->network.sharing_loss) ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *counts(NetworkObject *self, PyObject *arguments) {
     unsigned number;
     if (!PyArg_ParseTuple(arguments, "I", &number) || !is_below(number, self->network.wire_count))
@@ -198,6 +202,7 @@ static PyTypeObject network_type = {
     .tp_dealloc = (destructor)network_free,
     .tp_methods = (PyMethodDef[]){{"set_core", (PyCFunction)set_core, METH_VARARGS, NULL},
                                   {"set_faults", (PyCFunction)set_faults, METH_VARARGS, NULL},
+                                  {"set_sharing_loss", (PyCFunction)set_sharing_loss, METH_O, NULL},
                                   {"counts", (PyCFunction)counts, METH_VARARGS, NULL},
                                   {"open", (PyCFunction)open_socket, METH_VARARGS, NULL},
                                   {"pause", (PyCFunction)pause_engine, METH_VARARGS, NULL},

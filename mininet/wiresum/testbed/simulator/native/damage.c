@@ -3,12 +3,14 @@
 
 #define IDENTITY (EDGE_HEADER_BYTES + 2) /* Job, epoch and sequence. */
 #define IDENTITY_BYTES 14
+#define LOCAL_RANKS 6   /* A byte among those that is no part of the identity. */
 #define LEAST_GARBAGE 8 /* So that it covers a whole lane. */
 
 /* The payload check is linear, so two flipped bits in one sum could cancel. */
 static bool may_flip_payload(Network *network, const uint8_t *frame) {
     unsigned hash = 0;
-    for (int i = 0; i < IDENTITY_BYTES; i++) hash = hash * 257 + frame[IDENTITY + i];
+    for (int i = 0; i < IDENTITY_BYTES; i++)
+        if (i != LOCAL_RANKS) hash = hash * 257 + frame[IDENTITY + i];
     bool was_flipped = network->flipped[hash % FLIPPED_SUMS];
     network->flipped[hash % FLIPPED_SUMS] = true;
     return !was_flipped;

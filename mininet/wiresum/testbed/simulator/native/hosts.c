@@ -8,6 +8,8 @@
 
 #define SOURCE_IP 26
 #define DESTINATION_IP 30
+#define BACKLOG_DATAGRAMS 1024
+#define LONGEST_WAKE_UP 20000 /* Nanoseconds until a rank reads what another has shared. */
 
 static ws_driver *opened_last;
 
@@ -34,6 +36,38 @@ static void send_datagram(void *context, unsigned peer __attribute__((unused)),
     wire_send_frame(driver->network, driver->host->uplink, frame, TRACED_BYTES + length);
 }
 
+static Datagram *append(Network *network, Datagrams *list, size_t length, bool is_shared) {
+    Datagram *datagram = malloc(sizeof *datagram + length);
+    network->out_of_memory |= !datagram;
+    if (!datagram) return NULL;
+    *datagram = (Datagram){.is_shared = is_shared, .length = length};
+    *(list->count++ ? &list->last->next : &list->first) = datagram;
+    return list->last = datagram;
+}
+
+static Datagram *take_first(Datagrams *list) {
+    Datagram *first = list->first;
+    if (!first) return NULL;
+    list->first = first->next;
+    list->count--;
+    return first;
+}
+
+static void share_datagram(void *context, unsigned local_rank, const uint8_t *header,
+                           const uint8_t *payload, size_t length) {
+    ws_driver *driver = context;
+    Network *network = driver->network;
+    if (chance_happens(&network->random, network->sharing_loss)) return;
+    Datagram *datagram = append(network, &driver->shared, WS_HEADER_BYTES + length, true);
+    if (!datagram) return;
+    datagram->rank = driver->local_ranks[local_rank];
+    memcpy(datagram->bytes, header, WS_HEADER_BYTES);
+    if (length) memcpy(datagram->bytes + WS_HEADER_BYTES, payload, length);
+    if (driver->shared.count == 1)
+        timer_fire_by(network, &driver->sharing_timer,
+                      network->now + 1 + chance_bits(&network->random) % LONGEST_WAKE_UP);
+}
+
 static void advance(ws_driver *driver) {
     Network *network = driver->network;
     ws_time now = clock_of(driver), next = ws_engine_advance(driver->engine, now);
@@ -47,6 +81,32 @@ static void advance(ws_driver *driver) {
     driver->completions = completions;
 }
 
+static void receive(ws_driver *driver, const uint8_t *bytes, size_t length, bool is_shared) {
+    (is_shared ? ws_engine_receive_shared : ws_engine_receive)(driver->engine, bytes, length,
+                                                               clock_of(driver));
+}
+
+static void deliver(ws_driver *driver, const uint8_t *bytes, size_t length, bool is_shared) {
+    if (!driver || is_gone(driver)) return;
+    if (!is_paused(driver)) {
+        receive(driver, bytes, length, is_shared);
+        advance(driver);
+    } else if (driver->backlog.count < BACKLOG_DATAGRAMS) {
+        Datagram *copy = append(driver->network, &driver->backlog, length, is_shared);
+        if (copy) memcpy(copy->bytes, bytes, length);
+    }
+}
+
+static void deliver_shared(Network *network __attribute__((unused)), Timer *timer) {
+    ws_driver *sender = CONTAINER(timer, ws_driver, sharing_timer);
+    for (Datagram *datagram; (datagram = take_first(&sender->shared)); free(datagram)) {
+        ws_driver *driver = sender->host->drivers;
+        while (driver && (driver->epoch != sender->epoch || driver->rank != datagram->rank))
+            driver = driver->next_on_host;
+        deliver(driver, datagram->bytes, datagram->length, true);
+    }
+}
+
 static void wake(Network *network, Timer *timer) {
     ws_driver *driver = CONTAINER(timer, ws_driver, timer);
     if (is_gone(driver)) return;
@@ -54,12 +114,8 @@ static void wake(Network *network, Timer *timer) {
         timer_fire_by(network, timer, driver->paused_until);
         return;
     }
-    for (unsigned i = 0; i < driver->backlog_count; i++) {
-        Frame *datagram = driver->backlog[i];
-        ws_engine_receive(driver->engine, datagram->bytes, datagram->length, clock_of(driver));
-        free(datagram);
-    }
-    driver->backlog_count = 0;
+    for (Datagram *datagram; (datagram = take_first(&driver->backlog)); free(datagram))
+        receive(driver, datagram->bytes, datagram->length, datagram->is_shared);
     advance(driver);
 }
 
@@ -72,21 +128,14 @@ void host_receive(Network *network, Host *host, const Frame *frame) {
     }
     ws_driver *driver = host->drivers;
     while (driver && driver->udp_port != ntohs(datagram.udp_port)) driver = driver->next_on_host;
-    if (!driver || is_gone(driver)) return;
-    if (!is_paused(driver)) {
-        ws_engine_receive(driver->engine, datagram.bytes, datagram.length, clock_of(driver));
-        advance(driver);
-    } else if (driver->backlog_count < BACKLOG_FRAMES) {
-        Frame *copy = frame_copy(datagram.bytes, datagram.length);
-        network->out_of_memory |= !copy;
-        if (copy) driver->backlog[driver->backlog_count++] = copy;
-    }
+    deliver(driver, datagram.bytes, datagram.length, false);
 }
 
 ws_driver *host_open(Network *network, Host *host, uint16_t udp_port) {
     ws_driver *driver = opened_last = malloc(sizeof *driver);
     if (!driver) return NULL;
     *driver = (ws_driver){.timer = {WS_NEVER, wake},
+                          .sharing_timer = {WS_NEVER, deliver_shared},
                           .network = network,
                           .host = host,
                           .udp_port = udp_port,
@@ -96,16 +145,14 @@ ws_driver *host_open(Network *network, Host *host, uint16_t udp_port) {
 }
 
 void driver_pause(ws_driver *driver, ws_time until) {
-    if (!driver->backlog) driver->backlog = malloc(BACKLOG_FRAMES * sizeof *driver->backlog);
-    driver->network->out_of_memory |= !driver->backlog;
-    if (driver->backlog) driver->paused_until = ws_later(driver->paused_until, until);
+    driver->paused_until = ws_later(driver->paused_until, until);
     timer_fire_by(driver->network, &driver->timer, until);
 }
 
 void driver_destroy(ws_driver *driver) {
     if (opened_last == driver) opened_last = NULL;
-    while (driver->backlog_count) free(driver->backlog[--driver->backlog_count]);
-    free(driver->backlog);
+    while (driver->backlog.count) free(take_first(&driver->backlog));
+    while (driver->shared.count) free(take_first(&driver->shared));
     free(driver);
 }
 
@@ -114,8 +161,14 @@ ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int
     opened_last = NULL;
     errno = EINVAL;
     if (!driver || (unsigned)socket != driver->number) return NULL;
-    driver->transport = (ws_transport){.send = send_datagram, .context = driver};
+    driver->transport =
+        (ws_transport){.send = send_datagram, .share = share_datagram, .context = driver};
     if (!(driver->engine = ws_engine_new(config, rule, &driver->transport))) return NULL;
+    driver->epoch = config->epoch;
+    driver->rank = config->rank;
+    for (unsigned rank = 0, local = 0; config->domains && rank < config->size; rank++)
+        if (config->domains[rank] == config->domains[config->rank])
+            driver->local_ranks[local++] = rank;
     driver->next_on_host = driver->host->drivers;
     network_retain(driver->network);
     return driver->host->drivers = driver;

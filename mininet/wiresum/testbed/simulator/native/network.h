@@ -45,22 +45,36 @@ typedef struct {
     ws_driver *drivers;
 } Host;
 
-#define BACKLOG_FRAMES 1024
+/* One that waits: in shared memory, or for a paused engine. */
+typedef struct Datagram {
+    struct Datagram *next;
+    bool is_shared;
+    unsigned rank; /* The receiver of a shared one. */
+    size_t length;
+    uint8_t bytes[];
+} Datagram;
+
+typedef struct {
+    Datagram *first, *last;
+    unsigned count;
+} Datagrams;
 
 /* A worker's engine and its socket. */
 struct ws_driver {
-    Timer timer;
+    Timer timer, sharing_timer;
     Network *network;
     ws_engine *engine; /* NULL once freed. */
     ws_transport transport;
     Host *host;
     uint16_t udp_port;
     unsigned number;
+    uint32_t epoch;
+    unsigned rank, local_ranks[WS_MAX_LOCAL_RANKS];
     uint64_t completions;
     bool has_news;
     ws_time paused_until;
-    Frame **backlog; /* What came while it was paused. */
-    unsigned backlog_count;
+    Datagrams backlog; /* What came while it was paused. */
+    Datagrams shared;  /* What it gave to its domain, and nobody has read yet. */
     ws_driver *next_on_host, *next_made, *next_with_news;
 };
 
@@ -81,6 +95,7 @@ struct Network {
     bool stops_clocks; /* Engines see no time pass, so none of their timers expires. */
     bool out_of_memory;
     uint64_t random;
+    double sharing_loss;   /* How often a ring in shared memory is full. */
     uint64_t misdelivered; /* Frames that reached a host with another's address. */
 
     Switch *switches;
