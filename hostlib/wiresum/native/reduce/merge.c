@@ -119,6 +119,11 @@ static const ws_packet *reduce_values(ws_merger *merger, const ws_merge *merge) 
     result.header.sequence = merge->sequence;
     if (chunk->is_handshake) {
         result.length = ws_handshake_reply(endpoint, chunk->collective, merge->values, payload);
+        /* Every rank does the same, unless one has lost a handshake and has had to ask. */
+        if (ws_handshake_is_multicast(endpoint) && !(result.header.flags & WS_REPAIR)) {
+            merger->result = result;
+            return &merger->result;
+        }
     } else {
         const void *values[WS_MAX_RANKS];
         for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
@@ -148,10 +153,11 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     bool holds_ours =
         header->kind != WS_VALUES && ws_bitmap_has(&header->domains, domains->own.domain);
     bool is_ring = header->kind == WS_PIECE && !(header->flags & WS_REPAIR);
+    bool is_for_all = header->kind == WS_VALUES && ws_handshake_is_multicast(endpoint);
     if (ws_is_answered(&merger->window->loss, sequence)) return NULL;
     if (sequence >= next + endpoint->config.window || !held ||
         ws_bitmap_common(&header->domains, &domains->all) != held ||
-        (sequence >= next && holds_ours) || (!is_ring && !owns(merger, sequence))) {
+        (sequence >= next && holds_ours) || (!is_ring && !is_for_all && !owns(merger, sequence))) {
         endpoint->statistics.packets_foreign++;
         return NULL;
     }
@@ -167,7 +173,8 @@ void ws_merger_finish(ws_merger *merger, const ws_packet *result) {
     bool is_owner = owns(merger, sequence);
     bool caches = is_owner && copy_packet(merger->endpoint, &cached, result);
     /* Most chunks have no merge here, and looking for one would miss the processor's cache. */
-    if (is_owner || ws_chunk_at(merger->window, sequence)->contribution.header.kind == WS_PIECE)
+    const ws_chunk *chunk = ws_chunk_at(merger->window, sequence);
+    if (is_owner || chunk->is_handshake || chunk->contribution.header.kind == WS_PIECE)
         forget(merger, sequence);
     if (caches) claim(merger, sequence)->result = cached;
     if (owns(merger, earlier)) forget(merger, earlier);

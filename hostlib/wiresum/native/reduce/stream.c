@@ -86,7 +86,10 @@ static void send_chunk(ws_stream *stream, ws_collective *collective) {
     }
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
 
-    if (packet->header.kind == WS_VALUES) {
+    if (chunk->is_handshake && ws_handshake_is_multicast(endpoint)) {
+        ws_transmit(endpoint, packet, WS_ALL_PEERS, 0);
+        ws_stream_merge(stream, packet);
+    } else if (packet->header.kind == WS_VALUES) {
         contribute(stream, packet);
     } else if (endpoint->domains.own_size > 1) {
         ws_stream_send_part(stream, chunk);
