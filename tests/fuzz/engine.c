@@ -6,13 +6,14 @@
 #include "engine/engine.h"
 #include "input.h"
 
-#define MOST_RANKS 4
+#define MOST_RANKS 5
 #define MOST_WORK 24
 #define KEPT_DATAGRAMS 128
 #define LONGEST (WS_HEADER_BYTES + WS_MAX_PAYLOAD + 8)
 
 static ws_engine *engines[MOST_RANKS];
-static unsigned size;
+static unsigned size, domain_count;
+static uint8_t domains[MOST_RANKS];
 static ws_time now;
 static ws_collective collectives[MOST_WORK];
 static ws_message messages[MOST_WORK];
@@ -23,6 +24,8 @@ static const ws_collective *latest[MOST_RANKS];
 static unsigned collective_count, message_count, buffer_count;
 static struct {
     size_t length;
+    bool is_shared;
+    unsigned domain, local_rank; /* Of a shared one's receiver. */
     uint8_t bytes[LONGEST];
 } sent[KEPT_DATAGRAMS];
 static unsigned sent_count, delivered_count;
@@ -32,8 +35,23 @@ static void keep(void *context, unsigned peer, const uint8_t *header, const uint
     (void)context, (void)peer;
     unsigned place = sent_count++ % KEPT_DATAGRAMS;
     sent[place].length = WS_HEADER_BYTES + length;
+    sent[place].is_shared = false;
     memcpy(sent[place].bytes, header, WS_HEADER_BYTES);
     if (length) memcpy(sent[place].bytes + WS_HEADER_BYTES, payload, length);
+}
+
+static void keep_shared(void *context, unsigned local_rank, const uint8_t *header,
+                        const uint8_t *payload, size_t length) {
+    unsigned place = sent_count % KEPT_DATAGRAMS;
+    keep(context, 0, header, payload, length);
+    sent[place].is_shared = true;
+    sent[place].domain = *(uint8_t *)context;
+    sent[place].local_rank = local_rank;
+}
+
+static unsigned rank_at(unsigned domain, unsigned local_rank) {
+    for (unsigned rank = 0;; rank = (rank + 1) % size)
+        if (domains[rank] == domain && !local_rank--) return rank;
 }
 
 static void *new_buffer(size_t bytes, unsigned fill) {
@@ -41,25 +59,31 @@ static void *new_buffer(size_t bytes, unsigned fill) {
 }
 
 /* The engine gets a copy that ends where the datagram does. */
-static void receive(unsigned rank, const uint8_t *datagram, size_t length) {
+static void receive(unsigned rank, const uint8_t *datagram, size_t length, bool is_shared) {
     uint8_t *copy = memcpy(malloc(length), datagram, length);
-    ws_engine_receive(engines[rank], copy, length, now);
+    (is_shared ? ws_engine_receive_shared : ws_engine_receive)(engines[rank], copy, length, now);
     free(copy);
     ws_engine_advance(engines[rank], now);
 }
 
-static void deliver(const uint8_t *datagram, size_t length) {
-    uint8_t flags = datagram[1], source = datagram[16], target = datagram[17];
-    for (unsigned rank = 0; rank < size; rank++)
-        if (flags & WS_TO_ALL ? rank != source : rank == target % size)
-            receive(rank, datagram, length);
+/* Takes the datagram the way that the one at `place` was sent. */
+static void deliver(unsigned place, const uint8_t *datagram, size_t length) {
+    if (place < sent_count && sent[place].is_shared) {
+        receive(rank_at(sent[place].domain, sent[place].local_rank), datagram, length, true);
+        return;
+    }
+    uint8_t flags = datagram[1], local_rank = datagram[8] & 15, source = datagram[16],
+            target = datagram[17];
+    for (unsigned domain = 0; domain < domain_count; domain++)
+        if (flags & WS_TO_ALL ? domain != source : domain == target % domain_count)
+            receive(rank_at(domain, local_rank), datagram, length, false);
 }
 
 static void deliver_in_order(unsigned count) {
     for (; count && delivered_count < sent_count; count--) {
         uint8_t datagram[LONGEST];
         unsigned place = delivered_count++ % KEPT_DATAGRAMS;
-        deliver(memcpy(datagram, sent[place].bytes, sent[place].length), sent[place].length);
+        deliver(place, memcpy(datagram, sent[place].bytes, sent[place].length), sent[place].length);
     }
 }
 
@@ -76,7 +100,7 @@ static void deliver_altered(bool mends) {
         packet.header.check = ws_payload_check(&packet);
         ws_write_header(datagram, &packet.header);
     }
-    deliver(datagram, length);
+    deliver(place, datagram, length);
 }
 
 static void reduce(unsigned ranks) {
@@ -148,16 +172,23 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length) {
     memset(ordinals, 0, sizeof ordinals);
     memset(latest, 0, sizeof latest);
     unsigned shape = take_byte();
-    size = 2 + shape % 3;
+    size = 2 + shape % 4;
+    domain_count = 1 + take_byte() % size;
+    for (unsigned rank = 0; rank < size; rank++) domains[rank] = rank % domain_count;
     ws_config config = {.size = size,
                         .job = 1,
                         .epoch = 1,
                         .window = 1 << shape / 4 % 4,
                         .blocks = shape < 224 ? 1 : WS_MAX_BLOCKS,
-                        .timeout = 4 * WS_SECOND};
-    ws_transport transport = {.send = keep};
-    for (; config.rank < size; config.rank++)
-        engines[config.rank] = ws_engine_new(&config, (ws_congestion_rule){0}, &transport);
+                        .timeout = 4 * WS_SECOND,
+                        .domains = domains};
+    ws_transport transports[MOST_RANKS];
+    for (; config.rank < size; config.rank++) {
+        ws_transport *transport = &transports[config.rank];
+        *transport =
+            (ws_transport){.send = keep, .share = keep_shared, .context = &domains[config.rank]};
+        engines[config.rank] = ws_engine_new(&config, (ws_congestion_rule){0}, transport);
+    }
     for (unsigned steps = 0; input < input_end && steps < 256; steps++) step();
     for (unsigned rank = 0; rank < size; rank++) ws_engine_free(engines[rank]);
     while (collective_count) free(collectives[--collective_count].signatures);

@@ -66,6 +66,16 @@ BUGS = {
         "hostlib/wiresum/native/codec/lanes.c",
         {"return largest >> 23;": "return largest >> 23 == 255 ? 0 : largest >> 23;"},
     ),
+    "leader adds a part twice": (
+        ("wrong result",),
+        "hostlib/wiresum/native/reduce/leader.c",
+        {"if (sum->held & bit) return NULL;": "if (is_whole(endpoint, sum)) return NULL;"},
+    ),
+    "leader drops its neighbours' exponents": (
+        ("wrong result",),
+        "hostlib/wiresum/native/reduce/leader.c",
+        {"ws_merge_exponents(&header, &sum->packet.header);": ""},
+    ),
     "low priority wears high down": (
         ("wrong eviction",),
         "p4src/wiresum/p4/source/allocation.p4",

@@ -112,7 +112,7 @@ def test_a_multicast_reaches_more_ranks_on_a_host_than_its_queue_holds():
             yield worker.engine.send(ALL_PEERS, KEY, data)
 
     with Simulation(load_topology("star:2"), queue=4) as simulation:
-        simulation.start_job("job", ["h1", *["h2"] * 15], program)
+        simulation.start_job("job", ["h1", *["h2"] * 15], program, isolated=range(16))
         assert simulation.run()
     assert received == [True] * 15
 
