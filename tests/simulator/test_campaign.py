@@ -17,7 +17,12 @@ SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 @pytest.fixture(scope="module")
 def verdicts():
-    return [run_seed(seed) for seed in range(400)]
+    """At least 400 seeds, and more until even the rarest action has happened."""
+    verdicts, missing = [], set(ACTIONS)
+    while len(verdicts) < (3000 if missing else 400):
+        verdicts.append(run_seed(len(verdicts)))
+        missing -= set(+verdicts[-1].counts)
+    return verdicts
 
 
 @pytest.fixture(scope="module")

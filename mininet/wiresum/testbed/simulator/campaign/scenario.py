@@ -137,7 +137,9 @@ class Scenario:
         self.loses = self.weather in (Weather.STORMY, Weather.FATAL) and dice.happens(0.9)
         self.queue = dice.choice((4, 16, 128, 512)) if self.loses else 2048
         self.faults = self._faults(dice)
-        self.sharing_loss = dice.spread(1e-3, 0.05) if self.loses and dice.happens(0.5) else 0
+        # Dice of their own, so that tests can name a seed for the rest of what it draws.
+        sharing = self._sharing_dice = Dice(f"{seed} sharing")
+        self.sharing_loss = sharing.spread(1e-3, 0.05) if self.loses and sharing.happens(0.5) else 0
         count = dice.pick({1: 11, 2: 8, 3: 1})
         # Jobs that share the fabric all sum in the switches, so that they fight over slots.
         algorithm = dice.pick(_ALGORITHMS) if count == 1 else "switch"
@@ -184,10 +186,14 @@ class Scenario:
     def _job(self, dice: Dice, number: int, algorithm: str) -> JobPlan:
         names = [host.name for host in self.topology.hosts]
         ranks = dice.randint(*(dice.pick(_RANKS) if len(names) < 32 else (2, 32)))
-        if ranks > len(names) or dice.happens(0.25):
-            hosts = dice.choices(dice.sample(names, dice.randint(1, len(names))), k=ranks)
+        if ranks > len(names) or dice.happens(0.1):
+            hosts = dice.choices(names, k=ranks)
         else:
             hosts = dice.sample(names, ranks)
+        sharing = self._sharing_dice
+        if sharing.happens(0.2):
+            hosts = sharing.choices(hosts[: sharing.randint(1, ranks)], k=ranks)
+        isolated = sharing.sample(range(ranks), sharing.randint(0, ranks) * sharing.happens(0.2))
         if algorithm == "plan" and self._can_plan and ranks <= len(_PLANNED_HOSTS):
             hosts = list(_PLANNED_HOSTS[:ranks])
         elif algorithm == "plan":
@@ -212,7 +218,7 @@ class Scenario:
         return JobPlan(
             name=f"job{number + 1}",
             hosts=tuple(hosts),
-            isolated=tuple(dice.sample(range(ranks), dice.randint(0, ranks) * dice.happens(0.2))),
+            isolated=tuple(isolated),
             arrival=span * dice.choice((0, 0, dice.random(), 10 * dice.random())),
             priority=dice.randint(0, 3),
             quota=dice.randint(0, 2) if dice.happens(0.1) else None,
