@@ -74,6 +74,7 @@ def test_a_successor_wants_the_same_entries_and_reuses_no_epoch(state):
         assert admit(plane, ["h1"], "newer").epoch > new.epoch
 
 
+@pytest.mark.parametrize("state", ["fresh"], indirect=True)  # The sample is of protocol 1.
 def test_leases_begin_anew_and_a_job_that_ended_meanwhile_goes_and_frees_its_name(state):
     with controller(state) as plane:
         ended, running = plane.jobs.values()

@@ -23,7 +23,7 @@ SERVICE_MAC = "02:00:00:00:ff:01"
 
 class Wiresum(Packet):
     fields_desc = (
-        BitField("version", 1, 4),
+        BitField("version", 2, 4),
         BitField("kind", CONTRIBUTION, 4),
         BitField("host_flags", 0, 5),
         BitField("by_switch", 0, 1),
@@ -56,7 +56,7 @@ bind_layers(UDP, Wiresum, sport=SERVICE_PORT)
 class Chunk:
     """All that follows the UDP header, in a form that pytest compares field by field."""
 
-    version: int = 1
+    version: int = 2
     kind: int = CONTRIBUTION
     host_flags: int = 0
     by_switch: int = 0

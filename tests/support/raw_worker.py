@@ -16,7 +16,7 @@ from wiresum.joining import Settings, join
 
 TIMEOUT = 60
 _HEADER = struct.Struct("!BBHIQBB6x32sI")
-_CONTRIBUTION = 0x11
+_CONTRIBUTION = 0x21
 
 
 class RawWorker:

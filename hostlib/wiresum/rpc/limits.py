@@ -6,7 +6,7 @@ from wiresum._errors import InputError
 from wiresum.common.files import MAX_NAME_LENGTH as MAX_NAME_LENGTH
 from wiresum.common.files import is_name
 
-PROTOCOL = 1  # The version of the packets, which workers, controller and switches must share.
+PROTOCOL = 2  # The version of the packets, which workers, controller and switches must share.
 MAX_RANKS = 2048
 MAX_DOMAINS = 256
 MAX_DOMAIN_RANKS = 16

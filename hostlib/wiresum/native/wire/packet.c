@@ -6,7 +6,7 @@
 #include "base/vector.h"
 #include "wire/check.h"
 
-#define VERSION 1
+#define VERSION 2
 #define SEQUENCE_MASK (UINT64_MAX >> 8) /* The byte above holds the two local ranks. */
 
 static void store_u32(uint8_t *bytes, uint32_t value) { *(ws_lane *)bytes = htobe32(value); }

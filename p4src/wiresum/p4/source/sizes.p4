@@ -1,6 +1,6 @@
 // Every width and ceiling. The compiler is given BLOCKS and SLOTS, which make a profile.
 
-#define PROTOCOL_VERSION 1
+#define PROTOCOL_VERSION 2
 
 // The width of one addition. Software switches pay for each field, so it is wide; a hardware
 // port would make it 32 and repeat the words below 44 times as often.
