@@ -65,7 +65,7 @@ def init(
     controller. An argument that is left out comes from the environment variable in brackets.
 
     Args:
-        rank, size: This process's number, and the number of ranks, up to 256. [The launcher's]
+        rank, size: This process's number, and the number of ranks, up to 2,048. [The launcher's]
         job: Ranks that give the same name form one job. [WIRESUM_JOB, else from the launcher]
         controller: The controller's address, "HOST:PORT" or "unix:PATH". [WIRESUM_CONTROLLER]
         host: This machine's name in the topology. By default its address decides. [WIRESUM_HOST]

@@ -1,7 +1,7 @@
 """Starts, uses and ends many engines on two sockets, from several threads: a script for a child.
 
-It is given the folder of an `_engine` to try. Two ranks on the ring need no switch. Later they share
-memory, and last a neighbour scribbles on it.
+It is given the folder of an `_engine` to try. Two ranks on the ring need no switch. Later they
+share memory, and last a neighbour scribbles on it.
 """
 
 import fcntl

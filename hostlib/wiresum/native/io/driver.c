@@ -97,38 +97,33 @@ void ws_driver_leave(ws_driver *driver) {
     ws_float_mode_restore(callers_mode);
 }
 
-static bool is_seated(const ws_config *config, const ws_shared_memory *shared, const uint8_t *seats,
-                      size_t count) {
+static bool is_seated(const ws_config *config, const ws_sharing *sharing) {
     size_t local_size = !config->domains;
     if (config->rank >= config->size) return false;
     for (unsigned rank = 0; config->domains && rank < config->size; rank++)
         local_size += config->domains[rank] == config->domains[config->rank];
-    if (!shared) return local_size == 1;
-    for (size_t i = 0; i < count; i++)
-        if (seats[i] >= shared->seats) return false;
-    return count == local_size && count <= WS_MOST_SEATS;
+    if (!sharing) return local_size == 1;
+    for (size_t i = 0; i < sharing->count; i++)
+        if (sharing->seats[i] >= sharing->memory.seats) return false;
+    return sharing->count == local_size && local_size <= WS_MOST_SEATS;
 }
 
-ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket) {
-    return ws_driver_start_sharing(config, rule, socket, NULL, NULL, 0);
-}
-
-ws_driver *ws_driver_start_sharing(const ws_config *config, ws_congestion_rule rule, int socket,
-                                   const ws_shared_memory *shared, const uint8_t *seats,
-                                   size_t count) {
+ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket,
+                           const ws_sharing *sharing) {
     static const ws_task_kind kind = {receive, advance};
     errno = EINVAL;
-    ws_driver *driver = is_seated(config, shared, seats, count) ? calloc(1, sizeof *driver) : NULL;
+    ws_driver *driver = is_seated(config, sharing) ? calloc(1, sizeof *driver) : NULL;
     if (!driver) return NULL;
-    if (count) memcpy(driver->seats, seats, count);
-    driver->local_size = count;
-    driver->uses_network = count < config->size;
+    if (sharing) memcpy(driver->seats, sharing->seats, sharing->count);
+    driver->local_size = sharing ? sharing->count : 1;
+    driver->uses_network = driver->local_size < config->size;
     driver->task = (ws_task){{.job = config->job, .epoch = config->epoch}, .kind = &kind};
     driver->blocks = config->blocks;
     driver->transport =
         (ws_transport){.send = send_copy, .lend = lend, .share = share, .context = driver};
     driver->engine = ws_engine_new(config, rule, &driver->transport);
-    if (!driver->engine || !(driver->loop = ws_loop_join(socket, shared))) {
+    if (!driver->engine ||
+        !(driver->loop = ws_loop_join(socket, sharing ? &sharing->memory : NULL))) {
         int error = driver->engine ? errno : EINVAL;
         if (driver->engine) ws_engine_free(driver->engine);
         free(driver);

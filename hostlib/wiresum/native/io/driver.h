@@ -7,16 +7,17 @@
 
 typedef struct ws_driver ws_driver;
 
-/* The socket stays the caller's, who keeps it open until its last driver has stopped. NULL sets
- * errno. */
-ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket);
-/* For a session that shares memory, whose drivers all start this way. `seats` has the seat of each
- * of the `count` ranks in this job's domain. It is weak because the simulator's driver, which
- * shares without descriptors, lacks it. */
-__attribute__((weak)) ws_driver *ws_driver_start_sharing(const ws_config *config,
-                                                         ws_congestion_rule rule, int socket,
-                                                         const ws_shared_memory *shared,
-                                                         const uint8_t *seats, size_t count);
+/* What a session that shares memory gives each of its drivers. */
+typedef struct {
+    ws_shared_memory memory;
+    const uint8_t *seats; /* Of the ranks in this job's domain. */
+    size_t count;
+} ws_sharing;
+
+/* The descriptors stay the caller's, who keeps them open until their last driver has stopped.
+ * `sharing` may be NULL. NULL sets errno. */
+ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket,
+                           const ws_sharing *sharing);
 /* Fails any pending work, and ends the thread if no other engine needs it. The engine can still be
  * entered and read, but can no longer send. */
 void ws_driver_stop(ws_driver *driver);

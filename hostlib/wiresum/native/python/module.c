@@ -374,8 +374,8 @@ static bool read_shared_memory(PyObject *given, ws_shared_memory *shared) {
     if (!PyArg_Parse(given, "(iO!I)", &shared->memory, &PyTuple_Type, &doorbells,
                      &shared->own_seat))
         return false;
-    if (PyTuple_GET_SIZE(doorbells) > WS_MOST_SEATS || !ws_driver_start_sharing)
-        return PyErr_Format(PyExc_ValueError, "this memory cannot be shared");
+    if (PyTuple_GET_SIZE(doorbells) > WS_MOST_SEATS)
+        return PyErr_Format(PyExc_ValueError, "there are too many doorbells");
     shared->seats = PyTuple_GET_SIZE(doorbells);
     for (unsigned seat = 0; seat < shared->seats; seat++)
         if (!PyArg_Parse(PyTuple_GET_ITEM(doorbells, seat), "i", &shared->doorbells[seat]))
@@ -393,14 +393,13 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     double timeout;
     Py_ssize_t ranks = 0, seat_count = 0;
     PyObject *memory = Py_None;
-    const uint8_t *seats = NULL;
-    ws_shared_memory shared;
+    ws_sharing sharing = {0};
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId(Idd)|y#Oy#", names, &socket,
                                      &config.rank, &config.size, &config.job, &config.epoch,
                                      &config.window, &config.blocks, &timeout, &rule.algorithm,
                                      &rule.gain_at_start, &rule.gain_at_end, &config.domains,
-                                     &ranks, &memory, &seats, &seat_count) ||
-        (memory != Py_None && !read_shared_memory(memory, &shared)))
+                                     &ranks, &memory, &sharing.seats, &seat_count) ||
+        (memory != Py_None && !read_shared_memory(memory, &sharing.memory)))
         return NULL;
     if (config.domains && ranks != config.size)
         return PyErr_Format(PyExc_ValueError, "each rank needs a domain");
@@ -410,9 +409,8 @@ static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     self->rank = config.rank;
     self->size = config.size;
     self->forks = forks;
-    self->driver = memory == Py_None
-                       ? ws_driver_start(&config, rule, socket)
-                       : ws_driver_start_sharing(&config, rule, socket, &shared, seats, seat_count);
+    sharing.count = seat_count;
+    self->driver = ws_driver_start(&config, rule, socket, memory == Py_None ? NULL : &sharing);
     if (self->driver) return (PyObject *)self;
     PyErr_SetFromErrno(PyExc_OSError);
     Py_DECREF(self);

@@ -156,7 +156,8 @@ void driver_destroy(ws_driver *driver) {
     free(driver);
 }
 
-ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket) {
+ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int socket,
+                           const ws_sharing *sharing __attribute__((unused))) {
     ws_driver *driver = opened_last;
     opened_last = NULL;
     errno = EINVAL;
