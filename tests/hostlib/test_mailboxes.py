@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing
 
 import pytest
@@ -88,6 +89,13 @@ def test_a_silent_first_rank_is_named_at_the_deadline(mailbox, admission):
     mailbox(0)
     with pytest.raises(wiresum.DeadlineError, match="rank 0 did not share its memory within"):
         mailbox(1).share(admission, 1, 0.05)
+
+
+def test_a_first_rank_that_goes_without_sharing_is_named_at_once(mailbox, share):
+    first, second = mailbox(0), mailbox(1)
+    threading.Timer(0.02, first.close).start()
+    with pytest.raises(wiresum.PeerError, match="rank 0 died or left"):
+        share(second, 1)
 
 
 def test_a_rank_whose_address_is_taken_shares_with_nobody(mailbox):

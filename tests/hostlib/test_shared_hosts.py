@@ -224,6 +224,7 @@ Mailbox.share = lambda *given: [os.kill(os.getpid(), signal.{signal_name}), shar
 """
 
 
+@pytest.mark.slow
 def test_a_first_rank_that_dies_before_it_shares_is_named(start):
     before = leftovers()
     for join in start(0, before_sharing("SIGKILL") + SUM_ONCE).joins[:2]:

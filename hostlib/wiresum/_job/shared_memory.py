@@ -81,6 +81,8 @@ class Mailbox:
                 descriptors = self._make_and_post(ports, letter, admission.blocks > 1)
             else:
                 descriptors = self._collect(ports, letter, first, timeout)
+        except Error:
+            raise  # Some of these are OSErrors too.
         except OSError as error:
             raise Error(
                 f"rank {rank} cannot share memory with the other ranks on its host: "
