@@ -121,6 +121,7 @@ def test_a_job_that_is_stopped_whole_for_longer_than_its_timeout_goes_on():
 def test_a_rank_that_missed_the_news_of_a_failure_is_told_when_it_goes_on():
     def program(comm):
         yield 50 * comm.rank
+        yield from outcome([comm.ibarrier()])  # Rank 0 had reached this one, so it may end well.
         error = yield from outcome([comm.ibarrier()])
         ended = comm.now()
         yield 100

@@ -24,7 +24,8 @@ def test_a_frame_takes_its_length_at_the_rate_plus_the_delay():
     with Simulation(STAR, rate=1e8, delay=0.001, traces=True) as simulation:
         simulation.start_job("job", PAIR, summing(1))
         simulation.run()
-        sent, arrived, *_ = (record for record in simulation.take_trace() if record.wire)
+        frames = [record for record in simulation.take_trace() if record.wire]
+    sent, arrived, *_ = (record for record in frames if record.wire is frames[0].wire)
     assert (sent.fate, arrived.fate) == ("sent", "arrived")
     assert arrived.nanoseconds == pytest.approx(1e6 + sent.length * 80, abs=2)
 

@@ -56,6 +56,9 @@ void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now)
         collective->deadline.timeout = engine->endpoint.config.timeout;
     if (accept_work(engine, &collective->outcome, now))
         ws_stream_post(&engine->work.stream, collective);
+    /* The handshakes of peers that have since given up may be here, and must not complete it. */
+    if (engine->peers.any_has_left && collective->outcome == WS_PENDING)
+        ws_watchdog_advance(&engine->peers);
 }
 
 void ws_engine_transfer(ws_engine *engine, ws_message *message, ws_time now) {
