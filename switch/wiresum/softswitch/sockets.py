@@ -22,6 +22,7 @@ _BUFFER_BYTES = 16 << 20
 _RING_BLOCK_BYTES = 1 << 16
 _LEAST_RING_BYTES = 4 << 20
 _LEAST_RING_SLOTS = 1024
+_ORDINARY_MTU = 1500
 _SLOT_OVERHEAD_BYTES = 94  # The slot's header, the offloads' header, Ethernet and a VLAN tag.
 
 
@@ -100,7 +101,9 @@ def _open_interface(wire: Interface, mtu: int) -> PortSocket:
         raw = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
     except PermissionError:
         raise InputError(f"using interface {name} as a port needs root") from None
-    slot_bytes = 1 << (mtu + _SLOT_OVERHEAD_BYTES - 1).bit_length()
+    # With offloads, what exceeds a slot is read from the socket, so filling the slot is wasted.
+    longest = min(mtu, _ORDINARY_MTU) if wire.offloads else mtu
+    slot_bytes = 1 << (longest + _SLOT_OVERHEAD_BYTES - 1).bit_length()
     size = max(_LEAST_RING_BYTES, _LEAST_RING_SLOTS * slot_bytes)
     blocks, slots = size // _RING_BLOCK_BYTES, size // slot_bytes
     with contextlib.ExitStack() as on_failure:
