@@ -24,7 +24,7 @@ void table_free(Table *table) {
 static Entry **bucket_of(const Table *table, const WordMatch *match, uint32_t priority) {
     uint64_t hash = priority;
     for (size_t i = 0; i < table->shape.key_words; i++) hash = hash_word(hash, match[i].low);
-    return &table->buckets[hash_word(hash, 0) & table->bucket_mask];
+    return &table->buckets[hash & table->bucket_mask];
 }
 
 /* Among equal priorities the older entry stays first. */
@@ -89,7 +89,7 @@ Entry *table_put(Table *table, const WordMatch *match, uint32_t priority) {
     Entry *entry = table_find(table, match, priority);
     if (entry) return entry;
     bool hashed = table->shape.hashed;
-    if (hashed && 2 * table->size > table->bucket_mask && !double_buckets(table)) return NULL;
+    if (hashed && 4 * table->size > table->bucket_mask && !double_buckets(table)) return NULL;
     entry = new_entry(table->shape);
     if (!entry || (hashed && !join_level(table, match, priority))) {
         free(entry);

@@ -63,9 +63,9 @@ static inline uint64_t *entry_arguments(Entry *entry, size_t key_words) {
     return (uint64_t *)(entry->match + key_words);
 }
 
+/* A product's high bytes depend on the whole word, so they become the low ones. */
 static inline uint64_t hash_word(uint64_t hash, uint64_t word) {
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15u;
-    return hash ^ hash >> 32;
+    return __builtin_bswap64((hash ^ word) * 0x9e3779b97f4a7c15u);
 }
 
 /* The lookups are inline, so that each is compiled for its table's `key_words`. */
@@ -82,7 +82,7 @@ lookup_hashed(const Table *table, const uint64_t *key, size_t key_words) {
     for (const Level *level = table->levels; level; level = level->next) {
         uint64_t hash = level->priority;
         for (size_t i = 0; i < key_words; i++) hash = hash_word(hash, key[i] & level->mask[i]);
-        Entry *entry = table->buckets[hash_word(hash, 0) & table->bucket_mask];
+        Entry *entry = table->buckets[hash & table->bucket_mask];
         for (; entry; entry = entry->next)
             if (entry->priority == level->priority && entry_matches(entry, key, key_words))
                 return entry;

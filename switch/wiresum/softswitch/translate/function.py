@@ -18,6 +18,8 @@ class Function:
         # Ordered sets, so that the output does not depend on hashing.
         self.used: dict[Field, None] = {}
         self.written: dict[Field, None] = {}
+        # Fields that are never written, with where they lie.
+        self.shared: dict[Field, str] = {}
         # Wide fields whose values are for now behind another pointer.
         self.views: dict[Field, str] = {}
         self._depth = 1
@@ -41,7 +43,7 @@ class Function:
     def bits(self, field: Field) -> Value:
         """A field as it is stored: unsigned."""
         self.used[field] = None
-        return stored(self.views.get(field, field.variable), field.width)
+        return stored(self.views.get(field) or self.shared.get(field, field.variable), field.width)
 
     def read(self, field: Field) -> Value:
         return as_signed(self.bits(field), field.width) if field.signed else self.bits(field)

@@ -77,7 +77,11 @@ def translate(model: Model) -> str:
     """The C source of a library that exports the program."""
     definitions = Definitions()
     with reading_json():
-        egress = _egress(Function(model, definitions))
+        # A first pass finds the fields that egress only reads. Replicas share those.
+        draft, egress = _egress(Function(model, definitions)), Function(model, definitions)
+        shared = [field for field in draft.used if field not in draft.written]
+        egress.shared = {field: f"fields->{field.variable}" for field in shared}
+        _egress(egress)
         ingress = _ingress(Function(model, definitions), egress.used)
     carried = sorted(egress.used, key=lambda field: -field.width)
     return _SOURCE.format(
@@ -140,16 +144,13 @@ def _ingress_variables(ingress: Function, egress: Function) -> Iterable[str]:
 
 
 def _egress_variables(egress: Function) -> Iterable[str]:
-    """Replicas share the wide fields that egress cannot change."""
-    for field in egress.used:
+    for field in egress.written:
         name = field.variable
         if field.width <= 64:
             yield f"uint64_t {name} = fields->{name};"
-        elif field in egress.written:
+        else:
             yield _variable(field)
             yield f"memcpy({name}, fields->{name}, sizeof {name});"
-        else:
-            yield f"const uint64_t *{name} = fields->{name};"
 
 
 def _set_standard(function: Function, **expressions: str) -> None:
