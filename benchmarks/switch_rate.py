@@ -24,13 +24,14 @@ from unittest import mock
 
 from wiresum import p4
 from wiresum.joining import ControllerMembership, Settings, join
+from wiresum.rpc.limits import PROTOCOL
 from wiresum.testbed import Fabric, FabricOptions, start_fabric
 from wiresum.testbed.network.mininet import MininetNetwork
 
 RANKS = 8
 RUNS = 5
 _HEADER = struct.Struct("!BBHIQBB6x32sI")
-_CONTRIBUTION = 0x11
+_CONTRIBUTION = PROTOCOL << 4 | 1
 _PACKET_BYTES = _HEADER.size + 4 + p4.BLOCK_BYTES
 _UDP_SEGMENT, _UDP_GRO, _CLONE_NEWNET = 103, 104, 0x40000000
 _IP_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 2
