@@ -146,7 +146,7 @@ def _load(result: dict[str, Any]) -> str:
 
 
 def draw(grid: Sequence[Cell], path: Path) -> None:
-    title = "Allreduce: wiresum's speed over its peers'. Each bar ends at the best peer."
+    title = "How many times faster wiresum's allreduce is. Each bar ends at the best peer."
     parts = list(dict.fromkeys(cell.part for cell in grid))
     rows = [index + 0.6 * parts.index(cell.part) for index, cell in enumerate(grid)]
     with drawing(path, title, (9, 1.6 + 0.27 * rows[-1])) as figure:
@@ -167,7 +167,7 @@ def draw(grid: Sequence[Cell], path: Path) -> None:
         low, high = axes.get_xlim()
         axes.set(xlim=(min(low, 0.45), max(high, 2.2)), ylim=(rows[-1] + 0.8, -0.8))
         axes.set_xlabel("the peer's time over wiresum's: left of 1×, wiresum is slower")
-        axes.xaxis.set_major_formatter(lambda ratio, _: f"{ratio:.3g}×")
+        axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}×" if x > 0.2 else f"1/{1 / x:g}×")
         axes.set_yticks(rows, [cell.setting for cell in grid], fontsize="small")
         figures = axes.secondary_yaxis("right")
         figures.set_yticks(rows, [_ratio(cell.best) for cell in grid], fontsize="small")

@@ -1,5 +1,6 @@
 """A controller refuses by name the workers, jobs and compiled programs of another protocol."""
 
+import asyncio
 import contextlib
 import hmac
 import json
@@ -9,6 +10,7 @@ import zlib
 from dataclasses import asdict
 from pathlib import Path
 
+import finsy
 import grpc
 import pytest
 
@@ -16,14 +18,16 @@ from support.bare_ranks import admitted
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.client import Client
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.drivers.connection import SwitchAccess
+from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.drivers.switches import Switches
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
-from wiresum.controller.topology import load_topology
+from wiresum.controller.topology import Switch, load_topology
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
+from wiresum.softswitch.config import SwitchConfig
+from wiresum.softswitch.launch import SwitchProcess
 from wiresum.testbed import FabricOptions, start_fabric
 
 SAMPLE = Path(__file__).with_name("state-version-1.db")
@@ -101,3 +105,25 @@ def test_a_program_compiled_for_another_protocol_is_not_loaded(tmp_path, stated,
     plane.profile = Recompiled(**asdict(p4.STANDARD))
     with pytest.raises(InputError, match=f"speaks protocol {protocol}, but .* 2: .*make p4"):
         Switches(plane, SwitchAccess(), print)
+
+
+def test_a_switch_that_lacks_the_program_and_a_compiler_is_named(tmp_path, monkeypatch, caplog):
+    """To this version's switch, a program for protocol 3 is as ours is to another version's."""
+    later = p4.STANDARD.json_path.read_text().replace('"value":"0x02"', '"value":"0x03"')
+    monkeypatch.setenv("CC", str(tmp_path / "no-compiler"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    async def load(address, program):
+        schema = finsy.P4Schema(p4.STANDARD.p4info_path, program)
+        connection = Connection(Switch(name="tor", address=address), schema, SwitchAccess())
+        try:
+            await connection.open()
+        finally:
+            await connection.close()
+
+    with SwitchProcess([SwitchConfig(name="tor", ports=(), address="127.0.0.1:0")]) as child:
+        address = child.wait_ready()["tor"]
+        asyncio.run(load(address, p4.STANDARD.json_path))
+        with pytest.raises(ControllerError, match=r"refuses the program of protocol 2: .*compiler"):
+            asyncio.run(load(address, later.encode()))
+    assert "replacing the program of switch tor" in caplog.text
