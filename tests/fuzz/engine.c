@@ -40,13 +40,13 @@ static void keep(void *context, unsigned peer, const uint8_t *header, const uint
     if (length) memcpy(sent[place].bytes + WS_HEADER_BYTES, payload, length);
 }
 
-static void keep_shared(void *context, unsigned local_rank, const uint8_t *header,
-                        const uint8_t *payload, size_t length) {
-    unsigned place = sent_count % KEPT_DATAGRAMS;
-    keep(context, 0, header, payload, length);
+static uint8_t *keep_shared(void *context, unsigned local_rank, size_t length) {
+    unsigned place = sent_count++ % KEPT_DATAGRAMS;
+    sent[place].length = length;
     sent[place].is_shared = true;
     sent[place].domain = *(uint8_t *)context;
     sent[place].local_rank = local_rank;
+    return sent[place].bytes;
 }
 
 static unsigned rank_at(unsigned domain, unsigned local_rank) {

@@ -61,7 +61,7 @@ class Mailbox:
         self._ip, self._port = ip, port
         self._sockets = contextlib.ExitStack()
         try:
-            _close(_make_descriptors(2, is_jumbo=True))  # A sandbox may forbid them.
+            _close(_make_descriptors(2, _LEAST_RING_BYTES))  # A sandbox may forbid them.
             self._listener = self._sockets.enter_context(_unix_socket())
             self._listener.bind(self._address(port))
             self._listener.listen(socket.SOMAXCONN)
@@ -78,7 +78,7 @@ class Mailbox:
         first, letter = admission.domains.index(domain), _EPOCH.pack(admission.epoch)
         try:
             if rank == first:
-                descriptors = self._make_and_post(ports, letter, admission.blocks > 1)
+                descriptors = self._make_and_post(ports, letter, _ring_bytes(admission))
             else:
                 descriptors = self._collect(ports, letter, first, timeout)
         except Error:
@@ -94,9 +94,9 @@ class Mailbox:
         return f"\0wiresum-{self._ip}-{port}"
 
     def _make_and_post(
-        self, ports: Sequence[int], letter: bytes, is_jumbo: bool
+        self, ports: Sequence[int], letter: bytes, ring_bytes: int
     ) -> tuple[int, ...]:
-        descriptors = _make_descriptors(len(ports), is_jumbo=is_jumbo)
+        descriptors = _make_descriptors(len(ports), ring_bytes)
         rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))]
         try:
             for port in ports[1:]:
@@ -145,8 +145,15 @@ def _describe_machine() -> bytes:
     return hashlib.sha256(repr((boot, numbers, os.geteuid())).encode()).digest()[:16]
 
 
-def _make_descriptors(seats: int, *, is_jumbo: bool) -> tuple[int, ...]:
-    ring_bytes = max(_BYTES_FOR_EACH_RANK // seats, _LEAST_RING_BYTES) * (2 if is_jumbo else 1)
+def _ring_bytes(admission: pb.Admission) -> int:
+    """A network's round trip needs room. Without one, rings that stay in the cache are faster."""
+    if not any(admission.domains):
+        return _LEAST_RING_BYTES
+    share = _BYTES_FOR_EACH_RANK // len(admission.local_ports)
+    return max(share, _LEAST_RING_BYTES) * (2 if admission.blocks > 1 else 1)
+
+
+def _make_descriptors(seats: int, ring_bytes: int) -> tuple[int, ...]:
     made = [os.memfd_create("wiresum", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)]
     try:
         os.ftruncate(made[0], seats * (seats - 1) * ring_bytes)

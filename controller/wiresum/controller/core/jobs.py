@@ -161,6 +161,11 @@ class ManagedJob:
         return [self.members[other].udp_port for other in self.domain_ranks[self.domains[rank]]]
 
     @property
+    def stays_in_memory(self) -> bool:
+        """Whether it has several ranks, which all share memory."""
+        return len(self.domain_ranks) == 1 < self.terms.size
+
+    @property
     def sums(self) -> bool:
         """Whether the job wants switches to sum for it."""
         return self.terms.quota != 0 and len(self.domain_ranks) > 1

@@ -45,6 +45,7 @@ from wiresum.rpc.limits import MAX_MACHINE_BYTES, MAX_WINDOW, Priority, check_jo
 TICK_SECONDS = 2.0
 FINISHED_JOBS_KEPT = 64
 _JUMBO_WINDOW = 256
+_ONE_HOST_WINDOW = 64  # More would only leave the processor's cache.
 _UNPROBED = "unusable: it is new, and no probe has crossed it yet"
 
 
@@ -354,6 +355,10 @@ class ControlPlane:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
 
+    def blocks(self, job: ManagedJob) -> int:
+        """The blocks in each of the job's packets. Memory has no MTU, so it takes the largest."""
+        return (p4.JUMBO if job.stays_in_memory else self.profile).blocks
+
     def _take_topology(self, topology: Topology) -> None:
         """Builds the network, the memory and the placer anew, with no job on any switch."""
         profile, (memory, slots) = p4.profile_for(topology.mtu), self._limits
@@ -391,7 +396,8 @@ class ControlPlane:
         except InputError as error:
             self.refuse(job, f"{job.name} was refused: {error}", now)
             return
-        wanted = min(job.terms.window or MAX_WINDOW, self.largest_window)
+        largest = _ONE_HOST_WINDOW if job.stays_in_memory else self.largest_window
+        wanted = min(job.terms.window or MAX_WINDOW, largest)
         forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)
         window, first_tickets = reserve_tickets(
             {switch: self.memory[switch] for switch in forest.switches if job.sums},

@@ -300,7 +300,7 @@ class Runtime:
             job_id=job.job_id,
             epoch=job.epoch,
             window=job.layout.window,
-            blocks=self._plane.profile.blocks,
+            blocks=self._plane.blocks(job),
             unequal_links=has_unequal_links(self._plane.topology, job.layout),
             tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
             protocol=PROTOCOL,

@@ -31,10 +31,9 @@ static void lend(void *context, unsigned peer __attribute__((unused)), const uin
     ws_udp_lend(((ws_driver *)context)->state->udp, datagram, length);
 }
 
-static void share(void *context, unsigned local_rank, const uint8_t *header, const uint8_t *payload,
-                  size_t length) {
+static uint8_t *share(void *context, unsigned local_rank, size_t length) {
     ws_driver *driver = context;
-    ws_rings_send(driver->state->rings, driver->seats[local_rank], header, payload, length);
+    return ws_rings_reserve(driver->state->rings, driver->seats[local_rank], length);
 }
 
 static void receive(void *context, const uint8_t *datagram, size_t length, bool is_shared) {

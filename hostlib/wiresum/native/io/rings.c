@@ -117,17 +117,15 @@ static bool has_room(const ws_rings *rings, ring_end *end, size_t bytes) {
     return end->position - end->last_seen_read <= rings->ring_bytes - bytes;
 }
 
-void ws_rings_send(ws_rings *rings, unsigned seat, const uint8_t *header, const uint8_t *payload,
-                   size_t length) {
+uint8_t *ws_rings_reserve(ws_rings *rings, unsigned seat, size_t length) {
     ring_end *end = &rings->to[seat];
-    size_t bytes = RECORD_BYTES(WS_HEADER_BYTES + length);
-    if (!end->ring || !has_room(rings, end, bytes)) return;
+    size_t bytes = RECORD_BYTES(length);
+    if (!end->ring || !has_room(rings, end, bytes)) return NULL;
     uint8_t *record = next_record(rings, end);
-    *(uint32_t *)record = WS_HEADER_BYTES + length;
-    memcpy(record + LINE, header, WS_HEADER_BYTES);
-    if (length) memcpy(record + LINE + WS_HEADER_BYTES, payload, length);
+    *(uint32_t *)record = length;
     end->position += bytes;
     rings->unflushed |= 1u << seat;
+    return record + LINE;
 }
 
 /* A writer publishes and then looks for a sleeper, and a reader does the reverse. Both are

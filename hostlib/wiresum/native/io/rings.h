@@ -1,8 +1,8 @@
 /* The transport between the sessions that share memory on one host.
  *
  * Each ordered pair of them has a ring, with one writer and one reader, so there is no lock for a
- * dead rank to hold. A full ring drops datagrams, as a full socket does. A session that is about to
- * sleep says so, and only then does a writer ring its doorbell. */
+ * dead rank to hold. A full ring refuses datagrams, as a full socket does. A session that is about
+ * to sleep says so, and only then does a writer ring its doorbell. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,9 +26,8 @@ void ws_rings_free(ws_rings *rings);
 
 /* The full datagrams that one ring holds. */
 unsigned ws_rings_capacity(const ws_rings *rings, unsigned blocks);
-/* The reader sees the datagram after the next flush. */
-void ws_rings_send(ws_rings *rings, unsigned seat, const uint8_t *header, const uint8_t *payload,
-                   size_t length);
+/* Room for a datagram, which the reader sees after the next flush. NULL if the ring is full. */
+uint8_t *ws_rings_reserve(ws_rings *rings, unsigned seat, size_t length);
 void ws_rings_flush(ws_rings *rings);
 
 /* Hands over a batch from each ring, in place. */

@@ -76,3 +76,8 @@ const ws_packet *ws_local_sums_collect(ws_local_sums *sums, uint64_t sequence) {
                        ws_rank_at(domains, (ws_address){domains->own.domain, local}));
     return NULL;
 }
+
+bool ws_local_sums_hold(const ws_local_sums *sums, const ws_packet *packet) {
+    return sums->datagrams &&
+           packet->payload == ws_payload_in(sums->window, sums->datagrams, packet->header.sequence);
+}

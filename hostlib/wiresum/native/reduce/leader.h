@@ -19,3 +19,5 @@ void ws_local_sums_free(ws_local_sums *sums);
 const ws_packet *ws_local_sums_add(ws_local_sums *sums, const ws_packet *part);
 /* Returns the domain's contribution. If it lacks parts, asks for those and returns NULL. */
 const ws_packet *ws_local_sums_collect(ws_local_sums *sums, uint64_t sequence);
+/* Whether a packet's payload is its chunk's sum here, which stays in place for two windows. */
+bool ws_local_sums_hold(const ws_local_sums *sums, const ws_packet *packet);

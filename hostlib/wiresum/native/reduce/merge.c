@@ -7,12 +7,12 @@
 /* What has come here for one chunk. */
 struct ws_merge {
     uint64_t sequence;
+    bool is_open;
     /* Repair resends single domains that pieces may already hold, so the two are summed apart. */
     ws_packet pieces, repairs;
     ws_packet *values;       /* One for each rank. */
     ws_header values_header; /* Their headers, merged. */
     unsigned values_held;
-    ws_packet result;
     ws_time collect_at; /* Until then, another request starts no new collection. */
 };
 
@@ -24,42 +24,38 @@ static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet 
     return true;
 }
 
-static void release(const ws_merger *merger, ws_merge *merge) {
+static void release(ws_merger *merger, ws_merge *merge) {
+    if (!merge->is_open) return;
+    merger->open--;
     for (unsigned rank = 0; merge->values && rank < merger->endpoint->config.size; rank++)
         free((void *)merge->values[rank].payload);
     free(merge->values);
     free((void *)merge->pieces.payload);
     free((void *)merge->repairs.payload);
-    free((void *)merge->result.payload);
-    *merge = (ws_merge){.sequence = merge->sequence};
+    *merge = (ws_merge){0};
 }
 
 bool ws_merger_init(ws_merger *merger, const ws_window *window) {
     merger->endpoint = window->endpoint;
     merger->window = window;
-    return (merger->merges = calloc(2 * window->loss.span, sizeof *merger->merges));
+    merger->merges = calloc(2 * window->loss.span, sizeof *merger->merges);
+    merger->cache = calloc(window->loss.span, sizeof *merger->cache);
+    merger->cached_payloads = ws_datagrams_new(window);
+    return merger->merges && merger->cache && merger->cached_payloads;
 }
 
 void ws_merger_free(ws_merger *merger) {
-    for (unsigned i = 0; merger->merges && i < 2 * merger->window->loss.span; i++)
-        release(merger, &merger->merges[i]);
+    for (unsigned i = 0; merger->open; i++) release(merger, &merger->merges[i]);
     free(merger->merges);
+    free(merger->cache);
+    ws_datagrams_free(merger->window, merger->cached_payloads);
 }
 
-static ws_merge *find(const ws_merger *merger, uint64_t sequence) {
+/* Only chunks without a result have a merge, and those lie within two windows. */
+static ws_merge *claim(ws_merger *merger, uint64_t sequence) {
     ws_merge *merge = &merger->merges[ws_place(merger->window, sequence)];
-    return merge->sequence == sequence ? merge : NULL;
-}
-
-static void forget(const ws_merger *merger, uint64_t sequence) {
-    ws_merge *merge = find(merger, sequence);
-    if (merge) release(merger, merge);
-}
-
-/* Replaces the chunk two windows earlier. No rank needs that one, or this one would not exist. */
-static ws_merge *claim(const ws_merger *merger, uint64_t sequence) {
-    ws_merge *merge = &merger->merges[ws_place(merger->window, sequence)];
-    if (merge->sequence != sequence) release(merger, merge);
+    merger->open += !merge->is_open;
+    merge->is_open = true;
     merge->sequence = sequence;
     return merge;
 }
@@ -93,8 +89,6 @@ static bool completes_ring_prefix(const ws_domains *domains, const ws_header *su
 static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_packet *packet) {
     ws_endpoint *endpoint = merger->endpoint;
     const ws_domains *domains = &endpoint->domains;
-    if (packet->length != endpoint->payload_bytes) return NULL;
-    if (domains->count == 1) return publish(merger, packet);
     if (!sum->payload) {
         if (!copy_packet(endpoint, sum, packet)) return NULL;
     } else {
@@ -161,23 +155,23 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
         endpoint->statistics.packets_foreign++;
         return NULL;
     }
+    if (header->kind == WS_VALUES) return add_values(merger, claim(merger, sequence), packet);
+    if (packet->length != endpoint->payload_bytes) return NULL;
+    if (domains->count == 1) return publish(merger, packet);
     ws_merge *merge = claim(merger, sequence);
-    if (header->kind == WS_VALUES) return add_values(merger, merge, packet);
     return add_sum(merger, header->flags & WS_REPAIR ? &merge->repairs : &merge->pieces, packet);
 }
 
-void ws_merger_finish(ws_merger *merger, const ws_packet *result) {
-    uint64_t sequence = result->header.sequence, earlier = sequence - merger->window->loss.span;
-    ws_packet cached = {0};
-    /* The result's payload may lie in the merge, so it is copied before that is released. */
-    bool is_owner = owns(merger, sequence);
-    bool caches = is_owner && copy_packet(merger->endpoint, &cached, result);
-    /* Most chunks have no merge here, and looking for one would miss the processor's cache. */
-    const ws_chunk *chunk = ws_chunk_at(merger->window, sequence);
-    if (is_owner || chunk->is_handshake || chunk->contribution.header.kind == WS_PIECE)
-        forget(merger, sequence);
-    if (caches) claim(merger, sequence)->result = cached;
-    if (owns(merger, earlier)) forget(merger, earlier);
+void ws_merger_finish(ws_merger *merger, const ws_packet *result, bool stays) {
+    const ws_window *window = merger->window;
+    uint64_t sequence = result->header.sequence, position = sequence & (window->loss.span - 1);
+    if (owns(merger, sequence)) {
+        uint8_t *copy = ws_payload_in(window, merger->cached_payloads, position);
+        merger->cache[position] = *result;
+        if (!stays) merger->cache[position].payload = memcpy(copy, result->payload, result->length);
+    }
+    /* Last, since the result's payload may lie in the merge. */
+    if (merger->open) release(merger, &merger->merges[ws_place(window, sequence)]);
 }
 
 /* These two ask for what the owner lacks, and return whether it lacks its own part. */
@@ -204,10 +198,10 @@ bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
     /* A chunk that the owner has not reached is not lost, so it needs no answer. */
     if (!owns(merger, sequence) || sequence >= loss->next) return false;
     if (ws_is_answered(loss, sequence)) {
-        ws_merge *merge = find(merger, sequence);
-        if (!merge || !merge->result.payload) return false;
-        merge->result.header.flags &= WS_BY_SWITCH;
-        ws_transmit(endpoint, &merge->result, asker, WS_REPAIR);
+        ws_packet *result = &merger->cache[sequence & (loss->span - 1)];
+        if (!result->payload || result->header.sequence != sequence) return false;
+        result->header.flags &= WS_BY_SWITCH;
+        ws_transmit(endpoint, result, asker, WS_REPAIR);
         endpoint->statistics.repairs_from_cache++;
         endpoint->statistics.retransmits++;
         return false;

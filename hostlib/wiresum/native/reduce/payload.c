@@ -56,29 +56,40 @@ void ws_payload_exponents(const ws_endpoint *endpoint, const ws_collective *coll
     }
 }
 
-void ws_payload_fill(ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload) {
+static bool is_unencoded(const ws_chunk *chunk) {
+    return chunk->contribution.header.kind == WS_VALUES && !is_narrow(chunk->collective);
+}
+
+static size_t own_bytes(const ws_chunk *chunk) {
+    const ws_collective *collective = chunk->collective;
+    uint64_t first = chunk->index * collective->chunk_values;
+    return available(collective, first, collective->chunk_values) * ws_type_bytes(collective->type);
+}
+
+void ws_payload_describe(const ws_endpoint *endpoint, ws_chunk *chunk) {
     const ws_collective *collective = chunk->collective;
     ws_packet *packet = &chunk->contribution;
-    uint64_t first = chunk->index * collective->chunk_values;
     if (collective->lane_bits)
         ws_payload_exponents(endpoint, collective, chunk->index + endpoint->config.window,
                              packet->header.exponents);
 
     bool is_summable =
         collective->lane_bits && !memchr(chunk->exponents, WS_NON_FINITE, endpoint->config.blocks);
-    if (!is_summable && !is_narrow(collective)) {
-        size_t count = available(collective, first, collective->chunk_values);
-        size_t bytes = count * ws_type_bytes(collective->type);
-        packet->header.kind = WS_VALUES;
-        packet->length = ws_padded(bytes);
+    packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
+    if (!is_summable) packet->header.kind = WS_VALUES;
+    packet->length = is_unencoded(chunk) ? ws_padded(own_bytes(chunk)) : endpoint->payload_bytes;
+}
+
+void ws_payload_fill(ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *payload) {
+    const ws_collective *collective = chunk->collective;
+    uint64_t first = chunk->index * collective->chunk_values;
+    if (is_unencoded(chunk)) {
+        size_t bytes = own_bytes(chunk);
         memcpy(payload, input_at(collective, first), bytes);
-        memset(payload + bytes, 0, packet->length - bytes);
+        memset(payload + bytes, 0, chunk->contribution.length - bytes);
         return;
     }
     ws_format format = format_of(endpoint, collective);
-    packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
-    if (!is_summable) packet->header.kind = WS_VALUES;
-    packet->length = endpoint->payload_bytes;
     uint64_t *zeroed = &endpoint->statistics.values_zeroed;
     for (unsigned block = 0; block < endpoint->config.blocks; block++, payload += WS_BLOCK_BYTES) {
         size_t count = available(collective, first, block_values(collective));
@@ -135,7 +146,7 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
                         const uint8_t *payload) {
     const ws_collective *collective = chunk->collective;
     uint64_t first = chunk->index * collective->chunk_values;
-    if (chunk->contribution.header.kind == WS_VALUES && !is_narrow(collective)) {
+    if (is_unencoded(chunk)) {
         ws_payload_keep(collective, payload, first,
                         available(collective, first, collective->chunk_values));
         return;

@@ -8,7 +8,9 @@ void ws_payload_cut(const ws_endpoint *endpoint, ws_collective *collective);
 /* This rank's exponents for the blocks of one chunk. */
 void ws_payload_exponents(const ws_endpoint *endpoint, const ws_collective *collective,
                           uint64_t index, uint8_t *exponents);
-void ws_payload_fill(ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload);
+/* Gives a chunk's contribution its kind, length and exponents. Its payload may then go anywhere. */
+void ws_payload_describe(const ws_endpoint *endpoint, ws_chunk *chunk);
+void ws_payload_fill(ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *payload);
 /* These reduce every rank's own values: of a tensor in the handshake, and of one chunk. */
 void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *collective,
                               uint8_t *out, const void *const *tensors);

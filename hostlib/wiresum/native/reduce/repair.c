@@ -25,8 +25,7 @@ static void contribute_again(ws_stream *stream, uint64_t sequence) {
         const ws_packet *sum = ws_local_sums_collect(&stream->local_sums, sequence);
         if (sum) send_to_owner(stream, *sum);
     } else {
-        ws_stream_send_part(stream, chunk);
-        endpoint->statistics.retransmits++;
+        ws_stream_resend_part(stream, chunk);
     }
 }
 

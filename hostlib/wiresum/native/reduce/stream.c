@@ -60,43 +60,70 @@ void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
     if (sum) contribute(stream, sum);
 }
 
-void ws_stream_send_part(ws_stream *stream, const ws_chunk *chunk) {
+static ws_packet part_of(const ws_chunk *chunk) {
     ws_packet part = chunk->contribution;
-    unsigned leader = ws_own_leader(stream->endpoint, part.header.sequence);
     part.header.kind = WS_PART;
-    if (leader == stream->endpoint->config.rank)
-        ws_stream_take_part(stream, &part);
-    else
-        ws_transmit(stream->endpoint, &part, leader, 0);
+    return part;
+}
+
+void ws_stream_resend_part(ws_stream *stream, const ws_chunk *chunk) {
+    ws_endpoint *endpoint = stream->endpoint;
+    ws_packet part = part_of(chunk);
+    if (!part.payload) return;
+    ws_transmit(endpoint, &part, ws_own_leader(endpoint, part.header.sequence), 0);
+    endpoint->statistics.retransmits++;
+}
+
+/* A part that reaches its leader needs no copy here. One that finds no room waits to be collected.
+ */
+static void send_part(ws_stream *stream, ws_chunk *chunk) {
+    ws_endpoint *endpoint = stream->endpoint;
+    _Alignas(64) uint8_t own[WS_MAX_PAYLOAD];
+    ws_packet part = part_of(chunk);
+    unsigned leader = ws_own_leader(endpoint, part.header.sequence);
+    bool leads = leader == endpoint->config.rank;
+    uint8_t *room = leads ? own : ws_room_at_neighbour(endpoint, &part, leader);
+    ws_payload_fill(endpoint, chunk, room ? room : (uint8_t *)part.payload);
+    if (room) chunk->contribution.payload = NULL;
+    part.payload = room;
+    if (leads) ws_stream_take_part(stream, &part);
+}
+
+static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
+    ws_endpoint *endpoint = stream->endpoint;
+    ws_packet *packet = &chunk->contribution;
+    ws_handshake_fill(endpoint, chunk, (uint8_t *)packet->payload);
+    if (ws_handshake_is_multicast(endpoint)) {
+        ws_transmit(endpoint, packet, WS_ALL_PEERS, 0);
+        ws_stream_merge(stream, packet);
+    } else {
+        contribute(stream, packet);
+    }
+}
+
+static void send_data(ws_stream *stream, ws_chunk *chunk) {
+    ws_endpoint *endpoint = stream->endpoint;
+    ws_packet *packet = &chunk->contribution;
+    memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, packet->header.sequence),
+           WS_MAX_BLOCKS);
+    ws_payload_describe(endpoint, chunk);
+    ws_congestion_sent(&stream->congestion, endpoint->now);
+    bool is_sum = packet->header.kind != WS_VALUES;
+    if (is_sum && endpoint->domains.own_size > 1) {
+        send_part(stream, chunk);
+        return;
+    }
+    ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
+    if (is_sum) ws_seal(endpoint, packet);
+    contribute(stream, packet);
 }
 
 static void send_chunk(ws_stream *stream, ws_collective *collective) {
-    ws_endpoint *endpoint = stream->endpoint;
     ws_chunk *chunk = ws_window_add(&stream->window, collective);
-    ws_packet *packet = &chunk->contribution;
-    uint64_t sequence = packet->header.sequence;
-    if (chunk->is_handshake) {
-        collective->has_sent_handshake = true;
-        ws_handshake_fill(endpoint, chunk, (uint8_t *)packet->payload);
-    } else {
-        chunk->index = collective->chunks_sent++;
-        memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, sequence), WS_MAX_BLOCKS);
-        ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
-        ws_congestion_sent(&stream->congestion, endpoint->now);
-    }
+    collective->has_sent_handshake = true;
+    if (!chunk->is_handshake) chunk->index = collective->chunks_sent++;
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
-
-    if (chunk->is_handshake && ws_handshake_is_multicast(endpoint)) {
-        ws_transmit(endpoint, packet, WS_ALL_PEERS, 0);
-        ws_stream_merge(stream, packet);
-    } else if (packet->header.kind == WS_VALUES) {
-        contribute(stream, packet);
-    } else if (endpoint->domains.own_size > 1) {
-        ws_stream_send_part(stream, chunk);
-    } else {
-        ws_seal(endpoint, packet);
-        contribute(stream, packet);
-    }
+    (chunk->is_handshake ? send_handshake : send_data)(stream, chunk);
 }
 
 static bool may_send(ws_stream *stream) {
@@ -189,7 +216,7 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
     account_time(stream);
     stream->endpoint->progress_at = stream->endpoint->now;
     ws_window_take_result(window, &result->header);
-    ws_merger_finish(&stream->merger, result);
+    ws_merger_finish(&stream->merger, result, ws_local_sums_hold(&stream->local_sums, result));
     /* Collectives end in the order in which they were posted. */
     while (stream->first && is_finished(stream->first))
         complete_first(stream, stream->first->signatures ? WS_MISMATCH : WS_DONE);

@@ -29,7 +29,7 @@ bool ws_stream_send(ws_stream *stream);
 void ws_stream_take_result(ws_stream *stream, const ws_packet *result);
 /* Takes a contribution, a piece or a rank's values. */
 void ws_stream_merge(ws_stream *stream, const ws_packet *packet);
-/* Takes a WS_PART, and sends this rank's own to the chunk's leader. */
 void ws_stream_take_part(ws_stream *stream, const ws_packet *part);
-void ws_stream_send_part(ws_stream *stream, const ws_chunk *chunk);
+/* Sends this rank's part to the chunk's leader, unless it is sure to arrive already. */
+void ws_stream_resend_part(ws_stream *stream, const ws_chunk *chunk);
 void ws_stream_fail(ws_stream *stream);

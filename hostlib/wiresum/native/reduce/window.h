@@ -10,7 +10,7 @@
 
 /* This rank's part in one chunk. */
 typedef struct {
-    ws_packet contribution;
+    ws_packet contribution;    /* It has no payload if that went straight to the chunk's leader. */
     ws_collective *collective; /* Valid only until the result has come. */
     bool is_handshake;
     uint64_t index;                   /* Among the collective's data chunks. */

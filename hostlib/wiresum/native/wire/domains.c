@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
-bool ws_domains_init(ws_domains *domains, const uint8_t *numbers, unsigned size, unsigned rank) {
+bool ws_domains_init(ws_domains *domains, const uint8_t *numbers, unsigned size, unsigned rank,
+                     unsigned blocks) {
     uint8_t sizes[WS_BITMAP_BITS] = {0};
-    *domains = (ws_domains){.addresses = calloc(size, sizeof *domains->addresses),
+    *domains = (ws_domains){.turn_bits = blocks > 1 ? 2 : 5,
+                            .addresses = calloc(size, sizeof *domains->addresses),
                             .members = calloc(size, sizeof *domains->members)};
     if (!domains->addresses || !domains->members) return false;
     for (unsigned each = 0; each < size; each++) {

@@ -5,12 +5,12 @@
 #include "wire/packet.h"
 
 #define WS_MAX_LOCAL_RANKS 16
-/* So many chunks in a row have the same leader, which can then send them in one burst. */
-#define WS_CHUNKS_PER_TURN 32
 
 typedef struct {
     unsigned count;
     unsigned turns; /* The size of the largest. */
+    unsigned
+        turn_bits; /* A turn has two to this many chunks, which their leader sends in a burst. */
     ws_bitmap all;
     ws_address own;
     unsigned own_size;
@@ -21,7 +21,8 @@ typedef struct {
 
 /* `numbers` has each rank's domain, or is NULL if no ranks share one. False if they are not
  * numbered in order of their first ranks, or are too large. Free it even if this fails. */
-bool ws_domains_init(ws_domains *domains, const uint8_t *numbers, unsigned size, unsigned rank);
+bool ws_domains_init(ws_domains *domains, const uint8_t *numbers, unsigned size, unsigned rank,
+                     unsigned blocks);
 void ws_domains_free(ws_domains *domains);
 
 /* Local ranks wrap around, so one number names a rank in every domain. */
@@ -32,7 +33,7 @@ static inline unsigned ws_rank_at(const ws_domains *domains, ws_address address)
 }
 
 static inline uint8_t ws_turn(const ws_domains *domains, uint64_t sequence) {
-    return domains->turns > 1 ? sequence / WS_CHUNKS_PER_TURN % domains->turns : 0;
+    return domains->turns > 1 ? (sequence >> domains->turn_bits) % domains->turns : 0;
 }
 
 /* The rank that sends and receives this chunk for a domain. */

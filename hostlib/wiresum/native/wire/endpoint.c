@@ -1,5 +1,7 @@
 #include "wire/endpoint.h"
 
+#include <string.h>
+
 bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
                       const ws_transport *transport) {
     if (config->rank >= config->size || config->size > WS_MAX_RANKS || config->timeout <= 0 ||
@@ -11,7 +13,8 @@ bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
     endpoint->payload_bytes = config->blocks * WS_BLOCK_BYTES;
     for (unsigned rank = 0; rank < config->size; rank++)
         if (rank != config->rank) ws_ranks_add(&endpoint->others, rank);
-    return ws_domains_init(&endpoint->domains, config->domains, config->size, config->rank);
+    return ws_domains_init(&endpoint->domains, config->domains, config->size, config->rank,
+                           config->blocks);
 }
 
 void ws_endpoint_free(ws_endpoint *endpoint) { ws_domains_free(&endpoint->domains); }
@@ -58,11 +61,27 @@ static ws_packet addressed(const ws_endpoint *endpoint, const ws_packet *packet,
     return copy;
 }
 
+static uint8_t *reserve(ws_endpoint *endpoint, unsigned local_rank, size_t length) {
+    const ws_transport *transport = endpoint->transport;
+    uint8_t *datagram = transport->share(transport->context, local_rank, WS_HEADER_BYTES + length);
+    if (datagram) endpoint->statistics.bytes_shared += WS_HEADER_BYTES + length;
+    return datagram;
+}
+
 static void share(ws_endpoint *endpoint, unsigned local_rank, const uint8_t *header,
                   const uint8_t *payload, size_t length) {
-    const ws_transport *transport = endpoint->transport;
-    endpoint->statistics.bytes_shared += WS_HEADER_BYTES + length;
-    transport->share(transport->context, local_rank, header, payload, length);
+    uint8_t *datagram = reserve(endpoint, local_rank, length);
+    if (!datagram) return;
+    memcpy(datagram, header, WS_HEADER_BYTES);
+    if (length) memcpy(datagram + WS_HEADER_BYTES, payload, length);
+}
+
+uint8_t *ws_room_at_neighbour(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer) {
+    uint8_t *datagram = reserve(endpoint, endpoint->domains.addresses[peer].local, packet->length);
+    if (!datagram) return NULL;
+    ws_packet copy = addressed(endpoint, packet, peer, 0);
+    ws_write_unchecked(datagram, &copy.header);
+    return datagram + WS_HEADER_BYTES;
 }
 
 void ws_share_with_domain(ws_endpoint *endpoint, const uint8_t *header, const uint8_t *payload,

@@ -66,6 +66,9 @@ void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
 /* Saves the copy, for a payload that stays in place and has room for its header before it. */
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
+/* Sends a packet to a rank of this domain, and returns where to write its payload. It is then sure
+ * to arrive. NULL if there is no room. */
+uint8_t *ws_room_at_neighbour(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
 /* Sends a packet that has no payload. */
 void ws_request(ws_endpoint *endpoint, ws_kind kind, uint64_t sequence, unsigned peer);
 /* Gives a datagram to the other ranks of this domain. */

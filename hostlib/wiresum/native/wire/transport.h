@@ -15,10 +15,9 @@ typedef struct {
                  size_t length);
     /* Optional. Sends a datagram that it need not copy: the bytes stay until no rank needs them. */
     void (*lend)(void *context, unsigned peer, const uint8_t *datagram, size_t length);
-    /* As `send`, but through memory, to a rank of this domain. There it goes to
-     * ws_engine_receive_shared, and must arrive undamaged if at all. */
-    void (*share)(void *context, unsigned local_rank, const uint8_t *header, const uint8_t *payload,
-                  size_t length);
+    /* Gives room in shared memory for a datagram to a rank of this domain, or NULL if there is
+     * none. What the engine writes there before it returns must reach ws_engine_receive_shared. */
+    uint8_t *(*share)(void *context, unsigned local_rank, size_t length);
     void *context;
 
     /* The owner keeps these up to date, and the engine reads them whenever it advances. */

@@ -31,7 +31,6 @@ class Membership:
     """One rank's place in one job. It is the `sansio.Membership` of a real `Communicator`."""
 
     engine: Engine
-    blocks: int
     unequal_links = False  # So a rank asks for plans only under the algorithm "plan".
     connections = 0
 
@@ -39,7 +38,6 @@ class Membership:
         host = job.members[rank].host
         assert host is not None
         self.job, self.rank, self.epoch, self.host = job, rank, job.epoch, host.name
-        self.blocks = registry.plane.profile.blocks
         self.slots = 0
         self.process = process
         self.is_admitted = self.has_left = self._is_closed = False
@@ -49,6 +47,10 @@ class Membership:
         self._registry = registry
         self._lost: frozenset[int] = frozenset()
         self._on_lost: Callable[[frozenset[int]], None] = lambda ranks: None
+
+    @property
+    def blocks(self) -> int:
+        return self._registry.plane.blocks(self.job)
 
     def now(self) -> float:
         return self.process.now

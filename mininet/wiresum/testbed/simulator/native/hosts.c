@@ -53,19 +53,17 @@ static Datagram *take_first(Datagrams *list) {
     return first;
 }
 
-static void share_datagram(void *context, unsigned local_rank, const uint8_t *header,
-                           const uint8_t *payload, size_t length) {
+static uint8_t *share_datagram(void *context, unsigned local_rank, size_t length) {
     ws_driver *driver = context;
     Network *network = driver->network;
-    if (chance_happens(&network->random, network->sharing_loss)) return;
-    Datagram *datagram = append(network, &driver->shared, WS_HEADER_BYTES + length, true);
-    if (!datagram) return;
+    if (chance_happens(&network->random, network->sharing_loss)) return NULL;
+    Datagram *datagram = append(network, &driver->shared, length, true);
+    if (!datagram) return NULL;
     datagram->rank = driver->local_ranks[local_rank];
-    memcpy(datagram->bytes, header, WS_HEADER_BYTES);
-    if (length) memcpy(datagram->bytes + WS_HEADER_BYTES, payload, length);
     if (driver->shared.count == 1)
         timer_fire_by(network, &driver->sharing_timer,
                       network->now + 1 + chance_bits(&network->random) % LONGEST_WAKE_UP);
+    return datagram->bytes;
 }
 
 static void advance(ws_driver *driver) {
@@ -91,7 +89,7 @@ static void deliver(ws_driver *driver, const uint8_t *bytes, size_t length, bool
     if (!is_paused(driver)) {
         receive(driver, bytes, length, is_shared);
         advance(driver);
-    } else if (driver->backlog.count < BACKLOG_DATAGRAMS) {
+    } else if (is_shared || driver->backlog.count < BACKLOG_DATAGRAMS) {
         Datagram *copy = append(driver->network, &driver->backlog, length, is_shared);
         if (copy) memcpy(copy->bytes, bytes, length);
     }
