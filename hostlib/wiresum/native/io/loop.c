@@ -15,7 +15,8 @@
 #define GRACE WS_MILLISECOND
 /* Once a call has been left to wait out the grace, so many waits get none. */
 #define WAITS_WITHOUT_GRACE 16
-/* Sleeping and waking would be much of a small call's time, so its caller polls for this long. */
+/* Sleeping and waking would be much of a small call's time, so its caller polls for this long. With
+ * data in flight it does not, since the processor may be needed for that. */
 #define POLLING (WS_MILLISECOND / 4)
 #define CORES_KNOWN_FOR (100 * WS_MILLISECOND)
 
@@ -248,7 +249,7 @@ static bool may_take_over(ws_loop *loop) {
 
 static unsigned look_for_work(ws_loop *loop, ws_time polls_until, ws_time deadline) {
     ws_time now = loop->state.now;
-    if (now < polls_until) {
+    if (now < polls_until && !loop->state.senders) {
         bool is_idle = !loop->state.rings || !ws_rings_have_news(loop->state.rings);
         unlock(loop);
         if (is_idle) sched_yield();
