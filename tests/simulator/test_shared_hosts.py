@@ -86,6 +86,34 @@ def test_only_bytes_for_another_host_cross_the_link(call, tensors_between_hosts)
     assert 1 < busiest / (tensors_between_hosts * 4 * LENGTH) < 1.2
 
 
+def with_ties(values):
+    """Zeros of either sign and different NaNs, among which only the ranks' order decides."""
+    values[::3] = np.copysign(0, values[::3])
+    values.view(np.uint32)[1::7] |= 0x7FC00000
+    return values
+
+
+@pytest.mark.parametrize(
+    ("layout", "convert", "op", "tensors"),
+    [
+        ("two hosts", with_ties, "max", 1),
+        ("two hosts", lambda x: x.astype(np.float16), "min", 1),
+        ("two hosts", lambda x: x.view(np.int64), "avg", 1),
+        ("two hosts", lambda x: x > 0, "prod", 1),
+        ("two hosts", lambda x: x.astype(np.float64), "sum", 2.5),
+        ("interleaved", lambda x: x.view(np.int16), "prod", 1.5),
+        ("interleaved", with_ties, "max", 2.5),
+    ],
+)
+def test_a_host_reduces_its_own_values_where_that_keeps_the_bits(layout, convert, op, tensors):
+    def program(worker):
+        return worker.comm.allreduce(convert(gradient(worker.rank)), op=op).tobytes()
+
+    results, busiest = run_job(LAYOUTS[layout], program)
+    assert results == run_job("12345678", program)[0]
+    assert 1 < busiest / (tensors * len(results[0])) < 1.2
+
+
 def test_a_dead_neighbour_is_named():
     def program(worker):
         if worker.rank == 2:

@@ -21,6 +21,7 @@ void ws_work_receive(ws_work *work, const ws_packet *packet) {
     case WS_RESULT: ws_stream_take_result(&work->stream, packet); break;
     case WS_CONTRIBUTION:
     case WS_PIECE:
+    case WS_REDUCED:
     case WS_VALUES: ws_stream_merge(&work->stream, packet); break;
     case WS_PART: ws_stream_take_part(&work->stream, packet); break;
     case WS_ASK: ws_repair_take_ask(&work->stream, header->sequence, header->source); break;

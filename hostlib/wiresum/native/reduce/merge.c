@@ -4,15 +4,22 @@
 #include "reduce/handshake.h"
 #include "reduce/payload.h"
 
+/* Packets that are kept until all have come, since they must be reduced in order. */
+typedef struct {
+    ws_packet *packets;
+    unsigned size, held;
+    ws_header header; /* Theirs, merged. */
+} gathering;
+
 /* What has come here for one chunk. */
 struct ws_merge {
     uint64_t sequence;
     bool is_open;
     /* Repair resends single domains that pieces may already hold, so the two are summed apart. */
     ws_packet pieces, repairs;
-    ws_packet *values;       /* One for each rank. */
-    ws_header values_header; /* Their headers, merged. */
-    unsigned values_held;
+    /* Likewise, it resends single ranks' values that their domain has reduced already. */
+    gathering by_rank, by_domain;
+    unsigned local_values;
     ws_time collect_at; /* Until then, another request starts no new collection. */
 };
 
@@ -24,12 +31,20 @@ static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet 
     return true;
 }
 
+static bool has(const gathering *all, unsigned index) {
+    return all->packets && all->packets[index].payload;
+}
+
+static void discard(gathering *all) {
+    for (unsigned i = 0; all->packets && i < all->size; i++) free((void *)all->packets[i].payload);
+    free(all->packets);
+}
+
 static void release(ws_merger *merger, ws_merge *merge) {
     if (!merge->is_open) return;
     merger->open--;
-    for (unsigned rank = 0; merge->values && rank < merger->endpoint->config.size; rank++)
-        free((void *)merge->values[rank].payload);
-    free(merge->values);
+    discard(&merge->by_rank);
+    discard(&merge->by_domain);
     free((void *)merge->pieces.payload);
     free((void *)merge->repairs.payload);
     *merge = (ws_merge){0};
@@ -104,38 +119,102 @@ static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_pack
     return NULL;
 }
 
-static const ws_packet *reduce_values(ws_merger *merger, const ws_merge *merge) {
+/* False if it had that one already. */
+static bool gather(ws_endpoint *endpoint, gathering *all, unsigned size, unsigned index,
+                   const ws_packet *packet) {
+    if (!all->packets) all->packets = ws_allocate(endpoint, size * sizeof(ws_packet));
+    all->size = size;
+    if (!all->packets || has(all, index) || !copy_packet(endpoint, &all->packets[index], packet))
+        return false;
+    merge_headers(&all->header, &packet->header);
+    all->held++;
+    return true;
+}
+
+/* Lists the payloads at `indices`, or the first ones. False if one has the wrong length. */
+static bool list_payloads(const void **payloads, const gathering *all, const uint16_t *indices,
+                          unsigned count, size_t length) {
+    for (unsigned i = 0; i < count; i++) {
+        const ws_packet *packet = &all->packets[indices ? indices[i] : i];
+        if (packet->length != length) return false;
+        payloads[i] = packet->payload;
+    }
+    return true;
+}
+
+static const ws_packet *reduce_all(ws_merger *merger, const ws_merge *merge, const gathering *all) {
     const ws_endpoint *endpoint = merger->endpoint;
     const ws_chunk *chunk = ws_chunk_at(merger->window, merge->sequence);
     uint8_t *payload = merger->reduced;
-    ws_packet result = {merge->values_header, payload, chunk->contribution.length, false};
+    ws_packet result = {all->header, payload, chunk->contribution.length, false};
     result.header.kind = WS_RESULT;
     result.header.sequence = merge->sequence;
+    const void *values[WS_MAX_RANKS];
     if (chunk->is_handshake) {
-        result.length = ws_handshake_reply(endpoint, chunk->collective, merge->values, payload);
+        result.length = ws_handshake_reply(endpoint, chunk->collective, all->packets, payload);
         /* Every rank does the same, unless one has lost a handshake and has had to ask. */
         if (ws_handshake_is_multicast(endpoint) && !(result.header.flags & WS_REPAIR)) {
             merger->result = result;
             return &merger->result;
         }
+    } else if (!list_payloads(values, all, NULL, all->size, result.length)) {
+        return NULL;
+    } else if (all == &merge->by_domain) {
+        ws_payload_reduce_some(endpoint, chunk, payload, values, all->size, true);
     } else {
-        const void *values[WS_MAX_RANKS];
-        for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
-            if (merge->values[rank].length != result.length) return NULL;
-            values[rank] = merge->values[rank].payload;
-        }
         ws_payload_reduce_chunk(endpoint, chunk, payload, values);
     }
     return publish(merger, &result);
 }
 
+/* The owner's own domain comes from `reduce_domain` alone, so a full set is of a chunk that it has
+ * sent, and that goes by domains. */
+static const ws_packet *add_domain(ws_merger *merger, ws_merge *merge, const ws_packet *packet) {
+    const ws_domains *domains = &merger->endpoint->domains;
+    gathering *all = &merge->by_domain;
+    unsigned domain = domains->addresses[packet->header.source].domain;
+    bool is_new = gather(merger->endpoint, all, domains->count, domain, packet);
+    return is_new && all->held == all->size ? reduce_all(merger, merge, all) : NULL;
+}
+
+static const ws_packet *reduce_domain(ws_merger *merger, ws_merge *merge) {
+    ws_endpoint *endpoint = merger->endpoint;
+    const ws_domains *domains = &endpoint->domains;
+    const ws_chunk *chunk = ws_chunk_at(merger->window, merge->sequence);
+    const uint16_t *ranks = &domains->members[domains->starts[domains->own.domain]];
+    ws_packet packet = {chunk->contribution.header, merger->reduced, chunk->contribution.length,
+                        false};
+    const void *values[WS_MAX_LOCAL_RANKS];
+    if (!ws_payload_goes_by_domains(endpoint, chunk) ||
+        !list_payloads(values, &merge->by_rank, ranks, domains->own_size, packet.length))
+        return NULL;
+    ws_payload_reduce_some(endpoint, chunk, merger->reduced, values, domains->own_size, false);
+    packet.header.kind = WS_REDUCED;
+    if (owns(merger, merge->sequence)) return add_domain(merger, merge, &packet);
+    ws_transmit(endpoint, &packet, ws_owner(endpoint, merge->sequence), 0);
+    return NULL;
+}
+
 static const ws_packet *add_values(ws_merger *merger, ws_merge *merge, const ws_packet *packet) {
-    unsigned size = merger->endpoint->config.size, rank = packet->header.source;
-    if (!merge->values) merge->values = ws_allocate(merger->endpoint, size * sizeof(ws_packet));
-    if (!merge->values || merge->values[rank].payload) return NULL;
-    if (!copy_packet(merger->endpoint, &merge->values[rank], packet)) return NULL;
-    merge_headers(&merge->values_header, &packet->header);
-    return ++merge->values_held == size ? reduce_values(merger, merge) : NULL;
+    ws_endpoint *endpoint = merger->endpoint;
+    gathering *all = &merge->by_rank;
+    unsigned rank = packet->header.source;
+    if (!gather(endpoint, all, endpoint->config.size, rank, packet)) return NULL;
+    if (all->held == all->size) return reduce_all(merger, merge, all);
+    bool completes_domain = ws_is_local(&endpoint->domains, rank) &&
+                            ++merge->local_values == endpoint->domains.own_size;
+    return completes_domain ? reduce_domain(merger, merge) : NULL;
+}
+
+static bool is_for_this_rank(const ws_merger *merger, const ws_header *header) {
+    const ws_endpoint *endpoint = merger->endpoint;
+    bool is_local = ws_is_local(&endpoint->domains, header->source);
+    if (header->kind == WS_REDUCED && is_local) return false;
+    if (owns(merger, header->sequence)) return true;
+    if (header->kind == WS_PIECE) return !(header->flags & WS_REPAIR); /* On the ring. */
+    return header->kind == WS_VALUES &&
+           (ws_handshake_is_multicast(endpoint) ||
+            (is_local && ws_own_leader(endpoint, header->sequence) == endpoint->config.rank));
 }
 
 const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
@@ -146,16 +225,15 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     unsigned held = ws_bitmap_count(&header->domains);
     bool holds_ours =
         header->kind != WS_VALUES && ws_bitmap_has(&header->domains, domains->own.domain);
-    bool is_ring = header->kind == WS_PIECE && !(header->flags & WS_REPAIR);
-    bool is_for_all = header->kind == WS_VALUES && ws_handshake_is_multicast(endpoint);
     if (ws_is_answered(&merger->window->loss, sequence)) return NULL;
     if (sequence >= next + endpoint->config.window || !held ||
         ws_bitmap_common(&header->domains, &domains->all) != held ||
-        (sequence >= next && holds_ours) || (!is_ring && !is_for_all && !owns(merger, sequence))) {
+        (sequence >= next && holds_ours) || !is_for_this_rank(merger, header)) {
         endpoint->statistics.packets_foreign++;
         return NULL;
     }
     if (header->kind == WS_VALUES) return add_values(merger, claim(merger, sequence), packet);
+    if (header->kind == WS_REDUCED) return add_domain(merger, claim(merger, sequence), packet);
     if (packet->length != endpoint->payload_bytes) return NULL;
     if (domains->count == 1) return publish(merger, packet);
     ws_merge *merge = claim(merger, sequence);
@@ -177,9 +255,9 @@ void ws_merger_finish(ws_merger *merger, const ws_packet *result, bool stays) {
 /* These two ask for what the owner lacks, and return whether it lacks its own part. */
 static bool collect_values(ws_endpoint *endpoint, const ws_merge *merge) {
     for (unsigned rank = 0; rank < endpoint->config.size; rank++)
-        if (rank != endpoint->config.rank && !(merge->values && merge->values[rank].payload))
+        if (rank != endpoint->config.rank && !has(&merge->by_rank, rank))
             ws_request(endpoint, WS_COLLECT, merge->sequence, rank);
-    return !(merge->values && merge->values[endpoint->config.rank].payload);
+    return !has(&merge->by_rank, endpoint->config.rank);
 }
 
 static bool collect_sums(ws_endpoint *endpoint, const ws_merge *merge) {

@@ -132,6 +132,26 @@ void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk,
         ws_fold(out, payloads, format.ranks, 0, count, format.type, format.op);
 }
 
+/* Floats' sums and products depend on the grouping. Their extremes depend only on the order, which
+ * decides between two zeros or two NaNs. */
+bool ws_payload_goes_by_domains(const ws_endpoint *endpoint, const ws_chunk *chunk) {
+    const ws_collective *collective = chunk->collective;
+    const ws_domains *domains = &endpoint->domains;
+    bool is_extreme = collective->op == WS_MIN || collective->op == WS_MAX;
+    return domains->count > 1 && domains->turns > 1 && !chunk->is_handshake &&
+           !collective->lane_bits &&
+           (ws_is_integer(collective->type) || (is_extreme && domains->are_in_order));
+}
+
+void ws_payload_reduce_some(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+                            const void *const *payloads, unsigned count, bool is_last) {
+    ws_type type = chunk->collective->type;
+    ws_operator op = chunk->collective->op;
+    size_t elements = chunk->contribution.length / ws_type_bytes(type);
+    ws_fold(out, payloads, count, 0, elements, type, op == WS_AVG ? WS_SUM : op);
+    if (is_last && op == WS_AVG) ws_divide(out, elements, type, endpoint->config.size);
+}
+
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
                      size_t count) {
     size_t bytes = ws_type_bytes(collective->type);

@@ -16,6 +16,12 @@ void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *
                               uint8_t *out, const void *const *tensors);
 void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads);
+/* Whether a chunk of ranks' own values is first reduced in each domain, which gives the same bits.
+ */
+bool ws_payload_goes_by_domains(const ws_endpoint *endpoint, const ws_chunk *chunk);
+/* One step of that. The last is over all the domains. */
+void ws_payload_reduce_some(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+                            const void *const *payloads, unsigned count, bool is_last);
 /* Copies to the output those of `count` results, from element `first`, that this rank keeps. */
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
                      size_t count);

@@ -115,7 +115,13 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
     }
     ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
     if (is_sum) ws_seal(endpoint, packet);
-    contribute(stream, packet);
+    unsigned leader = ws_own_leader(endpoint, packet->header.sequence);
+    if (!ws_payload_goes_by_domains(endpoint, chunk))
+        contribute(stream, packet);
+    else if (leader == endpoint->config.rank)
+        ws_stream_merge(stream, packet);
+    else
+        ws_transmit(endpoint, packet, leader, 0);
 }
 
 static void send_chunk(ws_stream *stream, ws_collective *collective) {

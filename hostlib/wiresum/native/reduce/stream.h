@@ -27,7 +27,7 @@ void ws_stream_post(ws_stream *stream, ws_collective *collective);
 /* Sends what the limits allow. True if it stopped early, only to let other work run. */
 bool ws_stream_send(ws_stream *stream);
 void ws_stream_take_result(ws_stream *stream, const ws_packet *result);
-/* Takes a contribution, a piece or a rank's values. */
+/* Takes a contribution, a piece, or the values of a rank or a domain. */
 void ws_stream_merge(ws_stream *stream, const ws_packet *packet);
 void ws_stream_take_part(ws_stream *stream, const ws_packet *part);
 /* Sends this rank's part to the chunk's leader, unless it is sure to arrive already. */

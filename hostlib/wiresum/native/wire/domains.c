@@ -22,9 +22,12 @@ bool ws_domains_init(ws_domains *domains, const uint8_t *numbers, unsigned size,
         if (sizes[domain] > domains->turns) domains->turns = sizes[domain];
         ws_bitmap_add(&domains->all, domain);
     }
+    domains->are_in_order = true;
     for (unsigned each = 0; each < size; each++) {
         ws_address address = domains->addresses[each];
-        domains->members[domains->starts[address.domain] + address.local] = each;
+        unsigned position = domains->starts[address.domain] + address.local;
+        domains->members[position] = each;
+        domains->are_in_order &= position == each;
     }
     domains->own = domains->addresses[rank];
     domains->own_size = sizes[domains->own.domain];

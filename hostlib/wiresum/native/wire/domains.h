@@ -11,6 +11,7 @@ typedef struct {
     unsigned turns; /* The size of the largest. */
     unsigned
         turn_bits; /* A turn has two to this many chunks, which their leader sends in a burst. */
+    bool are_in_order; /* Whether each is a run of consecutive ranks. */
     ws_bitmap all;
     ws_address own;
     unsigned own_size;

@@ -21,8 +21,9 @@ typedef enum {
     WS_STATUS,
     WS_SEGMENT, /* Part of a message. */
     WS_ACK,
-    WS_ECHO, /* Tries a path's MTU. */
-    WS_PART, /* One rank's integers, for the chunk's leader in its domain. */
+    WS_ECHO,    /* Tries a path's MTU. */
+    WS_PART,    /* One rank's integers, for the chunk's leader in its domain. */
+    WS_REDUCED, /* A domain's values, reduced by its leader for the chunk's owner. */
 } ws_kind;
 
 enum {
