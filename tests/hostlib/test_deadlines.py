@@ -114,6 +114,14 @@ def test_a_stopped_rank_is_waited_for_until_the_timeout_and_then_called_silent()
     assert "timed out: rank 1 did not answer (silent" in str(error)
 
 
+def test_a_rank_that_is_stopped_during_a_broadcast_is_blamed_alone():
+    def program(comm):
+        return (yield from outcome([comm.ibroadcast(np.ones(20 * LONG, np.uint8), root=0)]))
+
+    errors = simulate(program, 3, timeout=4, disturb=stop([2], 0.002, 100))[:2]
+    assert all("rank 2 did not answer" in str(e) and "rank 0" not in str(e) for e in errors), errors
+
+
 def test_a_job_that_is_stopped_whole_for_longer_than_its_timeout_goes_on():
     assert simulate(two_sums, 2, timeout=4, disturb=stop([0, 1], 1.5, 100)) == [[2, [2]]] * 2
 

@@ -80,6 +80,9 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
             ws_ranks_add(&failure.late, rank);
         if (!peer->is_waiting) ws_ranks_add(&idle, rank);
     }
+    /* All have made a call whose reduction has ended. One silent rank holds its messages up. */
+    if (!collective && !stall->message && ws_ranks_count(&failure.absent))
+        failure.late = (ws_ranks){0};
     /* If every late rank is itself waiting for another, the fault lies with those in no call. */
     if (!ws_ranks_count(&failure.absent) && ws_ranks_count(&failure.late) &&
         !ws_ranks_common(&failure.late, &idle))
