@@ -193,6 +193,33 @@ def test_a_rank_that_cannot_share_uses_the_network_and_the_others_still_share(
     assert job.process.stdout.readline() == "4.0 0\n"
 
 
+def test_a_forked_child_lets_go_of_the_memory(start):
+    program = """
+with wiresum.init() as comm:
+    if not os.fork():
+        paths = [os.path.realpath(each) for each in os.scandir("/proc/self/fd")]
+        os._exit("memfd:wiresum" in str(paths) + open("/proc/self/maps").read())
+    print(os.wait()[1], comm.allreduce(np.ones(300_000, "f4")).min())
+"""
+    job = start(0, program)
+    assert job.each(add_ones) == [4] * 3
+    assert job.process.stdout.readline() == "0 4.0\n"
+
+
+def test_a_thread_with_the_smallest_stack_can_call(start):
+    program = """
+import threading
+threading.stack_size(32 << 10)
+with wiresum.init() as comm:
+    caller = threading.Thread(target=lambda: print(comm.allreduce(np.ones(300_000, "f4")).min()))
+    caller.start()
+    caller.join()
+"""
+    job = start(0, program)
+    assert job.each(add_ones) == [4] * 3
+    assert job.process.stdout.readline() == "4.0\n"
+
+
 def name_the_dead_and_go_on(dead):
     def run(comm):
         with pytest.raises(wiresum.PeerError, match=f"rank {dead} died"):

@@ -69,12 +69,14 @@ class Session:
             if self._users:
                 return
         self._closed.set()
+        _sharing.discard(self)
         self._resources.close()
 
     def adopt(self, shared_memory: SharedMemory) -> None:
         """Keeps the memory open until the session closes."""
         self._resources.callback(shared_memory.close)
         self.shared_memory = shared_memory
+        _sharing.add(self)
 
     def add_lease(self, holder: Leaseholder) -> None:
         """Renews the holder's lease until `remove_lease`."""
@@ -168,3 +170,14 @@ class Session:
         self.renew(due)
         while self._unsent_leaves and self._leave(self._unsent_leaves[0]):
             del self._unsent_leaves[0]
+
+
+def _close_memory_in_child() -> None:
+    """A child, such as a data loader, may outlive the ranks, and must not keep their memory."""
+    while _sharing:
+        if memory := _sharing.pop().shared_memory:
+            memory.close()
+
+
+_sharing: set[Session] = set()
+os.register_at_fork(after_in_child=_close_memory_in_child)

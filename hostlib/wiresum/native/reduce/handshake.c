@@ -71,7 +71,7 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
                           const ws_packet *handshakes, uint8_t *reply) {
     unsigned size = endpoint->config.size;
     size_t length = handshake_bytes(endpoint, collective);
-    const void *bodies[WS_MAX_RANKS];
+    const void *bodies[size];
     memset(reply, 0, length);
     ws_store_u64(reply + OFFER, collective->offer);
     for (unsigned rank = 0; rank < size; rank++) {

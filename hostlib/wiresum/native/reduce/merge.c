@@ -149,7 +149,7 @@ static const ws_packet *reduce_all(ws_merger *merger, const ws_merge *merge, con
     ws_packet result = {all->header, payload, chunk->contribution.length, false};
     result.header.kind = WS_RESULT;
     result.header.sequence = merge->sequence;
-    const void *values[WS_MAX_RANKS];
+    const void *values[all->size];
     if (chunk->is_handshake) {
         result.length = ws_handshake_reply(endpoint, chunk->collective, all->packets, payload);
         /* Every rank does the same, unless one has lost a handshake and has had to ask. */
