@@ -66,10 +66,15 @@ BUGS = {
         "hostlib/wiresum/native/codec/lanes.c",
         {"return largest >> 23;": "return largest >> 23 == 255 ? 0 : largest >> 23;"},
     ),
-    "leader adds a part twice": (
+    "part that found no room is forgotten": (
+        ("needless failure",),
+        "hostlib/wiresum/native/reduce/stream.c",
+        {"if (room) chunk->contribution.payload = NULL;": "chunk->contribution.payload = NULL;"},
+    ),
+    "leaders add floats out of rank order": (
         ("wrong result",),
-        "hostlib/wiresum/native/reduce/leader.c",
-        {"if (sum->held & bit) return NULL;": "if (is_whole(endpoint, sum)) return NULL;"},
+        "hostlib/wiresum/native/reduce/payload.c",
+        {"(is_extreme && domains->are_in_order)": "domains->are_in_order"},
     ),
     "leader drops its neighbours' exponents": (
         ("wrong result",),

@@ -132,6 +132,7 @@ def test_a_job_with_too_many_domains_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("hosts", [128, 256])
 def test_a_job_of_eight_ranks_on_each_of_many_hosts(hosts):
     size, values = 8 * hosts, np.arange(3000)
