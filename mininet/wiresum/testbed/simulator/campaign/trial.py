@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -237,6 +237,9 @@ class _Trial(Trial):
         if doom is None:
             self._report(f"needless failure: {account}")
             return
+        # A rank whose receive failed alone goes on to close, and so deserts the rest in turn.
+        if cause == Cause.HEALTHY and not plan.has_subgroup:
+            self._dooms[plan.name] = replace(doom, culprits=doom.culprits | {worker.rank})
         grace = _GRACE_WITH_LOSS_SECONDS if self._scenario.loses else _GRACE_SECONDS
         if worker.now > max(began, doom.at) + self._scenario.timeout + grace:
             self._report(f"missed deadline: {account}")
