@@ -35,6 +35,11 @@ def test_seeds_pass_and_fire_every_action(verdicts, totals):
     assert [action for action in ACTIONS if not totals[action]] == []
 
 
+@pytest.mark.parametrize("seed", [40679, 73269, 90899])
+def test_a_rank_that_a_stopped_one_holds_in_an_earlier_call_is_not_left_out(seed):
+    assert run_seed(seed).problems == []
+
+
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
     """A new one needs a class in campaign/calls.py, and a weight and a branch in drawing.py."""
     public = [name for name in dir(Communicator) if not name.startswith("_")]

@@ -64,7 +64,7 @@ static ws_ranks partners(const ws_peers *peers, const ws_message *message) {
 static void time_out(ws_peers *peers, const ws_stall *stall) {
     const ws_endpoint *endpoint = peers->endpoint;
     const ws_collective *collective = stall->message ? NULL : peers->work->stream.first;
-    ws_ranks awaited = partners(peers, stall->message), idle = {0}, left = {0};
+    ws_ranks awaited = partners(peers, stall->message), idle = {0}, late_and_idle = {0}, left = {0};
     ws_failure failure = {.cause = WS_TIMED_OUT, .witness = endpoint->config.rank};
     for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
         const ws_peer *peer = &peers->by_rank[rank];
@@ -76,16 +76,17 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
             ws_ranks_add(&failure.absent, rank);
             continue;
         }
-        if (collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank))
-            ws_ranks_add(&failure.late, rank);
+        bool is_late =
+            collective ? peer->posted <= collective->number : ws_ranks_has(&awaited, rank);
+        if (is_late) ws_ranks_add(&failure.late, rank);
+        if (is_late && !peer->is_waiting) ws_ranks_add(&late_and_idle, rank);
         if (!peer->is_waiting) ws_ranks_add(&idle, rank);
     }
-    /* All have made a call whose reduction has ended. One silent rank holds its messages up. */
-    if (!collective && !stall->message && ws_ranks_count(&failure.absent))
-        failure.late = (ws_ranks){0};
-    /* If every late rank is itself waiting for another, the fault lies with those in no call. */
-    if (!ws_ranks_count(&failure.absent) && ws_ranks_count(&failure.late) &&
-        !ws_ranks_common(&failure.late, &idle))
+    /* A late rank that is itself waiting is held up by the silent ones, or else by those in no
+     * call. */
+    if (ws_ranks_count(&failure.absent))
+        failure.late = late_and_idle;
+    else if (ws_ranks_count(&failure.late) && !ws_ranks_count(&late_and_idle))
         ws_ranks_join(&failure.late, &idle);
     /* A closing rank should have stayed to serve repair, so it may have died meanwhile. */
     if (collective && !ws_ranks_count(&failure.absent) && !ws_ranks_count(&failure.late))
