@@ -35,8 +35,8 @@ def _apart(workers: int, peers: str = "gloo,mpi") -> str:
 
 
 _SLOW = "--rate 100mbit -b 16M -n 1 -w 0"
-_FAST = "-b 16M -n 3 -N 5"
-_TINY = "-b 16 -e 16 -n 200 -w 50 -N 9"
+_FAST = "-b 16M -n 3 -N 15"
+_TINY = "-b 16 -e 16 -n 200 -w 50 -N 25"
 _TYPED = "--rate 100mbit -b 4M -n 1 -d"
 PARTS = {
     "layouts": [
@@ -50,11 +50,12 @@ PARTS = {
         f"{_apart(4)} {_FAST}",
         f"{_apart(4)} {_FAST} --mtu 9000",
     ],
-    "sizes": [f"{_apart(4)} {_TINY}", f"{_apart(4)} -b 64K -e 1M -f 4 -n 16 -w 8 -N 9"],
+    "sizes": [f"{_apart(4)} {_TINY}", f"{_apart(4)} -b 64K -e 1M -f 4 -n 16 -w 8 -N 25"],
     "types": [
         f"{_apart(4, 'gloo')} {_TYPED} bfloat16",  # Open MPI lacks the type.
         f"{_apart(4)} {_TYPED} int32",
         f"{_apart(4)} {_TYPED} float64",
+        f"--hosts h1,h1,h1,h1 --against gloo {_FAST} -d bfloat16",
     ],
 }
 _PEERS = {"gloo": "Gloo", "mpi": "Open MPI", "mpi-shm": "Open MPI"}
