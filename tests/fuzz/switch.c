@@ -14,7 +14,7 @@
 #define HEADER_BYTES (EDGE_HEADER_BYTES + WS_HEADER_BYTES)
 #define LONGEST_FRAME 2048
 #define IP 14
-#define IP_CHECKSUM (IP + 10)
+#define CHECKSUM (IP + 10)
 #define READ_POOL 2
 #define HELD 61 /* In the reply, and followed by the slots in use. */
 
@@ -70,11 +70,11 @@ static void process(Datapath *datapath, uint16_t port, const uint8_t *frame, siz
 }
 
 static void mend(uint8_t *frame) {
-    uint32_t sum = frame[IP_CHECKSUM] = frame[IP_CHECKSUM + 1] = 0;
+    uint32_t sum = frame[CHECKSUM] = frame[CHECKSUM + 1] = 0;
     for (int i = IP; i < IP + 20; i += 2) sum += frame[i] << 8 | frame[i + 1];
     sum = 0xffff - sum % 0xffff;
-    frame[IP_CHECKSUM] = sum >> 8 & (sum == 0xffff ? 0 : 255);
-    frame[IP_CHECKSUM + 1] = sum & (sum == 0xffff ? 0 : 255);
+    frame[CHECKSUM] = sum >> 8 & (sum == 0xffff ? 0 : 255);
+    frame[CHECKSUM + 1] = sum & (sum == 0xffff ? 0 : 255);
     ws_packet packet = {0};
     ws_parse(&packet, frame + EDGE_HEADER_BYTES, WS_HEADER_BYTES);
     if (packet.payload) ws_write_header(frame + EDGE_HEADER_BYTES, &packet.header);

@@ -48,7 +48,7 @@ def fixture():
     lines = [f"#define SLOTS {SLOTS}", f"#define CPU_PORT {p4.CPU_PORT}", "const Row rows[] = {"]
     for (table, match, priority), action, data in (*blank_entries(p4.STANDARD), *rows):
         lines += [f"{{{table},{priority},{action},{literal(match)},{literal(data)},{len(data)}}},"]
-    lines += ["};", "const MulticastGroup groups[] = {"]
+    lines += ["};", "const Group groups[] = {"]
     for group in (entry for entry in entries if isinstance(entry, MulticastGroup)):
         members = ",".join(f"{{NULL,0,{port},{rid}}}" for port, rid in sorted(group.replicas))
         lines += [f"{{{group.group_id},{len(group.replicas)},{{{members}}}}},"]
