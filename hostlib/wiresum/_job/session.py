@@ -69,14 +69,14 @@ class Session:
             if self._users:
                 return
         self._closed.set()
-        _sharing.discard(self)
         self._resources.close()
 
     def adopt(self, shared_memory: SharedMemory) -> None:
         """Keeps the memory open until the session closes."""
         self._resources.callback(shared_memory.close)
+        self._resources.callback(_open_memory.discard, shared_memory)
+        _open_memory.add(shared_memory)
         self.shared_memory = shared_memory
-        _sharing.add(self)
 
     def add_lease(self, holder: Leaseholder) -> None:
         """Renews the holder's lease until `remove_lease`."""
@@ -174,10 +174,9 @@ class Session:
 
 def _close_memory_in_child() -> None:
     """A child, such as a data loader, may outlive the ranks, and must not keep their memory."""
-    while _sharing:
-        if memory := _sharing.pop().shared_memory:
-            memory.close()
+    while _open_memory:
+        _open_memory.pop().close()
 
 
-_sharing: set[Session] = set()
+_open_memory: set[SharedMemory] = set()
 os.register_at_fork(after_in_child=_close_memory_in_child)

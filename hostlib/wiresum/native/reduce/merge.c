@@ -242,7 +242,7 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
 
 void ws_merger_finish(ws_merger *merger, const ws_packet *result, bool stays) {
     const ws_window *window = merger->window;
-    uint64_t sequence = result->header.sequence, position = sequence & (window->loss.span - 1);
+    uint64_t sequence = result->header.sequence, position = ws_position(window, sequence);
     if (owns(merger, sequence)) {
         uint8_t *copy = ws_payload_in(window, merger->cached_payloads, position);
         merger->cache[position] = *result;
@@ -276,7 +276,7 @@ bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
     /* A chunk that the owner has not reached is not lost, so it needs no answer. */
     if (!owns(merger, sequence) || sequence >= loss->next) return false;
     if (ws_is_answered(loss, sequence)) {
-        ws_packet *result = &merger->cache[sequence & (loss->span - 1)];
+        ws_packet *result = &merger->cache[ws_position(merger->window, sequence)];
         if (!result->payload || result->header.sequence != sequence) return false;
         result->header.flags &= WS_BY_SWITCH;
         ws_transmit(endpoint, result, asker, WS_REPAIR);

@@ -16,8 +16,7 @@ void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *
                               uint8_t *out, const void *const *tensors);
 void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads);
-/* Whether a chunk of ranks' own values is first reduced in each domain, which gives the same bits.
- */
+/* Whether a chunk of ranks' own values is first reduced in each domain, with the same bits. */
 bool ws_payload_goes_by_domains(const ws_endpoint *endpoint, const ws_chunk *chunk);
 /* One step of that. The last is over all the domains. */
 void ws_payload_reduce_some(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,

@@ -45,14 +45,18 @@ void ws_stream_post(ws_stream *stream, ws_collective *collective) {
 }
 
 /* Sends a domain's sum, or a rank's values. */
-static void contribute(ws_stream *stream, const ws_packet *packet) {
+static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned peer) {
     ws_endpoint *endpoint = stream->endpoint;
-    unsigned kind = packet->header.kind, owner = ws_owner(endpoint, packet->header.sequence);
+    unsigned kind = packet->header.kind;
     bool needs_switch = kind == WS_CONTRIBUTION && endpoint->domains.count > 1;
-    if (kind == WS_PIECE || (owner == endpoint->config.rank && !needs_switch))
+    if (kind == WS_PIECE || (peer == endpoint->config.rank && !needs_switch))
         ws_stream_merge(stream, packet);
     else
-        ws_transmit_in_place(endpoint, packet, owner);
+        ws_transmit_in_place(endpoint, packet, peer);
+}
+
+static void contribute(ws_stream *stream, const ws_packet *packet) {
+    contribute_to(stream, packet, ws_owner(stream->endpoint, packet->header.sequence));
 }
 
 void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
@@ -74,8 +78,7 @@ void ws_stream_resend_part(ws_stream *stream, const ws_chunk *chunk) {
     endpoint->statistics.retransmits++;
 }
 
-/* A part that reaches its leader needs no copy here. One that finds no room waits to be collected.
- */
+/* A part that reaches its leader needs no copy here. One that finds no room is kept for repair. */
 static void send_part(ws_stream *stream, ws_chunk *chunk) {
     ws_endpoint *endpoint = stream->endpoint;
     _Alignas(64) uint8_t own[WS_MAX_PAYLOAD];
@@ -115,13 +118,10 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
     }
     ws_payload_fill(endpoint, chunk, (uint8_t *)packet->payload);
     if (is_sum) ws_seal(endpoint, packet);
-    unsigned leader = ws_own_leader(endpoint, packet->header.sequence);
-    if (!ws_payload_goes_by_domains(endpoint, chunk))
-        contribute(stream, packet);
-    else if (leader == endpoint->config.rank)
-        ws_stream_merge(stream, packet);
+    if (ws_payload_goes_by_domains(endpoint, chunk))
+        contribute_to(stream, packet, ws_own_leader(endpoint, packet->header.sequence));
     else
-        ws_transmit(endpoint, packet, leader, 0);
+        contribute(stream, packet);
 }
 
 static void send_chunk(ws_stream *stream, ws_collective *collective) {

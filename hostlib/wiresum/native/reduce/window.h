@@ -37,6 +37,11 @@ static inline unsigned ws_own_leader(const ws_endpoint *endpoint, uint64_t seque
     return ws_leader(&endpoint->domains, endpoint->domains.own.domain, sequence);
 }
 
+/* Where a chunk lies in an array of one window. */
+static inline size_t ws_position(const ws_window *window, uint64_t sequence) {
+    return sequence & (window->loss.span - 1);
+}
+
 /* Where a chunk lies in an array of two windows. */
 static inline size_t ws_place(const ws_window *window, uint64_t sequence) {
     return sequence & (2 * window->loss.span - 1);
@@ -47,7 +52,7 @@ static inline ws_chunk *ws_chunk_at(const ws_window *window, uint64_t sequence) 
 }
 
 static inline uint8_t *ws_agreed_exponents(const ws_window *window, uint64_t sequence) {
-    return window->exponents[sequence & (window->loss.span - 1)];
+    return window->exponents[ws_position(window, sequence)];
 }
 
 /* Room for two windows of datagrams, or NULL. */

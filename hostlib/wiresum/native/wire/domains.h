@@ -9,8 +9,8 @@
 typedef struct {
     unsigned count;
     unsigned turns; /* The size of the largest. */
-    unsigned
-        turn_bits; /* A turn has two to this many chunks, which their leader sends in a burst. */
+    /* A turn has two to this many chunks, which their leader sends in a burst. */
+    unsigned turn_bits;
     bool are_in_order; /* Whether each is a run of consecutive ranks. */
     ws_bitmap all;
     ws_address own;
