@@ -45,6 +45,9 @@ def test_a_late_rank_is_named_and_the_communicator_then_refuses(fabric):
         for error in errors[:2]:
             assert isinstance(error, wiresum.DeadlineError)
             assert expected in str(error)
+        # Until the news reaches rank 2, it would answer a call from the handshakes that it holds.
+        with pytest.raises(wiresum.Error, match="rank 2 had not made the call"):
+            ranks.comms[2].recv(np.zeros(1), 0)
         for error in ranks.errors(lambda comm: comm.barrier()):
             assert "rank 2 had not made the call" in str(error)
         assert ranks.comms[0].stats().bytes_sent > 0
