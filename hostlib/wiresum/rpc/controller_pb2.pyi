@@ -50,6 +50,7 @@ class JoinRequest(_message.Message):
     GUARANTEE_FIELD_NUMBER: _builtins.int
     PROTOCOL_FIELD_NUMBER: _builtins.int
     MACHINE_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     rank: _builtins.int
     size: _builtins.int
@@ -68,6 +69,10 @@ class JoinRequest(_message.Message):
     """The version of the worker's packets. Unset means 1."""
     machine: _builtins.bytes
     """Ranks on one host with the same value can share memory. Empty: cannot."""
+    @_builtins.property
+    def peer(self) -> Global___Peer:
+        """On a routed network, where the rank is reached. `host` is then only a label."""
+
     def __init__(
         self,
         *,
@@ -84,10 +89,11 @@ class JoinRequest(_message.Message):
         guarantee: _builtins.int = ...,
         protocol: _builtins.int = ...,
         machine: _builtins.bytes = ...,
+        peer: Global___Peer | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "quota", b"quota", "window", b"window"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "host", b"host", "peer", b"peer", "quota", b"quota", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "automatic_priority", b"automatic_priority", "guarantee", b"guarantee", "host", b"host", "job", b"job", "key", b"key", "machine", b"machine", "priority", b"priority", "protocol", b"protocol", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "_quota", b"_quota", "_window", b"_window", "automatic_priority", b"automatic_priority", "guarantee", b"guarantee", "host", b"host", "job", b"job", "key", b"key", "machine", b"machine", "peer", b"peer", "priority", b"priority", "protocol", b"protocol", "quota", b"quota", "rank", b"rank", "size", b"size", "udp_port", b"udp_port", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__host: _TypeAlias = _typing.Literal["host"]  # noqa: Y015
     _WhichOneofArgType__host: _TypeAlias = _typing.Literal["_host", b"_host"]  # noqa: Y015
@@ -103,6 +109,314 @@ class JoinRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__window) -> _WhichOneofReturnType__window | None: ...
 
 Global___JoinRequest: _TypeAlias = JoinRequest  # noqa: Y015
+
+@_typing.final
+class Peer(_message.Message):
+    """Where a rank or a server takes datagrams on a routed network."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    IP_FIELD_NUMBER: _builtins.int
+    UDP_PORT_FIELD_NUMBER: _builtins.int
+    BESIDE_CONTROLLER_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """What messages call its machine."""
+    ip: _builtins.str
+    """IPv4 or IPv6."""
+    udp_port: _builtins.int
+    beside_controller: _builtins.bool
+    """It runs on the controller's machine, and is reached at whichever address the controller is."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        ip: _builtins.str = ...,
+        udp_port: _builtins.int = ...,
+        beside_controller: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["beside_controller", b"beside_controller", "host", b"host", "ip", b"ip", "udp_port", b"udp_port"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Peer: _TypeAlias = Peer  # noqa: Y015
+
+@_typing.final
+class Directory(_message.Message):
+    """The ranks of a job on a routed network."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    KEY_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    key: _builtins.bytes
+    """16 secret bytes, with which the ranks sign their datagrams to each other."""
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___Peer]: ...
+    def __init__(
+        self,
+        *,
+        key: _builtins.bytes = ...,
+        ranks: _abc.Iterable[Global___Peer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "ranks", b"ranks"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Directory: _TypeAlias = Directory  # noqa: Y015
+
+@_typing.final
+class Routes(_message.Message):
+    """How a job's sums cross a routed network. No result depends on the ranks having the same."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SITES_FIELD_NUMBER: _builtins.int
+    SERVERS_FIELD_NUMBER: _builtins.int
+    sites: _builtins.bytes
+    """For each domain, its site, from 0. Empty until the paths are known."""
+    @_builtins.property
+    def servers(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServerRoute]: ...
+    def __init__(
+        self,
+        *,
+        sites: _builtins.bytes = ...,
+        servers: _abc.Iterable[Global___ServerRoute] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["servers", b"servers", "sites", b"sites"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Routes: _TypeAlias = Routes  # noqa: Y015
+
+@_typing.final
+class ServerRoute(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NUMBER_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
+    KEY_FIELD_NUMBER: _builtins.int
+    SITE_FIELD_NUMBER: _builtins.int
+    number: _builtins.int
+    """Below 64."""
+    key: _builtins.bytes
+    """16 secret bytes. Another key under the same number means a fresh start."""
+    site: _builtins.int
+    """The site whose contributions it sums. Unset until it can."""
+    @_builtins.property
+    def peer(self) -> Global___Peer: ...
+    def __init__(
+        self,
+        *,
+        number: _builtins.int = ...,
+        peer: Global___Peer | None = ...,
+        key: _builtins.bytes = ...,
+        site: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_site", b"_site", "peer", b"peer", "site", b"site"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_site", b"_site", "key", b"key", "number", b"number", "peer", b"peer", "site", b"site"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__site: _TypeAlias = _typing.Literal["site"]  # noqa: Y015
+    _WhichOneofArgType__site: _TypeAlias = _typing.Literal["_site", b"_site"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__site) -> _WhichOneofReturnType__site | None: ...
+
+Global___ServerRoute: _TypeAlias = ServerRoute  # noqa: Y015
+
+@_typing.final
+class PathReport(_message.Message):
+    """The shortest round-trip times that a rank has seen, in seconds. What never answered is left out."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RanksEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ServersEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LEASE_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    SERVERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def lease(self) -> Global___Lease: ...
+    @_builtins.property
+    def ranks(self) -> _containers.ScalarMap[_builtins.int, _builtins.float]: ...
+    @_builtins.property
+    def servers(self) -> _containers.ScalarMap[_builtins.int, _builtins.float]:
+        """By number."""
+
+    def __init__(
+        self,
+        *,
+        lease: Global___Lease | None = ...,
+        ranks: _abc.Mapping[_builtins.int, _builtins.float] | None = ...,
+        servers: _abc.Mapping[_builtins.int, _builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lease", b"lease", "ranks", b"ranks", "servers", b"servers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PathReport: _TypeAlias = PathReport  # noqa: Y015
+
+@_typing.final
+class ServerRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PEER_FIELD_NUMBER: _builtins.int
+    P4RUNTIME_PORT_FIELD_NUMBER: _builtins.int
+    CERTIFICATE_FIELD_NUMBER: _builtins.int
+    TOKEN_FIELD_NUMBER: _builtins.int
+    MEMORY_FIELD_NUMBER: _builtins.int
+    SLOTS_FIELD_NUMBER: _builtins.int
+    PROTOCOL_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """The controller adds a suffix if another server has it."""
+    p4runtime_port: _builtins.int
+    """At the peer's address, over TLS."""
+    certificate: _builtins.bytes
+    """The P4Runtime server's, in PEM."""
+    token: _builtins.str
+    """Opens the P4Runtime server."""
+    memory: _builtins.int
+    """As for a switch in a topology."""
+    slots: _builtins.int
+    protocol: _builtins.int
+    @_builtins.property
+    def peer(self) -> Global___Peer: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        peer: Global___Peer | None = ...,
+        p4runtime_port: _builtins.int = ...,
+        certificate: _builtins.bytes = ...,
+        token: _builtins.str = ...,
+        memory: _builtins.int | None = ...,
+        slots: _builtins.int | None = ...,
+        protocol: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_memory", b"_memory", "_slots", b"_slots", "memory", b"memory", "peer", b"peer", "slots", b"slots"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_memory", b"_memory", "_slots", b"_slots", "certificate", b"certificate", "memory", b"memory", "name", b"name", "p4runtime_port", b"p4runtime_port", "peer", b"peer", "protocol", b"protocol", "slots", b"slots", "token", b"token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__memory: _TypeAlias = _typing.Literal["memory"]  # noqa: Y015
+    _WhichOneofArgType__memory: _TypeAlias = _typing.Literal["_memory", b"_memory"]  # noqa: Y015
+    _WhichOneofReturnType__slots: _TypeAlias = _typing.Literal["slots"]  # noqa: Y015
+    _WhichOneofArgType__slots: _TypeAlias = _typing.Literal["_slots", b"_slots"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__memory) -> _WhichOneofReturnType__memory | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__slots) -> _WhichOneofReturnType__slots | None: ...
+
+Global___ServerRequest: _TypeAlias = ServerRequest  # noqa: Y015
+
+@_typing.final
+class ServerUpdate(_message.Message):
+    """The first update lists every job, and the server forgets all others. Later ones list changes, and
+    an empty one comes every few seconds.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    number: _builtins.int
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedCompositeFieldContainer[Global___ServedJob]: ...
+    @_builtins.property
+    def ended(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Epochs."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        number: _builtins.int = ...,
+        jobs: _abc.Iterable[Global___ServedJob] | None = ...,
+        ended: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ended", b"ended", "jobs", b"jobs", "name", b"name", "number", b"number"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServerUpdate: _TypeAlias = ServerUpdate  # noqa: Y015
+
+@_typing.final
+class ServedJob(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_ID_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    job_id: _builtins.int
+    epoch: _builtins.int
+    @_builtins.property
+    def directory(self) -> Global___Directory:
+        """Its key is that of the job's ServerRoute for this server."""
+
+    def __init__(
+        self,
+        *,
+        job_id: _builtins.int = ...,
+        epoch: _builtins.int = ...,
+        directory: Global___Directory | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["directory", b"directory", "epoch", b"epoch", "job_id", b"job_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ServedJob: _TypeAlias = ServedJob  # noqa: Y015
 
 @_typing.final
 class Lease(_message.Message):
@@ -276,6 +590,8 @@ class MemberUpdate(_message.Message):
     SILENT_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
     SURVIVORS_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    ROUTES_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """What a complete job still waits for."""
     slots: _builtins.int
@@ -299,6 +615,12 @@ class MemberUpdate(_message.Message):
 
     @_builtins.property
     def survivors(self) -> Global___Survivors: ...
+    @_builtins.property
+    def directory(self) -> Global___Directory:
+        """On a routed network. The directory comes only with the first admission of Join and of Shrink."""
+
+    @_builtins.property
+    def routes(self) -> Global___Routes: ...
     def __init__(
         self,
         *,
@@ -310,10 +632,12 @@ class MemberUpdate(_message.Message):
         silent: _abc.Iterable[_builtins.int] | None = ...,
         receipt: _builtins.bytes = ...,
         survivors: Global___Survivors | None = ...,
+        directory: Global___Directory | None = ...,
+        routes: Global___Routes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "survivors", b"survivors"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "directory", b"directory", "routes", b"routes", "survivors", b"survivors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "directory", b"directory", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "routes", b"routes", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -689,6 +1013,9 @@ class Fabric(_message.Message):
     SWITCHES_FIELD_NUMBER: _builtins.int
     HOSTS_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
+    ROUTED_FIELD_NUMBER: _builtins.int
+    routed: _builtins.bool
+    """Whether it is an ordinary network, whose hosts and servers are learned."""
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchStatus]:
         """In the topology's order."""
@@ -707,10 +1034,11 @@ class Fabric(_message.Message):
         switches: _abc.Iterable[Global___SwitchStatus] | None = ...,
         hosts: _abc.Iterable[Global___HostStatus] | None = ...,
         faults: _abc.Iterable[Global___LinkFault] | None = ...,
+        routed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "hosts", b"hosts", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "hosts", b"hosts", "routed", b"routed", "switches", b"switches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

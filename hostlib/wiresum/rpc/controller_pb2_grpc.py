@@ -74,6 +74,16 @@ class ControllerStub:
                 request_serializer=wiresum_dot_rpc_dot_controller__pb2.PlanRequest.SerializeToString,
                 response_deserializer=wiresum_dot_rpc_dot_controller__pb2.PlanList.FromString,
                 _registered_method=True)
+        self.ReportPaths = channel.unary_unary(
+                '/wiresum.v1.Controller/ReportPaths',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.PathReport.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.Empty.FromString,
+                _registered_method=True)
+        self.Serve = channel.unary_stream(
+                '/wiresum.v1.Controller/Serve',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.ServerRequest.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.ServerUpdate.FromString,
+                _registered_method=True)
         self.SetPriority = channel.unary_unary(
                 '/wiresum.v1.Controller/SetPriority',
                 request_serializer=wiresum_dot_rpc_dot_controller__pb2.PriorityRequest.SerializeToString,
@@ -186,6 +196,21 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReportPaths(self, request, context):
+        """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
+        rank of a domain calls it again for each server that it is told of without a site.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Serve(self, request, context):
+        """A summing server holds this stream for as long as it serves. It needs the operator's token.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SetPriority(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -289,6 +314,16 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.GetPlans,
                     request_deserializer=wiresum_dot_rpc_dot_controller__pb2.PlanRequest.FromString,
                     response_serializer=wiresum_dot_rpc_dot_controller__pb2.PlanList.SerializeToString,
+            ),
+            'ReportPaths': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReportPaths,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.PathReport.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.Empty.SerializeToString,
+            ),
+            'Serve': grpc.unary_stream_rpc_method_handler(
+                    servicer.Serve,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.ServerRequest.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.ServerUpdate.SerializeToString,
             ),
             'SetPriority': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPriority,
@@ -557,6 +592,60 @@ class Controller:
             '/wiresum.v1.Controller/GetPlans',
             wiresum_dot_rpc_dot_controller__pb2.PlanRequest.SerializeToString,
             wiresum_dot_rpc_dot_controller__pb2.PlanList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReportPaths(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/ReportPaths',
+            wiresum_dot_rpc_dot_controller__pb2.PathReport.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Serve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/wiresum.v1.Controller/Serve',
+            wiresum_dot_rpc_dot_controller__pb2.ServerRequest.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.ServerUpdate.FromString,
             options,
             channel_credentials,
             insecure,

@@ -51,6 +51,12 @@ class ControllerStub:
     """
     GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
     """Answers once the plan is made, or from the cache."""
+    ReportPaths: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PathReport, _controller_pb2.Empty]
+    """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
+    rank of a domain calls it again for each server that it is told of without a site.
+    """
+    Serve: _grpc.UnaryStreamMultiCallable[_controller_pb2.ServerRequest, _controller_pb2.ServerUpdate]
+    """A summing server holds this stream for as long as it serves. It needs the operator's token."""
     SetPriority: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]
     GetFabric: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]
     ListJobs: _grpc.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]
@@ -86,6 +92,12 @@ class ControllerAsyncStub(ControllerStub):
     """
     GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
     """Answers once the plan is made, or from the cache."""
+    ReportPaths: _aio.UnaryUnaryMultiCallable[_controller_pb2.PathReport, _controller_pb2.Empty]  # type: ignore[assignment]
+    """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
+    rank of a domain calls it again for each server that it is told of without a site.
+    """
+    Serve: _aio.UnaryStreamMultiCallable[_controller_pb2.ServerRequest, _controller_pb2.ServerUpdate]  # type: ignore[assignment]
+    """A summing server holds this stream for as long as it serves. It needs the operator's token."""
     SetPriority: _aio.UnaryUnaryMultiCallable[_controller_pb2.PriorityRequest, _controller_pb2.Empty]  # type: ignore[assignment]
     GetFabric: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.Fabric]  # type: ignore[assignment]
     ListJobs: _aio.UnaryUnaryMultiCallable[_controller_pb2.JobsRequest, _controller_pb2.JobList]  # type: ignore[assignment]
@@ -166,6 +178,24 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.PlanList, _abc.Awaitable[_controller_pb2.PlanList]]:
         """Answers once the plan is made, or from the cache."""
+
+    @_abc_1.abstractmethod
+    def ReportPaths(
+        self,
+        request: _controller_pb2.PathReport,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Empty, _abc.Awaitable[_controller_pb2.Empty]]:
+        """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
+        rank of a domain calls it again for each server that it is told of without a site.
+        """
+
+    @_abc_1.abstractmethod
+    def Serve(
+        self,
+        request: _controller_pb2.ServerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_controller_pb2.ServerUpdate], _abc.AsyncIterator[_controller_pb2.ServerUpdate]]:
+        """A summing server holds this stream for as long as it serves. It needs the operator's token."""
 
     @_abc_1.abstractmethod
     def SetPriority(

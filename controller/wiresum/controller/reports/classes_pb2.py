@@ -79,11 +79,13 @@ class Fabric(methods.Fabric):
     switches: In the topology's order.
     hosts: In the topology's order.
     faults: The links that trees and routes avoid.
+    routed: Whether it is an ordinary network, whose hosts and servers are learned.
     """
 
     switches: tuple[SwitchStatus, ...]
     hosts: tuple[HostStatus, ...]
     faults: tuple[LinkFault, ...] = ()
+    routed: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ _REPORTS = (
     *("TreeNode", "TreeLink", "Tree", "Usage", "JobCounters", "Pool", "LiveSlot", "LinkLoad"),
     "Event",
 )
+# A program that makes a report without a later release's fields must keep working.
+_DEFAULTS = {"Fabric.faults": " = ()", "Fabric.routed": " = False"}
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: "str",
     FieldDescriptor.TYPE_BOOL: "bool",
@@ -51,7 +53,8 @@ def _dataclass(name: str, comments: dict[str, str]) -> Iterator[str]:
     yield from (f"    {field.name}: {comments[f'{name}.{field.name}']}" for field in fields)
     yield '    """\n'
     for field in fields:
-        default = " = ()" if field is fields[-1] and field.is_repeated else ""
+        is_last_list = field is fields[-1] and field.is_repeated
+        default = _DEFAULTS.get(f"{name}.{field.name}", " = ()" if is_last_list else "")
         yield f"    {field.name}: {_annotation(field)}{default}"
 
 
