@@ -31,7 +31,8 @@ def connect() -> Iterator[tuple[Client, str]]:
     """Gives a client, and the kind of switch that its fabric runs. Warns of faulty links."""
     with locating_controller():
         address = find_controller()
-    with Client(address) as client:
+        client = Client(address)
+    with client:
         with locating_controller():
             fabric = client.fabric()
         for fault in fabric.faults:

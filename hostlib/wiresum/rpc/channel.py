@@ -1,17 +1,22 @@
 """Controller addresses, channels to them, and the mapping between errors and gRPC statuses."""
 
-import ipaddress
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, cast
 
 import grpc
 
 from wiresum._errors import ControllerError, Error, InputError
+from wiresum.rpc.access import UNIX_PREFIX as UNIX_PREFIX
+from wiresum.rpc.access import Access, join_address, parse, shown
+from wiresum.rpc.contact import CONTACT_SECONDS, make_contact
 from wiresum.rpc.credentials import read_authority, read_token, token_metadata
+from wiresum.rpc.interfaces import is_loopback
 
-UNIX_PREFIX = "unix:"
+CERTIFICATE_NAME = "wiresum"
+"""The name in every certificate that wiresum makes. Such a one is trusted at any address."""
 _MAX_SOCKET_PATH_BYTES = 107
 _TOKEN_VARIABLE = "WIRESUM_TOKEN"
 _AUTHORITY_VARIABLE = "WIRESUM_TLS_CA"
@@ -33,42 +38,67 @@ def socket_path(address: str) -> str | None:
     path = address.removeprefix(UNIX_PREFIX)
     if not 0 < len(os.fsencode(path)) <= _MAX_SOCKET_PATH_BYTES:
         raise InputError(
-            f"the socket path in {address!r} must have 1 to {_MAX_SOCKET_PATH_BYTES} bytes"
+            f"the socket path in {shown(address)!r} must have 1 to {_MAX_SOCKET_PATH_BYTES} bytes"
         )
     return path.removeprefix("//")
 
 
 def host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not (host and port.isascii() and port.isdigit() and int(port) < 1 << 16):
+    is_port = port.isascii() and port.isdigit() and int(port) < 1 << 16
+    if shown(address) != address:
+        raise InputError(
+            "an address is unix:PATH or HOST:PORT, but this is a controller's value or part of one"
+        )
+    if not (host and is_port):
         raise InputError(f"an address is unix:PATH or HOST:PORT, not {address!r}")
     return host.strip("[]"), int(port)
 
 
 def is_local(address: str) -> bool:
-    """Whether the address is a Unix socket or on loopback."""
+    """Whether the address is a Unix socket or on loopback. Of a value, whether all of them are."""
+    if access := parse(address):
+        return all(is_loopback(host) for host, _ in access.addresses)
     if socket_path(address) is not None:
         return True
-    host, _ = host_and_port(address)
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+    return is_loopback(host_and_port(address)[0])
 
 
-def open_channel(address: str) -> grpc.Channel:
-    """A channel to a controller, with the environment's token and, over TCP, its TLS."""
-    token, local = read_token(_TOKEN_VARIABLE), is_local(address)
+def open_channel(
+    address: str, *, timeout: float = CONTACT_SECONDS, options: Sequence[tuple[str, int]] = ()
+) -> grpc.Channel:
+    """A channel to a controller, with gRPC's further `options`.
+
+    A value brings its own token and TLS, and raises ControllerError unless the controller answers
+    within `timeout`. A plain address has the environment's token and, over TCP, its TLS.
+    """
     # Otherwise gRPC prints a notice whenever the program forks, as data loaders do.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    options = (*_OPTIONS, *options)
+    if access := parse(address):
+        return _open_pinned(access, min(timeout, CONTACT_SECONDS), options)
+    token, local = read_token(_TOKEN_VARIABLE), is_local(address)
     if socket_path(address) is None and (authority := os.environ.get(_AUTHORITY_VARIABLE)):
         credentials = grpc.ssl_channel_credentials(read_authority(Path(authority)))
-        channel = grpc.secure_channel(address, credentials, options=_OPTIONS)
+        channel = grpc.secure_channel(address, credentials, options=options)
     elif token and not local:
         raise InputError(f"a token goes to {address} only over TLS: set {_AUTHORITY_VARIABLE}")
     else:
-        channel = grpc.insecure_channel(address, options=_OPTIONS)
+        channel = grpc.insecure_channel(address, options=options)
     return grpc.intercept_channel(channel, _TokenBearer(token)) if token else channel
+
+
+def _open_pinned(
+    access: Access, timeout: float, options: Sequence[tuple[str, int]]
+) -> grpc.Channel:
+    contact = make_contact(access, timeout)
+    target = f"{'ipv6' if ':' in contact.ip else 'ipv4'}:{join_address(contact.ip, contact.port)}"
+    channel = grpc.secure_channel(
+        target,
+        grpc.ssl_channel_credentials(contact.certificate),
+        options=[*options, ("grpc.ssl_target_name_override", CERTIFICATE_NAME)],
+    )
+    return grpc.intercept_channel(channel, _TokenBearer(access.token))
 
 
 class _TokenBearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor):
@@ -105,21 +135,27 @@ def status_of(error: Error) -> grpc.StatusCode:
 def error_of(failure: grpc.RpcError, address: str) -> Error:
     """The error that a failed call to the controller at `address` stands for."""
     call = cast(grpc.Call, failure)
+    is_value, address = parse(address) is not None, shown(address)
     match call.code():
         case grpc.StatusCode.INVALID_ARGUMENT:
             return InputError(call.details())
         case grpc.StatusCode.FAILED_PRECONDITION:
             return ControllerError(call.details())
         case grpc.StatusCode.UNAVAILABLE:
-            if not socket_path(address) and (
+            if not (is_value or socket_path(address)) and (
                 problem := tls_problem(call.details(), _AUTHORITY_VARIABLE)
             ):
                 return ControllerError(f"cannot reach the controller at {address}: {problem}")
             return ControllerError(f"no controller at {address}")
         case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:
+            advice = f"set {_TOKEN_VARIABLE}_FILE or {_TOKEN_VARIABLE}"
+            if is_value:
+                whose = (
+                    "operator's" if call.code() == grpc.StatusCode.PERMISSION_DENIED else "whole"
+                )
+                advice = f"set WIRESUM_CONTROLLER to the {whose} value that it printed"
             return InputError(
-                f"the controller at {address} refused the call: {call.details()} "
-                f"(set {_TOKEN_VARIABLE}_FILE or {_TOKEN_VARIABLE})"
+                f"the controller at {address} refused the call: {call.details()} ({advice})"
             )
         case grpc.StatusCode.UNIMPLEMENTED:
             return ControllerError(f"the server at {address} is not a wiresum controller")

@@ -3,7 +3,8 @@
 import errno
 import hmac
 import socket
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import grpc
 from wiresum._errors import InputError
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 from wiresum.rpc.credentials import token_metadata
+from wiresum.rpc.interfaces import no_free_port, ports_to_try
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,25 +37,39 @@ def listen(
     options: Sequence[tuple[str, int]],
     worker_methods: Collection[str] = (),
 ) -> tuple[grpc.aio.Server, str]:
-    """A server that is bound but not started, and its address. Port 0 takes any free one."""
+    """A server that is bound but not started, and its address. Port 0 takes an allowed one."""
     check_listen_address(address, security)
     server = grpc.aio.server(
         interceptors=[_TokenCheck(security, worker_methods)] if security.token else [],
         # By default gRPC would share a port with another server and take half of its calls.
         options=[("grpc.so_reuseport", 0), *options],
     )
-    try:
-        if security.identity is None:
-            port = server.add_insecure_port(address)
-        else:
-            port = server.add_secure_port(address, grpc.ssl_server_credentials([security.identity]))
-    except RuntimeError:
-        raise InputError(f"cannot listen on {address}: it is in use") from None
-    return server, address if socket_path(address) else f"{address.rpartition(':')[0]}:{port}"
+    host = address.rpartition(":")[0]
+    takes_any_port = not socket_path(address) and host_and_port(address)[1] == 0
+    for place in _free_addresses(host) if takes_any_port else [address]:
+        with suppress(RuntimeError):
+            if security.identity is None:
+                port = server.add_insecure_port(place)
+            else:
+                credentials = grpc.ssl_server_credentials([security.identity])
+                port = server.add_secure_port(place, credentials)
+            return server, address if socket_path(address) else f"{host}:{port}"
+    if takes_any_port:
+        raise no_free_port("TCP")
+    raise InputError(f"cannot listen on {address}: it is in use")
+
+
+def _free_addresses(host: str) -> Iterator[str]:
+    for port in ports_to_try():
+        with suppress(OSError):
+            _check_port(host.strip("[]"), port)
+            yield f"{host}:{port}"
 
 
 def check_listen_address(address: str, security: Security) -> None:
     """gRPC gives no reason for a failed bind, and would replace a live Unix socket."""
+    if not socket_path(address):
+        host_and_port(address)  # Refuses a controller's value before any message quotes it.
     if problem := _security_problem(address, security):
         raise InputError(f"cannot listen on {address}: {problem}")
     try:
