@@ -8,28 +8,23 @@ process is gone.
 import logging
 import os
 import re
-import subprocess
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from wiresum import DeadlineError, Error, InputError, p4
+from wiresum import Error, InputError, p4
 from wiresum.controller.topology import Host, Link, Topology
 from wiresum.softswitch.config import HOST_QUEUE, Interface
 from wiresum.testbed.network import HOST_INTERFACE, cable_ends, enter_namespace
+from wiresum.testbed.network.tools import OFFLOAD_FROM_RATE, run_tool, shaper
 from wiresum.testbed.processes.children import Children
 
-_LEAST_BURST_SECONDS, _MOST_BURST_SECONDS = 0.002, 0.008
-_BURST_BYTES = 100_000
 _LOSS_STEPS = 10**9
-_COMMAND_SECONDS = 60
 # With checksums left to the hardware, frames reach a software switch without any.
 _NO_OFFLOADS = ("tx", "off", "rx", "off", "sg", "off", "tso", "off", "gso", "off", "gro", "off")
 _UDP_OFFLOADS = ("tx", "on", "rx", "on", "sg", "on", "gso", "on")
 _ALL_OFFLOADS = (*_UDP_OFFLOADS, "tso", "on")
 _FIRST_LINUX_WITH_UDP_BURSTS = (6, 2)
-# On a slower link the shaper's bucket holds too few bursts of 64 KiB to keep its rate.
-_OFFLOAD_FROM_RATE = 500 * 10**6
 _NO_IPV6 = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
@@ -123,7 +118,7 @@ class MininetNetwork:
 
     def _offload(self, settings: Sequence[str]) -> None:
         for end in cable_ends(self.topology):
-            if not end.cable.rate or end.cable.rate >= _OFFLOAD_FROM_RATE:
+            if not end.cable.rate or end.cable.rate >= OFFLOAD_FROM_RATE:
                 self._offloaded.add((end.switch, end.port))
                 _set_offloads(self.switch_namespace, self.wire(end.switch, end.port).name, settings)
                 if isinstance(end.cable, Host):
@@ -182,16 +177,8 @@ class MininetNetwork:
             _run(namespace, ["tc", "-batch", "-"], [self._shaper(HOST_INTERFACE, host.rate)])
 
     def _shaper(self, interface: str, rate: int) -> str:
-        """The tc command that limits an interface to `rate`.
-
-        With a smaller burst the link would idle whenever the timer fires late, which on a busy
-        virtual machine it does by milliseconds. A larger burst would flood the switch's queue.
-        """
         frame = self.topology.mtu + p4.ETHERNET_BYTES
-        least, most = rate / 8 * _LEAST_BURST_SECONDS, rate / 8 * _MOST_BURST_SECONDS
-        burst = int(min(max(min(_BURST_BYTES, most), least, 2 * frame), 2**30))
-        limit = burst + HOST_QUEUE * frame
-        return f"qdisc add dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
+        return shaper(interface, rate, frame, HOST_QUEUE * frame)
 
 
 def _empty_mininet() -> Any:
@@ -228,16 +215,4 @@ def _drop(namespace: int | None, interfaces: list[str], hooks: list[str], loss: 
 
 
 def _run(namespace: int | None, command: Sequence[str], lines: Iterable[str] = ()) -> None:
-    try:
-        result = subprocess.run(
-            [*enter_namespace(namespace), *command],
-            input="".join(line + "\n" for line in lines),
-            capture_output=True,
-            text=True,
-            timeout=_COMMAND_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise DeadlineError(f"{command[0]} did not finish in {_COMMAND_SECONDS} s") from None
-    if result.returncode:
-        raise Error(f"{command[0]} failed: {' '.join(result.stderr.split())[:300]}")
+    run_tool(enter_namespace(namespace), command, lines)
