@@ -58,7 +58,7 @@ def switch(folder):
     (folder / "fixture.h").write_text(fixture())
     program = folder / "program.c"
     program.write_text(translate(Model(json.loads(p4.STANDARD.json_path.read_bytes()))))
-    sources = [SWITCH / name for name in ("datapath.c", "table.c", "port_edge.c")]
+    sources = [SWITCH / name for name in ("datapath.c", "table.c", "edge.c")]
     sources += [HERE / "switch.c", ENGINE / "wire/packet.c", ENGINE / "wire/check.c", program]
     return compile_harness(folder, "-I", folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
 

@@ -5,8 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "datapath.h"
+#include "edge.h"
 #include "input.h"
-#include "port.h"
 #include "program.h"
 #include "wire/packet.h"
 

@@ -5,6 +5,8 @@
  *   forwarder_thread.c   when the thread wakes, and what it does in one round
  *   forwarder.c          one frame's path through the switch
  *   port*.c, offload.c   sockets
+ *   gateway.c            a summing server's tunnels, with no socket or clock
+ *   edge.c               a worker's headers
  *   link.c               queues, rates and faults, with no socket or clock
  *   datapath.c, table.c  the translated P4 program and its tables, with no socket or clock */
 #pragma once

@@ -6,9 +6,9 @@
 
 #include <netinet/in.h>
 
+#include "edge.h"
 #include "link.h"
 
-#define EDGE_HEADER_BYTES 42 /* Ethernet, IPv4 and UDP */
 #define VLAN_TAG_BYTES 4
 
 #define INBOX_MESSAGES 32
@@ -22,12 +22,6 @@
 typedef struct {
     uint8_t messages[INBOX_MESSAGES][INBOX_MESSAGE_BYTES];
 } Inbox;
-
-typedef struct {
-    const uint8_t *bytes; /* NULL once sent */
-    uint32_t length;
-    uint16_t udp_port; /* in network order, and 0 unless the port is an edge */
-} Outgoing;
 
 typedef struct {
     Outgoing frames[OUTBOX_FRAMES];
@@ -136,9 +130,3 @@ static inline bool port_allows(const Port *port, const uint8_t *frame, size_t le
     return length <= port->max_frame ||
            (length <= port->max_frame + VLAN_TAG_BYTES && frame[12] == 0x81 && frame[13] == 0);
 }
-
-/* Writes the headers for a worker's datagram to `header`. The port is in network order. */
-void edge_wrap(const Port *port, uint8_t *header, size_t payload_length, uint16_t source_port);
-
-/* Narrows a frame to its UDP payload and notes its destination. False if it has none. */
-bool edge_unwrap(Outgoing *frame);

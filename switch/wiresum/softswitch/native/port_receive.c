@@ -80,7 +80,7 @@ static void split_message(Port *port, struct mmsghdr *message, FrameHandler *han
         size_t length = left < segment ? left : segment;
         if (port->is_edge) {
             /* The headers overwrite the end of the datagram before, which has been handled. */
-            edge_wrap(port, datagram - EDGE_HEADER_BYTES, length, source->sin_port);
+            edge_wrap(port->edge_header, datagram - EDGE_HEADER_BYTES, length, source->sin_port);
             handle(context, port, datagram - EDGE_HEADER_BYTES, EDGE_HEADER_BYTES + length);
         } else {
             handle(context, port, datagram, length);

@@ -46,7 +46,7 @@ static bool build(Network *network, const char *headers, PyObject *plans, unsign
     network->wires = calloc(PyList_GET_SIZE(plans), sizeof(Wire));
     if (!network->switches || !network->hosts || !network->wires) return PyErr_NoMemory();
     for (unsigned host = 0; host < network->host_count; host++)
-        memcpy(network->hosts[host].edge.edge_header, headers + host * EDGE_HEADER_BYTES,
+        memcpy(network->hosts[host].edge_header, headers + host * EDGE_HEADER_BYTES,
                EDGE_HEADER_BYTES);
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(plans); i++)
         if (!add_wire(network, PyList_GET_ITEM(plans, i), max_frame)) return false;

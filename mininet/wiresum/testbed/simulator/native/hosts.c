@@ -30,7 +30,7 @@ static void send_datagram(void *context, unsigned peer __attribute__((unused)),
                           const uint8_t *header, const uint8_t *payload, size_t length) {
     ws_driver *driver = context;
     uint8_t frame[TRACED_BYTES + WS_MAX_PAYLOAD];
-    edge_wrap(&driver->host->edge, frame, WS_HEADER_BYTES + length, htons(driver->udp_port));
+    edge_wrap(driver->host->edge_header, frame, WS_HEADER_BYTES + length, htons(driver->udp_port));
     memcpy(frame + EDGE_HEADER_BYTES, header, WS_HEADER_BYTES);
     if (length) memcpy(frame + TRACED_BYTES, payload, length);
     wire_send_frame(driver->network, driver->host->uplink, frame, TRACED_BYTES + length);
@@ -120,7 +120,7 @@ static void wake(Network *network, Timer *timer) {
 void host_receive(Network *network, Host *host, const Frame *frame) {
     Outgoing datagram = {frame->bytes, frame->length, 0};
     if (!edge_unwrap(&datagram)) return;
-    if (memcmp(frame->bytes + DESTINATION_IP, host->edge.edge_header + SOURCE_IP, 4)) {
+    if (memcmp(frame->bytes + DESTINATION_IP, host->edge_header + SOURCE_IP, 4)) {
         network->misdelivered++;
         return;
     }

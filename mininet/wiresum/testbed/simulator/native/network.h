@@ -2,8 +2,9 @@
 #pragma once
 
 #include "chance.h"
+#include "edge.h"
 #include "io/driver.h"
-#include "port.h"
+#include "link.h"
 
 typedef struct Network Network;
 typedef struct Timer Timer;
@@ -40,7 +41,7 @@ typedef struct {
 } Switch;
 
 typedef struct {
-    Port edge;
+    uint8_t edge_header[EDGE_HEADER_BYTES];
     Wire *uplink;
     ws_driver *drivers;
 } Host;

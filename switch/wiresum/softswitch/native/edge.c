@@ -1,24 +1,24 @@
-/* What a host's network stack would do for a worker: add and strip Ethernet, IPv4 and UDP. */
+#include "edge.h"
+
 #include <net/ethernet.h>
 #include <netinet/in.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
 #include <string.h>
 
-#include "port.h"
-
-void edge_wrap(const Port *port, uint8_t *header, size_t payload_length, uint16_t source_port) {
+void edge_wrap(const uint8_t pattern[EDGE_HEADER_BYTES], uint8_t *header, size_t payload_length,
+               uint16_t source_port) {
     struct iphdr ip;
     struct udphdr udp;
-    memcpy(&ip, port->edge_header + ETH_HLEN, sizeof ip);
-    memcpy(&udp, port->edge_header + ETH_HLEN + sizeof ip, sizeof udp);
+    memcpy(&ip, pattern + ETH_HLEN, sizeof ip);
+    memcpy(&udp, pattern + ETH_HLEN + sizeof ip, sizeof udp);
     ip.tot_len = htons((uint16_t)(sizeof ip + sizeof udp + payload_length));
     udp.len = htons((uint16_t)(sizeof udp + payload_length));
     udp.source = source_port;
-    /* The template's checksum is right for a length of zero (RFC 1624, equation 3). */
+    /* The pattern's checksum is right for a length of zero (RFC 1624, equation 3). */
     uint32_t sum = (uint32_t)(uint16_t)~ip.check + ip.tot_len;
     ip.check = (uint16_t)~(sum + (sum >> 16));
-    memcpy(header, port->edge_header, ETH_HLEN);
+    memcpy(header, pattern, ETH_HLEN);
     memcpy(header + ETH_HLEN, &ip, sizeof ip);
     memcpy(header + ETH_HLEN + sizeof ip, &udp, sizeof udp);
 }
