@@ -32,6 +32,12 @@ typedef struct {
     _Alignas(struct cmsghdr) uint8_t bytes[CMSG_SPACE(sizeof(int))];
 } control_buffer;
 
+typedef union {
+    struct sockaddr any;
+    struct sockaddr_in ipv4;
+    struct sockaddr_in6 ipv6;
+} socket_address;
+
 typedef struct {
     const uint8_t *bytes;
     size_t length, count;
@@ -39,7 +45,7 @@ typedef struct {
 } burst;
 
 struct ws_udp {
-    int socket;
+    int socket, family;
     size_t buffer_bytes; /* As the kernel counts them. */
     int error;
     ws_time error_at;
@@ -70,6 +76,16 @@ static size_t enlarge_buffer(int socket, int forced, int capped) {
     return granted;
 }
 
+/* A switch cannot sum fragments. Tunnels find their own MTUs, so for them the kernel's must not
+ * count, which anybody can lower by ICMP. */
+static void forbid_fragments(int socket) {
+    socket_address peer;
+    bool is_connected = !getpeername(socket, &peer.any, &(socklen_t){sizeof peer});
+    set_option(socket, SOL_IP, IP_MTU_DISCOVER, is_connected ? IP_PMTUDISC_DO : IP_PMTUDISC_PROBE);
+    set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
+    set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);
+}
+
 ws_udp *ws_udp_new(int socket) {
     ws_udp *udp = aligned_alloc(_Alignof(ws_udp), sizeof *udp);
     if (!udp) return NULL;
@@ -78,8 +94,8 @@ ws_udp *ws_udp_new(int socket) {
     udp->socket = socket;
     udp->buffer_bytes = enlarge_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
     enlarge_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
-    /* A switch cannot sum fragments. Without this, bursts would lack the flag that forbids them. */
-    set_option(socket, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);
+    getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &udp->family, &(socklen_t){sizeof udp->family});
+    forbid_fragments(socket);
     set_option(socket, SOL_UDP, UDP_GRO, 1);
     udp->can_segment = set_option(socket, SOL_UDP, UDP_SEGMENT, 0);
     for (int i = 0; i < READS; i++) {
@@ -159,6 +175,10 @@ static bool send_singly(ws_udp *udp, const burst *run) {
     return any_sent;
 }
 
+static bool await_room(const ws_udp *udp) {
+    return poll(&(struct pollfd){udp->socket, POLLOUT, 0}, 1, FULL_SOCKET_WAIT_MS) > 0;
+}
+
 /* What the kernel will not take is lost like any other packet, and repaired. */
 static void send_copies(ws_udp *udp, const burst *bursts, unsigned count) {
     struct mmsghdr messages[BURSTS];
@@ -175,8 +195,7 @@ static void send_copies(ws_udp *udp, const burst *bursts, unsigned count) {
         if (sent > 0) {
             done += sent;
         } else if (errno == EAGAIN) {
-            struct pollfd writable = {udp->socket, POLLOUT, 0};
-            if (poll(&writable, 1, FULL_SOCKET_WAIT_MS) <= 0) break;
+            if (!await_room(udp)) break;
         } else {
             int error = errno;
             bool may_be_the_burst = error == EIO || error == EINVAL;
@@ -197,6 +216,48 @@ void ws_udp_flush(ws_udp *udp) {
     }
     send_copies(udp, udp->bursts + done, udp->burst_count - done);
     udp->burst_count = udp->queued_bytes = 0;
+}
+
+/* Returns the address's length, or 0 if the socket cannot reach its family. */
+static socklen_t convert(const ws_udp *udp, const ws_udp_address *from, socket_address *to) {
+    *to = (socket_address){.ipv6.sin6_family = udp->family};
+    memcpy(&to->ipv6.sin6_port, from->port, sizeof from->port);
+    if (udp->family == AF_INET6) {
+        memcpy(&to->ipv6.sin6_addr, from->ip, sizeof from->ip);
+        return sizeof to->ipv6;
+    }
+    memcpy(&to->ipv4.sin_addr, from->ip + 12, sizeof to->ipv4.sin_addr);
+    return ws_is_ipv4(from) ? sizeof to->ipv4 : 0;
+}
+
+/* Returns the errno, or 0. */
+static int send_to(ws_udp *udp, const ws_udp_address *to, const uint8_t *bytes, size_t length,
+                   size_t each) {
+    socket_address address;
+    control_buffer control;
+    struct msghdr message = {.msg_name = &address,
+                             .msg_namelen = convert(udp, to, &address),
+                             .msg_iov = &(struct iovec){(void *)bytes, length},
+                             .msg_iovlen = 1};
+    if (!message.msg_namelen) return EAFNOSUPPORT;
+    if (length > each) ask_to_segment(&message, &control, each);
+    while (sendmsg(udp->socket, &message, MSG_DONTWAIT) < 0)
+        if (errno != EAGAIN || !await_room(udp)) return errno;
+    return 0;
+}
+
+void ws_udp_send_burst(ws_udp *udp, const ws_udp_address *to, const uint8_t *bytes, size_t length,
+                       size_t each) {
+    bool is_whole = udp->can_segment || length <= each;
+    int error = is_whole ? send_to(udp, to, bytes, length, each) : 0;
+    if (!is_whole || (length > each && (error == EIO || error == EINVAL))) {
+        error = 0;
+        for (size_t start = 0; start < length && !error; start += each)
+            error = send_to(udp, to, bytes + start, ws_smaller(length - start, each), each);
+        if (!error) udp->can_segment = false;
+    }
+    /* Trying sizes that are too large is how a tunnel finds its MTU. */
+    if (error && error != EMSGSIZE) note_error(udp, error);
 }
 
 void ws_udp_receive(ws_udp *udp, ws_datagram_handler *handler, void *context) {

@@ -5,8 +5,7 @@
  * each have their own. */
 #pragma once
 
-#include "base/clock.h"
-#include "wire/packet.h"
+#include "wire/tunnels.h"
 
 typedef struct {
     /* Sends a header and a payload as one datagram, and must copy both. `peer` is a rank, or
@@ -19,6 +18,8 @@ typedef struct {
      * none. What the engine writes there before it returns must reach ws_engine_receive_shared. */
     uint8_t *(*share)(void *context, unsigned local_rank, size_t length);
     void *context;
+    /* On a routed network it takes the place of `send` and `lend`. */
+    ws_burst_sender *send_burst;
 
     /* The owner keeps these up to date, and the engine reads them whenever it advances. */
     unsigned capacity; /* The full datagrams that its buffers hold, or 0 if there is no limit. */

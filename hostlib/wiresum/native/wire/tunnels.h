@@ -5,21 +5,24 @@
  * datagrams that its far end has signed, and each of those once. It has no socket and no timer. */
 #pragma once
 
-#include "base/clock.h"
 #include "wire/packet.h"
+#include "wire/path_mtu.h"
+#include "wire/siphash.h"
 
 /* A rank's node is its rank, and a server's is this plus its number. */
 #define WS_FIRST_SERVER 4096
 #define WS_MAX_SERVERS 64
-#define WS_TUNNEL_KEY_BYTES 16
-/* Every IPv6 path carries this much, and a tunnel needs no more. */
-#define WS_LEAST_MTU 1280
-#define WS_MOST_MTU 9000
+#define WS_TUNNEL_KEY_BYTES WS_SIPHASH_KEY_BYTES
+#define WS_LEAST_PING 80
 
 typedef struct {
     uint8_t ip[16];  /* IPv6, or IPv4 as ::ffff:a.b.c.d. */
     uint8_t port[2]; /* Big-endian. */
 } ws_udp_address;
+
+static inline bool ws_is_ipv4(const ws_udp_address *address) {
+    return !ws_load_u64(address->ip) && ws_load_u64(address->ip + 8) >> 32 == 0xffff;
+}
 
 /* Sends `length` bytes as datagrams of `each` bytes, of which the last may be shorter. */
 typedef void ws_burst_sender(void *context, const ws_udp_address *to, const uint8_t *bytes,
@@ -53,11 +56,15 @@ bool ws_tunnels_send(ws_tunnels *tunnels, unsigned node, const uint8_t *header,
                      const uint8_t *payload, size_t length, ws_time now);
 /* Sends all that is queued. */
 void ws_tunnels_flush(ws_tunnels *tunnels);
+/* For a caller that will soon send more. It keeps back, for a moment, the end of a packet that
+ * would need a datagram of its own. Returns when to call again. */
+ws_time ws_tunnels_flush_whole(ws_tunnels *tunnels, ws_time now);
 /* Hands over the packets that a datagram completes. The handler may send, but not open or close.
  * False, with nothing changed or sent, if the datagram is stray, forged or replayed. */
 bool ws_tunnels_receive(ws_tunnels *tunnels, const uint8_t *datagram, size_t length, ws_time now,
                         ws_packet_handler *handler, void *context);
 
-/* Sends a ping that fills an IP packet of `mtu` bytes, or with 0 the smallest. */
+/* Sends a ping that fills an IP packet of `mtu` bytes, from WS_LEAST_PING to WS_MOST_MTU, or with 0
+ * the smallest. */
 void ws_tunnels_ping(ws_tunnels *tunnels, unsigned node, unsigned mtu, ws_time now);
 ws_path ws_tunnels_path(const ws_tunnels *tunnels, unsigned node);
