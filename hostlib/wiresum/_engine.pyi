@@ -5,6 +5,7 @@ from typing import Any, final
 import numpy.typing as npt
 
 ALL_PEERS: int
+FIRST_SERVER: int  # A node is a rank, or this plus a server's number.
 INLINE_BYTES: int
 LANE_TYPES: int  # Has the bit of each type code whose sums can travel as integers.
 
@@ -27,7 +28,7 @@ class Operation:
 
 @final
 class Engine:
-    """One rank's transport on a connected UDP socket."""
+    """One rank's transport on a UDP socket, which is connected unless the network is routed."""
 
     def __new__(
         cls,
@@ -43,10 +44,12 @@ class Engine:
         domains: bytes = ...,
         shared_memory: tuple[int, tuple[int, ...], int] | None = None,
         seats: bytes = ...,
+        directory: tuple[bytes, bytes] | None = None,
     ) -> Engine:
         """`domains` has a byte for each rank, and `seats` one for each rank of this one's domain.
 
-        `shared_memory` is the memory, doorbells and own seat of native/io/rings.h.
+        `shared_memory` is the memory, doorbells and own seat of native/io/rings.h. On a routed
+        network, `directory` is the job's key and each rank's ws_udp_address, end to end.
         """
 
     def reduce(
@@ -103,6 +106,18 @@ class Engine:
     def send_echoes(self, path: int, /) -> None: ...
     def echoes(self, path: int, /) -> tuple[int, int, bool, int]:
         """The ws_echo_report of native/engine/echo.h."""
+
+    def set_routes(self, sites: bytes, servers: list[tuple[int, bytes, bytes, int]], /) -> None:
+        """Gives each domain's site, if known, and each server's number, address, key and site.
+
+        A server whose site is -1 may only be pinged.
+        """
+
+    def ping(self, node: int, mtu: int = 0, /) -> None:
+        """Sends a ping that fills an IP packet of `mtu` bytes, or else the smallest."""
+
+    def path(self, node: int, /) -> tuple[int, float, int, int]:
+        """The pings answered, their shortest round trip, their largest MTU and the MTU in use."""
 
     def socket_error(self) -> int:
         """The errno that may explain why work is stalled or has failed, or 0."""

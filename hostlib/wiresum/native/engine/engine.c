@@ -89,10 +89,9 @@ static void dispatch(ws_engine *engine, const ws_packet *packet) {
         ws_work_receive(&engine->work, packet);
 }
 
-void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
+static void take_packet(ws_engine *engine, const uint8_t *datagram, size_t length) {
     ws_statistics *statistics = &engine->endpoint.statistics;
     ws_packet packet;
-    engine->endpoint.now = now;
     bool is_intact = ws_parse(&packet, datagram, length);
     bool is_ours = is_intact && ws_accept(&engine->endpoint, &packet);
     if (!is_ours || packet.header.kind != WS_ECHO) {
@@ -103,9 +102,24 @@ void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length
         ++*(is_intact ? &statistics->packets_foreign : &statistics->packets_damaged);
         return;
     }
-    if (packet.header.flags & WS_TO_ALL)
+    if (packet.header.flags & WS_TO_ALL) {
         ws_share_with_domain(&engine->endpoint, datagram, packet.payload, packet.length);
+        ws_relay(&engine->endpoint, &packet);
+    }
     dispatch(engine, &packet);
+}
+
+static void take_from_tunnel(void *engine, uint8_t *packet, size_t length) {
+    take_packet(engine, packet, length);
+}
+
+void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
+    ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
+    engine->endpoint.now = now;
+    if (!tunnels)
+        take_packet(engine, datagram, length);
+    else if (!ws_tunnels_receive(tunnels, datagram, length, now, take_from_tunnel, engine))
+        engine->endpoint.statistics.packets_foreign++;
 }
 
 void ws_engine_receive_shared(ws_engine *engine, const uint8_t *datagram, size_t length,
@@ -118,8 +132,7 @@ void ws_engine_receive_shared(ws_engine *engine, const uint8_t *datagram, size_t
         engine->endpoint.statistics.packets_foreign++;
 }
 
-ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
-    engine->endpoint.now = now;
+static ws_time advance_parts(ws_engine *engine, ws_time now) {
     engine->congestion.capacity = engine->endpoint.transport->capacity;
     ws_echo_watch_mtu(&engine->echoes);
     ws_time next = ws_work_advance(&engine->work);
@@ -128,6 +141,39 @@ ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
     if (now - WS_SUSPECT_TIMEOUT > engine->due_at) engine->endpoint.progress_at = now;
     if (ws_has_pending(&engine->work)) next = ws_earlier(next, ws_watchdog_advance(&engine->peers));
     return engine->due_at = ws_earlier(next, ws_closing_advance(&engine->closing));
+}
+
+/* With so much in flight, and more to come, the next packet for each peer is on its way. */
+static bool is_streaming(const ws_engine *engine) {
+    const ws_stream *stream = &engine->work.stream;
+    return stream->sending && stream->window.loss.in_flight >= 4 * engine->endpoint.domains.count;
+}
+
+ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
+    ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
+    engine->endpoint.now = now;
+    ws_time next = advance_parts(engine, now);
+    if (tunnels && is_streaming(engine))
+        return ws_earlier(next, ws_tunnels_flush_whole(tunnels, now));
+    if (tunnels) ws_tunnels_flush(tunnels);
+    return next;
+}
+
+bool ws_engine_set_routes(ws_engine *engine, const uint8_t *sites, size_t site_count,
+                          const ws_server *servers, size_t server_count) {
+    ws_endpoint *endpoint = &engine->endpoint;
+    return ws_is_routed(endpoint) && (!site_count || site_count == endpoint->domains.count) &&
+           ws_routes_set(&endpoint->routes, site_count ? sites : NULL, servers, server_count);
+}
+
+void ws_engine_ping(ws_engine *engine, unsigned node, unsigned mtu, ws_time now) {
+    if (ws_is_routed(&engine->endpoint))
+        ws_tunnels_ping(engine->endpoint.routes.tunnels, node, mtu, now);
+}
+
+ws_path ws_engine_path(const ws_engine *engine, unsigned node) {
+    const ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
+    return tunnels ? ws_tunnels_path(tunnels, node) : (ws_path){.shortest_rtt = WS_NEVER};
 }
 
 void ws_engine_mark_step(ws_engine *engine) { engine->congestion.mlcc.steps.is_marked = true; }

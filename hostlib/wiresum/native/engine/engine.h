@@ -5,7 +5,7 @@
  * The engine's source is in layers. Each folder uses only those above it in this list:
  *
  *   base/        time, sets of ranks and outcomes
- *   wire/        the packet format, domains, the transport interface, and this rank's endpoint
+ *   wire/        packets, domains, tunnels, routes, the transport interface and the endpoint
  *   codec/       turns values into the integers that switches add, and reduces all other types
  *   congestion/  how much may be in flight, and when a packet counts as lost
  *   reduce/      reductions: the handshake, the window of chunks, leading, merging and repair
@@ -39,6 +39,13 @@ void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length
 void ws_engine_receive_shared(ws_engine *engine, const uint8_t *datagram, size_t length,
                               ws_time now);
 ws_time ws_engine_advance(ws_engine *engine, ws_time now);
+
+/* These three are for a routed network, and do as in routes.h and tunnels.h. `sites` is empty, or
+ * has a number for each domain. */
+bool ws_engine_set_routes(ws_engine *engine, const uint8_t *sites, size_t site_count,
+                          const ws_server *servers, size_t server_count);
+void ws_engine_ping(ws_engine *engine, unsigned node, unsigned mtu, ws_time now);
+ws_path ws_engine_path(const ws_engine *engine, unsigned node);
 
 /* Says that the next data to be sent begins a training step. */
 void ws_engine_mark_step(ws_engine *engine);

@@ -31,6 +31,12 @@ static void lend(void *context, unsigned peer __attribute__((unused)), const uin
     ws_udp_lend(((ws_driver *)context)->state->udp, datagram, length);
 }
 
+static void send_burst(void *context, const ws_udp_address *to, const uint8_t *bytes, size_t length,
+                       size_t each) {
+    const ws_driver *driver = context;
+    if (!driver->stopped) ws_udp_send_burst(driver->state->udp, to, bytes, length, each);
+}
+
 static uint8_t *share(void *context, unsigned local_rank, size_t length) {
     ws_driver *driver = context;
     return ws_rings_reserve(driver->state->rings, driver->seats[local_rank], length);
@@ -118,8 +124,11 @@ ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int
     driver->uses_network = driver->local_size < config->size;
     driver->task = (ws_task){{.job = config->job, .epoch = config->epoch}, .kind = &kind};
     driver->blocks = config->blocks;
-    driver->transport =
-        (ws_transport){.send = send_copy, .lend = lend, .share = share, .context = driver};
+    driver->transport = (ws_transport){.send = send_copy,
+                                       .lend = lend,
+                                       .share = share,
+                                       .context = driver,
+                                       .send_burst = send_burst};
     driver->engine = ws_engine_new(config, rule, &driver->transport);
     if (!driver->engine ||
         !(driver->loop = ws_loop_join(socket, sharing ? &sharing->memory : NULL))) {

@@ -6,6 +6,7 @@
 
 #include "codec/lanes.h"
 #include "io/driver.h"
+#include "python/directory.h"
 #include "python/plan_table.h"
 #include "reduce/payload.h"
 
@@ -336,6 +337,37 @@ static PyObject *engine_echoes(Engine *self, PyObject *number) {
                          echoes.error);
 }
 
+static PyObject *engine_set_routes(Engine *self, PyObject *arguments) {
+    const uint8_t *sites;
+    Py_ssize_t site_count;
+    PyObject *list;
+    ws_server servers[WS_MAX_SERVERS];
+    if (!PyArg_ParseTuple(arguments, "y#O!", &sites, &site_count, &PyList_Type, &list) ||
+        !ws_read_servers(list, servers))
+        return NULL;
+    size_t count = PyList_GET_SIZE(list);
+    bool is_set;
+    WITH_ENGINE(self, is_set = ws_engine_set_routes(engine, sites, site_count, servers, count));
+    if (!is_set) return PyErr_Format(PyExc_ValueError, "the routes do not fit the job");
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_ping(Engine *self, PyObject *arguments) {
+    unsigned node, mtu = 0;
+    if (!PyArg_ParseTuple(arguments, "I|I", &node, &mtu)) return NULL;
+    WITH_ENGINE(self, ws_engine_ping(engine, node, mtu, now));
+    Py_RETURN_NONE;
+}
+
+static PyObject *engine_path(Engine *self, PyObject *number) {
+    unsigned node;
+    ws_path path;
+    if (!PyArg_Parse(number, "I", &node)) return NULL;
+    WITH_ENGINE(self, path = ws_engine_path(engine, node));
+    double rtt = path.shortest_rtt == WS_NEVER ? INFINITY : (double)path.shortest_rtt / WS_SECOND;
+    return Py_BuildValue("KdII", (unsigned long long)path.answers, rtt, path.largest_mtu, path.mtu);
+}
+
 static PyObject *engine_socket_error(Engine *self, PyObject *Py_UNUSED(nothing)) {
     int error;
     WITH_ENGINE(self, error = ws_engine_transport_error(engine));
@@ -384,21 +416,22 @@ static bool read_shared_memory(PyObject *given, ws_shared_memory *shared) {
 }
 
 static PyObject *engine_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"socket",        "rank",   "size",    "job",        "epoch",
-                            "window",        "blocks", "timeout", "congestion", "domains",
-                            "shared_memory", "seats",  NULL};
+    static char *names[] = {"socket",        "rank",   "size",      "job",        "epoch",
+                            "window",        "blocks", "timeout",   "congestion", "domains",
+                            "shared_memory", "seats",  "directory", NULL};
     ws_config config = {0};
     ws_congestion_rule rule;
     int socket;
     double timeout;
     Py_ssize_t ranks = 0, seat_count = 0;
-    PyObject *memory = Py_None;
+    PyObject *memory = Py_None, *directory = Py_None;
     ws_sharing sharing = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId(Idd)|y#Oy#", names, &socket,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "iIIHIIId(Idd)|y#Oy#O", names, &socket,
                                      &config.rank, &config.size, &config.job, &config.epoch,
                                      &config.window, &config.blocks, &timeout, &rule.algorithm,
                                      &rule.gain_at_start, &rule.gain_at_end, &config.domains,
-                                     &ranks, &memory, &sharing.seats, &seat_count) ||
+                                     &ranks, &memory, &sharing.seats, &seat_count, &directory) ||
+        (directory != Py_None && !ws_read_directory(directory, &config)) ||
         (memory != Py_None && !read_shared_memory(memory, &sharing.memory)))
         return NULL;
     if (config.domains && ranks != config.size)
@@ -438,6 +471,9 @@ static PyTypeObject engine_type = {
                                   METHOD("abort", engine_abort, METH_VARARGS),
                                   METHOD("send_echoes", engine_send_echoes, METH_O),
                                   METHOD("echoes", engine_echoes, METH_O),
+                                  METHOD("set_routes", engine_set_routes, METH_VARARGS),
+                                  METHOD("ping", engine_ping, METH_VARARGS),
+                                  METHOD("path", engine_path, METH_O),
                                   METHOD("socket_error", engine_socket_error, METH_NOARGS),
                                   METHOD("close", engine_close, METH_VARARGS),
                                   METHOD("failure", engine_failure, METH_NOARGS),
@@ -460,6 +496,7 @@ PyMODINIT_FUNC PyInit__engine(void) {
         (PyModule_AddType(module, &engine_type) || PyModule_AddType(module, &operation_type) ||
          PyModule_AddIntConstant(module, "LANE_TYPES", lane_types()) ||
          PyModule_AddIntConstant(module, "INLINE_BYTES", WS_INLINE_BYTES) ||
+         PyModule_AddIntConstant(module, "FIRST_SERVER", WS_FIRST_SERVER) ||
          PyModule_AddIntConstant(module, "ALL_PEERS", WS_ALL_PEERS)))
         Py_CLEAR(module);
     return module;

@@ -23,16 +23,22 @@ static uint64_t leading_chunks(const ws_endpoint *endpoint, const ws_collective 
     return collective->lane_bits ? ws_smaller(collective->chunks, endpoint->config.window) : 0;
 }
 
+/* Each leading chunk's exponents, and on a routed network the choice of who sums it. */
+static unsigned bytes_for_each(const ws_endpoint *endpoint) {
+    return endpoint->config.blocks + ws_is_routed(endpoint);
+}
+
 static size_t body_bytes(const ws_endpoint *endpoint, const ws_collective *collective) {
     if (!collective->chunks) return collective->count * ws_type_bytes(collective->type);
-    return leading_chunks(endpoint, collective) * endpoint->config.blocks;
+    return leading_chunks(endpoint, collective) * bytes_for_each(endpoint);
 }
 
 static size_t handshake_bytes(const ws_endpoint *endpoint, const ws_collective *collective) {
     return ws_padded(BODY + body_bytes(endpoint, collective));
 }
 
-void ws_handshake_fill(const ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *payload) {
+void ws_handshake_fill(ws_window *window, ws_chunk *chunk, uint8_t *payload) {
+    const ws_endpoint *endpoint = window->endpoint;
     const ws_collective *collective = chunk->collective;
     chunk->contribution.header.kind = WS_VALUES;
     chunk->contribution.length = handshake_bytes(endpoint, collective);
@@ -42,9 +48,13 @@ void ws_handshake_fill(const ws_endpoint *endpoint, ws_chunk *chunk, uint8_t *pa
     ws_store_u64(payload + OFFER, collective->offer);
     if (!collective->chunks && collective->count)
         memcpy(payload + BODY, collective->input, body_bytes(endpoint, collective));
-    for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
-        ws_payload_exponents(endpoint, collective, index,
-                             payload + BODY + index * endpoint->config.blocks);
+    for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++) {
+        uint8_t *exponents = payload + BODY + index * bytes_for_each(endpoint);
+        uint64_t sequence = chunk->contribution.header.sequence + 1 + index;
+        ws_payload_exponents(endpoint, collective, index, exponents);
+        if (ws_is_routed(endpoint))
+            exponents[WS_CHOICE] = ws_balancer_choose(&window->balancer, sequence);
+    }
 }
 
 static size_t describe_disagreement(unsigned size, const ws_packet *handshakes, uint8_t *reply) {
@@ -112,12 +122,12 @@ bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_
     if (reply->payload[DISAGREED]) return accept_disagreement(endpoint, collective, reply);
     if (reply->length != handshake_bytes(endpoint, collective)) return false;
     const uint8_t *body = reply->payload + BODY;
-    unsigned blocks = endpoint->config.blocks;
+    unsigned each = bytes_for_each(endpoint);
     collective->route = reply->payload[ROUTE] ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
     if (!collective->chunks) ws_payload_keep(collective, body, 0, collective->count);
     for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
-        memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index),
-               body + index * blocks, blocks);
+        memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index), body + index * each,
+               each);
     collective->planned =
         collective->offer && ws_load_u64(reply->payload + OFFER) == collective->offer;
     endpoint->statistics.collectives_planned += collective->planned;

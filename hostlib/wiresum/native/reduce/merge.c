@@ -112,9 +112,14 @@ static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_pack
         ws_lanes_add((uint8_t *)sum->payload, packet->payload, packet->length);
     }
     if (ws_bitmap_count(&sum->header.domains) == domains->count) return publish(merger, sum);
-    if (completes_ring_prefix(domains, &sum->header)) {
+    uint64_t sequence = sum->header.sequence;
+    if (owns(merger, sequence)) return NULL;
+    if (sum->header.kind == WS_CONTRIBUTION) {
+        if (!memcmp(&sum->header.domains, &endpoint->routes.own_site, sizeof(ws_bitmap)))
+            ws_transmit(endpoint, sum, ws_owner(endpoint, sequence), 0);
+    } else if (completes_ring_prefix(domains, &sum->header)) {
         unsigned next = (domains->own.domain + 1) % domains->count;
-        ws_transmit(endpoint, sum, ws_leader(domains, next, sum->header.sequence), 0);
+        ws_transmit(endpoint, sum, ws_leader(domains, next, sequence), 0);
     }
     return NULL;
 }
@@ -212,6 +217,9 @@ static bool is_for_this_rank(const ws_merger *merger, const ws_header *header) {
     if (header->kind == WS_REDUCED && is_local) return false;
     if (owns(merger, header->sequence)) return true;
     if (header->kind == WS_PIECE) return !(header->flags & WS_REPAIR); /* On the ring. */
+    if (header->kind == WS_CONTRIBUTION)
+        return ws_is_routed(endpoint) &&
+               ws_site_summer(endpoint, header->sequence) == endpoint->config.rank;
     return header->kind == WS_VALUES &&
            (ws_handshake_is_multicast(endpoint) ||
             (is_local && ws_own_leader(endpoint, header->sequence) == endpoint->config.rank));

@@ -1,6 +1,6 @@
 /* Merges what ranks send here: all the pieces of a chunk that this rank owns, or the sum so far of
- * a chunk that is going around the ring, or a domain's values for a chunk that it leads. An owner
- * also caches its results, for repair. */
+ * a chunk that is going around the ring, or a site's contributions, or a domain's values for a
+ * chunk that it leads. An owner also caches its results, for repair. */
 #pragma once
 
 #include "reduce/window.h"

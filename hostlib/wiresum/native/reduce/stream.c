@@ -44,11 +44,15 @@ void ws_stream_post(ws_stream *stream, ws_collective *collective) {
     if (!stream->sending) stream->sending = collective;
 }
 
+static bool has_switches(const ws_endpoint *endpoint) {
+    return endpoint->domains.count > 1 && !ws_is_routed(endpoint);
+}
+
 /* Sends a domain's sum, or a rank's values. */
 static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned peer) {
     ws_endpoint *endpoint = stream->endpoint;
     unsigned kind = packet->header.kind;
-    bool needs_switch = kind == WS_CONTRIBUTION && endpoint->domains.count > 1;
+    bool needs_switch = kind == WS_CONTRIBUTION && has_switches(endpoint);
     if (kind == WS_PIECE || (peer == endpoint->config.rank && !needs_switch))
         ws_stream_merge(stream, packet);
     else
@@ -56,7 +60,16 @@ static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned p
 }
 
 static void contribute(ws_stream *stream, const ws_packet *packet) {
-    contribute_to(stream, packet, ws_owner(stream->endpoint, packet->header.sequence));
+    ws_endpoint *endpoint = stream->endpoint;
+    uint64_t sequence = packet->header.sequence;
+    unsigned owner = ws_owner(endpoint, sequence);
+    unsigned server = ws_chunk_at(&stream->window, sequence)->exponents[WS_CHOICE] - 1;
+    if (!ws_is_routed(endpoint) || packet->header.kind != WS_CONTRIBUTION)
+        contribute_to(stream, packet, owner);
+    else if (server < WS_MAX_SERVERS && endpoint->routes.own_servers >> server & 1)
+        ws_transmit_to_server(endpoint, packet, owner, server);
+    else
+        contribute_to(stream, packet, ws_site_summer(endpoint, sequence));
 }
 
 void ws_stream_take_part(ws_stream *stream, const ws_packet *part) {
@@ -95,7 +108,7 @@ static void send_part(ws_stream *stream, ws_chunk *chunk) {
 static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
     ws_endpoint *endpoint = stream->endpoint;
     ws_packet *packet = &chunk->contribution;
-    ws_handshake_fill(endpoint, chunk, (uint8_t *)packet->payload);
+    ws_handshake_fill(&stream->window, chunk, (uint8_t *)packet->payload);
     if (ws_handshake_is_multicast(endpoint)) {
         ws_transmit(endpoint, packet, WS_ALL_PEERS, 0);
         ws_stream_merge(stream, packet);
@@ -110,6 +123,10 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
     memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, packet->header.sequence),
            WS_MAX_BLOCKS);
     ws_payload_describe(endpoint, chunk);
+    unsigned span = endpoint->config.window;
+    if (ws_is_routed(endpoint) && chunk->index + span < chunk->collective->chunks)
+        packet->header.exponents[WS_CHOICE] =
+            ws_balancer_choose(&stream->window.balancer, packet->header.sequence + span);
     ws_congestion_sent(&stream->congestion, endpoint->now);
     bool is_sum = packet->header.kind != WS_VALUES;
     if (is_sum && endpoint->domains.own_size > 1) {
@@ -142,7 +159,7 @@ static bool may_send(ws_stream *stream) {
     unsigned in_flight =
         loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
     bool needs_slots = collective->lane_bits && collective->route == WS_THROUGH_SWITCHES &&
-                       stream->endpoint->domains.count > 1;
+                       has_switches(stream->endpoint);
     if (needs_slots && in_flight >= stream->slots.limit) return false;
     /* A host that merges must have room for other ranks' parts as well as for results. */
     unsigned fitting = ws_capacity_share(stream->congestion.manager, 1) / 3 * 2;
@@ -195,7 +212,12 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
     if (is_repair) ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);
     ws_slot_sample sample = {header->sequence, loss->next, loss->in_flight, rtt, !is_by_switch};
-    if (!is_repair && chunk->contribution.header.kind == WS_CONTRIBUTION)
+    bool is_contribution = chunk->contribution.header.kind == WS_CONTRIBUTION;
+    if (is_contribution && ws_is_routed(stream->endpoint))
+        ws_balancer_take_result(
+            &stream->window.balancer, header->sequence, chunk->exponents[WS_CHOICE],
+            stream->endpoint->now - ws_sent_at(loss, header->sequence)->sent_at, is_repair);
+    else if (is_contribution && !is_repair)
         ws_slot_limit_update(&stream->slots, sample);
     ws_statistics *statistics = &stream->endpoint->statistics;
     ++*(is_by_switch ? &statistics->chunks_in_switch : &statistics->chunks_on_host);

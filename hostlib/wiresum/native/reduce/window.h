@@ -6,6 +6,7 @@
 #pragma once
 
 #include "congestion/loss_timer.h"
+#include "reduce/balancer.h"
 #include "reduce/collective.h"
 
 /* This rank's part in one chunk. */
@@ -27,6 +28,7 @@ typedef struct {
     uint64_t frontier;                   /* After the last chunk with a result. */
     uint64_t suspected; /* Data chunks before this have a time at which they are overdue. */
     bool is_tail_lost;  /* The result at the frontier came by repair. */
+    ws_balancer balancer;
 } ws_window;
 
 static inline unsigned ws_owner(const ws_endpoint *endpoint, uint64_t sequence) {
@@ -35,6 +37,15 @@ static inline unsigned ws_owner(const ws_endpoint *endpoint, uint64_t sequence) 
 
 static inline unsigned ws_own_leader(const ws_endpoint *endpoint, uint64_t sequence) {
     return ws_leader(&endpoint->domains, endpoint->domains.own.domain, sequence);
+}
+
+/* On a routed network, the rank that adds up this site's contributions, unless a server does. */
+static inline unsigned ws_site_summer(const ws_endpoint *endpoint, uint64_t sequence) {
+    const ws_routes *routes = &endpoint->routes;
+    unsigned count = endpoint->domains.count, domain = sequence % count;
+    if (!ws_bitmap_has(&routes->own_site, domain))
+        domain = ws_delegate(routes, ws_own_site(routes), sequence / count, domain);
+    return ws_leader(&endpoint->domains, domain, sequence);
 }
 
 /* Where a chunk lies in an array of one window. */

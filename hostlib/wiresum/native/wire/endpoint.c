@@ -2,6 +2,19 @@
 
 #include <string.h>
 
+static bool open_tunnels(ws_endpoint *endpoint, const ws_config *config) {
+    const ws_transport *transport = endpoint->transport;
+    ws_routes *routes = &endpoint->routes;
+    if (config->blocks != 1 || config->window > WS_MAX_ROUTED_WINDOW) return false;
+    routes->domains = &endpoint->domains;
+    routes->tunnels = ws_tunnels_new(config->job, config->epoch, config->size, config->rank,
+                                     transport->send_burst, transport->context);
+    if (!routes->tunnels) return false;
+    for (unsigned rank = 0; rank < config->size; rank++)
+        ws_tunnels_open(routes->tunnels, rank, &config->addresses[rank], config->key);
+    return ws_routes_set(routes, NULL, NULL, 0);
+}
+
 bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
                       const ws_transport *transport) {
     if (config->rank >= config->size || config->size > WS_MAX_RANKS || config->timeout <= 0 ||
@@ -14,10 +27,14 @@ bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
     for (unsigned rank = 0; rank < config->size; rank++)
         if (rank != config->rank) ws_ranks_add(&endpoint->others, rank);
     return ws_domains_init(&endpoint->domains, config->domains, config->size, config->rank,
-                           config->blocks);
+                           config->blocks) &&
+           (!config->key || open_tunnels(endpoint, config));
 }
 
-void ws_endpoint_free(ws_endpoint *endpoint) { ws_domains_free(&endpoint->domains); }
+void ws_endpoint_free(ws_endpoint *endpoint) {
+    ws_tunnels_free(endpoint->routes.tunnels);
+    ws_domains_free(&endpoint->domains);
+}
 
 void *ws_allocate(ws_endpoint *endpoint, size_t bytes) {
     void *memory = calloc(1, bytes ? bytes : 1);
@@ -114,18 +131,76 @@ static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packe
     endpoint->statistics.bytes_sent += WS_HEADER_BYTES + packet->length;
 }
 
+static void send_to_node(ws_endpoint *endpoint, ws_packet *packet, unsigned node) {
+    uint8_t header[WS_HEADER_BYTES];
+    prepare_for_network(endpoint, header, packet);
+    ws_tunnels_send(endpoint->routes.tunnels, node, header, packet->payload, packet->length,
+                    endpoint->now);
+}
+
+static void send_to_domain(ws_endpoint *endpoint, ws_packet *multicast, unsigned domain) {
+    ws_address address = {domain, multicast->header.to.local};
+    if (domain != endpoint->domains.own.domain && domain != multicast->header.from.domain)
+        send_to_node(endpoint, multicast, ws_rank_at(&endpoint->domains, address));
+}
+
+static void send_to_site(ws_endpoint *endpoint, ws_packet *multicast, unsigned site) {
+    const ws_routes *routes = &endpoint->routes;
+    multicast->header.flags &= ~WS_RELAY;
+    for (unsigned i = routes->starts[site]; i < routes->starts[site + 1]; i++)
+        send_to_domain(endpoint, multicast, routes->members[i]);
+}
+
+/* A routed network has no multicast. Bulk data crosses to each other site once, and a delegate
+ * there passes it on. Segments do so in the sender's site too, which spares a broadcast's root. A
+ * resent packet relies on nobody else. */
+static void fan_out(ws_endpoint *endpoint, ws_packet *multicast) {
+    const ws_routes *routes = &endpoint->routes;
+    ws_header *header = &multicast->header;
+    bool is_segment = header->kind == WS_SEGMENT;
+    bool is_bulk =
+        multicast->length == endpoint->payload_bytes && !(header->flags & (WS_REPAIR | WS_URGENT));
+    uint64_t turn = is_segment ? header->sequence : header->sequence / endpoint->domains.count;
+    for (unsigned site = 0; site < routes->site_count; site++) {
+        if (is_bulk && (is_segment || site != ws_own_site(routes))) {
+            header->flags |= WS_RELAY;
+            send_to_domain(endpoint, multicast,
+                           ws_delegate(routes, site, turn, header->from.domain));
+        } else {
+            send_to_site(endpoint, multicast, site);
+        }
+    }
+}
+
+void ws_relay(ws_endpoint *endpoint, ws_packet *packet) {
+    if (ws_is_routed(endpoint) && packet->header.flags & WS_RELAY)
+        send_to_site(endpoint, packet, ws_own_site(&endpoint->routes));
+}
+
+void ws_transmit_to_server(ws_endpoint *endpoint, const ws_packet *packet, unsigned owner,
+                           unsigned server) {
+    ws_packet copy = addressed(endpoint, packet, owner, 0);
+    send_to_node(endpoint, &copy, WS_FIRST_SERVER + server);
+}
+
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags) {
     const ws_transport *transport = endpoint->transport;
     ws_packet copy = addressed(endpoint, packet, peer, flags);
     if (!deliver_locally(endpoint, &copy, peer)) return;
-    uint8_t header[WS_HEADER_BYTES];
-    prepare_for_network(endpoint, header, &copy);
-    transport->send(transport->context, peer, header, copy.payload, copy.length);
+    if (!ws_is_routed(endpoint)) {
+        uint8_t header[WS_HEADER_BYTES];
+        prepare_for_network(endpoint, header, &copy);
+        transport->send(transport->context, peer, header, copy.payload, copy.length);
+    } else if (peer == WS_ALL_PEERS) {
+        fan_out(endpoint, &copy);
+    } else {
+        send_to_node(endpoint, &copy, peer);
+    }
 }
 
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer) {
     const ws_transport *transport = endpoint->transport;
-    if (!transport->lend) {
+    if (!transport->lend || ws_is_routed(endpoint)) {
         ws_transmit(endpoint, packet, peer, 0);
         return;
     }

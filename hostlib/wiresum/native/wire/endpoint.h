@@ -5,10 +5,12 @@
 #include <stdlib.h>
 
 #include "base/outcome.h"
-#include "wire/domains.h"
+#include "wire/routes.h"
 #include "wire/transport.h"
 
 #define WS_MAX_WINDOW 1024
+/* A handshake must hold two bytes for each chunk of it. */
+#define WS_MAX_ROUTED_WINDOW 512
 
 typedef struct {
     unsigned rank, size;
@@ -17,7 +19,11 @@ typedef struct {
     unsigned window; /* The chunks that may be in flight. A power of two. */
     unsigned blocks; /* In one packet. */
     ws_time timeout;
-    const uint8_t *domains; /* For ws_domains_init. Read only while the engine is made. */
+    /* The rest is read only while the engine is made. */
+    const uint8_t *domains; /* For ws_domains_init. */
+    /* On a routed network, the job's key and each rank's address. Otherwise NULL. */
+    const uint8_t *key;
+    const ws_udp_address *addresses;
 } ws_config;
 
 /* These become the fields of wiresum.Stats. */
@@ -41,6 +47,7 @@ typedef struct {
     const ws_transport *transport;
     size_t payload_bytes;
     ws_domains domains;
+    ws_routes routes;
     ws_ranks others;
     ws_time now;
     ws_time progress_at; /* When any work last moved. Timeouts count from here. */
@@ -48,6 +55,8 @@ typedef struct {
     bool out_of_memory;
     ws_statistics statistics;
 } ws_endpoint;
+
+static inline bool ws_is_routed(const ws_endpoint *endpoint) { return endpoint->routes.tunnels; }
 
 /* For a zeroed endpoint. False if the configuration is out of range. Free it even then. */
 bool ws_endpoint_init(ws_endpoint *endpoint, const ws_config *config,
@@ -66,6 +75,11 @@ void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
 /* Saves the copy, for a payload that stays in place and has room for its header before it. */
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
+/* Sends a contribution to a server, which passes on to its `owner` what it cannot finish. */
+void ws_transmit_to_server(ws_endpoint *endpoint, const ws_packet *packet, unsigned owner,
+                           unsigned server);
+/* Passes a multicast that asks for it on to the rest of this site. */
+void ws_relay(ws_endpoint *endpoint, ws_packet *packet);
 /* Sends a packet to a rank of this domain, and returns where to write its payload. It is then sure
  * to arrive. NULL if there is no room. */
 uint8_t *ws_room_at_neighbour(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);

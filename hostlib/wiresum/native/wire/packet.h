@@ -34,6 +34,7 @@ enum {
     WS_GRANT = 16,     /* In a segment: the rest of the message with this key may be sent. */
     WS_MULTICAST = 32, /* In a segment or an acknowledgement: of the flow to all ranks. */
     WS_URGENT = 64,    /* In a segment: its sender can send no more until it is acknowledged. */
+    WS_RELAY = 128,    /* In a multicast on a routed network: pass it on to the rest of the site. */
 };
 
 typedef struct {
