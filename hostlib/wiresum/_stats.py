@@ -13,10 +13,12 @@ class Stats(Mapping[str, int]):
 
     Attributes:
         bytes_sent, bytes_received, packets_sent, packets_received: Datagrams on the network, with
-            wiresum's header but without those of UDP and IP.
+            wiresum's header but without those of UDP and IP. On a routed network they are the
+            packets inside the datagrams.
         packets_damaged: Packets dropped because a check failed.
-        packets_foreign: Packets dropped because they were not for this rank.
-        chunks_in_switch: Chunks of data whose sum a switch completed.
+        packets_foreign: Packets dropped because they were not for this rank, or were forged or
+            replayed.
+        chunks_in_switch: Chunks of data whose sum a switch or a server completed.
         chunks_on_host: All other chunks of data.
         chunks_repaired: Chunks whose result came by repair.
         chunks_marked: Chunks whose result came with a congestion mark.

@@ -15,14 +15,17 @@ import grpc
 from wiresum._engine import Engine, Operation
 from wiresum._errors import ControllerError, DeadlineError, InputError, PeerError
 from wiresum._job.membership import Membership
+from wiresum._job.routed import Routing
 from wiresum._job.session import Session
 from wiresum._job.settings import Settings
 from wiresum._job.shared_memory import Mailbox
 from wiresum.common.congestion import RULES
 from wiresum.common.failures import members, name_ranks
 from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.access import shown
 from wiresum.rpc.channel import error_of
-from wiresum.rpc.limits import AUTO, PROTOCOL, check_join
+from wiresum.rpc.limits import AUTO, MAX_WINDOW, PROTOCOL, check_join
+from wiresum.rpc.peers import bind_datagrams
 
 if TYPE_CHECKING:
     _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
@@ -56,7 +59,10 @@ class ControllerMembership:
         self.domains = first.admission.domains
         self._local_ports = tuple(first.admission.local_ports)
         self.lease = pb.Lease(epoch=self.epoch, rank=rank, key=key)
-        self.slots = first.slots
+        self.routed = session.peer is not None
+        crosses_network = self.routed and any(self.domains)
+        self.routing = Routing(session, self.lease, first) if crosses_network else None
+        self._slots = first.slots
         self.lost = frozenset(first.lost)
         self.connections = 0
         self._receipt = first.receipt
@@ -69,6 +75,16 @@ class ControllerMembership:
         self._has_left = False
         session.add_lease(self)
 
+    @property
+    def slots(self) -> int:
+        # On a routed network a chunk without a slot costs no more than the ring would.
+        return MAX_WINDOW if self.routed else self._slots
+
+    @property
+    def servers(self) -> int:
+        """How many the controller has offered the job."""
+        return len(self.routing.routes.servers) if self.routing else 0
+
     def now(self) -> float:
         return time.monotonic()
 
@@ -80,7 +96,7 @@ class ControllerMembership:
 
     def start_engine(self, settings: Settings) -> Engine:
         shared = self.session.shared_memory
-        return Engine(
+        engine = Engine(
             socket=self.socket.fileno(),
             rank=self.rank,
             size=settings.size,
@@ -93,7 +109,11 @@ class ControllerMembership:
             domains=self.domains,
             shared_memory=shared.for_engine() if shared else None,
             seats=shared.seats(self._local_ports) if shared else b"",
+            directory=self.routing.directory() if self.routing else None,
         )
+        if self.routing:
+            self.routing.attach(engine)
+        return engine
 
     def watch(self, on_lost: _Watcher) -> None:
         with self._callback_lock:
@@ -141,6 +161,8 @@ class ControllerMembership:
             if self._has_left:
                 return
             self._has_left = True
+        if self.routing:
+            self.routing.detach()
         if self._at_exit:
             atexit.unregister(self._at_exit)
         try:
@@ -164,7 +186,9 @@ class ControllerMembership:
         """`is_first` marks this rank's first update on a stream, so also after a reconnection."""
         if is_first and not self._close_join_stream():
             self.connections += 1
-        self.slots = update.slots
+        self._slots = update.slots
+        if self.routing and update.HasField("routes"):
+            self.routing.update(update.routes)
         self._receipt = update.receipt or self._receipt
         with self._callback_lock:
             earlier, self.lost = self.lost, frozenset(update.lost)
@@ -197,10 +221,12 @@ def join(settings: Settings, parent: ControllerMembership | None = None) -> Cont
         guarantee=settings.guarantee,
     )
     started = time.monotonic()
-    session = parent.session.acquire() if parent else Session(settings.controller)
+    session = parent.session.acquire() if parent else Session(settings.controller, settings.timeout)
     with _released_on_failure(session) as on_failure, contextlib.ExitStack() as meanwhile:
         host = parent.host if parent else _bind(session, settings)
-        ip, port = session.socket.getsockname()
+        ip, port = session.socket.getsockname()[:2]
+        if session.peer:
+            ip = session.peer.ip  # Ranks that use different interfaces do not share.
         mailbox = None
         if not parent and settings.may_share_memory and settings.size > 1:
             mailbox = meanwhile.enter_context(contextlib.closing(Mailbox(ip, port)))
@@ -219,13 +245,14 @@ def join(settings: Settings, parent: ControllerMembership | None = None) -> Cont
             key=secrets.token_bytes(_KEY_BYTES),
             protocol=PROTOCOL,
             machine=sharer.machine if sharer else b"",
+            peer=session.peer,
         )
         updates = session.stub.Join(request)
         on_failure.callback(updates.cancel)  # Cancelling the stream withdraws the rank.
         job = f"job {settings.job!r}"
         first = _await_update(updates, "admission", job, settings.timeout, started)
         _check_protocol(first.admission.protocol or 1, session.controller)
-        if not parent:
+        if not parent and not session.peer:
             _connect(session.socket, first.admission)
         membership = ControllerMembership(session, updates, first, settings.rank, request.key)
         if mailbox and len(first.admission.local_ports) > 1:
@@ -239,8 +266,8 @@ def _check_protocol(protocol: int, controller: str) -> None:
     if protocol != PROTOCOL:
         older = "the controller and its switches" if protocol < PROTOCOL else "this worker"
         raise ControllerError(
-            f"the controller at {controller} speaks protocol {protocol}, but this worker speaks "
-            f"protocol {PROTOCOL}: upgrade {older}"
+            f"the controller at {shown(controller)} speaks protocol {protocol}, but this worker "
+            f"speaks protocol {PROTOCOL}: upgrade {older}"
         )
 
 
@@ -259,10 +286,16 @@ def _released_on_failure(session: Session) -> Iterator[contextlib.ExitStack]:
 def _bind(session: Session, settings: Settings) -> str | None:
     """Binds the socket to the address of this rank's host, and returns the host's name.
 
-    On a local fabric, where any host will do, None leaves the choice to the controller.
+    On a local fabric, where any host will do, None leaves the choice to the controller. On a routed
+    network the name is only a label.
     """
     timeout = min(settings.timeout, _FIRST_CALL_SECONDS)
-    hosts, name = session.stub.GetFabric(pb.Empty(), timeout=timeout).hosts, settings.host
+    fabric = session.stub.GetFabric(pb.Empty(), timeout=timeout)
+    hosts, name = fabric.hosts, settings.host
+    if fabric.routed:
+        session.adopt_socket(*bind_datagrams(settings.controller, host=name))
+        return name
+    session.adopt_socket(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
     candidates = [host for host in hosts if name in (None, host.name)]
     if not candidates:
         raise InputError(

@@ -19,13 +19,16 @@ class Membership(Protocol):
     rank: int
     host: str
     epoch: int  # No other job on the fabric, past or present, has this number.
-    slots: int  # What the job may hold in the switches now.
     unequal_links: bool  # Whether the topology's links differ enough for plans to help.
     connections: int  # Counts reconnections, after which the controller may have forgotten plans.
 
     @property
     def blocks(self) -> int:
         """The blocks in a packet's payload."""
+
+    @property
+    def slots(self) -> int:
+        """What the job may hold in the switches now."""
 
     def now(self) -> float:
         """Seconds on a monotonic clock."""

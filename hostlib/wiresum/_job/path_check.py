@@ -70,6 +70,9 @@ def check_paths(
     """Tries this host's own link, then the route to the next rank and each of the job's trees."""
     if not any(membership.domains):
         return  # All the ranks share memory, so nothing crosses the fabric.
+    if membership.routing:
+        membership.routing.find_sites(engine, timeout, lambda rank: rank in membership.lost)
+        return
     rank, host = membership.rank, f"host {membership.host}"
     mtu = _HEADER_BYTES + membership.blocks * _BLOCK_BYTES
     limit = min(timeout, _SWITCH_TIMEOUT)

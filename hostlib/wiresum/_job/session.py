@@ -7,7 +7,7 @@ controller takes all its ranks for dead.
 
 import contextlib
 import os
-import socket
+import socket as sockets
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Protocol, Self
@@ -39,11 +39,13 @@ class Leaseholder(Protocol):
 class Session:
     """It counts its users. It starts with one, and closes when the last has called `release`."""
 
-    def __init__(self, controller: str) -> None:
-        with contextlib.ExitStack() as resources:
-            self.stub = ControllerStub(resources.enter_context(open_channel(controller)))
-            self.socket = resources.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
-            self._resources = resources.pop_all()
+    socket: sockets.socket  # From `adopt_socket` on.
+
+    def __init__(self, controller: str, timeout: float) -> None:
+        self._resources = contextlib.ExitStack()
+        channel = self._resources.enter_context(open_channel(controller, timeout=timeout))
+        self.stub = ControllerStub(channel)
+        self.peer: pb.Peer | None = None
         self.controller = controller
         self.shared_memory: SharedMemory | None = None
         self.process = os.getpid()
@@ -70,6 +72,10 @@ class Session:
                 return
         self._closed.set()
         self._resources.close()
+
+    def adopt_socket(self, datagrams: sockets.socket, peer: pb.Peer | None = None) -> None:
+        """`peer` is where others reach it on a routed network."""
+        self.socket, self.peer = self._resources.enter_context(datagrams), peer
 
     def adopt(self, shared_memory: SharedMemory) -> None:
         """Keeps the memory open until the session closes."""

@@ -65,7 +65,7 @@ class Mailbox:
             self._listener = self._sockets.enter_context(_unix_socket())
             self._listener.bind(self._address(port))
             self._listener.listen(socket.SOMAXCONN)
-            self.machine = _describe_machine()
+            self.machine = _describe_machine(ip)
         except OSError:
             self.machine = b""
 
@@ -137,12 +137,12 @@ class Mailbox:
         )
 
 
-def _describe_machine() -> bytes:
+def _describe_machine(ip: str) -> bytes:
     """What two processes must have in common to reach and to trust each other's mailboxes."""
     boot = Path("/proc/sys/kernel/random/boot_id").read_text()
     namespaces = [Path("/proc/thread-self/ns", kind) for kind in ("net", "user")]
     numbers = [path.stat().st_ino for path in namespaces if path.exists()]
-    return hashlib.sha256(repr((boot, numbers, os.geteuid())).encode()).digest()[:16]
+    return hashlib.sha256(repr((boot, numbers, os.geteuid(), ip)).encode()).digest()[:16]
 
 
 def _ring_bytes(admission: pb.Admission) -> int:
