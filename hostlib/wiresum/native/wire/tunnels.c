@@ -52,6 +52,7 @@ struct ws_tunnels {
     uint64_t sent; /* In all. A tunnel counts on from here, so reopening it repeats no counter. */
     burst *bursts[BURSTS];
     unsigned burst_count, next_evicted;
+    bool expects_more;
     tunnel all[]; /* The ranks', and then the servers'. */
 };
 
@@ -364,5 +365,8 @@ bool ws_tunnels_receive(ws_tunnels *tunnels, const uint8_t *datagram, size_t len
         answer(tunnels, way, datagram, detail);
     else
         take_pong(way, datagram, detail, now);
+    if (type == DATA) tunnels->expects_more = way->partial_bytes > 0;
     return true;
 }
+
+bool ws_tunnels_expects_more(const ws_tunnels *tunnels) { return tunnels->expects_more; }

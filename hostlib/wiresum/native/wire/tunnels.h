@@ -59,6 +59,8 @@ void ws_tunnels_flush(ws_tunnels *tunnels);
 /* For a caller that will soon send more. It keeps back, for a moment, the end of a packet that
  * would need a datagram of its own. Returns when to call again. */
 ws_time ws_tunnels_flush_whole(ws_tunnels *tunnels, ws_time now);
+/* Whether the latest data ended within a packet, as it does while its sender has more to send. */
+bool ws_tunnels_expects_more(const ws_tunnels *tunnels);
 /* Hands over the packets that a datagram completes. The handler may send, but not open or close.
  * False, with nothing changed or sent, if the datagram is stray, forged or replayed. */
 bool ws_tunnels_receive(ws_tunnels *tunnels, const uint8_t *datagram, size_t length, ws_time now,
