@@ -20,6 +20,14 @@ HOST = ROOT / "hostlib/wiresum"
 CLIB = ROOT / "clib/wiresum/clib"
 SWITCH = ROOT / "switch/wiresum/softswitch"
 SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
+# A summing server has the same tunnels as a worker, and sends their bursts in the same way.
+SWITCH_BORROWS = [
+    *(
+        HOST / f"native/wire/{name}.c"
+        for name in ("check", "packet", "path_mtu", "siphash", "tunnels")
+    ),
+    *(HOST / f"native/io/{name}.c" for name in ("splicer", "udp")),
+]
 OBJECTS = ROOT / "build/objects"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]
 # Fusing a multiply with an add would make a result's bits depend on the processor.
@@ -120,7 +128,7 @@ def build_programs() -> list[Path]:
 PARTS: dict[str, Callable[[], list[Path]]] = {
     "engine": lambda: [build_extension(HOST / "_engine", HOST / "native")],
     "clib": build_clib,
-    "switch": lambda: [build_extension(SWITCH / "_switch", SWITCH / "native")],
+    "switch": lambda: [build_extension(SWITCH / "_switch", SWITCH / "native", *SWITCH_BORROWS)],
     "programs": build_programs,
     "simulator": build_simulator,
 }

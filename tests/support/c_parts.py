@@ -13,11 +13,11 @@ def part_of(native, path):
     return path.relative_to(native).with_suffix("").as_posix()
 
 
-def find_symbols(native, folder):
+def find_symbols(native, folder, *flags):
     """For each source file, the symbols that it defines and those that it needs."""
     found = {}
     for source in native.rglob("*.c"):
-        includes = ["-I", native, "-isystem", sysconfig.get_path("include")]
+        includes = ["-I", native, "-isystem", sysconfig.get_path("include"), *flags]
         subprocess.run(["cc", "-c", *includes, source, "-o", folder / "part.o"], check=True)
         listing = subprocess.check_output(["nm", "-gP", folder / "part.o"], text=True)
         kinds = dict(line.split()[:2] for line in listing.splitlines())

@@ -1,5 +1,6 @@
 """Builds a copy of the embedded switch whose C runs under ASan and UBSan."""
 
+import runpy
 import shutil
 import subprocess
 import sysconfig
@@ -10,6 +11,13 @@ import pytest
 from wiresum import softswitch
 
 _FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared", "-fPIC"]
+
+
+def switch_sources():
+    """The compiler's arguments for all the C in the switch's extension."""
+    build = runpy.run_path(str(Path(__file__).parents[2] / "hatch_build.py"))
+    own = sorted(build["SWITCH"].glob("native/*.c"))
+    return [f"-I{build['HOST'] / 'native'}", *own, *build["SWITCH_BORROWS"]]
 
 
 def build_sanitized(sources, extension):
@@ -27,4 +35,4 @@ def build_sanitized_switch(folder):
     """Returns the `prefix` with which a `SwitchProcess` uses the copy."""
     package = shutil.copytree(Path(softswitch.__file__).parent, folder / "wiresum/softswitch")
     extension = package / f"_switch{sysconfig.get_config_var('EXT_SUFFIX')}"
-    return [*build_sanitized(package.glob("native/*.c"), extension), f"PYTHONPATH={folder}"]
+    return [*build_sanitized(switch_sources(), extension), f"PYTHONPATH={folder}"]

@@ -16,7 +16,7 @@ LAYERS = [
 
 
 def test_the_files_use_only_lower_layers_and_form_no_cycle(tmp_path):
-    symbols = find_symbols(NATIVE, tmp_path)
+    symbols = find_symbols(NATIVE, tmp_path, f"-I{NATIVE.parents[3] / 'hostlib/wiresum/native'}")
     uses = find_uses(NATIVE, symbols)
     graphlib.TopologicalSorter(uses).prepare()  # A cycle raises, and is named.
     depths = {

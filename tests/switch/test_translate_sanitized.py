@@ -13,11 +13,12 @@ import pytest
 
 from support.bench import AT_ONCE, ROOT, Job, number
 from support.packets import SERVICE_IP
+from support.sanitized_switch import switch_sources
 from support.unrelated_programs import FIREWALL, GROUP, SKETCH
 from wiresum.p4 import CPU_PORT, STANDARD
 from wiresum.softswitch.entries import Action, Entry
 from wiresum.softswitch.program import Program
-from wiresum.softswitch.translate import SHIPPED, Model, build_library
+from wiresum.softswitch.translate import Model, build_library
 
 FLAGS = ["-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 REPLAY = Path(__file__).parents[1] / "support/sanitized_core.py"
@@ -33,9 +34,8 @@ def runtime():
 
 @pytest.fixture(scope="module")
 def folder(runtime, tmp_path_factory):
-    folder, native = tmp_path_factory.mktemp("sanitized"), SHIPPED.parent / "native"
-    sources = sorted(native.glob("*.c"))
-    command = ["cc", *FLAGS, "-shared", "-fPIC", "-I", get_path("include"), *sources]
+    folder = tmp_path_factory.mktemp("sanitized")
+    command = ["cc", *FLAGS, "-shared", "-fPIC", "-I", get_path("include"), *switch_sources()]
     subprocess.run([*command, "-lm", "-o", folder / "core.so"], check=True)
     return folder
 

@@ -19,14 +19,18 @@ class Core:
 _LinkConfig = tuple[float, float, float, float, int, int, int, int]
 # Number, descriptor, longest frame, ingress, egress, whether UDP_SEGMENT works, an edge's headers,
 # an interface's receive ring and the size of its slots, whether the system capped the socket's
-# buffer, and the descriptor of a tunnel's peer or -1.
+# buffer, the descriptor of a tunnel's peer or -1, and whether it is a gateway.
 _PortConfig = tuple[
-    int, int, int, _LinkConfig, _LinkConfig, bool, bytes, mmap | None, int, bool, int
+    int, int, int, _LinkConfig, _LinkConfig, bool, bytes, mmap | None, int, bool, int, bool
 ]
 
 @final
 class Forwarder:
     def __new__(cls, ports: tuple[_PortConfig, ...], /) -> Forwarder: ...
     def run(self, core: Core, /) -> None: ...
+    def open_job(
+        self, port: int, job: int, epoch: int, server: int, key: bytes, addresses: bytes, /
+    ) -> None: ...
+    def close_job(self, port: int, job: int, epoch: int, /) -> None: ...
     def counts(self) -> list[dict[str, Any]]: ...
     def close(self) -> None: ...

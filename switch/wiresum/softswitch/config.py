@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, get_args
 
 from wiresum import InputError
 
@@ -110,6 +110,22 @@ class Edge:
         _require("the destination port", self.destination_port, *_UDP_PORTS)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Gateway:
+    """A summing server's UDP socket, at which the tunnels from its jobs' ranks end.
+
+    It takes and sends nothing until `ports.Ports.open_job` names a job's ranks and their key.
+
+    Attributes:
+        fd: A bound socket, of IPv4 or IPv6.
+    """
+
+    fd: int
+
+
+Wire = Interface | Tunnel | Edge | Gateway
+
+
 @dataclass(frozen=True)
 class Port:
     """One port of a switch.
@@ -121,7 +137,7 @@ class Port:
     """
 
     number: int
-    wire: Interface | Tunnel | Edge
+    wire: Wire
     ingress: Shaping = Shaping()
     egress: Shaping = Shaping()
 
@@ -188,6 +204,6 @@ def decode(line: str) -> list[SwitchConfig]:
 
 
 def _decode_port(fields: dict[str, Any]) -> Port:
-    kind = {"Interface": Interface, "Tunnel": Tunnel, "Edge": Edge}[fields["kind"]]
+    kind = {kind.__name__: kind for kind in get_args(Wire)}[fields["kind"]]
     ingress, egress = Shaping(**fields["ingress"]), Shaping(**fields["egress"])
     return Port(fields["number"], kind(**fields["wire"]), ingress, egress)

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -46,6 +47,22 @@ class Ports:
         """Forward with this datapath from now on."""
         self._forwarder.run(core)
 
+    def open_job(
+        self, port: int, job: int, epoch: int, server: int, key: bytes, addresses: Iterable[bytes]
+    ) -> None:
+        """Open a gateway's tunnels to a job's ranks, in place of any other job with its id.
+
+        `server` is this one's number, and each address is one from `rpc.peers.address_of`. Tunnels
+        that are open with the same key stay as they are.
+        """
+        try:
+            self._forwarder.open_job(port, job, epoch, server, key, b"".join(addresses))
+        except ValueError as error:
+            raise InputError(f"cannot serve job {job}: {error}") from None
+
+    def close_job(self, port: int, job: int, epoch: int) -> None:
+        self._forwarder.close_job(port, job, epoch)
+
     def counts(self) -> dict[str, Any]:
         """For each port and direction, its frames, bytes and losses by cause.
 
@@ -56,6 +73,8 @@ class Ports:
         for number, counts in zip(self._sockets, self._forwarder.counts(), strict=True):
             overflows = self._sockets[number].overflows() + counts.pop("workers_overflows")
             counts["ingress"]["losses"]["socket_full"] = overflows
+            if counts["refused"] is None:
+                del counts["refused"]
             by_port[str(number)] = counts
         return by_port
 
@@ -84,6 +103,7 @@ class Ports:
             opened.slot_bytes,
             opened.is_capped,
             opened.peer_fd,
+            opened.is_gateway,
         )
 
 

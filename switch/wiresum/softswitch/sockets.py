@@ -3,13 +3,14 @@
 import contextlib
 import ipaddress
 import mmap
+import os
 import re
 import socket
 import struct
 from dataclasses import dataclass
 
 from wiresum import InputError
-from wiresum.softswitch.config import Edge, Interface, Tunnel
+from wiresum.softswitch.config import Edge, Gateway, Interface, Tunnel, Wire
 
 # Linux's values, which the socket module lacks.
 _SO_SNDBUFFORCE, _SO_RCVBUFFORCE, _SO_MEMINFO = 32, 33, 55
@@ -34,6 +35,7 @@ class PortSocket:
     ring: mmap.mmap | None = None
     slot_bytes: int = 0
     peer_fd: int = -1
+    is_gateway: bool = False
     _ring_overflows: int = 0
 
     @property
@@ -58,7 +60,7 @@ class PortSocket:
         return self.socket.getsockopt(level, name, size)
 
 
-def open_wire(wire: Interface | Tunnel | Edge, mtu: int) -> PortSocket:
+def open_wire(wire: Wire, mtu: int) -> PortSocket:
     return _open_interface(wire, mtu) if isinstance(wire, Interface) else _open_udp(wire)
 
 
@@ -78,16 +80,18 @@ def granted_buffer_bytes() -> int:
         return min(probe.getsockopt(socket.SOL_SOCKET, option) for option in options) // 2
 
 
-def _open_udp(wire: Tunnel | Edge) -> PortSocket:
+def _open_udp(wire: Tunnel | Edge | Gateway) -> PortSocket:
     header = edge_header(wire) if isinstance(wire, Edge) else b""
-    udp = socket.fromfd(wire.fd, socket.AF_INET, socket.SOCK_DGRAM)
+    udp = socket.socket(fileno=os.dup(wire.fd))
     if isinstance(wire, Tunnel):
         udp.connect(("127.0.0.1", wire.peer_port))
     _enlarge_buffers(udp)
     _try_option(udp, socket.IPPROTO_UDP, _UDP_GRO, 1)
     can_segment = _try_option(udp, socket.IPPROTO_UDP, _UDP_SEGMENT, 0)
-    peer_fd = wire.peer_fd if isinstance(wire, Tunnel) else None
-    return PortSocket(udp, can_segment, header, peer_fd=-1 if peer_fd is None else peer_fd)
+    peer_fd = wire.peer_fd if isinstance(wire, Tunnel) and wire.peer_fd is not None else -1
+    return PortSocket(
+        udp, can_segment, header, peer_fd=peer_fd, is_gateway=isinstance(wire, Gateway)
+    )
 
 
 def _open_interface(wire: Interface, mtu: int) -> PortSocket:

@@ -38,10 +38,11 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     PyObject *ring;
     const char *edge_header;
     Py_ssize_t edge_header_bytes, slot_bytes;
-    int can_segment, is_capped;
-    if (!PyArg_ParseTuple(description, "HiIO&O&py#Onpi", &port.number, &port.fd, &port.max_frame,
+    int can_segment, is_capped, is_gateway;
+    if (!PyArg_ParseTuple(description, "HiIO&O&py#Onpip", &port.number, &port.fd, &port.max_frame,
                           parse_link, &ingress, parse_link, &egress, &can_segment, &edge_header,
-                          &edge_header_bytes, &ring, &slot_bytes, &is_capped, &port.peer.fd))
+                          &edge_header_bytes, &ring, &slot_bytes, &is_capped, &port.peer.fd,
+                          &is_gateway))
         return false;
     if (port.number >= DATAPATH_DROP_PORT || self->forwarder->by_number[port.number]) {
         PyErr_Format(PyExc_ValueError, "port %d is out of range or taken", port.number);
@@ -55,6 +56,12 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     port.workers.need_sockets = port.is_edge && is_capped;
     if (port.is_edge) memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
     if (ring != Py_None && !attach_ring(self, &port, ring)) return false;
+    if (is_gateway && !port_open_gateway(&port)) {
+        port_close_gateway(&port);
+        PyErr_NoMemory();
+        return false;
+    }
+    if (is_gateway && is_capped) workers_spread(&port);
     if (!forwarder_add_port(self->forwarder, &port, &ingress, &egress)) {
         PyErr_NoMemory();
         return false;
@@ -115,8 +122,53 @@ static PyObject *Forwarder_run(ForwarderObject *self, PyObject *args) {
     return start(self) ? Py_NewRef(Py_None) : NULL;
 }
 
-static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
+/* Stops the thread, unless it sets an exception and returns NULL. */
+static Gateway *stop_at_gateway(ForwarderObject *self, unsigned number) {
+    if (!stop(self)) return NULL;
+    Port *port = number < DATAPATH_DROP_PORT ? self->forwarder->by_number[number] : NULL;
+    if (port && port->gateway) return port->gateway;
+    if (start(self)) PyErr_Format(PyExc_ValueError, "port %u is not a gateway", number);
+    return NULL;
+}
+
+static PyObject *Forwarder_open_job(ForwarderObject *self, PyObject *args) {
+    GatewayJob job;
+    unsigned port;
+    Py_ssize_t key_bytes, address_bytes;
+    if (!PyArg_ParseTuple(args, "IHIIy#y#", &port, &job.id, &job.epoch, &job.server, &job.key,
+                          &key_bytes, &job.ranks, &address_bytes))
+        return NULL;
+    if (key_bytes != WS_TUNNEL_KEY_BYTES || address_bytes % sizeof *job.ranks)
+        return PyErr_Format(PyExc_ValueError, "its key or its addresses have the wrong length");
+    job.size = (unsigned)(address_bytes / sizeof *job.ranks);
+    Gateway *gateway = stop_at_gateway(self, port);
+    if (!gateway) return NULL;
+    bool opened = gateway_open(gateway, &job);
+    if (!start(self)) return NULL;
+    if (!opened) return PyErr_Format(PyExc_ValueError, "it is out of range, or memory is short");
+    Py_RETURN_NONE;
+}
+
+static PyObject *Forwarder_close_job(ForwarderObject *self, PyObject *args) {
+    unsigned port, epoch;
+    unsigned short id;
+    if (!PyArg_ParseTuple(args, "IHI", &port, &id, &epoch)) return NULL;
+    Gateway *gateway = stop_at_gateway(self, port);
+    if (!gateway) return NULL;
+    gateway_close(gateway, id, epoch);
+    return start(self) ? Py_NewRef(Py_None) : NULL;
+}
+
 #define COUNT(source, name) #name, (unsigned long long)(source).name
+
+static PyObject *refusals(const Port *port) {
+    if (!port->gateway) return Py_NewRef(Py_None);
+    GatewayCounts counts = gateway_counts(port->gateway);
+    return Py_BuildValue("{sKsKsK}", COUNT(counts, stray), COUNT(counts, unverified),
+                         COUNT(counts, no_tunnel));
+}
+
+static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
     return Py_BuildValue(
         "{sKsKsKsKsIs{sKsKsKsKsKsKsKsKsK}}", COUNT(link->counts, frames),
         COUNT(link->counts, bytes), COUNT(link->counts, duplicated), COUNT(link->counts, reordered),
@@ -125,7 +177,6 @@ static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
         COUNT(link->counts, delay_full), COUNT(*losses, too_long), COUNT(*losses, program),
         COUNT(*losses, no_program), COUNT(*losses, no_port), COUNT(*losses, not_udp),
         COUNT(*losses, send_failed));
-#undef COUNT
 }
 
 static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ignored)) {
@@ -134,9 +185,9 @@ static PyObject *Forwarder_counts(ForwarderObject *self, PyObject *Py_UNUSED(ign
     for (size_t i = 0; counts && i < self->forwarder->port_count; i++) {
         const Port *port = &self->forwarder->ports[i];
         PyObject *both = Py_BuildValue(
-            "{sNsNsK}", "ingress", direction_counts(&port->ingress, &port->ingress_losses),
+            "{sNsNsKsN}", "ingress", direction_counts(&port->ingress, &port->ingress_losses),
             "egress", direction_counts(&port->egress, &port->egress_losses), "workers_overflows",
-            (unsigned long long)workers_overflows(port));
+            (unsigned long long)workers_overflows(port), "refused", refusals(port));
         if (both)
             PyList_SET_ITEM(counts, (Py_ssize_t)i, both);
         else
@@ -153,6 +204,8 @@ static PyObject *Forwarder_close(ForwarderObject *self, PyObject *Py_UNUSED(igno
 
 static PyMethodDef Forwarder_methods[] = {
     {"run", (PyCFunction)Forwarder_run, METH_VARARGS, NULL},
+    {"open_job", (PyCFunction)Forwarder_open_job, METH_VARARGS, NULL},
+    {"close_job", (PyCFunction)Forwarder_close_job, METH_VARARGS, NULL},
     {"counts", (PyCFunction)Forwarder_counts, METH_NOARGS, NULL},
     {"close", (PyCFunction)Forwarder_close, METH_NOARGS, NULL},
     {0},

@@ -25,6 +25,7 @@ Forwarder *forwarder_create(void) {
 static void destroy_port(Port *port) {
     for (Waiting waiting; link_pop(&port->ingress, &waiting);) free(waiting.frame);
     workers_close_idle(port, UINT64_MAX);
+    port_close_gateway(port);
     link_destroy(&port->ingress);
     link_destroy(&port->egress);
     free(port->outbox);

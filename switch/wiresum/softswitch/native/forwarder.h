@@ -43,7 +43,7 @@ typedef struct {
 Forwarder *forwarder_create(void);
 void forwarder_destroy(Forwarder *forwarder);
 
-/* Takes a port whose socket members are set. False if memory is short. */
+/* Takes over a port whose socket members are set, even if it fails. False if memory is short. */
 bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
                         const LinkConfig *egress);
 

@@ -72,6 +72,8 @@ static uint64_t next_deadline(const Forwarder *forwarder, uint64_t tick_ns) {
         const Port *port = &forwarder->ports[i];
         dequeue_ns = smaller(dequeue_ns, link_next_dequeue(&port->ingress));
         arrival_ns = smaller(arrival_ns, link_next_arrival(&port->ingress));
+        if (port->gateway && port->flush_at != WS_NEVER)
+            arrival_ns = smaller(arrival_ns, (uint64_t)port->flush_at - forwarder->started_ns);
         if (!port->outbox->blocked) {
             dequeue_ns = smaller(dequeue_ns, link_next_dequeue(&port->egress));
             arrival_ns = smaller(arrival_ns, link_next_arrival(&port->egress));

@@ -3,7 +3,10 @@
  *
  * To the program, every rank is on one host behind that port, at the UDP port of its rank plus one.
  * A packet that comes out of a tunnel becomes a frame from that host, 10.0.0.2, to the service at
- * 10.0.0.1. A frame that leaves the port goes into a tunnel of the job that its packet names. */
+ * 10.0.0.1. A frame that leaves the port goes into a tunnel of the job that its packet names.
+ *
+ * A tunnel does not carry a packet's job and epoch, but gives it its own. So a rank can speak only
+ * in its job, though all jobs share the port. */
 #pragma once
 
 #include "wire/tunnels.h"
@@ -14,7 +17,6 @@
 typedef struct {
     uint64_t stray;      /* a datagram that names no job of this server */
     uint64_t unverified; /* one that names a job, but is forged, damaged or replayed */
-    uint64_t foreign;    /* a member's packet that names another job than its tunnel's */
     uint64_t no_tunnel;  /* a frame from the program that is for no rank of a job here */
 } GatewayCounts;
 
@@ -45,6 +47,8 @@ void gateway_receive(Gateway *gateway, const uint8_t *datagram, size_t length, w
 
 /* Takes a frame that leaves the port. It is copied, and goes at the next flush or before. */
 void gateway_send(Gateway *gateway, const uint8_t *frame, size_t length, ws_time now);
-void gateway_flush(Gateway *gateway);
+/* While a job's ranks are in mid-stream, it keeps back the end of a packet that would need a
+ * datagram of its own. Returns when to call again, if nothing else happens, or WS_NEVER. */
+ws_time gateway_flush(Gateway *gateway, ws_time now);
 
 GatewayCounts gateway_counts(const Gateway *gateway);

@@ -1,12 +1,13 @@
 /* A switch port: a socket that moves frames in batches, and a link model for each direction.
  *
- * A port is a network interface, a tunnel to another switch, or an edge, which stands in for a
- * host's network stack. config.py describes the three. */
+ * A port is a network interface, a tunnel to another switch, an edge, which stands in for a host's
+ * network stack, or a summing server's gateway. config.py describes the four. */
 #pragma once
 
 #include <netinet/in.h>
 
 #include "edge.h"
+#include "gateway.h"
 #include "link.h"
 
 #define VLAN_TAG_BYTES 4
@@ -48,7 +49,7 @@ typedef struct {
     uint64_t idle_at_ns;
 } WorkerSocket;
 
-/* The workers of an edge. They get a socket each where the system caps socket buffers. */
+/* The further sockets of an edge or a gateway, where the system caps socket buffers. */
 typedef struct {
     bool need_sockets;
     WorkerSocket first; /* the one worker that uses the edge's own socket */
@@ -78,6 +79,11 @@ typedef struct {
     bool is_edge;
     uint8_t edge_header[EDGE_HEADER_BYTES];
     Workers workers;
+
+    /* Gateways only. Their frames wait in the tunnels, and not in the outbox. */
+    Gateway *gateway;
+    struct ws_udp *udp;
+    ws_time read_at, flush_at; /* on the monotonic clock */
 
     Peer peer;
 
@@ -114,8 +120,18 @@ void port_commit(Port *port, size_t length, unsigned copies);
 /* Sends what was committed, or as much as the socket takes. */
 void port_flush(Port *port);
 
+/* Makes a port on a UDP socket a gateway. False if memory is short. */
+bool port_open_gateway(Port *port);
+/* Harmless for a port of another kind. */
+void port_close_gateway(Port *port);
+void port_enter_gateway(Port *port, const uint8_t *datagram, size_t length, FrameHandler *handle,
+                        void *context);
+void port_flush_gateway(Port *port);
+
 /* Records that a worker has sent to an edge, and opens a socket for it if it needs one. */
 void workers_notice(Port *port, const struct sockaddr_in *source, uint64_t now_ns);
+/* Opens sockets among which the kernel divides a gateway's senders. They never count as idle. */
+void workers_spread(Port *port);
 void workers_close_idle(Port *port, uint64_t now_ns);
 /* What the kernel has dropped at the workers' sockets. */
 uint64_t workers_overflows(const Port *port);

@@ -82,6 +82,8 @@ static void split_message(Port *port, struct mmsghdr *message, FrameHandler *han
             /* The headers overwrite the end of the datagram before, which has been handled. */
             edge_wrap(port->edge_header, datagram - EDGE_HEADER_BYTES, length, source->sin_port);
             handle(context, port, datagram - EDGE_HEADER_BYTES, EDGE_HEADER_BYTES + length);
+        } else if (port->gateway) {
+            port_enter_gateway(port, datagram, length, handle, context);
         } else {
             handle(context, port, datagram, length);
         }
@@ -113,6 +115,7 @@ static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *ha
     }
     int count = recvmmsg(fd, messages, wanted, MSG_DONTWAIT, NULL);
     port->coalescing = false;
+    if (port->gateway) port->read_at = (ws_time)monotonic_ns();
     if (port->workers.need_sockets) {
         uint64_t now_ns = monotonic_ns();
         for (int i = 0; i < count; i++) workers_notice(port, &parts[i].source, now_ns);

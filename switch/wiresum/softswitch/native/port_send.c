@@ -33,6 +33,8 @@ typedef struct {
 void port_commit(Port *port, size_t length, unsigned copies) {
     Outbox *outbox = port->outbox;
     Outgoing frame = {outbox->bytes + outbox->used, (uint32_t)length, 0};
+    for (; port->gateway && copies; copies--)
+        gateway_send(port->gateway, frame.bytes, length, port->read_at);
     if (copies == 0) return;
     if (port->is_edge && !edge_unwrap(&frame)) {
         port->egress_losses.not_udp += copies;
@@ -167,6 +169,7 @@ static unsigned messages_with_room(Port *port, const Batch *batch, unsigned firs
 
 void port_flush(Port *port) {
     Outbox *outbox = port->outbox;
+    if (port->gateway) port_flush_gateway(port);
     if (outbox->count == 0) return;
     Batch batch;
     plan_batch(&batch, port);

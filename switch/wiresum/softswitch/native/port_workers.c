@@ -1,6 +1,8 @@
 /* A stock kernel gives a socket room for only one worker's window, and the switch cannot make
  * workers wait. So each further worker of an edge gets a socket of its own, at the same address and
- * connected to the worker. The kernel then delivers that worker's datagrams to it. */
+ * connected to the worker. The kernel then delivers that worker's datagrams to it. A gateway must
+ * open nothing for a stranger, so it has its sockets from the start, and the kernel picks one by a
+ * hash of the sender's address. */
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
@@ -15,18 +17,20 @@ static bool set_option(int fd, int level, int name, int value) {
     return setsockopt(fd, level, name, &value, sizeof value) == 0;
 }
 
-/* -1 on failure, and the worker goes on sharing the edge's socket. */
+/* For one worker, or with NULL for any. -1 on failure, and the port's own socket must do. */
 static int open_socket(const Port *port, const struct sockaddr_in *worker) {
-    struct sockaddr_in edge;
-    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    struct sockaddr_storage own;
+    socklen_t own_bytes = sizeof own;
+    if (getsockname(port->fd, (struct sockaddr *)&own, &own_bytes)) return -1;
+    int fd = socket(own.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0) return -1;
     set_option(fd, SOL_UDP, UDP_GRO, 1);
-    if (!getsockname(port->fd, (struct sockaddr *)&edge, &(socklen_t){sizeof edge}) &&
-        set_option(port->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+    set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0);
+    if (set_option(port->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
         set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
         set_option(fd, SOL_SOCKET, SO_RCVBUF, INT32_MAX / 2) &&
-        !bind(fd, (struct sockaddr *)&edge, sizeof edge) &&
-        !connect(fd, (const struct sockaddr *)worker, sizeof *worker))
+        !bind(fd, (struct sockaddr *)&own, own_bytes) &&
+        (!worker || !connect(fd, (const struct sockaddr *)worker, sizeof *worker)))
         return fd;
     close(fd);
     return -1;
@@ -45,6 +49,12 @@ void workers_notice(Port *port, const struct sockaddr_in *source, uint64_t now_n
         workers->first = worker;
     else if (workers->count < WORKER_SOCKETS && (worker.fd = open_socket(port, source)) >= 0)
         workers->sockets[workers->count++] = worker;
+}
+
+void workers_spread(Port *port) {
+    Workers *workers = &port->workers;
+    for (int fd; workers->count < WORKER_SOCKETS && (fd = open_socket(port, NULL)) >= 0;)
+        workers->sockets[workers->count++] = (WorkerSocket){.fd = fd, .idle_at_ns = UINT64_MAX};
 }
 
 static uint64_t overflows_of(int fd) {
