@@ -4,53 +4,32 @@ import os
 import socket
 import sys
 import time
+from collections.abc import Iterable
 
-import numpy as np
+import flows
 
 import wiresum
 
 SECONDS = 15.0
+PAUSE_SECONDS = 0.02  # Lets MLCC detect the job's steps.
 ADDRESS = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
 
 
-def receive(world: wiresum.Communicator) -> str:
-    with socket.create_server(ADDRESS) as server:
-        server.settimeout(SECONDS)
-        world.barrier()
-        connection, total, start = server.accept()[0], 0, time.monotonic()
-        connection.settimeout(SECONDS)
-        while data := connection.recv(1 << 20):
-            total += len(data)
-        name = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).strip(b"\0")
-    return f"TCP ({name.decode()}) {total * 8e-6 / (time.monotonic() - start):.1f} Mbit/s"
-
-
-def send(world: wiresum.Communicator) -> None:
+def rate_of(world: wiresum.Communicator, steps: Iterable[int]) -> str:
     world.barrier()
-    with socket.create_connection(ADDRESS, SECONDS) as connection:
-        end = time.monotonic() + SECONDS
-        while time.monotonic() < end:
-            connection.sendall(bytes(1 << 16))
+    start = time.monotonic()
+    return f"{sum(steps) * 8e-6 / (time.monotonic() - start):.1f} Mbit/s"
 
 
-def train(world: wiresum.Communicator, pair: wiresum.Communicator) -> str:
-    """Its short pauses let MLCC detect its steps."""
-    world.barrier()
-    start, calls, gradient = time.monotonic(), 0, np.zeros(250_000, np.float32)
-    while not gradient[0]:
-        time.sleep(0.02)
-        gradient[0] = time.monotonic() > start + SECONDS
-        pair.allreduce(gradient)
-        calls += 1
-    return f"our job {calls * gradient.nbytes * 8e-6 / (time.monotonic() - start):.1f} Mbit/s"
-
-
-with wiresum.init(congestion=sys.argv[1]) as comm:
-    half = comm.split(comm.rank % 2)
-    if comm.rank == 2:
-        send(comm)
+with wiresum.init(congestion=sys.argv[1]) as comm, comm.split(comm.rank % 2) as half:
+    if comm.rank == 0:
+        with socket.create_server(ADDRESS) as server:
+            name = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).strip(b"\0")
+            print(f"{sys.argv[1]}: TCP ({name.decode()}) {rate_of(comm, flows.receive(server))}")
+    elif comm.rank == 2:
+        comm.barrier()
+        flows.send(ADDRESS, SECONDS)
     else:
-        line = train(comm, half) if comm.rank % 2 else receive(comm)
-        if comm.rank < 2:
-            print(f"{sys.argv[1]}: {line}")
-    half.close()
+        rate = rate_of(comm, flows.train(half, 10**6, PAUSE_SECONDS, SECONDS))
+        if comm.rank == 1:
+            print(f"{sys.argv[1]}: our job {rate}")

@@ -32,6 +32,13 @@ CALLS_IN_A_TURN = 8
 CALLS = ("allreduce", "max", "ring", "broadcast", "allgather", "alltoall", "gather", "sendrecv")
 
 
+def build_shim(folder: Path | str) -> str:
+    """The library that gives a process stock buffers, to name in LD_PRELOAD."""
+    shim = f"{folder}/stock_buffers.so"
+    subprocess.run(["cc", "-shared", "-fPIC", SHIM, "-o", shim], check=True)
+    return shim
+
+
 def prepare(comm: wiresum.Communicator, name: str) -> Callable[[], bool]:
     """A call that says whether its result was right."""
     rank, size = comm.rank, comm.size
@@ -130,9 +137,7 @@ def main() -> None:
         work(arguments.work)
         return
     with tempfile.TemporaryDirectory() as folder:
-        shim = f"{folder}/stock_buffers.so"
-        subprocess.run(["cc", "-shared", "-fPIC", SHIM, "-o", shim], check=True)
-        compare(arguments.calls, arguments.hosts.split(","), arguments.turns, shim)
+        compare(arguments.calls, arguments.hosts.split(","), arguments.turns, build_shim(folder))
 
 
 if __name__ == "__main__":

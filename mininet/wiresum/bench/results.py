@@ -13,8 +13,7 @@ from wiresum.controller.topology import Host
 
 JUDGED_FROM_BYTES = 1 << 20
 FAIR_SHARE = 0.85
-
-_TCP_HEADERS = 20 + 32  # IPv4, and TCP with timestamps.
+TCP_HEADERS = 20 + 32  # IPv4, and TCP with timestamps.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,5 +89,5 @@ def _goodput(library: str, hosts: Sequence[Host], mtu: int) -> float | None:
         profile = p4.profile_for(mtu)
         payload, frame = profile.payload_bytes, profile.frame_bytes
     else:
-        payload, frame = mtu - _TCP_HEADERS, mtu + p4.ETHERNET_BYTES
+        payload, frame = mtu - TCP_HEADERS, mtu + p4.ETHERNET_BYTES
     return min(rates) / 8 * payload / frame
