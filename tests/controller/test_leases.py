@@ -7,7 +7,7 @@ from wiresum.cli.reports.views import draw_jobs
 from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
 from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
-from wiresum.controller.server.queries import Queries
+from wiresum.controller.server.cabled_queries import CabledQueries
 from wiresum.controller.topology import load_topology
 
 PAST_A_LEASE = LEASE_SECONDS + 2 * TICK_SECONDS
@@ -64,7 +64,7 @@ def test_a_stopped_rank_is_silent_keeps_its_place_and_comes_back(bench):
 
 def test_the_list_of_jobs_names_silent_ranks(bench):
     bench.run(PAST_A_LEASE, renewing=[0])
-    jobs = Queries(bench.plane, {}).jobs(finished=False, now=bench.now)
+    jobs = CabledQueries(bench.plane, {}).jobs(finished=False, now=bench.now)
     assert "job has silent ranks: rank 1." in draw_jobs(jobs).renderables
 
 

@@ -356,8 +356,9 @@ Global___ServerRequest: _TypeAlias = ServerRequest  # noqa: Y015
 
 @_typing.final
 class ServerUpdate(_message.Message):
-    """The first update lists every job, and the server forgets all others. Later ones list changes, and
-    an empty one comes every few seconds.
+    """At the first update the server forgets every job that is not listed. Later ones list changes, and
+    an empty one comes every few seconds. `ended` applies first, and a job that is listed again has a
+    new key.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -1084,7 +1085,7 @@ class SwitchStatus(_message.Message):
     name: _builtins.str
     """As in the topology."""
     kind: _builtins.str
-    """"embedded", "bmv2", or as in the topology file."""
+    """"embedded", "bmv2", "server", or as in the topology file."""
     address: _builtins.str
     """Of its P4Runtime server."""
     ready: _builtins.bool
@@ -1122,9 +1123,9 @@ class HostStatus(_message.Message):
     name: _builtins.str
     """As in the topology."""
     ip: _builtins.str
-    """Its IPv4 address on the fabric."""
+    """Its address on the fabric."""
     switch: _builtins.str
-    """The switch that it is cabled to."""
+    """The switch that it is cabled to. Empty on a routed network."""
     local: _builtins.bool
     """Whether its workers send from loopback to a gateway."""
     @_builtins.property
@@ -1229,6 +1230,8 @@ class JobStatus(_message.Message):
     STRAGGLING_FIELD_NUMBER: _builtins.int
     ALGORITHM_FIELD_NUMBER: _builtins.int
     CHOICES_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
+    SERVERS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The name under which its ranks joined."""
     state: _builtins.str
@@ -1246,9 +1249,9 @@ class JobStatus(_message.Message):
     window: _builtins.int
     """The most chunks that a rank may have in flight."""
     slots: _builtins.int
-    """The fewest that it may use on a switch where it merges."""
+    """The fewest that it may use on a switch where it merges, or those on all its servers together."""
     root: _builtins.str
-    """The root switch of its first tree."""
+    """The root switch of its first tree. None on a routed network."""
     age_seconds: _builtins.float
     """From the first join until now, or until it finished."""
     why_on_hosts: _builtins.str
@@ -1258,7 +1261,9 @@ class JobStatus(_message.Message):
     straggling: _builtins.str
     """A sentence that says how long they wait."""
     algorithm: _builtins.str
-    """"plan" if any collective follows one, else "switch" or "ring"."""
+    """"plan" if any collective follows one, else "switch", "ring" or, with no server, "direct"."""
+    sites: _builtins.int
+    """On a routed network, how many it spans, once that is known. Otherwise 0."""
     @_builtins.property
     def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]:
         """In rank order."""
@@ -1266,6 +1271,10 @@ class JobStatus(_message.Message):
     @_builtins.property
     def choices(self) -> _containers.RepeatedCompositeFieldContainer[Global___Choice]:
         """The algorithms that were chosen by predicted time."""
+
+    @_builtins.property
+    def servers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """There, the servers that its ranks may send their chunks to."""
 
     def __init__(
         self,
@@ -1287,10 +1296,12 @@ class JobStatus(_message.Message):
         straggling: _builtins.str = ...,
         algorithm: _builtins.str = ...,
         choices: _abc.Iterable[Global___Choice] | None = ...,
+        sites: _builtins.int = ...,
+        servers: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "epoch", b"epoch", "job_id", b"job_id", "quota", b"quota", "root", b"root", "slots", b"slots", "straggler", b"straggler", "window", b"window"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "age_seconds", b"age_seconds", "algorithm", b"algorithm", "choices", b"choices", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "size", b"size", "slots", b"slots", "state", b"state", "straggler", b"straggler", "straggling", b"straggling", "why_on_hosts", b"why_on_hosts", "window", b"window"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_epoch", b"_epoch", "_job_id", b"_job_id", "_quota", b"_quota", "_root", b"_root", "_slots", b"_slots", "_straggler", b"_straggler", "_window", b"_window", "age_seconds", b"age_seconds", "algorithm", b"algorithm", "choices", b"choices", "epoch", b"epoch", "job_id", b"job_id", "name", b"name", "priority", b"priority", "quota", b"quota", "ranks", b"ranks", "root", b"root", "servers", b"servers", "sites", b"sites", "size", b"size", "slots", b"slots", "state", b"state", "straggler", b"straggler", "straggling", b"straggling", "why_on_hosts", b"why_on_hosts", "window", b"window"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__epoch: _TypeAlias = _typing.Literal["epoch"]  # noqa: Y015
     _WhichOneofArgType__epoch: _TypeAlias = _typing.Literal["_epoch", b"_epoch"]  # noqa: Y015
@@ -1458,6 +1469,7 @@ class Tree(_message.Message):
     SHARES_FIELD_NUMBER: _builtins.int
     SERVER_HOST_FIELD_NUMBER: _builtins.int
     LINKS_FIELD_NUMBER: _builtins.int
+    SITES_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     """Its name. Empty in a preview."""
     root: _builtins.str
@@ -1476,6 +1488,10 @@ class Tree(_message.Message):
     def links(self) -> _containers.RepeatedCompositeFieldContainer[Global___TreeLink]:
         """The links that the trees or that server use."""
 
+    @_builtins.property
+    def sites(self) -> _containers.RepeatedCompositeFieldContainer[Global___Site]:
+        """On a routed network each node is a server, and these take the place of all the other fields."""
+
     def __init__(
         self,
         *,
@@ -1485,14 +1501,45 @@ class Tree(_message.Message):
         shares: _abc.Iterable[_builtins.float] | None = ...,
         server_host: _builtins.str = ...,
         links: _abc.Iterable[Global___TreeLink] | None = ...,
+        sites: _abc.Iterable[Global___Site] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "links", b"links", "nodes", b"nodes", "root", b"root", "server_host", b"server_host", "shares", b"shares"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "links", b"links", "nodes", b"nodes", "root", b"root", "server_host", b"server_host", "shares", b"shares", "sites", b"sites"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Tree: _TypeAlias = Tree  # noqa: Y015
+
+@_typing.final
+class Site(_message.Message):
+    """Ranks of one job that are close to each other on a routed network."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANKS_FIELD_NUMBER: _builtins.int
+    SERVERS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankStatus]:
+        """In rank order."""
+
+    @_builtins.property
+    def servers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Those that sum for these ranks."""
+
+    def __init__(
+        self,
+        *,
+        ranks: _abc.Iterable[Global___RankStatus] | None = ...,
+        servers: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ranks", b"ranks", "servers", b"servers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Site: _TypeAlias = Site  # noqa: Y015
 
 @_typing.final
 class TreeLink(_message.Message):

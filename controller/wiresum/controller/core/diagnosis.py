@@ -5,13 +5,13 @@ import statistics
 from wiresum.common.algorithm import USEFUL_SLOTS, choose
 from wiresum.common.schedule import ROOTED
 from wiresum.controller import reports
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import JobState, ManagedJob
-from wiresum.controller.core.plane import ControlPlane
 
 _STRAGGLING_SHARE = 0.1
 
 
-def choices(plane: ControlPlane, job: ManagedJob) -> tuple[reports.Choice, ...]:
+def choices(plane: Plane, job: ManagedJob) -> tuple[reports.Choice, ...]:
     slots = plane.fewest_slots(job) if job.forecasts else 0
     return tuple(
         reports.Choice(
@@ -26,23 +26,24 @@ def choices(plane: ControlPlane, job: ManagedJob) -> tuple[reports.Choice, ...]:
     )
 
 
-def algorithm(plane: ControlPlane, job: ManagedJob) -> str:
-    """ "switch", "ring" or "plan" for the job as a whole. Empty until it has been placed."""
+def algorithm(plane: Plane, job: ManagedJob) -> str:
+    """ "switch", "ring", "direct" or "plan" for the job as a whole. Empty until it is placed."""
     if job.layout is None:
         return ""
     chosen = {choice.algorithm for choice in choices(plane, job)}
     if "plan" in chosen:
         return "plan"
+    if job.is_routed and "ring" not in chosen and not _is_on_ring(job):
+        return "direct" if why_on_hosts(plane, job) else "switch"
     return "ring" if "ring" in chosen or why_on_hosts(plane, job) else "switch"
 
 
-def why_on_hosts(plane: ControlPlane, job: ManagedJob) -> str:
+def why_on_hosts(plane: Plane, job: ManagedJob) -> str:
     """Why the hosts make the job's sums. Empty if switches do."""
     if job.layout is None:
         return ""
     if slots := plane.fewest_slots(job):
-        reports = [member.activity.report for member in job.members.values()]
-        if not any(report and report.on_ring for report in reports):
+        if not _is_on_ring(job):
             return ""
         if slots < USEFUL_SLOTS:
             return f"it may use only {slots} slots, too few to beat the ring"
@@ -53,9 +54,17 @@ def why_on_hosts(plane: ControlPlane, job: ManagedJob) -> str:
         return "all its ranks share memory"
     if job.terms.quota == 0:
         return "it asked for a quota of 0"
+    if job.is_routed:
+        if job.layout.forest.trees and job.ended is None:
+            return "its servers have no room for it"
+        return "no server sums for it"
     if not any(plane.memory[switch].slots for switch in job.layout.forest.switches):
         return "its switches have no slots"
     return "its switches have no room for it"
+
+
+def _is_on_ring(job: ManagedJob) -> bool:
+    return any(m.activity.report and m.activity.report.on_ring for m in job.members.values())
 
 
 def straggler(job: ManagedJob) -> tuple[int | None, str]:

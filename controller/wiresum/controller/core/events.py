@@ -69,7 +69,8 @@ class EventDetector:
         if job.layout is None or job.state is JobState.INSTALLING:
             return
         seen = self._jobs.get(job)
-        where = f"on the hosts: {why_on_hosts}" if why_on_hosts else "in the switches"
+        summers = "on the servers" if job.is_routed else "in the switches"
+        where = f"on the hosts: {why_on_hosts}" if why_on_hosts else summers
         switches = ", ".join(job.layout.forest.switches)
         if seen is not None:
             self._notice_ranks(job, seen.ranks)
@@ -80,10 +81,14 @@ class EventDetector:
                 )
                 self._log.add("departure", f"{job.name} {how}", job=job.name)
             return
-        if seen is None:
+        if seen is None and job.is_routed:
+            hosts = len({host.name for host in job.layout.hosts})
+            message = f"{job.name} started with {job.terms.size} ranks on {hosts} host"
+            self._log.add("admission", message + "s" * (hosts > 1), job=job.name)
+        elif seen is None:
             message = f"{job.name} started with {job.terms.size} ranks on {switches}; sums {where}"
             self._log.add("admission", message, job=job.name, switch=job.layout.root)
-        elif seen.forest != job.layout.forest:
+        elif seen.forest != job.layout.forest and not job.is_routed:
             before = ", ".join(seen.forest.switches)
             how = f"from {before} to" if before != switches else "to other links between"
             message = f"{job.name} moved {how} {switches}"

@@ -7,6 +7,7 @@ from enum import StrEnum
 
 from wiresum.controller.core.activity import Activity, automatic_priority
 from wiresum.controller.core.domains import Domains, by_rank
+from wiresum.controller.core.peers import Peer
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
@@ -59,6 +60,8 @@ class Member:
     key_digest: str = ""  # of the secret with which the rank renews and leaves
     connected: bool = True  # False for a restored rank, until it resumes
     machine: bytes = b""  # the same for ranks on its host with which it can share memory
+    peer: Peer | None = None  # on a routed network
+    site: int | None = None  # there, once the job's paths are known
     activity: Activity = field(default_factory=Activity)
     silence: float = 0.0  # seconds since `renewed`, less those for which the controller was stopped
     _checked: float = -math.inf
@@ -97,8 +100,8 @@ class Layout:
     detour: bool = False  # placed while a link was faulty
 
     @property
-    def root(self) -> str:
-        return self.forest.roots[0]
+    def root(self) -> str | None:
+        return next(iter(self.forest.roots), None)
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,21 @@ class ManagedJob:
     def hosts(self) -> tuple[Host, ...]:
         """By rank. A rank that has no host yet is left out."""
         return tuple(member.host for _, member in sorted(self.members.items()) if member.host)
+
+    @property
+    def peers(self) -> list[Peer]:
+        """By rank. Empty on a cabled fabric."""
+        return [member.peer for _, member in sorted(self.members.items()) if member.peer]
+
+    @property
+    def is_routed(self) -> bool:
+        return next((member.peer is not None for member in self.members.values()), False)
+
+    @property
+    def sites(self) -> bytes:
+        """The site of each domain. Empty on a cabled fabric, and until the paths are known."""
+        sites = (self.members[first].site for first, *_ in self.domain_ranks)
+        return bytes(site for site in sites if site is not None)
 
     def set_domains(self, domains: Domains) -> None:
         self.domain_ranks, self.domains = domains, by_rank(domains)

@@ -6,14 +6,23 @@ them on asyncio over P4Runtime, and the simulator steps through the same code in
 
 import logging
 from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from wiresum import ControllerError
 from wiresum.controller.core import inspection
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.entries import Batch, Entry, job_id_of, job_ids_by_epoch, plan_changes
 from wiresum.controller.core.inspection import RefusedGroupsError, SwitchConnection
 from wiresum.controller.core.jobs import ManagedJob
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology.network import name_link
+
+if TYPE_CHECKING:
+    from wiresum.controller.core.plane import ControlPlane
+
+OUT_OF_MULTICAST = (
+    "out of multicast groups or nodes (BMv2 has more if it is started with --max-mc-groups, "
+    "--max-l1-entries and --max-l2-entries)"
+)
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +34,7 @@ class Reconciler:
     entries, and `disconnect` when the connection is lost.
     """
 
-    def __init__(self, name: str, plane: ControlPlane) -> None:
+    def __init__(self, name: str, plane: Plane) -> None:
         self.name = name
         self.problem = "connecting"  # why the switch is not ready; empty while it is
         # The jobs whose multicast groups it has no room for.
@@ -125,7 +134,7 @@ class Reconciler:
             _log.log(level, message, who, job_id, epoch, self.name)
 
 
-def obstacle(plane: ControlPlane, switches: Mapping[str, Reconciler], job: ManagedJob) -> str:
+def obstacle(plane: "ControlPlane", switches: Mapping[str, Reconciler], job: ManagedJob) -> str:
     """Why a placed job cannot start yet; empty if it can."""
     obstacles, in_trees = [], job.placed.forest.switches
     for name in sorted(job.placed.switches):

@@ -107,6 +107,7 @@ def measure(job: ManagedJob, memory: Mapping[str, SwitchMemory]) -> None:
     job.pressure = {
         switch: job.pressure.get(switch, Pressure()).after(counters, memory[switch].slots)
         for switch, counters in job.counters.items()
+        if switch in memory
     }
     rank_automatically(job)
 

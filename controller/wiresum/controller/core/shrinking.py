@@ -7,8 +7,8 @@ within it, and all survivors get the same answer whenever it dies.
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from wiresum.controller.core.jobs import ManagedJob, RankState
-from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.base import Plane
+from wiresum.controller.core.jobs import ManagedJob, Member, RankState
 from wiresum.rpc.limits import MAX_NAME_LENGTH
 
 # A rank that was blamed may only have been waiting for another, and then answers within this.
@@ -37,7 +37,7 @@ class Outcome:
 class RollCall:
     """Collects the answers of one job's ranks. Call `decide` until it gives the outcome."""
 
-    def __init__(self, plane: ControlPlane, job: ManagedJob) -> None:
+    def __init__(self, plane: Plane, job: ManagedJob) -> None:
         self.answers: dict[int, Answer] = {}
         self.outcome: Outcome | None = None
         self._plane = plane
@@ -62,23 +62,24 @@ class RollCall:
         suffix = f".{old.epoch:x}"
         name = old.name[: MAX_NAME_LENGTH - len(suffix)] + suffix
         for new_rank, (rank, answer) in enumerate(survivors.items()):
-            member = old.members[rank]
-            successor = self._plane.join(
-                name,
-                new_rank,
-                replace(old.terms, size=len(survivors)),
-                host=member.host.name if member.host else None,
-                udp_port=answer.udp_port,
-                now=now,
-                key_digest=member.key_digest,
+            was = old.members[rank]
+            member = Member(
+                was.host,
+                answer.udp_port,
+                now,
+                key_digest=was.key_digest,
                 machine=old.domains[rank : rank + 1],  # They keep the memory that they share.
+                peer=was.peer,
+                site=was.site,
             )
+            terms = replace(old.terms, size=len(survivors))
+            successor = self._plane.admit(name, new_rank, terms, member, now)
             successor.override = old.override
         completed = min((answer.completed for answer in survivors.values()), default=0)
         return Outcome(successor, tuple(survivors), completed)
 
 
-def _is_superseded(job: ManagedJob, plane: ControlPlane) -> bool:
+def _is_superseded(job: ManagedJob, plane: Plane) -> bool:
     """Whether some of its ranks have gone on already. They keep their keys when they do.
 
     A rank that was left out can restore such a job, once the controller has forgotten its end.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from wiresum.controller.core.domains import Domains, form_domains
 from wiresum.controller.core.jobs import ManagedJob, RankState, Terms
+from wiresum.controller.core.peers import Peer
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import Link
 from wiresum.rpc.limits import Priority
@@ -19,6 +20,8 @@ class SavedMember:
     state: RankState
     key_digest: str
     domain: int | None = None  # None: the rank shares with nobody
+    peer: Peer | None = None
+    site: int | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class SavedJob:
     created: float  # by the wall clock
     profile: str
     members: list[SavedMember]  # by rank
-    forest: Forest | None  # None in a receipt
+    forest: Forest | None  # None in a receipt, and on a routed network
     window: int
     first_tickets: dict[str, int]
     detour: bool
@@ -45,7 +48,13 @@ class SavedJob:
 
     @property
     def domains(self) -> Domains:
-        return form_domains(None if m.domain is None else (m.host, m.domain) for m in self.members)
+        return form_domains(
+            m.domain if m.domain is None or m.peer else (m.host, m.domain) for m in self.members
+        )
+
+    @property
+    def is_routed(self) -> bool:
+        return any(member.peer for member in self.members)
 
 
 @dataclass(frozen=True)
@@ -67,13 +76,20 @@ def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
         profile=profile,
         members=[
             SavedMember(
-                layout.hosts[rank].name, m.udp_port, m.state, m.key_digest, job.domains[rank]
+                layout.hosts[rank].name,
+                m.udp_port,
+                m.state,
+                m.key_digest,
+                job.domains[rank],
+                m.peer,
+                m.site,
             )
             for rank, m in sorted(job.members.items())
         ],
-        forest=layout.forest,
+        # Servers start afresh with each controller.
+        forest=None if job.is_routed else layout.forest,
         window=layout.window,
-        first_tickets=layout.first_tickets,
+        first_tickets={} if job.is_routed else layout.first_tickets,
         detour=layout.detour,
         override=job.override,
         protocol=job.protocol,

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from ipaddress import IPv4Address
 
 from wiresum import p4
 from wiresum.controller.core.entries import GATE_TABLE, Entry, MulticastGroup, TableEntry
 from wiresum.controller.core.jobs import Layout, ManagedJob
 from wiresum.controller.placement.trees import Node
-from wiresum.controller.topology import Topology
+from wiresum.controller.topology import Host
 from wiresum.controller.topology.network import Network
 
 STALE_AFTER_MICROSECONDS = 100_000
@@ -21,12 +22,12 @@ _TRUNK_SECONDS = 0.004
 _LONGEST_NANOSECONDS = (1 << 32) - 1
 
 
-def settings(topology: Topology, slots: int, *, evicts: bool) -> TableEntry:
+def settings(service_ip: IPv4Address, slots: int, *, evicts: bool) -> TableEntry:
     return TableEntry.of(
         "settings",
         {},
         "configure",
-        service_ip=int(topology.service_ip),
+        service_ip=int(service_ip),
         slots=slots,
         stale_after=STALE_AFTER_MICROSECONDS if evicts else _NEVER_STALE,
     )
@@ -40,11 +41,11 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
         packets = round(network.rates[switch, port] * _TRUNK_SECONDS / (8 * topology.mtu))
         yield _queue_entry(network, switch, port, min(max(packets, _LEAST_PACKETS), _MOST_PACKETS))
     for host in topology.hosts:
-        match = {"destination": (int(host.ip), 32)}
         if host.switch == switch:
-            yield TableEntry.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
+            yield route_to(host)
             yield _queue_entry(network, switch, host.port, _MOST_PACKETS)
         else:
+            match = {"destination": (int(host.ip), 32)}
             yield TableEntry.of(
                 "routes", match, "to_switch", port=network.next_hop(switch, host)[0]
             )
@@ -52,6 +53,12 @@ def fabric_entries(network: Network, switch: str) -> Iterator[Entry]:
         service = (topology.service_ip, topology.service_mac)
         for ip, mac in (service, *((host.ip, host.mac) for host in topology.hosts)):
             yield TableEntry.of("neighbours", {"ip": int(ip)}, "answer", mac=_mac(mac))
+
+
+def route_to(host: Host) -> TableEntry:
+    """On the host's own switch."""
+    match = {"destination": (int(host.ip), 32)}
+    return TableEntry.of("routes", match, "to_host", port=host.port, mac=_mac(host.mac))
 
 
 def _queue_entry(network: Network, switch: str, port: int, packets: int) -> TableEntry:
@@ -93,7 +100,9 @@ def _udp_ports(job: ManagedJob, domain: int) -> Iterator[tuple[int, int]]:
     """Each local rank that a packet may name, and its port. A smaller domain's ranks take turns."""
     ranks = job.domain_ranks[domain]
     for local in range(max(map(len, job.domain_ranks))):
-        yield local, job.members[ranks[local % len(ranks)]].udp_port
+        rank = ranks[local % len(ranks)]
+        # A server's gateway knows each rank's real address, and needs only its number.
+        yield local, rank + 1 if job.members[rank].peer else job.members[rank].udp_port
 
 
 def _aggregation(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]:
@@ -141,7 +150,8 @@ def _tree(job: ManagedJob, layout: Layout, number: int, node: Node) -> Iterator[
             yield TableEntry.of("subtrees", match, "await_ranks", ranks=below)
         match["epoch"] = job.epoch
         if node.up_port is None:
-            yield TableEntry.of("trees", match, "root", ranks=below, group=group)
+            everyone = (1 << len(job.domain_ranks)) - 1
+            yield TableEntry.of("trees", match, "root", ranks=everyone, group=group)
         else:
             yield TableEntry.of("trees", match, "branch", parent=node.up_port, group=group)
     replicas = {(port, 0) for port in (*node.children.values(), node.up_port) if port is not None}

@@ -48,6 +48,7 @@ class SwitchAccess(grpc.AuthMetadataPlugin):
 
     authority: bytes | None = None
     token: str | None = field(default=None, repr=False)
+    certified_name: str = ""  # what the certificate is for, if not for the address
 
     def __post_init__(self) -> None:
         if self.token and not self.authority:
@@ -62,7 +63,11 @@ class SwitchAccess(grpc.AuthMetadataPlugin):
         if self.authority is None or socket_path(address):
             return None
         return finsy.GRPCCredentialsTLS(
-            cacert=self.authority, cert=None, private_key=None, call_credentials=self
+            cacert=self.authority,
+            cert=None,
+            private_key=None,
+            target_name_override=self.certified_name,
+            call_credentials=self,
         )
 
 

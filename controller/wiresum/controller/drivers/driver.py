@@ -11,16 +11,12 @@ import finsy
 
 from wiresum import ControllerError
 from wiresum.controller.core import inspection
-from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.reconciler import Reconciler
 from wiresum.controller.drivers import election
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
 from wiresum.controller.topology import Switch
 
-OUT_OF_MULTICAST = (
-    "out of multicast groups or nodes (BMv2 has more if it is started with --max-mc-groups, "
-    "--max-l1-entries and --max-l2-entries)"
-)
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 1.0
 _NO_TLS = SwitchAccess()
@@ -32,7 +28,7 @@ class Driver(Reconciler):
     def __init__(
         self,
         switch: Switch,
-        plane: ControlPlane,
+        plane: Plane,
         schema: finsy.P4Schema,
         on_change: Callable[[], None],
         on_frame: Callable[[str, int, bytes], None],

@@ -23,10 +23,17 @@ def check_addresses(topology: Topology) -> None:
 
 class Switches:
     def __init__(
-        self, plane: ControlPlane, access: SwitchAccess, on_change: Callable[[], None]
+        self,
+        plane: ControlPlane,
+        access: SwitchAccess,
+        on_change: Callable[[], None],
+        drivers: dict[str, Driver] | None = None,
     ) -> None:
-        """`on_change` is called when a driver has news, or the plane has other faults."""
-        self.drivers: dict[str, Driver] = {}
+        """`on_change` is called when a driver has news, or the plane has other faults.
+
+        It keeps its drivers in `drivers`, by their switches' names.
+        """
+        self.drivers = {} if drivers is None else drivers
         self._plane = plane
         self._access = access
         self._on_change = on_change
@@ -56,7 +63,7 @@ class Switches:
 
     def _match_topology(self) -> None:
         self._profile = self._plane.profile
-        schema = _schema(self._profile)
+        schema = schema_of(self._profile)
         # Reports list switches in this order, which must be the topology's.
         kept = dict(self.drivers)
         self.drivers.clear()
@@ -83,7 +90,7 @@ def _device(switch: Switch) -> tuple[str | None, int]:
 
 
 @functools.cache
-def _schema(profile: p4.Profile) -> finsy.P4Schema:
+def schema_of(profile: p4.Profile) -> finsy.P4Schema:
     schema = finsy.P4Schema(profile.p4info_path, profile.json_path)
     # The first protocol's program did not say which it was.
     if (protocol := schema.version or "1") != str(PROTOCOL):

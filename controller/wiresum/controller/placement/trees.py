@@ -99,6 +99,10 @@ class Forest:
     def tree_of(self, sequence: int) -> Tree:
         return self.trees[self.stripes[sequence % len(self.stripes)]]
 
+    def node_of(self, switch: str, sequence: int) -> Node | None:
+        """The switch's place in the tree that this chunk takes through it."""
+        return self.tree_of(sequence).get(switch)
+
     def fits(self, network: Network, hosts: Sequence[Host]) -> bool:
         """Whether trees from an earlier controller match the present cabling."""
         racks = {rank: host.switch for rank, host in enumerate(hosts)}
@@ -112,3 +116,17 @@ class Forest:
             )
             for tree in self.trees
         )
+
+
+@dataclass(frozen=True)
+class ServerForest(Forest):
+    """A tree of one node for each server that sums a job on a routed network.
+
+    There may be none, and there are no stripes, since the ranks choose a server for each chunk.
+    """
+
+    def __post_init__(self) -> None:
+        pass
+
+    def node_of(self, switch: str, sequence: int) -> Node | None:
+        return next((tree[switch] for tree in self.trees if switch in tree), None)

@@ -14,7 +14,7 @@ from dataclasses import replace
 from wiresum import Error, InputError, p4
 from wiresum.common.files import MAX_FILE_BYTES, check_file_size
 from wiresum.common.schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
-from wiresum.controller.planning.forecast import Forecaster
+from wiresum.controller.planning.forecast import Forecaster, RoutedForecaster
 from wiresum.controller.planning.hops import hops_by_rank
 from wiresum.controller.planning.questions import Advice, File, Question
 from wiresum.controller.topology import Host, Link
@@ -32,7 +32,10 @@ _UNRATED_LINK = 10**10
 
 def advise(question: Question) -> list[Advice]:
     """Raises InputError if the job's files are at fault."""
+    if question.topology is None and not question.links:
+        return _without_links(question)
     graph = _graph(question)
+    question = replace(question, hosts=_hosts_in(graph, question))
     if question.schedule:
         return _given_plans(question, question.schedule, graph)
     if not question.collective:
@@ -53,16 +56,38 @@ def advise(question: Question) -> list[Advice]:
     return [_with_plan(question, forecaster, common, schedule, 0)]
 
 
+def _without_links(question: Question) -> list[Advice]:
+    advice = "give the job the file from `wiresum probe` as its links"
+    if question.schedule:
+        raise InputError(
+            f"{question.schedule.name} cannot be checked on a routed network: {advice}"
+        )
+    common = pb.Plan(collective=question.collective, root=question.root, size=question.size)
+    common.problem = f"the links of a routed network are unknown: {advice}"
+    return [Advice(common, [b""] * len(question.hosts))] if question.collective else []
+
+
 def _graph(question: Question) -> Graph:
     if not question.links:
+        assert question.topology is not None
         cables: list[Host | Link] = [*question.topology.hosts, *question.topology.links]
         fastest = max(_UNRATED_LINK, *(cable.rate or 0 for cable in cables))
         return fabric_graph(question.topology, rate=fastest)
-    name = question.links.name
-    graph = graph_of(parse_document(_inflate(question.links), name), mode="forward")
-    if missing := [host for host in question.hosts if host not in graph.hosts]:
-        raise InputError(f"{name} describes another topology: it has no host {missing[0]}")
-    return graph
+    return graph_of(parse_document(_inflate(question.links), question.links.name), mode="forward")
+
+
+def _hosts_in(graph: Graph, question: Question) -> tuple[str, ...]:
+    """What the graph calls each rank's host."""
+    if not question.links:
+        return question.hosts
+    known, found = set(graph.hosts), []
+    for rank, host in enumerate(question.hosts):
+        names = question.aliases[rank] if question.aliases else [host]
+        if (name := next(filter(known.__contains__, names), None)) is None:
+            file = question.links.name
+            raise InputError(f"{file} describes another topology: it has no host {host}")
+        found.append(name)
+    return tuple(found)
 
 
 def _inflate(file: File) -> bytes:
@@ -115,7 +140,10 @@ def _forecaster(question: Question, graph: Graph) -> Forecaster:
     """Without a plan, ranks that share memory cross the network as one."""
     host_of_domain = dict(zip(question.domains, question.hosts, strict=True))
     graph, names = _for_ranks(graph, list(host_of_domain.values()))
-    return Forecaster(graph, [names[domain] for domain in question.domains])
+    hosts = [names[domain] for domain in question.domains]
+    if question.sites:
+        return RoutedForecaster(graph, hosts, dict(zip(names, question.sites, strict=True)))
+    return Forecaster(graph, hosts)
 
 
 def _for_ranks(graph: Graph, hosts: Sequence[str]) -> tuple[Graph, tuple[str, ...]]:

@@ -42,13 +42,9 @@ class Forecaster:
             spread = self._multicasts(dict.fromkeys(hosts, share))
             ring = list(itertools.pairwise([*hosts, hosts[0]]))
             lap = sum(_delay(self._routes[pair]) for pair in ring)
-            if tree is None:
-                summing = [self._unicasts(dict.fromkeys(pairs, share)), spread]
-            else:
-                summing = [{edge: tree.get((edge.source, edge.target), 1.0) for edge in spread}]
             passing = self._unicasts(dict.fromkeys(ring, 1 - share))
             return {
-                "switch": _busiest(summing, size) + self.round_trip,
+                "switch": _busiest(self._summing(spread, tree), size) + self.round_trip,
                 "ring": _busiest([passing, spread], size) + lap,
             }
         ranks, at_root = self._ranks_on, self._host_of_rank[root]
@@ -61,6 +57,13 @@ class Forecaster:
             "scatter": self._unicasts({(a, b): part[b] for a, b in pairs if a == at_root}),
         }[collective]
         return {"switch": _busiest([load], size) + self.round_trip / 2}
+
+    def _summing(self, spread: _Load, tree: Mapping[tuple[str, str], float] | None) -> list[_Load]:
+        """`spread` is the load of each owner's sending its results to all."""
+        if tree is not None:
+            return [{edge: tree.get((edge.source, edge.target), 1.0) for edge in spread}]
+        pairs = itertools.permutations(self._hosts, 2)
+        return [self._unicasts(dict.fromkeys(pairs, 1 / len(self._hosts))), spread]
 
     def _unicasts(self, shares: Mapping[tuple[str, str], float]) -> _Load:
         load: _Load = defaultdict(float)
@@ -76,6 +79,39 @@ class Forecaster:
             for edge in set(itertools.chain(*routes)):
                 load[edge] += share
         return load
+
+
+class RoutedForecaster(Forecaster):
+    """Routers neither sum nor multicast. Hosts do both for their sites, and take turns at it."""
+
+    def __init__(self, graph: Graph, hosts: Sequence[str], sites: Mapping[str, int]) -> None:
+        super().__init__(graph, hosts)
+        self._site_of = sites
+        self._site_sizes = Counter(sites.values())
+
+    def _summing(self, spread: _Load, tree: Mapping[tuple[str, str], float] | None) -> list[_Load]:
+        if tree is not None:
+            return super()._summing(spread, tree)
+        # Contributions take the results' way backwards.
+        copies = self._copies(dict.fromkeys(self._hosts, 1 / len(self._hosts)))
+        return [self._unicasts({(b, a): share for (a, b), share in copies.items()}), spread]
+
+    def _multicasts(self, shares: Mapping[str, float]) -> _Load:
+        return self._unicasts(self._copies(shares))
+
+    def _copies(self, shares: Mapping[str, float]) -> dict[tuple[str, str], float]:
+        """What each host sends to each other, when these shares go from their hosts to all."""
+        total, made_at = sum(shares.values()), defaultdict[int, float](float)
+        for host, share in shares.items():
+            made_at[self._site_of[host]] += share
+        copies = {}
+        for a, b in itertools.permutations(self._hosts, 2):
+            own, site = shares.get(a, 0.0), self._site_of[b]
+            if self._site_of[a] == site:
+                copies[a, b] = own + (total - made_at[site]) / self._site_sizes[site]
+            else:
+                copies[a, b] = own / self._site_sizes[site]
+        return copies
 
 
 def _busiest(loads: Sequence[_Load], size: int) -> float:

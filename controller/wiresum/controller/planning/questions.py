@@ -1,15 +1,19 @@
 """What the controller and its planner process pickle for each other."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, get_args
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, get_args
 
 from wiresum import ControllerError, InputError
 from wiresum.common.schedule import Collective
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import Layout, ManagedJob
-from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.routed import RoutedPlane
 from wiresum.controller.placement.loads import trunk_tensors
 from wiresum.controller.topology import Topology
 from wiresum.rpc import controller_pb2 as pb
+
+if TYPE_CHECKING:
+    from wiresum.controller.core.plane import ControlPlane
 
 _CALLS = frozenset(get_args(Collective)) - {"demands"}
 
@@ -23,7 +27,8 @@ class File(NamedTuple):
 class Question:
     """All that a plan depends on, so jobs that are placed alike share their answers."""
 
-    topology: Topology
+    topology: Topology | None
+    """None on a routed network."""
     payload_bytes: int
     hosts: tuple[str, ...]
     domains: bytes
@@ -34,6 +39,9 @@ class Question:
     size: int
     links: File | None = None
     schedule: File | None = None
+    aliases: tuple[tuple[str, ...], ...] = ()
+    """On a routed network, the names that `links` may have for each rank's host, best first."""
+    sites: bytes = b""
 
 
 class Advice(NamedTuple):
@@ -42,7 +50,21 @@ class Advice(NamedTuple):
     """For each rank, a serialised Plan with only its hops."""
 
 
-def pose(plane: ControlPlane, job: ManagedJob, request: pb.PlanRequest) -> Question:
+def pose(plane: "ControlPlane", job: ManagedJob, request: pb.PlanRequest) -> Question:
+    question = _pose(plane, job, request)
+    return replace(question, topology=plane.topology, tree=_tree_loads(plane, job.placed))
+
+
+def pose_routed(plane: RoutedPlane, job: ManagedJob, request: pb.PlanRequest) -> Question:
+    return replace(
+        _pose(plane, job, request),
+        tree=() if plane.fewest_slots(job) else None,
+        aliases=tuple((p.long_label, p.host, p.ip.replace(":", "-")) for p in job.peers),
+        sites=job.sites or bytes(len(job.domain_ranks)),
+    )
+
+
+def _pose(plane: Plane, job: ManagedJob, request: pb.PlanRequest) -> Question:
     if job.layout is None:
         raise ControllerError(f"job {job.name!r} has no tree yet")
     if request.collective and (request.collective not in _CALLS or request.root >= job.terms.size):
@@ -54,11 +76,11 @@ def pose(plane: ControlPlane, job: ManagedJob, request: pb.PlanRequest) -> Quest
         for file in (request.links, request.schedule)
     )
     return Question(
-        plane.topology,
+        None,
         plane.profile.payload_bytes,
         tuple(host.name for host in job.layout.hosts),
         job.domains,
-        _tree_loads(plane, job.layout),
+        None,
         request.collective,
         request.root,
         request.size,
@@ -68,7 +90,7 @@ def pose(plane: ControlPlane, job: ManagedJob, request: pb.PlanRequest) -> Quest
 
 
 def _tree_loads(
-    plane: ControlPlane, layout: Layout
+    plane: "ControlPlane", layout: Layout
 ) -> tuple[tuple[tuple[str, str], float], ...] | None:
     if not all(root in layout.first_tickets for root in layout.forest.roots):
         return None

@@ -14,6 +14,7 @@ __all__ = [
     "JobStatus",
     "TreeNode",
     "TreeLink",
+    "Site",
     "Tree",
     "Usage",
     "JobCounters",
@@ -29,7 +30,7 @@ class SwitchStatus:
     """A switch, and whether the controller has programmed it.
 
     name: As in the topology.
-    kind: "embedded", "bmv2", or as in the topology file.
+    kind: "embedded", "bmv2", "server", or as in the topology file.
     address: Of its P4Runtime server.
     ready: Whether it is connected, and holds the pipeline and all its entries.
     problem: Why it is not ready.
@@ -47,8 +48,8 @@ class HostStatus(methods.HostStatus):
     """A machine on which ranks may run.
 
     name: As in the topology.
-    ip: Its IPv4 address on the fabric.
-    switch: The switch that it is cabled to.
+    ip: Its address on the fabric.
+    switch: The switch that it is cabled to. Empty on a routed network.
     local: Whether its workers send from loopback to a gateway.
     jobs: The jobs that have a rank here.
     """
@@ -134,15 +135,17 @@ class JobStatus:
     job_id: Its number in packets and tables, which a later job may reuse.
     epoch: Tells it apart from other jobs that have had its id.
     window: The most chunks that a rank may have in flight.
-    slots: The fewest that it may use on a switch where it merges.
-    root: The root switch of its first tree.
+    slots: The fewest that it may use on a switch where it merges, or those on all its servers together.
+    root: The root switch of its first tree. None on a routed network.
     age_seconds: From the first join until now, or until it finished.
     ranks: In rank order.
     why_on_hosts: Why the hosts make its sums. Empty if switches do.
     straggler: The rank that the others wait for, if there is one.
     straggling: A sentence that says how long they wait.
-    algorithm: "plan" if any collective follows one, else "switch" or "ring".
+    algorithm: "plan" if any collective follows one, else "switch", "ring" or, with no server, "direct".
     choices: The algorithms that were chosen by predicted time.
+    sites: On a routed network, how many it spans, once that is known. Otherwise 0.
+    servers: There, the servers that its ranks may send their chunks to.
     """
 
     name: str
@@ -162,6 +165,8 @@ class JobStatus:
     straggling: str
     algorithm: str
     choices: tuple[Choice, ...] = ()
+    sites: int = 0
+    servers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -205,6 +210,18 @@ class TreeLink:
 
 
 @dataclass(frozen=True)
+class Site:
+    """Ranks of one job that are close to each other on a routed network.
+
+    ranks: In rank order.
+    servers: Those that sum for these ranks.
+    """
+
+    ranks: tuple[RankStatus, ...]
+    servers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Tree:
     """Where a job is summed: one tree of switches, or several that share its chunks.
 
@@ -214,6 +231,7 @@ class Tree:
     shares: Each tree's part of the chunks.
     server_host: Where the parameter server of the comparison in `links` would run.
     links: The links that the trees or that server use.
+    sites: On a routed network each node is a server, and these take the place of all the other fields.
     """
 
     job: str
@@ -222,6 +240,7 @@ class Tree:
     shares: tuple[float, ...]
     server_host: str
     links: tuple[TreeLink, ...] = ()
+    sites: tuple[Site, ...] = ()
 
 
 @dataclass(frozen=True)

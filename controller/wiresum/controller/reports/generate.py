@@ -17,11 +17,17 @@ OUTPUT = Path(__file__).with_name("classes_pb2.py")
 # Each comes after those that it holds.
 _REPORTS = (
     *("SwitchStatus", "HostStatus", "LinkFault", "Fabric", "RankStatus", "Choice", "JobStatus"),
-    *("TreeNode", "TreeLink", "Tree", "Usage", "JobCounters", "Pool", "LiveSlot", "LinkLoad"),
-    "Event",
+    *("TreeNode", "TreeLink", "Site", "Tree", "Usage", "JobCounters", "Pool", "LiveSlot"),
+    *("LinkLoad", "Event"),
 )
 # A program that makes a report without a later release's fields must keep working.
-_DEFAULTS = {"Fabric.faults": " = ()", "Fabric.routed": " = False"}
+_DEFAULTS = {
+    "Fabric.faults": " = ()",
+    "Fabric.routed": " = False",
+    "JobStatus.choices": " = ()",
+    "JobStatus.sites": " = 0",
+    "Tree.links": " = ()",
+}
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: "str",
     FieldDescriptor.TYPE_BOOL: "bool",

@@ -33,11 +33,8 @@ _USAGE_GAUGES = {
 
 
 @contextlib.contextmanager
-def serving_metrics(address: str | None, queries: Queries, *, insecure: bool) -> Iterator[None]:
-    """Call it on the controller's event loop. Without an address it serves nothing."""
-    if address is None:
-        yield
-        return
+def serving_metrics(address: str, queries: Queries, *, insecure: bool) -> Iterator[None]:
+    """Call it on the controller's event loop."""
     if socket_path(address):
         raise InputError(f"metrics need HOST:PORT, not {address}")
     if not is_local(address) and not insecure:

@@ -4,23 +4,27 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from wiresum import ControllerError
 from wiresum.controller.core import inspection
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.diagnosis import why_on_hosts
 from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.jobs import JobState, ManagedJob, protocol_problem, watched
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preemptions import Preemptions
-from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
+from wiresum.controller.core.reconciler import OUT_OF_MULTICAST
 from wiresum.controller.topology.network import name_link
+
+if TYPE_CHECKING:
+    from wiresum.controller.drivers.driver import Driver
 
 _logger = logging.getLogger(__name__)
 
 
 class Observer:
-    def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver], log: EventLog) -> None:
+    def __init__(self, plane: Plane, drivers: Mapping[str, "Driver"], log: EventLog) -> None:
         self._plane = plane
         self._drivers = drivers
         self._log = log
@@ -52,16 +56,18 @@ class Observer:
         self._detector.adopt(job, why_on_hosts(self._plane, job))
         self.announce("recovery", f"{job.name} was restored by rank {rank}", job.name)
 
-    def notice_topology(self, difference: str) -> None:
-        """Logs a reload. Removed switches and links are forgotten, not reported as recovered."""
+    def forget_removed(self, links: Container[str] = ()) -> None:
+        """Switches that have no driver now, and links but these, are not reported as recovered."""
         self._seen_ready &= self._drivers.keys()
+        self._preemptions = {s: p for s, p in self._preemptions.items() if s in self._drivers}
         self._detector.forget_all_but("switch", self._drivers)
-        self._detector.forget_all_but("link", set(map(name_link, self._plane.topology.links)))
-        self.announce("reload", f"the topology was reloaded ({difference})")
+        self._detector.forget_all_but("link", links)
 
-    def announce(self, kind: str, message: str, job: str | None = None) -> None:
+    def announce(
+        self, kind: str, message: str, job: str | None = None, switch: str | None = None
+    ) -> None:
         """Makes an event, and a line in the controller's log."""
-        self._log.add(kind, message, job=job)
+        self._log.add(kind, message, job=job, switch=switch)
         _logger.log(logging.WARNING if kind == "failure" else logging.INFO, "%s", message)
 
     def notice_switches(self) -> None:
@@ -78,7 +84,7 @@ class Observer:
         async with self._polling:
             await asyncio.gather(*map(self._poll, self._drivers.values()))
 
-    async def _poll(self, driver: Driver) -> None:
+    async def _poll(self, driver: "Driver") -> None:
         jobs = self._plane.jobs_on(driver.name)
         with contextlib.suppress(ControllerError):
             await driver.settle()

@@ -6,10 +6,8 @@ import sys
 from collections import OrderedDict
 
 from wiresum import ControllerError, Error
-from wiresum.controller.core.jobs import Forecast, Layout, ManagedJob
-from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.planning.questions import Advice, Question, pose
-from wiresum.controller.topology import Topology
+from wiresum.controller.core.jobs import Forecast, ManagedJob
+from wiresum.controller.planning.questions import Advice, Question
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import PLANNING_SECONDS
 
@@ -19,13 +17,13 @@ _MOST_FORECASTS = 256
 
 
 class Plans:
-    def __init__(self, plane: ControlPlane) -> None:
-        self._plane = plane
+    def __init__(self) -> None:
         self._answers: OrderedDict[Question, asyncio.Task[list[Advice]]] = OrderedDict()
         self._turn = asyncio.Lock()
 
-    async def answer(self, job: ManagedJob, request: pb.PlanRequest) -> pb.PlanList:
-        question = pose(self._plane, job, request)
+    async def answer(
+        self, job: ManagedJob, request: pb.PlanRequest, question: Question
+    ) -> pb.PlanList:
         if question not in self._answers:
             if sum(not task.done() for task in self._answers.values()) >= _MOST_WAITING:
                 raise ControllerError("the controller has too many plans to make")
@@ -89,13 +87,3 @@ async def _run_planner(question: bytes) -> bytes:
     if process.returncode:
         raise ControllerError(f"the planner failed with status {process.returncode}")
     return output
-
-
-def has_unequal_links(topology: Topology, layout: Layout) -> bool:
-    """Whether the job's hosts differ in rate, or a link between its switches is slower."""
-    rate, *others = {host.rate for host in layout.domain_hosts}
-    return bool(others) or any(
-        link.rate and (rate is None or link.rate < rate)
-        for link in topology.links
-        if link.a in layout.switches and link.b in layout.switches
-    )

@@ -1,51 +1,40 @@
 """Builds the operator's reports from the control plane and from the switches."""
 
 import asyncio
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import partial
+from typing import TYPE_CHECKING
 
 from wiresum import ControllerError, InputError, p4
 from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 from wiresum.controller.core import inspection
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
 from wiresum.controller.core.domains import ranks_of
-from wiresum.controller.core.jobs import JobState, Layout, ManagedJob, occupied_hosts
-from wiresum.controller.core.plane import ControlPlane
-from wiresum.controller.core.preview import preview
-from wiresum.controller.drivers.driver import Driver
-from wiresum.controller.placement.description import describe
-from wiresum.controller.topology.network import name_link
+from wiresum.controller.core.jobs import JobState, Layout, ManagedJob
+from wiresum.controller.core.routed import SERVER_KIND
 from wiresum.rpc.limits import check_job_name
 
+if TYPE_CHECKING:
+    from wiresum.controller.drivers.driver import Driver
 
-class Queries:
+
+class Queries(ABC):
     """Answers each question of an operator with a class of `reports`."""
 
-    def __init__(self, plane: ControlPlane, drivers: Mapping[str, Driver]) -> None:
+    def __init__(self, plane: Plane, drivers: Mapping[str, "Driver"]) -> None:
         self._plane = plane
         self._drivers = drivers
 
-    def fabric(self) -> reports.Fabric:
-        jobs_on: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        for host, job in occupied_hosts(self._plane.jobs.values()):
-            jobs_on[host][job.name] = None
-        return reports.Fabric(
-            tuple(
-                reports.SwitchStatus(
-                    name, d.switch.kind, d.switch.address or "", d.ready, d.problem
-                )
-                for name, d in self._drivers.items()
-            ),
-            tuple(
-                reports.HostStatus(
-                    h.name, str(h.ip), h.switch, h.gateway is not None, tuple(jobs_on[h.name])
-                )
-                for h in self._plane.topology.hosts
-            ),
-            tuple(reports.LinkFault(name_link(k), why) for k, why in self._plane.faults.items()),
-        )
+    @abstractmethod
+    def fabric(self) -> reports.Fabric: ...
+
+    @abstractmethod
+    def tree(self, name: str) -> reports.Tree: ...
+
+    @abstractmethod
+    def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree: ...
 
     def jobs(self, *, finished: bool, now: float) -> list[reports.JobStatus]:
         jobs = [*(self._plane.finished if finished else ()), *self._plane.jobs.values()]
@@ -60,31 +49,25 @@ class Queries:
                 epoch=job.epoch if job.layout else None,
                 window=job.layout.window if job.layout else None,
                 slots=self._plane.fewest_slots(job) if job.layout else None,
-                root=job.layout.root if job.layout else None,
+                root=job.layout.root if job.layout and not job.is_routed else None,
                 age_seconds=(now if job.ended is None else job.ended) - job.created,
-                ranks=_ranks(job),
+                ranks=ranks_of_job(job),
                 why_on_hosts=why_on_hosts(self._plane, job),
                 straggler=rank,
                 straggling=sentence,
                 algorithm=algorithm(self._plane, job),
                 choices=choices(self._plane, job),
+                sites=len(set(job.sites)),
+                servers=tuple(job.layout.forest.switches if job.layout and job.is_routed else ()),
             )
             for job, (rank, sentence) in zip(jobs, map(straggler, jobs), strict=True)
         ]
-
-    def tree(self, name: str) -> reports.Tree:
-        job, layout = self._newest_placed(name)
-        ranks, quota = _ranks(job), partial(self._plane.quota, job)
-        return describe(self._plane.network, name, layout.forest, job.domain_ranks, ranks, quota)
-
-    def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
-        return preview(self._plane, size, hosts)
 
     async def counters(self, name: str) -> reports.JobCounters:
         job, layout = self._newest_placed(name)
         final = job.state is JobState.FINISHED
         switches = dict.fromkeys([*layout.forest.switches, *job.counters])
-        usages = await asyncio.gather(*(self._usage(job, self._drivers[s]) for s in switches))
+        usages = await asyncio.gather(*(self._usage(job, switch) for switch in switches))
         return reports.JobCounters(name, final, tuple(usages))
 
     async def pools(self) -> list[reports.Pool]:
@@ -98,7 +81,16 @@ class Queries:
         found = await asyncio.gather(*map(self._links, self._ready_drivers()))
         return [link for links in found for link in links]
 
-    def _ready_drivers(self) -> list[Driver]:
+    @abstractmethod
+    async def _links(self, driver: "Driver") -> list[reports.LinkLoad]: ...
+
+    def _switches(self) -> tuple[reports.SwitchStatus, ...]:
+        return tuple(
+            reports.SwitchStatus(name, d.switch.kind, d.switch.address or "", d.ready, d.problem)
+            for name, d in self._drivers.items()
+        )
+
+    def _ready_drivers(self) -> list["Driver"]:
         return [driver for driver in self._drivers.values() if driver.ready]
 
     def _newest_placed(self, name: str) -> tuple[ManagedJob, Layout]:
@@ -112,37 +104,38 @@ class Queries:
         absent = name_ranks(jobs[-1].absent)
         raise ControllerError(f"job {name!r} has no tree yet: it waits for {absent}")
 
-    async def _usage(self, job: ManagedJob, driver: Driver) -> reports.Usage:
-        switch = driver.switch
+    async def _usage(self, job: ManagedJob, switch: str) -> reports.Usage:
+        """A server that has left has no driver, but the job keeps what it counted."""
         held = 0
-        await driver.settle()
-        if job in self._plane.jobs_on(switch.name):
+        if driver := self._drivers.get(switch):
+            await driver.settle()
+        if driver and self._plane.has_job(switch, job):
             async with driver.reading() as connection:
                 await driver.count(connection, job)
                 held = (await inspection.read_pool(connection, job.job_id))["held"]
-        counters = job.counters.get(switch.name, dict.fromkeys(p4.EVENTS, 0))
+        counters = job.counters.get(switch, dict.fromkeys(p4.EVENTS, 0))
         # Each bypass or eviction sends up one packet that would have been added here.
         additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]
-        share = self._plane.share(job, switch.name)
+        share = self._plane.share(job, switch)
         return reports.Usage(
             job=job.name,
-            switch=switch.name,
-            kind=switch.kind,
+            switch=switch,
+            kind=driver.switch.kind if driver else SERVER_KIND,
             priority=share.priority,
-            quota=self._plane.quota(job, switch.name),
+            quota=self._plane.quota(job, switch),
             held=held,
             counters=counters,
             guarantee=share.guarantee,
             share_in_switch=counters["merged"] / additions if additions else None,
         )
 
-    async def _pool(self, driver: Driver) -> reports.Pool:
+    async def _pool(self, driver: "Driver") -> reports.Pool:
         name = driver.switch.name
         memory, held, usages = self._plane.memory[name], 0, []
         if ready := driver.ready:
             async with driver.reading() as connection:
                 held = (await inspection.read_pool(connection))["in_use"]
-            usages = [await self._usage(job, driver) for job in self._plane.jobs_on(name)]
+            usages = [await self._usage(job, name) for job in self._plane.jobs_on(name)]
         return reports.Pool(
             switch=name,
             kind=driver.switch.kind,
@@ -154,7 +147,7 @@ class Queries:
             jobs=tuple(usages),
         )
 
-    async def _live_slots(self, driver: Driver) -> list[reports.LiveSlot]:
+    async def _live_slots(self, driver: "Driver") -> list[reports.LiveSlot]:
         async with driver.reading() as connection:
             slots = await inspection.live_slots(connection)
         return [
@@ -169,25 +162,11 @@ class Queries:
             for slot in slots
             if (job := self._plane.jobs.get(slot.epoch))
             and job.layout
-            and (node := job.layout.forest.tree_of(slot.sequence).get(driver.name))
-        ]
-
-    async def _links(self, driver: Driver) -> list[reports.LinkLoad]:
-        name = driver.switch.name
-        hosts = {host.port: host.name for host in self._plane.network.hosts_on[name]}
-        peers = hosts | dict(self._plane.network.cables[name])
-        async with driver.reading() as connection:
-            sent = await connection.read_counter("port_sent", peers)
-            received = await connection.read_counter("port_received", hosts)
-        loads = [(host, name, *received[port]) for port, host in hosts.items()]
-        loads += [(name, peer, *sent[port]) for port, peer in peers.items()]
-        return [
-            reports.LinkLoad(source, target, bytes=octets, packets=packets)
-            for source, target, packets, octets in loads
+            and (node := job.layout.forest.node_of(driver.name, slot.sequence))
         ]
 
 
-def _ranks(job: ManagedJob) -> tuple[reports.RankStatus, ...]:
+def ranks_of_job(job: ManagedJob) -> tuple[reports.RankStatus, ...]:
     return tuple(
         reports.RankStatus(rank, member.host.name if member.host else None, member.state.value)
         if (member := job.members.get(rank))

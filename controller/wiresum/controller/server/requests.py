@@ -1,4 +1,4 @@
-"""Reads what workers send."""
+"""Reads what workers and servers send."""
 
 import hashlib
 import hmac
@@ -7,18 +7,21 @@ import math
 from wiresum import ControllerError, InputError
 from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.jobs import Terms
+from wiresum.controller.core.peers import Peer
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import AUTO, PROTOCOL
 
 _LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
 
 
-def require_protocol(request: pb.JoinRequest) -> None:
+def require_protocol(request: pb.JoinRequest | pb.ServerRequest) -> None:
     if (protocol := request.protocol or 1) != PROTOCOL:
+        is_rank = isinstance(request, pb.JoinRequest)
+        who = f"rank {request.rank}" if isinstance(request, pb.JoinRequest) else "the server"
         raise ControllerError(
-            f"rank {request.rank} speaks protocol {protocol}, but the controller and its switches "
+            f"{who} speaks protocol {protocol}, but the controller and its switches "
             f"speak protocol {PROTOCOL}: upgrade wiresum on the "
-            + ("worker" if protocol < PROTOCOL else "controller")
+            + ("controller" if protocol > PROTOCOL else "worker" if is_rank else "server")
         )
 
 
@@ -30,6 +33,10 @@ def terms_of(request: pb.JoinRequest) -> Terms:
         request.window if request.HasField("window") else None,
         request.guarantee,
     )
+
+
+def peer_of(message: pb.Peer, label: str = "") -> Peer:
+    return Peer(label or message.host, message.ip, message.udp_port, message.beside_controller)
 
 
 def report_of(lease: pb.Lease) -> RankReport | None:

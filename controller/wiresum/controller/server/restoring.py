@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from wiresum import ControllerError, InputError
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import ManagedJob, RankState, protocol_problem
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.receipts import Receipt, Signer
 from wiresum.controller.server.observer import Observer
 from wiresum.controller.server.requests import require_key
@@ -16,7 +16,7 @@ from wiresum.rpc import controller_pb2 as pb
 
 class Restorer:
     def __init__(
-        self, plane: ControlPlane, checkpointer: Checkpointer, observer: Observer, signer: Signer
+        self, plane: Plane, checkpointer: Checkpointer, observer: Observer, signer: Signer
     ) -> None:
         self._plane = plane
         self._checkpointer = checkpointer

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from weakref import WeakValueDictionary
 
 from wiresum import InputError
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import ManagedJob
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.shrinking import Answer, Outcome, RollCall
 from wiresum.rpc import controller_pb2 as pb
 
@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 class RollCalls:
     def __init__(
         self,
-        plane: ControlPlane,
+        plane: Plane,
         publish: Callable[[], None],
         on_outcome: Callable[[ManagedJob, Outcome], None],
     ) -> None:

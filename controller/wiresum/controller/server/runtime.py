@@ -3,33 +3,33 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from wiresum import ControllerError, InputError, p4
+from wiresum import ControllerError, InputError
 from wiresum.common.failures import name_ranks
 from wiresum.controller.core.admission import ConflictError
+from wiresum.controller.core.base import TICK_SECONDS, Plane
 from wiresum.controller.core.jobs import JobState, ManagedJob, Member, RankState, watched
-from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
 from wiresum.controller.core.receipts import Signer
-from wiresum.controller.core.reconciler import obstacle
-from wiresum.controller.core.reloading import describe_difference
 from wiresum.controller.core.shrinking import Outcome
-from wiresum.controller.drivers.connection import SwitchAccess
-from wiresum.controller.drivers.driver import OUT_OF_MULTICAST, Driver
-from wiresum.controller.drivers.switches import Switches, check_addresses
+from wiresum.controller.planning.questions import Question
 from wiresum.controller.reports import Event
 from wiresum.controller.server import requests
 from wiresum.controller.server.observer import Observer
-from wiresum.controller.server.plans import Plans, has_unequal_links
+from wiresum.controller.server.plans import Plans
 from wiresum.controller.server.restoring import Restorer
 from wiresum.controller.server.roll_calls import RollCalls
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
-from wiresum.controller.topology import Topology
+from wiresum.controller.topology import Host
 from wiresum.rpc import controller_pb2 as pb
-from wiresum.rpc.channel import host_and_port
 from wiresum.rpc.limits import AUTO, PROTOCOL, Priority
+
+if TYPE_CHECKING:
+    from wiresum.controller.drivers.driver import Driver
 
 # The end of a killed process's stream may arrive just after its successor's join.
 _CONFLICT_RETRIES = 5
@@ -39,44 +39,38 @@ _SLOW_SWITCH_SECONDS = 1.0
 _NEWS_SECONDS_PER_RANK = 0.004
 _URGENT_NEWS_SECONDS = 1.0  # The most for a change to the job's record, such as a rank's death.
 
-_Reloader = Callable[[], Awaitable[Topology]]
 
-
-class Runtime:
+class Runtime(ABC):
     """Applies ranks' and operators' requests to the plane, and publishes each change."""
 
     def __init__(
-        self, plane: ControlPlane, state: StateFile, access: SwitchAccess, signer: Signer
+        self, plane: Plane, drivers: Mapping[str, "Driver"], state: StateFile, signer: Signer
     ) -> None:
-        check_addresses(plane.topology)
         self._plane = plane
         # Before any driver runs, or it would wipe the running jobs from its switch.
         self._checkpointer = Checkpointer(plane, state)
-        self._plans = Plans(plane)
-        self._switches = Switches(plane, access, self._on_switch_change)
-        self.drivers = self._switches.drivers
+        self._plans = Plans()
+        self.drivers = drivers
         self._observer = Observer(plane, self.drivers, self._checkpointer.events)
         self._restorer = Restorer(plane, self._checkpointer, self._observer, signer)
         self._roll_calls = RollCalls(plane, self._publish, self._on_shrink)
         self._tasks = asyncio.TaskGroup()
         # The newest stream of each rank, as the event that wakes it.
         self._streams: dict[ManagedJob, dict[int, asyncio.Event]] = {}
-        self._installing: set[ManagedJob] = set()
         self._with_news: dict[ManagedJob, asyncio.TimerHandle] = {}
         # What all of a job's ranks are told alike. Working it out takes a pass over them all.
         self._common_news: dict[ManagedJob, pb.MemberUpdate] = {}
         self._will_publish = False
         self._stopping = False
 
-    async def run(self, next_topology: _Reloader) -> None:
-        """Drives the switches and the leases until cancelled. `next_topology` awaits a reload."""
+    async def run(self) -> None:
+        """Drives the switches and the leases until cancelled."""
         async with self._tasks:
-            self._switches.start(self._tasks)
+            self._begin()
             self._tasks.create_task(self._watch_evictions())
-            self._tasks.create_task(self._reload(next_topology))
             while True:
                 await asyncio.sleep(TICK_SECONDS)
-                async with _unless_slow():
+                async with unless_slow():
                     await asyncio.gather(*map(self._read_demand, self.drivers.values()))
                 self._plane.tick(time.monotonic())
                 self._publish()
@@ -91,10 +85,6 @@ class Runtime:
 
     async def join(self, request: pb.JoinRequest) -> ManagedJob:
         requests.require_protocol(request)
-        # The switches' entries may show forgotten jobs, whose ids a new job should not take.
-        async with _unless_slow():
-            for driver in list(self.drivers.values()):
-                await driver.entries_read.wait()
         for _ in range(_CONFLICT_RETRIES):
             with contextlib.suppress(ConflictError):
                 return self._join(request)
@@ -134,7 +124,9 @@ class Runtime:
             return
         survivors.job = outcome.successor.name
         rank = outcome.survivors.index(request.lease.rank)
-        async with contextlib.aclosing(self.updates(outcome.successor, rank)) as updates:
+        async with contextlib.aclosing(
+            self.updates(outcome.successor, rank, is_new=True)
+        ) as updates:
             # With its stream begun, the rank's death is noticed from here on.
             first = await anext(updates, None)
             yield pb.MemberUpdate(survivors=survivors)
@@ -144,7 +136,8 @@ class Runtime:
                 yield update
 
     async def plans(self, request: pb.PlanRequest) -> pb.PlanList:
-        return await self._plans.answer(self.renew(request.lease), request)
+        job = self.renew(request.lease)
+        return await self._plans.answer(job, request, self._question(job, request))
 
     async def set_priority(self, request: pb.PriorityRequest) -> None:
         priority: Priority = request.priority if request.HasField("priority") else AUTO
@@ -173,18 +166,21 @@ class Runtime:
 
     async def events(self, after: int) -> list[Event]:
         """Includes the latest evictions, unless a switch is slow to answer."""
-        async with _unless_slow():
+        async with unless_slow():
             await self._observer.poll_evictions()
         self._checkpointer.save()
         return self._checkpointer.events.after(after)
 
-    async def updates(self, job: ManagedJob, rank: int) -> AsyncGenerator[pb.MemberUpdate]:
+    async def updates(
+        self, job: ManagedJob, rank: int, *, is_new: bool = False
+    ) -> AsyncGenerator[pb.MemberUpdate]:
         """A rank's news. Closing this says that the rank is gone, unless it has left.
 
-        It ends with the job, so that a silent rank resumes when it wakes.
+        It ends with the job, so that a silent rank resumes when it wakes. A rank that `is_new`
+        has yet to be admitted.
         """
         news = self._streams.setdefault(job, {})[rank] = asyncio.Event()
-        held = b""
+        held, routes = b"", None
         try:
             while not self._stopping and job.state is not JobState.FINISHED:
                 news.clear()
@@ -193,6 +189,13 @@ class Runtime:
                     receipt := self._restorer.receipt(job)
                 ):
                     update.receipt = held = receipt
+                if is_new and update.HasField("admission"):
+                    is_new = False
+                    self._introduce(job, update)
+                if update.HasField("routes"):
+                    if (latest := self._common_news[job].routes) == routes:
+                        update.ClearField("routes")
+                    routes = latest
                 yield update
                 await news.wait()
             if job.refusal:
@@ -205,22 +208,43 @@ class Runtime:
                 self._plane.disconnect(job.epoch, rank, time.monotonic())
                 self._publish_soon()
 
-    async def _reload(self, next_topology: _Reloader) -> None:
-        while True:
-            try:
-                old, topology = self._plane.topology, await next_topology()
-                check_addresses(topology)
-                self._plane.set_topology(topology)
-            except InputError as error:
-                self._observer.announce("failure", f"the topology was not reloaded: {error}")
-            else:
-                self._switches.follow_topology(self._tasks)
-                self._observer.notice_topology(describe_difference(old, topology))
-            self._on_switch_change()
+    def report_paths(self, report: pb.PathReport) -> None:
+        raise InputError("this controller has a cabled fabric, whose paths are in its topology")
+
+    def serve(self, request: pb.ServerRequest) -> AsyncGenerator[pb.ServerUpdate]:
+        """A server's news. Closing this says that the server is gone."""
+        raise InputError("this controller has a cabled fabric, which no server can join")
+
+    @abstractmethod
+    def _begin(self) -> None:
+        """Starts the subclass's own tasks."""
+
+    @abstractmethod
+    def _admit(self, request: pb.JoinRequest) -> ManagedJob:
+        """Hands a rank's request to the plane."""
+
+    @abstractmethod
+    def _obstacle(self, job: ManagedJob) -> str:
+        """Why a placed job cannot start yet; empty if it can."""
+
+    @abstractmethod
+    def _describe_network(self, job: ManagedJob, update: pb.MemberUpdate) -> None:
+        """Adds to the news of a running job how all its ranks are to send."""
+
+    @abstractmethod
+    def _introduce(self, job: ManagedJob, update: pb.MemberUpdate) -> None:
+        """Adds to a rank's first admission what it is told only once."""
+
+    @abstractmethod
+    def _direct(self, host: Host, admission: pb.Admission) -> None:
+        """Adds where the ranks on this host are to send."""
+
+    @abstractmethod
+    def _question(self, job: ManagedJob, request: pb.PlanRequest) -> Question: ...
 
     async def _settle(self, switches: Iterable[str]) -> None:
-        async with _unless_slow():
-            for driver in [self.drivers[name] for name in switches]:
+        async with unless_slow():
+            for driver in [self.drivers[name] for name in switches if name in self.drivers]:
                 await driver.settle()
 
     async def _watch_evictions(self) -> None:
@@ -228,7 +252,7 @@ class Runtime:
             await asyncio.sleep(TICK_SECONDS)
             await self._observer.poll_evictions()
 
-    async def _read_demand(self, driver: Driver) -> None:
+    async def _read_demand(self, driver: "Driver") -> None:
         """Reads the jobs' counters on a switch, if there are several jobs to contend for it."""
         jobs = self._plane.jobs_on(driver.switch.name)
         with contextlib.suppress(ControllerError):
@@ -260,18 +284,9 @@ class Runtime:
                         self._plane.refuse(job, str(error), time.monotonic())
                 self._publish()
                 raise
-        job = self._plane.join(
-            request.job,
-            request.rank,
-            requests.terms_of(request),
-            host=request.host if request.HasField("host") else None,
-            udp_port=request.udp_port,
-            now=time.monotonic(),
-            key_digest=requests.digest(request.key),
-            machine=request.machine,
-        )
+        job = self._admit(request)
         if job.state is JobState.INSTALLING:
-            self._installing.add(job)
+            self._install(job)
         elif job.refusal:
             self._observer.announce("failure", job.refusal, job.name)
             self._wake(job)
@@ -285,9 +300,8 @@ class Runtime:
         update.CopyFrom(self._common_news[job])
         if update.HasField("admission"):
             admission, host = update.admission, job.placed.hosts[rank]
-            service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
-            peer = host_and_port(host.gateway) if host.gateway else service
-            admission.host, (admission.peer_ip, admission.peer_port) = host.name, peer
+            admission.host = host.name
+            self._direct(host, admission)
             admission.local_ports.extend(job.local_ports(rank))
         return update
 
@@ -295,44 +309,34 @@ class Runtime:
         if job.layout is None:
             return pb.MemberUpdate(absent=job.absent)
         if job.state is JobState.INSTALLING:
-            return pb.MemberUpdate(obstacle=obstacle(self._plane, self.drivers, job))
+            return pb.MemberUpdate(obstacle=self._obstacle(job))
         admission = pb.Admission(
             job_id=job.job_id,
             epoch=job.epoch,
             window=job.layout.window,
             blocks=self._plane.blocks(job),
-            unequal_links=has_unequal_links(self._plane.topology, job.layout),
-            tree_stripes=map(job.layout.forest.stripes.index, range(len(job.layout.forest.trees))),
             protocol=PROTOCOL,
             domains=job.domains,
         )
         slots = self._plane.fewest_slots(job)
-        return pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
+        update = pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
+        self._describe_network(job, update)
+        return update
 
     def _on_shrink(self, job: ManagedJob, outcome: Outcome) -> None:
         if successor := outcome.successor:
-            self._installing.add(successor)
             gone = name_ranks(
                 [rank for rank in sorted(job.members) if rank not in outcome.survivors]
             )
             news = f"{job.name} goes on as {successor.name}{gone and f', without {gone}'}"
             self._observer.announce("recovery", news, job.name)
+            if successor.state is JobState.INSTALLING:
+                self._install(successor)
         self._publish()
 
-    def _on_switch_change(self) -> None:
-        """Starts or refuses the jobs that were waiting for their switches."""
-        self._observer.notice_switches()
-        self._installing = {job for job in self._installing if job.state is JobState.INSTALLING}
-        for job in self._installing:
-            if full := [name for name, d in self.drivers.items() if job in d.crowded_out]:
-                cause = f"{job.name} was refused: switch {full[0]} is {OUT_OF_MULTICAST}"
-                self._observer.announce("failure", cause, job.name)
-                self._plane.refuse(job, cause, time.monotonic())
-            elif obstacle(self._plane, self.drivers, job):
-                self._wake_soon(job)
-            else:
-                self._start(job)
-        self._publish()
+    @abstractmethod
+    def _install(self, job: ManagedJob) -> None:
+        """Sees to it that a job that has just been placed is started or refused."""
 
     def _start(self, job: ManagedJob) -> None:
         try:
@@ -362,7 +366,7 @@ class Runtime:
         for switch in changes.switches:
             self.drivers[switch].refresh()
         for job in changes.jobs:
-            self._wake_soon(job, is_urgent=job in changes.records)
+            self._wake_soon(job, is_urgent=job in changes.records or job in changes.routes)
 
     def _wake_soon(self, job: ManagedJob, *, is_urgent: bool = False) -> None:
         self._common_news.pop(job, None)
@@ -383,7 +387,7 @@ class Runtime:
 
 
 @contextlib.asynccontextmanager
-async def _unless_slow() -> AsyncIterator[None]:
+async def unless_slow() -> AsyncIterator[None]:
     """Gives up on the block, quietly, if a switch keeps it waiting."""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_SLOW_SWITCH_SECONDS):

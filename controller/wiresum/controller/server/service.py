@@ -22,7 +22,18 @@ from wiresum.rpc.controller_pb2_grpc import ControllerServicer
 
 # What the workers' token opens. Every other method needs the operator's.
 WORKER_METHODS = frozenset(
-    {"Join", "Resume", "Renew", "Leave", "Attend", "RenewAll", "Shrink", "GetPlans", "GetFabric"}
+    {
+        "Join",
+        "Resume",
+        "Renew",
+        "Leave",
+        "Attend",
+        "RenewAll",
+        "Shrink",
+        "GetPlans",
+        "GetFabric",
+        "ReportPaths",
+    }
 )
 
 _Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -38,7 +49,7 @@ class Service(ControllerServicer):
     async def Join(self, request: pb.JoinRequest, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
             job = await self._runtime.join(request)
-            await _stream(self._runtime.updates(job, request.rank), context)
+            await _stream(self._runtime.updates(job, request.rank, is_new=True), context)
 
     async def Resume(self, request: pb.Lease, context: _Context) -> None:  # type: ignore[override]
         async with self._serving(context):
@@ -73,6 +84,15 @@ class Service(ControllerServicer):
     async def GetPlans(self, request: pb.PlanRequest, context: _Context) -> pb.PlanList:
         async with self._serving(context):
             return await self._runtime.plans(request)
+
+    async def ReportPaths(self, request: pb.PathReport, context: _Context) -> pb.Empty:
+        async with self._serving(context):
+            self._runtime.report_paths(request)
+            return pb.Empty()
+
+    async def Serve(self, request: pb.ServerRequest, context: _Context) -> None:  # type: ignore[override]
+        async with self._serving(context):
+            await _stream(self._runtime.serve(request), context)
 
     async def SetPriority(self, request: pb.PriorityRequest, context: _Context) -> pb.Empty:
         async with self._serving(context):

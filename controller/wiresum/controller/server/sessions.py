@@ -11,8 +11,8 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass, field
 
 from wiresum import ControllerError, Error
+from wiresum.controller.core.base import TICK_SECONDS
 from wiresum.controller.core.jobs import Member, RankState
-from wiresum.controller.core.plane import TICK_SECONDS
 from wiresum.controller.server.runtime import Runtime
 from wiresum.rpc import controller_pb2 as pb
 
@@ -31,8 +31,13 @@ class _Session:
         """Queues an update in place of any unsent one, so a stopped process has no backlog."""
         slot = self.unsent.updates[epoch]
         receipt = update.receipt or slot.receipt
+        routes = None
+        if slot.HasField("routes") and not update.HasField("routes"):
+            routes = slot.routes.SerializeToString()
         slot.CopyFrom(update)
         slot.receipt = receipt
+        if routes is not None:
+            slot.routes.ParseFromString(routes)
         self.has_news.set()
 
 

@@ -6,9 +6,9 @@ import time
 from collections.abc import Iterable, Sequence
 
 from wiresum import ControllerError, InputError
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.events import EventLog
 from wiresum.controller.core.jobs import JobState, ManagedJob
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.snapshots import SavedJob, save_job
 from wiresum.controller.store.state_file import StateFile
 
@@ -22,7 +22,7 @@ class Checkpointer:
     Others are saved afterwards, and tried again if the file cannot be written.
     """
 
-    def __init__(self, plane: ControlPlane, file: StateFile) -> None:
+    def __init__(self, plane: Plane, file: StateFile) -> None:
         """Gives `plane` what the file holds."""
         self.problem = ""  # why the file is behind, if it is
         self.events = EventLog(time.time, file.events)

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable
 from itertools import permutations
 
-import networkx
-
 from wiresum.controller.topology.model import Host, Link, Topology
 
 # A faulty link counts as this many hops, so it is used only where there is no other way.
@@ -35,6 +33,8 @@ def _rates(topology: Topology) -> dict[End, int]:
 
 class Network:
     def __init__(self, topology: Topology) -> None:
+        import networkx  # It is slow to load, and a routed controller has no use for it.
+
         self.topology = topology
         self._graph: networkx.Graph[str] = networkx.Graph()
         self._graph.add_nodes_from(topology.switch_by_name)
@@ -65,6 +65,8 @@ class Network:
     def distances(self, origin: str) -> dict[str, int]:
         """Hops from `origin` to every switch."""
         if origin not in self._distances:
+            import networkx
+
             hops = (
                 networkx.single_source_dijkstra_path_length(self._graph, origin)
                 if self.faulty_ends

@@ -1,0 +1,55 @@
+"""The reports that describe a cabled fabric's hosts, links and trees."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from wiresum.controller import reports
+from wiresum.controller.core.jobs import occupied_hosts
+from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.preview import preview
+from wiresum.controller.drivers.driver import Driver
+from wiresum.controller.placement.description import describe
+from wiresum.controller.server.queries import Queries, ranks_of_job
+from wiresum.controller.topology.network import name_link
+
+
+class CabledQueries(Queries):
+    _plane: ControlPlane
+
+    def fabric(self) -> reports.Fabric:
+        jobs_on: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        for host, job in occupied_hosts(self._plane.jobs.values()):
+            jobs_on[host][job.name] = None
+        return reports.Fabric(
+            self._switches(),
+            tuple(
+                reports.HostStatus(
+                    h.name, str(h.ip), h.switch, h.gateway is not None, tuple(jobs_on[h.name])
+                )
+                for h in self._plane.topology.hosts
+            ),
+            tuple(reports.LinkFault(name_link(k), why) for k, why in self._plane.faults.items()),
+        )
+
+    def tree(self, name: str) -> reports.Tree:
+        job, layout = self._newest_placed(name)
+        ranks, quota = ranks_of_job(job), partial(self._plane.quota, job)
+        return describe(self._plane.network, name, layout.forest, job.domain_ranks, ranks, quota)
+
+    def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
+        return preview(self._plane, size, hosts)
+
+    async def _links(self, driver: Driver) -> list[reports.LinkLoad]:
+        name = driver.switch.name
+        hosts = {host.port: host.name for host in self._plane.network.hosts_on[name]}
+        peers = hosts | dict(self._plane.network.cables[name])
+        async with driver.reading() as connection:
+            sent = await connection.read_counter("port_sent", peers)
+            received = await connection.read_counter("port_received", hosts)
+        loads = [(host, name, *received[port]) for port, host in hosts.items()]
+        loads += [(name, peer, *sent[port]) for port, peer in peers.items()]
+        return [
+            reports.LinkLoad(source, target, bytes=octets, packets=packets)
+            for source, target, packets, octets in loads
+        ]
