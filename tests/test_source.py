@@ -37,7 +37,7 @@ CONTROLLER_LAYERS = [
     "controller.core",
     "controller.planning controller.store controller.drivers",
     "controller.server",
-    "controller.__main__",
+    "controller.__main__ controller.private",
 ]
 
 

@@ -20,15 +20,18 @@ from wiresum._core_plan import Cores
 from wiresum._errors import Error, InputError
 from wiresum._job import environment
 from wiresum._job.controller import join
+from wiresum._job.meeting.choice import through_launcher
+from wiresum._job.meeting.party import Party
 from wiresum._job.membership import Membership
 from wiresum._job.path_check import check_paths
+from wiresum._job.private_controller import named_or_private
 from wiresum._job.settings import ALGORITHMS, Settings
 from wiresum._operators import cores, fused
 from wiresum._plans.offers import Fitter
 from wiresum._plans.planning import PlanBook
 from wiresum.common.algorithm import prefers_ring
 from wiresum.common.congestion import CONTROLS
-from wiresum.common.failures import warn_once_of
+from wiresum.common.failures import warn_once_of, warn_once_of_no_switch
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.files import read_file
 from wiresum.rpc.limits import MAX_NAME_LENGTH, Priority
@@ -37,6 +40,8 @@ if TYPE_CHECKING:
     from wiresum._devices.stager import Stager
 
 T = TypeVar("T")
+
+DEFAULT_TIMEOUT = 300.0
 
 
 def init(
@@ -56,18 +61,20 @@ def init(
     links: str | os.PathLike[str] | None = None,
     plan: str | os.PathLike[str] | None = None,
     engine_cores: int | None = None,
-    timeout: float = 300.0,
+    timeout: float = DEFAULT_TIMEOUT,
     exact: bool | None = None,
 ) -> "Communicator":
     """Joins a job, and returns this rank's `Communicator` once all the job's ranks have joined.
 
-    Under `wiresum run` it needs no arguments. Under torchrun, mpirun or srun it needs only the
-    controller. An argument that is left out comes from the environment variable in brackets.
+    Under torchrun, mpirun, srun or `wiresum run` it needs no arguments. An argument that is left
+    out comes from the environment variable in brackets.
 
     Args:
         rank, size: This process's number, and the number of ranks, up to 2,048. [The launcher's]
         job: Ranks that give the same name form one job. [WIRESUM_JOB, else from the launcher]
-        controller: The controller's address, "HOST:PORT" or "unix:PATH". [WIRESUM_CONTROLLER]
+        controller: The value that `wiresum serve` printed, or "HOST:PORT" or "unix:PATH". With
+            none, the ranks meet through their launcher and sum without a switch.
+            [WIRESUM_CONTROLLER]
         host: This machine's name in the topology. By default its address decides. [WIRESUM_HOST]
         priority: A job may take slots in the switches from one with a smaller number. The default
             is 0, and "auto" lets the controller choose. [WIRESUM_PRIORITY]
@@ -101,7 +108,7 @@ def init(
     rank, size = environment.rank_and_size(rank, size)
     engine_cores = environment.engine_cores(engine_cores)
     settings = Settings(
-        controller=environment.controller(controller),
+        controller=environment.controller(controller) or "",
         job=environment.job(job),
         rank=rank,
         size=size,
@@ -121,7 +128,10 @@ def init(
     )
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
-    membership = join(settings)
+    party = Party(settings.job, rank, size, timeout)
+    with named_or_private(settings.controller, through_launcher, party) as controller:
+        settings = settings._replace(controller=controller)
+        membership = join(settings)
     comm = Communicator(settings, membership)
     try:
         check_paths(comm._engine, membership, size, timeout)
@@ -130,6 +140,8 @@ def init(
     except BaseException:
         comm._close_now()
         raise
+    if rank == 0 and membership.routed and not membership.servers:
+        warn_once_of_no_switch()
     return comm
 
 

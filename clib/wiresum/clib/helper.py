@@ -1,7 +1,8 @@
 """The process that makes the C library's calls, through the public Python API alone.
 
-It runs as `python -m wiresum.clib.helper PROTOCOL [NAME=VALUE]...`, and each communicator has a
-packet socket to it. The first is its standard input.
+It runs as `python -m wiresum.clib.helper PROTOCOL COUNT`, and each communicator has a packet
+socket to it. The first is its standard input, and starts with COUNT options, each NAME=VALUE and a
+zero byte. They are not arguments, which every user can see, since one may be a secret.
 
 A request is a JSON object. `call` names a collective, `subgroup`, `counter` or `close`. A
 collective's `tensors` are each a first element and a count, in the block of shared memory at
@@ -28,7 +29,7 @@ from typing import Any, NoReturn
 
 import wiresum
 
-PROTOCOL = "1"  # As in native/process.c.
+PROTOCOL = "2"  # As in native/process.c.
 REPLY = struct.Struct("=3q")  # A status and two values.
 HEARTBEAT = -1
 # The wiresum_status of include/wiresum.h. An error gets that of the first class that fits.
@@ -210,9 +211,12 @@ def _read_counter(comm: "wiresum.Communicator", name: str) -> int:
     return counters[name]
 
 
-def _join(protocol: str, options: Sequence[str]) -> "wiresum.Communicator":
+def _join(protocol: str, *counts: str) -> "wiresum.Communicator":
     if protocol != PROTOCOL:
         raise wiresum.Error(f"the C library is not of the wiresum that {sys.executable} has")
+    from wiresum.rpc.access import shown
+
+    options = [os.fsdecode(os.read(0, _LONGEST_REQUEST)[:-1]) for _ in range(int(counts[0]))]
     types = typing.get_type_hints(wiresum.init)
     del types["return"]
     arguments: dict[str, Any] = {}
@@ -220,7 +224,7 @@ def _join(protocol: str, options: Sequence[str]) -> "wiresum.Communicator":
         name, equals, value = option.partition("=")
         if not equals or name not in types:
             raise wiresum.InputError(
-                f"the option {option!r} is not name=value with one of {', '.join(types)}"
+                f"the option {shown(option)!r} is not name=value with one of {', '.join(types)}"
             )
         arguments[name] = value
         if str not in typing.get_args(types[name]):
@@ -230,14 +234,17 @@ def _join(protocol: str, options: Sequence[str]) -> "wiresum.Communicator":
 
 
 def main() -> None:
-    protocol, *options = sys.argv[1:]
     parent = os.getppid()  # The program, or a script that stands for Python.
     # The program's pipes and sockets must close when it closes them.
-    os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+    # The exception is MPICH's socket to its launcher, through which the ranks may have to meet.
+    kept = int(number) if (number := os.getenv("PMI_FD", "")).isdecimal() else 0
+    end = os.sysconf("SC_OPEN_MAX")
+    os.closerange(3, min(max(kept, 3), end))
+    os.closerange(min(max(kept + 1, 3), end), end)
     # NumPy is imported late, once this is set and the heartbeat has begun.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     helper = Helper()
-    helper.open(0, lambda: _join(protocol, options))
+    helper.open(0, lambda: _join(*sys.argv[1:]))
     helper.watch(parent)
     os._exit(0)  # A thread may still be joining.
 

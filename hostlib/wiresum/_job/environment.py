@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from wiresum import _arguments
 from wiresum._errors import InputError
 from wiresum.common import launchers
+from wiresum.rpc.access import shown
 from wiresum.rpc.limits import Priority, parse_priority
 
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True)
@@ -28,7 +29,7 @@ def integer(name: str, given: int | None, variable: str = "") -> int | None:
 
 def text(name: str, given: str | None, variable: str) -> str | None:
     if given is not None and not isinstance(given, str):
-        raise InputError(f"{name} must be a string, not {given!r}")
+        raise InputError(f"{name} must be a string, not {shown(repr(given))}")
     return given if given is not None else os.environ.get(variable) or None
 
 
@@ -81,13 +82,9 @@ def rank_and_size(rank: int | None, size: int | None) -> tuple[int, int]:
     return rank, size
 
 
-def controller(given: str | None) -> str:
-    address = text("controller", given, "WIRESUM_CONTROLLER")
-    if not address:
-        raise InputError(
-            "no controller: start this program with `wiresum run`, or set WIRESUM_CONTROLLER"
-        )
-    return address
+def controller(given: str | None) -> str | None:
+    """None if the job is to start its own."""
+    return text("controller", given, "WIRESUM_CONTROLLER") or None
 
 
 def job(given: str | None) -> str:

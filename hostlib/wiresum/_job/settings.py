@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from wiresum.common.congestion import DEFAULT_CONTROL
 from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.access import shown
 from wiresum.rpc.limits import Priority
 
 ALGORITHMS = ("auto", "switch", "ring", "plan")
@@ -32,3 +33,7 @@ class Settings(NamedTuple):
     links: pb.GivenFile | None = None
     plan: pb.GivenFile | None = None
     may_share_memory: bool = False
+
+    def __repr__(self) -> str:
+        fields = self._asdict() | {"controller": shown(self.controller)}
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in fields.items())})"

@@ -61,6 +61,14 @@ def warn_once_of(number: int) -> None:
     )
 
 
+@functools.cache
+def warn_once_of_no_switch() -> None:
+    logging.getLogger("wiresum").warning(
+        "wiresum: no switch is summing, so the ranks sum among themselves; "
+        "`wiresum serve` on a spare machine speeds up a job that spans several"
+    )
+
+
 def failure_error(
     failure: tuple[int, int, bytes, bytes], rank: int, call: str, socket_error: int = 0
 ) -> Error:

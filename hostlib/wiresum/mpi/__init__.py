@@ -17,9 +17,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from wiresum import _arguments
 from wiresum._calls.work import Work
-from wiresum._communicator import Communicator, init
+from wiresum._communicator import DEFAULT_TIMEOUT, Communicator, init
 from wiresum._errors import InputError
+from wiresum._job import environment
+from wiresum._job.meeting.mpi import in_communicator
+from wiresum._job.meeting.party import Party
+from wiresum._job.private_controller import named_or_private
 from wiresum.common.elements import BY_NAME, Array
 
 try:
@@ -58,7 +63,12 @@ def wrap(
     # One program may wrap several communicators, so the launcher's name alone would clash.
     name = comm.bcast(f"{os.environ.get('WIRESUM_JOB') or 'mpi'}-{secrets.token_hex(4)}")
     wrapped = _WITH_TOPOLOGY.get(comm.topology, Comm)(comm)
-    wrapped.communicator = init(rank=comm.rank, size=comm.size, **{"job": name, **options})
+    named = environment.controller(options.get("controller"))
+    timeout = _arguments.seconds("timeout", options.get("timeout", DEFAULT_TIMEOUT))
+    party = Party(name, comm.rank, comm.size, timeout)
+    with named_or_private(named, in_communicator(comm), party) as controller:
+        options = {"job": name, **options, "controller": controller}
+        wrapped.communicator = init(rank=comm.rank, size=comm.size, **options)
     wrapped._exact = exact
     wrapped._loopback = MPI.COMM_SELF.Dup()
     return wrapped

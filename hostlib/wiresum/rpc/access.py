@@ -15,8 +15,8 @@ from wiresum._errors import InputError
 SCHEME = "wiresum://"
 UNIX_PREFIX = "unix:"
 TOKEN_BYTES = 16
+MOST_ADDRESSES = 64
 
-_MOST_ADDRESSES = 64
 _SECRET = re.compile(r"[A-Za-z0-9_-]{64}")
 _PART_OF_SECRET = re.compile(r"[A-Za-z0-9_-]{32,}(?![\w.-]*:\d+$)|[A-Za-z0-9_-]{64,}")
 _ADDRESS = re.compile(
@@ -71,8 +71,8 @@ def parse(controller: str) -> Access | None:
     if not _SECRET.fullmatch(secret):
         raise _malformed("its secret is cut short or altered")
     parts = place.removesuffix("/").split(",")
-    if len(parts) > _MOST_ADDRESSES:
-        raise _malformed(f"it has more than {_MOST_ADDRESSES} addresses")
+    if len(parts) > MOST_ADDRESSES:
+        raise _malformed(f"it has more than {MOST_ADDRESSES} addresses")
     decoded = base64.urlsafe_b64decode(secret)
     addresses = tuple(_parse_address(part, number) for number, part in enumerate(parts, 1))
     return Access(decoded[:TOKEN_BYTES].hex(), decoded[TOKEN_BYTES:], addresses)

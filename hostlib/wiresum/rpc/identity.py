@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from wiresum._errors import InputError
 from wiresum.common.files import parse_json, read_bytes
-from wiresum.rpc.access import TOKEN_BYTES, Access, fingerprint_of
+from wiresum.rpc.access import MOST_ADDRESSES, TOKEN_BYTES, Access, fingerprint_of
 from wiresum.rpc.channel import CERTIFICATE_NAME, host_and_port
 from wiresum.rpc.interfaces import reachable_at
 from wiresum.rpc.serving import Security
@@ -79,7 +79,8 @@ class Credentials:
     def _value(self, token: str, address: str) -> str:
         host, port = host_and_port(address)
         fingerprint = fingerprint_of(ssl.PEM_cert_to_DER_cert(self.identity[1].decode()))
-        return Access(token, fingerprint, tuple((ip, port) for ip in reachable_at(host))).value
+        addresses = tuple((ip, port) for ip in reachable_at(host)[:MOST_ADDRESSES])
+        return Access(token, fingerprint, addresses).value
 
 
 def default_directory() -> Path:

@@ -116,15 +116,22 @@ def no_free_port(protocol: str) -> InputError:
 
 
 def bind(kind: socket.SocketKind, ip: str, port: int = 0) -> socket.socket:
-    """A socket at `ip`, dual-stack where the kernel has IPv6. Port 0 takes an allowed one."""
+    """A socket at `ip`, dual-stack where the kernel has IPv6. Port 0 takes an allowed one.
+
+    A TCP socket is listening.
+    """
     protocol = "UDP" if kind == socket.SOCK_DGRAM else "TCP"
     has_ipv6, candidates = wildcard() == "::", [port] if port else ports_to_try()
     bound = socket.socket(socket.AF_INET6 if has_ipv6 else socket.AF_INET, kind)
     if has_ipv6:
         bound.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+    is_stream = kind == socket.SOCK_STREAM
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, is_stream)
     for candidate in candidates:
         try:
             bound.bind((f"::ffff:{ip}" if has_ipv6 and ":" not in ip else ip, candidate))
+            if is_stream:
+                bound.listen(socket.SOMAXCONN)
         except OSError as error:
             if port or error.errno != errno.EADDRINUSE:
                 bound.close()

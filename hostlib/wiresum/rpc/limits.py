@@ -49,6 +49,12 @@ def check_size(size: int) -> None:
         raise InputError(f"a job's size must be from 1 to {MAX_RANKS}, not {size}")
 
 
+def check_rank(rank: int, size: int) -> None:
+    check_size(size)
+    if not 0 <= rank < size:
+        raise InputError(f"rank {rank} is out of range for a job of size {size}")
+
+
 def check_join(
     *,
     job: str,
@@ -60,9 +66,7 @@ def check_join(
     guarantee: int,
 ) -> None:
     check_job_name(job)
-    check_size(size)
-    if not 0 <= rank < size:
-        raise InputError(f"rank {rank} is out of range for a job of size {size}")
+    check_rank(rank, size)
     for name, value in (("priority", priority), ("quota", quota), ("guarantee", guarantee)):
         _check_range(name, value)
     if quota is not None and guarantee > quota:

@@ -11,6 +11,11 @@ import torch.distributed as dist
 
 from wiresum._communicator import Communicator, init
 from wiresum._errors import InputError
+from wiresum._job import environment
+from wiresum._job.meeting.board import in_store
+from wiresum._job.meeting.party import Party
+from wiresum._job.private_controller import named_or_private
+from wiresum.rpc.access import shown
 from wiresum.torch._backend import Backend
 from wiresum.torch._collectives import Collectives
 from wiresum.torch._errors import as_backend_errors
@@ -35,7 +40,13 @@ def create_group(place: Any, options: object) -> Backend | Group:
             comm = parent.comm.subgroup(place.global_ranks_in_group, timeout=timeout, **settings)
         else:
             settings.setdefault("job", _job_name(place, is_world=world is None))
-            comm = init(rank=place.group_rank, size=place.group_size, timeout=timeout, **settings)
+            rank, size = place.group_rank, place.group_size
+            named = environment.controller(settings.get("controller"))
+            with named_or_private(
+                named, in_store(place.store), Party("torch", rank, size, timeout)
+            ) as controller:
+                settings["controller"] = controller
+                comm = init(rank=rank, size=size, timeout=timeout, **settings)
     collectives = Collectives(comm, place.timeout)
     if _PASSES_WORK_ON or _has_other_backends(place):
         return Backend(collectives)
@@ -75,8 +86,9 @@ def _settings(options: object) -> dict[str, Any]:
     if options is None or isinstance(options, Backend.Options):
         return {}
     if not isinstance(options, Mapping) or not set(options) <= set(_OPTIONS):
+        given = shown(repr(list(options) if isinstance(options, Mapping) else options))
         raise InputError(
-            f"pg_options must be a dict with keys among {', '.join(_OPTIONS)}, not {options!r}"
+            f"pg_options must be a dict with keys among {', '.join(_OPTIONS)}, not {given}"
         )
     return dict(options)
 

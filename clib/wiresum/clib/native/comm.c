@@ -9,11 +9,20 @@
 #include "channel.h"
 #include "error.h"
 
-enum { MOST_RANKS_LISTED = 1024, LONGEST_COUNTER_NAME = 64 };
+enum { MOST_RANKS_LISTED = 1024, LONGEST_COUNTER_NAME = 64, LONGEST_OPTION = 16000 };
 
 static wiresum_status make_sockets(int sockets[2]) {
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, sockets) == 0) return WIRESUM_OK;
     return ws_fail(WIRESUM_ERROR, "cannot make a socket for the helper process: %m");
+}
+
+/* It waits in the socket until the helper has started. */
+static wiresum_status send_option(int socket, const char *option) {
+    size_t length = strlen(option);
+    if (length <= LONGEST_OPTION && send(socket, option, length + 1, MSG_DONTWAIT) >= 0)
+        return WIRESUM_OK;
+    return ws_fail(WIRESUM_ERROR_INPUT, "there are too many options, or one has over %d bytes",
+                   LONGEST_OPTION);
 }
 
 wiresum_status wiresum_init(const char *const *options, wiresum_comm **comm) {
@@ -21,11 +30,14 @@ wiresum_status wiresum_init(const char *const *options, wiresum_comm **comm) {
     *comm = NULL;
     int sockets[2];
     if (make_sockets(sockets)) return WIRESUM_ERROR;
-    ws_process *process = ws_process_start(options, sockets[1]);
+    size_t count = 0;
+    wiresum_status status = WIRESUM_OK;
+    while (!status && options && options[count]) status = send_option(sockets[0], options[count++]);
+    ws_process *process = status ? NULL : ws_process_start(count, sockets[1]);
     close(sockets[1]);
     if (process) return ws_channel_open(process, sockets[0], NULL, comm);
     close(sockets[0]);
-    return WIRESUM_ERROR;
+    return status ? status : WIRESUM_ERROR;
 }
 
 wiresum_status wiresum_subgroup(wiresum_comm *comm, const int *ranks, size_t count,

@@ -17,7 +17,7 @@
 
 /* The build defines PYTHON_NAME, such as "python3.11". */
 #define INSTALLED_AT "/" PYTHON_NAME "/site-packages/wiresum/clib/lib/"
-#define PROTOCOL "1" /* As in helper.py. */
+#define PROTOCOL "2" /* As in helper.py. */
 #define ADVICE "WIRESUM_PYTHON can name the Python in which wiresum is installed"
 
 enum { EXIT_MILLISECONDS = 10000, EXPLAIN_MILLISECONDS = 1000 };
@@ -49,14 +49,10 @@ static void find_python(char python[PATH_MAX]) {
 }
 
 /* Returns an errno. */
-static int spawn(ws_process *process, const char *const *options, int socket) {
-    const char *command[] = {process->python, "-P", "-m", "wiresum.clib.helper", PROTOCOL};
-    size_t words = sizeof command / sizeof *command, count = 0;
-    while (options && options[count]) count++;
-    char **arguments = calloc(words + count + 1, sizeof *arguments);
-    if (!arguments) return ENOMEM;
-    memcpy(arguments, command, sizeof command);
-    if (count) memcpy(arguments + words, options, count * sizeof *options);
+static int spawn(ws_process *process, size_t options, int socket) {
+    char count[sizeof "18446744073709551615"];
+    snprintf(count, sizeof count, "%zu", options);
+    char *command[] = {process->python, "-P", "-m", "wiresum.clib.helper", PROTOCOL, count, NULL};
 
     /* A signal to the whole process group is for the program, which may go on to make calls. */
     sigset_t signals;
@@ -69,14 +65,13 @@ static int spawn(ws_process *process, const char *const *options, int socket) {
     posix_spawn_file_actions_init(&actions);
     int error = posix_spawn_file_actions_adddup2(&actions, socket, STDIN_FILENO);
     if (!error)
-        error = posix_spawnp(&process->pid, command[0], &actions, &attributes, arguments, environ);
+        error = posix_spawnp(&process->pid, command[0], &actions, &attributes, command, environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
-    free(arguments);
     return error;
 }
 
-ws_process *ws_process_start(const char *const *options, int socket) {
+ws_process *ws_process_start(size_t options, int socket) {
     ws_process *process = malloc(sizeof *process);
     if (!process) {
         ws_fail(WIRESUM_ERROR, "out of memory");

@@ -8,7 +8,7 @@
 typedef struct ws_process ws_process;
 
 /* `socket` becomes its standard input. Returns NULL, with the error set, if it cannot start. */
-ws_process *ws_process_start(const char *const *options, int socket);
+ws_process *ws_process_start(size_t options, int socket);
 ws_process *ws_process_share(ws_process *process);
 /* The last user waits for it to end, which it does once all its sockets are closed. */
 void ws_process_release(ws_process *process);

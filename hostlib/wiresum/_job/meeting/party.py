@@ -1,0 +1,74 @@
+"""What every way of meeting shares."""
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from wiresum import _errors
+from wiresum._errors import DeadlineError, Error
+from wiresum.common.failures import name_ranks
+
+_FIRST_PAUSE_SECONDS = 0.002
+_LONGEST_PAUSE_SECONDS = 0.1
+_ANSWER_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Party:
+    """One rank's part in one meeting. Only ranks of the same `job` and `size` meet."""
+
+    job: str
+    rank: int
+    size: int
+    timeout: float
+    started: float = field(default_factory=time.monotonic)
+
+    def seconds_left(self) -> float:
+        """The others wait a little longer than rank 0, whose answer says who is missing."""
+        grace = _ANSWER_SECONDS if self.rank else 0.0
+        return self.started + self.timeout + grace - time.monotonic()
+
+    def polls(self) -> Iterator[None]:
+        """Yields at once, and then at growing intervals until the time is up."""
+        pause = _FIRST_PAUSE_SECONDS
+        yield
+        while (left := self.seconds_left()) > 0:
+            time.sleep(min(pause, left))
+            pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
+            yield
+
+    def late(self, obstacle: str) -> DeadlineError:
+        return DeadlineError(
+            f"the ranks did not meet within {self.timeout:g} s: {obstacle}; check that every rank "
+            "has started, and that all or none of them have WIRESUM_CONTROLLER"
+        )
+
+
+Answerer: TypeAlias = Callable[[list[str | None]], str]
+"""Rank 0 calls it with each rank's words, or None for one that has not come in time."""
+
+Meeting: TypeAlias = Callable[[Party, str, Answerer], str]
+"""Takes this rank's words, and returns rank 0's answer."""
+
+
+def meet(meeting: Meeting, party: Party, mine: Any, decide: Callable[[list[Any]], Any]) -> Any:
+    """What `decide` makes, on rank 0, of every rank's `mine`. Its errors are raised on all ranks.
+
+    The values travel as JSON.
+    """
+
+    def answer(heard: list[str | None]) -> str:
+        try:
+            if absent := [rank for rank, words in enumerate(heard) if words is None]:
+                raise party.late(f"{name_ranks(absent)} did not come")
+            return json.dumps({"result": decide([json.loads(words or "") for words in heard])})
+        except Error as error:
+            return json.dumps({"error": type(error).__name__, "message": str(error)})
+
+    words = json.dumps(mine)
+    reply = json.loads(meeting(party, words, answer) if party.size > 1 else answer([words]))
+    if "error" in reply:
+        raise getattr(_errors, reply["error"], Error)(reply["message"])
+    return reply["result"]

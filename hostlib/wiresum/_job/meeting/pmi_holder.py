@@ -1,0 +1,35 @@
+"""The process that holds a rank's PMI socket open for `pmi`. It imports nothing of wiresum.
+
+MPICH's launcher ends the job if a socket that has been used closes without `finalize`. But that
+command would end the socket for a later `init`, and for the program's own MPI. So this holds the
+socket, its standard input, until the launcher closes it. If the process in its argument fails, it
+lets go, and the launcher ends the job as usual.
+"""
+
+import os
+import select
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+
+def _has_failed(process: int, poller: "select.poll") -> bool:
+    """Waits for its end. Once the launcher has reaped it, the launcher knows how it ended."""
+    ended = os.pidfd_open(process)
+    poller.register(ended, select.POLLIN)
+    poller.poll()
+    poller.unregister(ended)
+    return Path(f"/proc/{process}/stat").read_text().split()[-1] != "0"
+
+
+def main() -> None:
+    poller = select.poll()
+    poller.register(0, select.POLLRDHUP)
+    with suppress(OSError, AttributeError):  # An old kernel, or its Python, has no pidfd_open.
+        if _has_failed(int(sys.argv[1]), poller):
+            return
+    poller.poll()
+
+
+if __name__ == "__main__":
+    main()
