@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, start_http_server
@@ -33,8 +33,14 @@ _USAGE_GAUGES = {
 
 
 @contextlib.contextmanager
-def serving_metrics(address: str, queries: Queries, *, insecure: bool) -> Iterator[None]:
-    """Call it on the controller's event loop."""
+def serving_metrics(
+    address: str,
+    queries: Queries | None,
+    *,
+    insecure: bool,
+    more: Callable[[], list[Metric]] = list,
+) -> Iterator[None]:
+    """Call it on the controller's event loop. `more` gives the process's other metrics."""
     if socket_path(address):
         raise InputError(f"metrics need HOST:PORT, not {address}")
     if not is_local(address) and not insecure:
@@ -43,7 +49,7 @@ def serving_metrics(address: str, queries: Queries, *, insecure: bool) -> Iterat
             "so beyond loopback they need --insecure"
         )
     registry = CollectorRegistry()
-    registry.register(_Collector(queries, asyncio.get_running_loop()))
+    registry.register(_Collector(queries, more, asyncio.get_running_loop()))
     host, port = host_and_port(address)
     try:
         server, _ = start_http_server(port, host, registry)
@@ -57,20 +63,28 @@ def serving_metrics(address: str, queries: Queries, *, insecure: bool) -> Iterat
 
 
 class _Collector(Collector):
-    def __init__(self, queries: Queries, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(
+        self,
+        queries: Queries | None,
+        more: Callable[[], list[Metric]],
+        loop: asyncio.AbstractEventLoop,
+    ) -> None:
         self._queries = queries
+        self._more = more
         self._loop = loop
 
     def collect(self) -> list[Metric]:
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_SCRAPE_SECONDS)
 
     async def _read(self) -> list[Metric]:
+        if self._queries is None:
+            return self._more()
         pools, links = await self._queries.pools(), await self._queries.links()
         jobs = self._queries.jobs(finished=False, now=time.monotonic())
         faults = GaugeMetricFamily(
             "wiresum_faulty_links", "Dead or miscabled links", len(self._queries.fabric().faults)
         )
-        return [*_of_pools(pools), _of_jobs(jobs), _of_links(links), faults]
+        return [*_of_pools(pools), _of_jobs(jobs), _of_links(links), faults, *self._more()]
 
 
 def _of_pools(pools: list[reports.Pool]) -> Iterator[Metric]:

@@ -36,6 +36,7 @@ class RoutedController:
     """A running controller. `address` has the port that it took."""
 
     address: str
+    queries: RoutedQueries
     _plane: RoutedPlane
 
     async def until_idle(self, seconds: float) -> None:
@@ -66,7 +67,7 @@ async def routed_controller(
         runtime = RoutedRuntime(plane, file, Signer(security.token))
         queries = RoutedQueries(plane, runtime.drivers)
         async with listening(runtime, queries, listen, security, metrics) as address:
-            yield RoutedController(address, plane)
+            yield RoutedController(address, queries, plane)
 
 
 class RoutedRuntime(Runtime):
