@@ -84,12 +84,17 @@ class Chunk:
     def of(cls, frame):
         """The chunk in a frame that a switch sent, which a host's network stack must accept."""
         packet = Ether(frame)
-        layer = packet[Wiresum]
         assert checksum(frame[14:34]) == 0
         assert (packet[IP].len, packet[UDP].len) == (len(frame) - 14, len(frame) - 34)
         assert packet[UDP].chksum == 0
-        assert layer.crc == zlib.crc32(frame[42:102])
-        return cls(**{name: getattr(layer, name) for name in _HEADER_FIELDS}, data=frame[106:])
+        assert Wiresum in packet
+        return cls.of_packet(frame[42:])
+
+    @classmethod
+    def of_packet(cls, packet):
+        layer = Wiresum(packet)
+        assert layer.crc == zlib.crc32(packet[:60])
+        return cls(**{name: getattr(layer, name) for name in _HEADER_FIELDS}, data=packet[64:])
 
 
 _HEADER_FIELDS = [each.name for each in fields(Chunk) if each.name != "data"]

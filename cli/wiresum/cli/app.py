@@ -16,6 +16,7 @@ from wiresum.cli.commands.plan import plan
 from wiresum.cli.commands.priority import priority
 from wiresum.cli.commands.probe import probe
 from wiresum.cli.commands.run import run
+from wiresum.cli.commands.serve import serve
 from wiresum.cli.commands.simulate import simulate
 from wiresum.cli.commands.slots import slots
 from wiresum.cli.commands.solve import solve
@@ -77,6 +78,7 @@ for _command in (
     probe,
     plan,
     solve,
+    serve,
     controller,
     switch,
     doctor,

@@ -30,7 +30,7 @@ def require_writable(
         check_can_plot(plot)
 
 
-def write_file(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Replaces a file only once its new content is complete."""
     if path.exists() and not path.is_file():
         path.write_bytes(content)
@@ -39,6 +39,7 @@ def write_file(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        draft.touch(mode)
         draft.write_bytes(content)
         draft.replace(path)
     finally:

@@ -1,8 +1,8 @@
 """The embedded switch: a compiled v1model program in C, behind a P4Runtime server.
 
-It takes the place of BMv2, in testbeds and on real clusters, and knows nothing of aggregation. A
-switch starts with no program. A controller sends it p4c's JSON over P4Runtime, and then entries for
-its tables. Python handles those requests, and a C thread that never takes the GIL moves the frames.
+It takes the place of BMv2, in testbeds and on real clusters, and leaves aggregation to the P4.
+A switch starts with no program. A controller sends it p4c's JSON over P4Runtime, and then entries
+for its tables. Python handles those requests, and a C thread that never takes the GIL moves frames.
 
 From the bottom up:
 
@@ -12,4 +12,5 @@ From the bottom up:
     p4runtime   the gRPC service, which applies a controller's writes to the datapath
     daemon      runs the switches that a `config.SwitchConfig` describes, in this process
     launch      runs them in a child process
+    server      makes one a summing server, which joins a controller on a routed network
 """

@@ -44,9 +44,12 @@ class Service:
 
     def close(self) -> None:
         """End the streams, which would otherwise keep the server from stopping."""
-        for client in self._clients:
-            client.put_nowait(RefusedError(rpc_code.UNAVAILABLE, "the switch is stopping"))
+        self.end_streams("the switch is stopping")
         self._loop.remove_reader(self._ports.cpu_socket)
+
+    def end_streams(self, reason: str) -> None:
+        for client in self._clients:
+            client.put_nowait(RefusedError(rpc_code.UNAVAILABLE, reason))
 
     async def Capabilities(  # noqa: N802
         self, request: p4r.CapabilitiesRequest, context: _Context
