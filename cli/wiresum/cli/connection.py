@@ -37,7 +37,8 @@ def connect() -> Iterator[tuple[Client, str]]:
             fabric = client.fabric()
         for fault in fabric.faults:
             print(f"wiresum: link {fault.link} is {fault.problem}", file=sys.stderr)
-        yield client, "+".join(sorted({switch.kind for switch in fabric.switches}))
+        kinds = {"routed"} if fabric.routed else {switch.kind for switch in fabric.switches}
+        yield client, "+".join(sorted(kinds))
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from rich.text import Text
 
 _UNLIMITED_WIDTH = 10_000
 _SWITCH_NAMES = {
+    "routed": "a routed network",
     "embedded": "the embedded switch",
     "bmv2": "BMv2",
     "p4runtime": "P4Runtime switches",

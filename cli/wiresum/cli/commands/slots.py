@@ -11,7 +11,7 @@ def slots(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Show each switch's slots and how the jobs use them.
+    """Show each switch's or server's slots and how the jobs use them.
 
     The figures are read from the switches. 'summed' is the share of its additions that a switch
     made for the job. 'evicted' and 'suffered' count the evictions that the job made and underwent.
@@ -29,6 +29,9 @@ def slots(
         live = client.live_slots() if detail else []
     if json:
         output.show_json(switch=switch, pools=pools, **({"live_slots": live} if detail else {}))
+        return
+    if not pools:
+        output.show("No server has joined, so there are no slots: the workers make every sum.")
         return
     usages = [usage for pool in pools for usage in pool.jobs]
     output.show(

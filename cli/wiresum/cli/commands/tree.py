@@ -43,6 +43,8 @@ def tree(
 ) -> None:
     """Draw the trees of switches that sum a job's tensors, or that would.
 
+    On a routed network it draws the job's sites, each with its servers.
+
     \b
     Example:
       wiresum tree resnet --format svg > resnet.svg

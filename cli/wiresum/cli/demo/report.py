@@ -24,7 +24,7 @@ def describe(outcome: Outcome, switch: str) -> list[RenderableType]:
         draw_trees(outcome.tree),
         "",
         heading("Slots", "(after the job; packet counts are read from the switches)"),
-        views.draw_pools(pool for pool in outcome.pools if pool.switch in used),
+        views.draw_pools([pool for pool in outcome.pools if pool.switch in used]),
         "",
         "No slot was used: with so few slots or workers, the hosts do the summing."
         if idle

@@ -51,6 +51,9 @@ def readings(client: Client, interval: float) -> Iterator[Reading]:
 def draw(reading: Reading, switch: str) -> Group:
     usages = [usage for pool in reading.pools for usage in pool.jobs]
     notable = [pool for pool in reading.pools if pool.jobs or not pool.ready]
+    calm = "Every switch is ready, and none has a job."
+    if switch == "routed":
+        calm = "No server has a job." if reading.pools else "No server has joined."
     rates = [
         [f"{link.source} > {link.target}", f"{link.bits_per_second / 1e6:,.1f}"]
         for link in reading.links[:_ROWS]
@@ -63,6 +66,6 @@ def draw(reading: Reading, switch: str) -> Group:
         heading("\nBusiest links"),
         table(["link"], ["Mbit/s"], rates),
         heading("\nSlots"),
-        views.draw_pools(notable) if notable else "Every switch is ready, and none has a job.",
+        views.draw_pools(notable) if notable else calm,
         *(("", views.draw_usage(usages)) if usages else ()),
     )

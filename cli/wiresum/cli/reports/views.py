@@ -14,16 +14,17 @@ from wiresum.controller import reports
 _EVENT_STYLES = {"failure": "bold red", "preemption": "yellow", "recovery": "green"}
 
 
-def draw_pools(pools: Iterable[reports.Pool]) -> Table:
+def draw_pools(pools: Sequence[reports.Pool]) -> Table:
     def row(pool: reports.Pool) -> list[str]:
         held = format_count(pool.held) if pool.ready else "not ready"
         memory = map(format_bytes, (pool.slot_bytes, pool.ticket_bytes))
         return [pool.switch, format_count(pool.slots), held, *memory]
 
-    return table(["switch"], ["slots", "held", "slot memory", "ticket memory"], map(row, pools))
+    figures = ["slots", "held", "slot memory", "ticket memory"]
+    return table([_noun(pools)], figures, map(row, pools))
 
 
-def draw_usage(usages: Iterable[reports.Usage]) -> Table:
+def draw_usage(usages: Sequence[reports.Usage]) -> Table:
     def row(usage: reports.Usage) -> list[str]:
         standing = (usage.priority, usage.guarantee, usage.held)
         share = "-" if usage.share_in_switch is None else f"{usage.share_in_switch:.0%}"
@@ -32,7 +33,11 @@ def draw_usage(usages: Iterable[reports.Usage]) -> Table:
         return [usage.switch, usage.job, *figures]
 
     figures = ["priority", "guarantee", "held", "summed", "evicted", "suffered"]
-    return table(["switch", "job"], figures, map(row, usages))
+    return table([_noun(usages), "job"], figures, map(row, usages))
+
+
+def _noun(rows: Sequence[reports.Pool | reports.Usage]) -> str:
+    return "server" if rows and all(row.kind == "server" for row in rows) else "switch"
 
 
 def draw_live_slots(slots: Iterable[reports.LiveSlot]) -> Table:
@@ -44,18 +49,27 @@ def draw_live_slots(slots: Iterable[reports.LiveSlot]) -> Table:
 
 
 def draw_jobs(jobs: Sequence[reports.JobStatus]) -> Group:
+    is_routed = any(job.window and not job.root for job in jobs)
+
     def row(job: reports.JobStatus) -> list[str]:
         live = f"{sum(rank.state == 'live' for rank in job.ranks)}/{job.size}"
         figures = map(format_count, (job.priority, job.window, job.slots))
-        words = [job.name, job.state, job.algorithm or "-", job.root or "-"]
-        return [*words, live, *figures, f"{job.age_seconds:.0f} s"]
+        words = [
+            job.name,
+            job.state,
+            job.algorithm or "-",
+            *([] if is_routed else [job.root or "-"]),
+        ]
+        spread = [format_count(job.sites or None), str(len(job.servers))] if is_routed else []
+        return [*words, live, *spread, *figures, f"{job.age_seconds:.0f} s"]
 
     notes = [f"{j.name} sums on the hosts: {j.why_on_hosts}." for j in jobs if j.why_on_hosts]
     notes += [f"{job.name} has silent ranks: {ranks}." for job in jobs if (ranks := _silent(job))]
     notes += [f"{job.name}: {job.straggling}." for job in jobs if job.straggling]
     notes += [f"{job.name}: {_explain(choice)}." for job in jobs for choice in job.choices]
-    figures = ["live", "priority", "window", "slots", "age"]
-    return Group(table(["job", "state", "algorithm", "root"], figures, map(row, jobs)), *notes)
+    words = ["job", "state", "algorithm", *["root"] * (not is_routed)]
+    figures = ["live", *["sites", "servers"] * is_routed, "priority", "window", "slots", "age"]
+    return Group(table(words, figures, map(row, jobs)), *notes)
 
 
 def _silent(job: reports.JobStatus) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
 from wiresum import InputError
-from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms, occupied_hosts
+from wiresum.controller.core.jobs import JobState, ManagedJob, Terms, occupied_hosts
 from wiresum.controller.topology import Host, Topology
 
 
@@ -19,7 +19,7 @@ def job_to_join(namesakes: Sequence[ManagedJob], rank: int, terms: Terms) -> Man
     A name can have several jobs, because a rank may leave and join again before the others left.
     """
     for job in namesakes:
-        live = {r for r, m in job.members.items() if m.state is RankState.LIVE and m.connected}
+        live = {r for r, m in job.members.items() if m.is_attending}
         if rank in live:
             raise ConflictError(f"rank {rank} of job {job.name!r} is already taken")
         if job.state is JobState.FORMING or len(live) == job.terms.size:

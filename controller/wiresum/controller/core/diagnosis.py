@@ -13,6 +13,8 @@ _STRAGGLING_SHARE = 0.1
 
 def choices(plane: Plane, job: ManagedJob) -> tuple[reports.Choice, ...]:
     slots = plane.fewest_slots(job) if job.forecasts else 0
+    if job.is_routed:
+        slots = USEFUL_SLOTS  # Its ranks never take the ring for lack of slots.
     return tuple(
         reports.Choice(
             collective,
@@ -45,7 +47,7 @@ def why_on_hosts(plane: Plane, job: ManagedJob) -> str:
     if slots := plane.fewest_slots(job):
         if not _is_on_ring(job):
             return ""
-        if slots < USEFUL_SLOTS:
+        if slots < USEFUL_SLOTS and not job.is_routed:
             return f"it may use only {slots} slots, too few to beat the ring"
         return "a rank has chosen the ring"
     if job.terms.size == 1:

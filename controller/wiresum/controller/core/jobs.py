@@ -83,6 +83,10 @@ class Member:
         return self.state is RankState.LIVE
 
     @property
+    def is_attending(self) -> bool:
+        return self.state is RankState.LIVE and self.connected
+
+    @property
     def present(self) -> bool:
         return self.state in (RankState.LIVE, RankState.EXPIRED)
 

@@ -36,8 +36,9 @@ MAX_SERVERS = 64
 SERVER_KIND = "server"
 SERVER_PORT = 1
 REVIEW_SECONDS = 0.25
-REPORT_SECONDS = 20.0  # For ranks to report their paths, or a server.
-OFFER_AGAIN_SECONDS = 60.0
+REPORT_SECONDS = 20.0  # For ranks to report their paths.
+# A server that was not reached is offered again, after a wait that doubles from one to the other.
+FIRST_OFFER_SECONDS, LONGEST_OFFER_SECONDS = 5.0, 60.0
 # A new job's sites, for which `init` waits, are held back this long while its servers get ready.
 SERVERS_AWAITED_SECONDS = 1.0
 _KEY_BYTES = 16
@@ -91,10 +92,11 @@ class _Offer:
 
     key: bytes
     made: float
+    patience: float
     round_trips: dict[int, float] = field(default_factory=dict)  # by domain
     site: int | None = None
     is_programmed: bool = False
-    has_failed: bool = False
+    was_reported: bool = False  # as unreachable
 
 
 @dataclass
@@ -131,7 +133,7 @@ class RoutedPlane(Plane):
         # Reused as late as possible, so that a late report is not taken for a newcomer's.
         self._free_numbers = deque(range(MAX_SERVERS))
         self._paths: dict[ManagedJob, _Paths] = {}
-        self._waiting: dict[ManagedJob, None] = {}  # for reports, or for servers
+        self._waiting: dict[ManagedJob, None] = {}  # for their sites
         self._unprogrammed: dict[Server, dict[ManagedJob, None]] = {}
         self._ranks_at: dict[tuple[str, int], dict[ManagedJob, Member]] = {}  # those with sites
         self._notices = Notices()
@@ -182,7 +184,7 @@ class RoutedPlane(Plane):
 
     @property
     def is_waiting(self) -> bool:
-        """Whether some job waits for something that has a deadline."""
+        """Whether some job waits for its sites."""
         return bool(self._waiting)
 
     def review(self, now: float) -> None:
@@ -197,10 +199,11 @@ class RoutedPlane(Plane):
         super().tick(now)
         self.review(now)
         for job, paths in self._paths.items():
-            for server, offer in paths.offers.items():
-                is_unreached = len(offer.round_trips) < len(job.domain_ranks)
-                if is_unreached and now - offer.made >= OFFER_AGAIN_SECONDS:
-                    self._offer(job, server, now).has_failed = True
+            for server, offer in paths.offers.items() if paths.sites else ():
+                if offer.site is None and now - max(offer.made, paths.since) >= offer.patience:
+                    again = self._offer(job, server, now)
+                    again.patience = min(2 * offer.patience, LONGEST_OFFER_SECONDS)
+                    again.was_reported = offer.was_reported or self._blame(job, server, offer)
 
     def add_server(
         self,
@@ -356,7 +359,7 @@ class RoutedPlane(Plane):
         elsewhere = [self._ranks_at.get(m.peer.address, {}) for m in firsts if m.peer]
         for other in elsewhere[0] if any(m.site is None for m in firsts) else ():
             # A rank that is not connected may have died, and another have taken its port.
-            if all(other in at and at[other].present and at[other].connected for at in elsewhere):
+            if all(other in at and at[other].is_attending for at in elsewhere):
                 firsts = [at[other] for at in elsewhere]
                 break
         sites = [member.site for member in firsts if member.site is not None]
@@ -370,9 +373,9 @@ class RoutedPlane(Plane):
             self._ranks_at.setdefault(peer.address, {})[job] = job.members[rank]
 
     def _offer(self, job: ManagedJob, server: Server, now: float) -> _Offer:
-        offer = self._paths[job].offers[server] = _Offer(self._random_bytes(_KEY_BYTES), now)
+        offer = _Offer(self._random_bytes(_KEY_BYTES), now, FIRST_OFFER_SECONDS)
+        self._paths[job].offers[server] = offer
         self._notices.offers.append((server, job, offer.key))
-        self._waiting[job] = None
         self._change_routes(job)
         return offer
 
@@ -385,23 +388,20 @@ class RoutedPlane(Plane):
             self._set_sites(job, form_sites(len(job.domain_ranks), paths.round_trips))
             paths.since, paths.is_held_back = now, True
             self._changes.records.add(job)
-        pending = [self._advance_offer(job, s, offer, now) for s, offer in paths.offers.items()]
+        pending = [self._advance_offer(job, s, offer) for s, offer in paths.offers.items()]
         if paths.is_held_back and (
             not any(pending) or now - paths.since >= SERVERS_AWAITED_SECONDS
         ):
             paths.is_held_back = False
             self._change_routes(job)
-        if not any(pending):
+        if not paths.is_held_back:
             self._waiting.pop(job, None)
 
-    def _advance_offer(self, job: ManagedJob, server: Server, offer: _Offer, now: float) -> bool:
+    def _advance_offer(self, job: ManagedJob, server: Server, offer: _Offer) -> bool:
         """Returns whether the server is still on its way to summing for the job."""
         sites = self._paths[job].sites
         if len(offer.round_trips) < len(sites):
-            if not offer.has_failed and now - offer.made >= REPORT_SECONDS:
-                offer.has_failed = True
-                self._report_unreached(job, server, offer)
-            return not offer.has_failed
+            return True
         if offer.site is None:
             offer.site = nearest_site(sites, offer.round_trips)
             near = [domain for domain, site in enumerate(sites) if site == offer.site]
@@ -413,14 +413,16 @@ class RoutedPlane(Plane):
                 self._unscheduled.add(server.name)
         return job in self._unprogrammed[server]
 
-    def _report_unreached(self, job: ManagedJob, server: Server, offer: _Offer) -> None:
+    def _blame(self, job: ManagedJob, server: Server, offer: _Offer) -> bool:
+        """Names the ranks that should have reached the server. Returns whether there are any."""
         firsts = [r[0] for d, r in enumerate(job.domain_ranks) if d not in offer.round_trips]
-        if ranks := [rank for rank in firsts if job.members[rank].present]:
+        if ranks := [rank for rank in firsts if job.members[rank].is_attending]:
             message = (
                 f"{job.name} does not use server {server.name}: {name_ranks(ranks)} got no answer "
                 f"from it by UDP at {server.peer}"
             )
             self._notices.failures.append((job, message))
+        return bool(ranks)
 
     def _set_trees(
         self, job: ManagedJob, trees: list[dict[str, Node]], first_tickets: dict[str, int]

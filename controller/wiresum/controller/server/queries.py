@@ -1,9 +1,10 @@
 """Builds the operator's reports from the control plane and from the switches."""
 
 import asyncio
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from wiresum import ControllerError, InputError, p4
 from wiresum.common.failures import name_ranks
@@ -18,6 +19,8 @@ from wiresum.rpc.limits import check_job_name
 
 if TYPE_CHECKING:
     from wiresum.controller.drivers.driver import Driver
+
+_Report = TypeVar("_Report")
 
 
 class Queries(ABC):
@@ -71,18 +74,33 @@ class Queries(ABC):
         return reports.JobCounters(name, final, tuple(usages))
 
     async def pools(self) -> list[reports.Pool]:
-        return await asyncio.gather(*map(self._pool, self._drivers.values()))
+        return await self._of_each(self._pool, self._drivers.values())
 
     async def live_slots(self) -> list[reports.LiveSlot]:
-        found = await asyncio.gather(*map(self._live_slots, self._ready_drivers()))
+        found = await self._of_each(self._live_slots, self._ready_drivers())
         return [slot for slots in found for slot in slots]
 
     async def links(self) -> list[reports.LinkLoad]:
-        found = await asyncio.gather(*map(self._links, self._ready_drivers()))
+        found = await self._of_each(self._links, self._ready_drivers())
         return [link for links in found for link in links]
 
     @abstractmethod
     async def _links(self, driver: "Driver") -> list[reports.LinkLoad]: ...
+
+    async def _of_each(
+        self, read: Callable[["Driver"], Awaitable[_Report]], drivers: Iterable["Driver"]
+    ) -> list[_Report]:
+        """Leaves out a server that cannot be read, since it is on its way out."""
+
+        async def attempt(driver: "Driver") -> list[_Report]:
+            with self._unless_leaving():
+                return [await read(driver)] if driver.name in self._drivers else []
+            return []
+
+        return [each for found in await asyncio.gather(*map(attempt, drivers)) for each in found]
+
+    def _unless_leaving(self) -> contextlib.suppress:
+        return contextlib.suppress(*[ControllerError] * self._plane.is_routed)
 
     def _switches(self) -> tuple[reports.SwitchStatus, ...]:
         return tuple(
@@ -110,9 +128,10 @@ class Queries(ABC):
         if driver := self._drivers.get(switch):
             await driver.settle()
         if driver and self._plane.has_job(switch, job):
-            async with driver.reading() as connection:
-                await driver.count(connection, job)
-                held = (await inspection.read_pool(connection, job.job_id))["held"]
+            with self._unless_leaving():
+                async with driver.reading() as connection:
+                    await driver.count(connection, job)
+                    held = (await inspection.read_pool(connection, job.job_id))["held"]
         counters = job.counters.get(switch, dict.fromkeys(p4.EVENTS, 0))
         # Each bypass or eviction sends up one packet that would have been added here.
         additions = counters["merged"] + counters["bypassed"] + counters["evictions_suffered"]

@@ -6,25 +6,41 @@ from wiresum.cli.output import plural
 from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 
+_SITE = "site"
+_SERVERS_NAMED = 4
+
 
 def split(report: reports.Tree) -> list[dict[str, reports.TreeNode]]:
-    """Each tree's nodes by switch, the root first."""
+    """Each tree's nodes by switch, the root first. A site is drawn as a tree of one node."""
+    if report.sites:
+        return [{node.switch: node} for node in (_node_of(report, site) for site in report.sites)]
     trees: list[dict[str, reports.TreeNode]] = [{} for _ in report.shares]
     for node in report.nodes:
         trees[node.tree][node.switch] = node
     return trees
 
 
+def _node_of(report: reports.Tree, site: reports.Site) -> reports.TreeNode:
+    name = ", ".join(site.servers[:_SERVERS_NAMED]) or "no server"
+    if (more := len(site.servers) - _SERVERS_NAMED) > 0:
+        name += f" and {more} more"
+    quota = sum(node.quota for node in report.nodes if node.switch in site.servers)
+    return reports.TreeNode(name, _SITE, None, (), site.ranks, quota, 0)
+
+
 def caption(report: reports.Tree, number: int) -> str:
     """Empty for a job's only tree."""
-    if len(report.shares) == 1:
+    if len(report.sites or report.shares) == 1:
         return ""
+    if report.sites:
+        return f"site {number + 1} of {len(report.sites)}"
     return f"tree {number + 1} of {len(report.shares)}: {report.shares[number]:.0%} of the chunks"
 
 
 def role(node: reports.TreeNode) -> str:
-    text = f"may hold {plural(node.quota, 'slot')}" if node.quota else "only forwards"
-    return text if node.parent else f"root, {text}"
+    without_slots = "the workers sum" if node.kind == _SITE else "only forwards"
+    text = f"may hold {plural(node.quota, 'slot')}" if node.quota else without_slots
+    return text if node.parent or node.kind == _SITE else f"root, {text}"
 
 
 def hosts(node: reports.TreeNode) -> dict[str, str]:

@@ -18,11 +18,13 @@ path { fill: none; stroke: #888; stroke-width: 1.5 }
 
 
 def draw_svg(report: reports.Tree) -> str:
-    texts = [text for node in report.nodes for text in (node.switch, labels.role(node))]
-    texts += [text for node in report.nodes for pair in labels.hosts(node).items() for text in pair]
+    trees = labels.split(report)
+    drawn = [node for nodes in trees for node in nodes.values()]
+    texts = [text for node in drawn for text in (node.switch, labels.role(node))]
+    texts += [text for node in drawn for pair in labels.hosts(node).items() for text in pair]
     canvas = _Canvas(box_width=round(max(map(len, texts)) * _LETTER) + _MARGIN)
     title = f"job {report.job}" if report.job else "dry run"
-    for number, nodes in enumerate(labels.split(report)):
+    for number, nodes in enumerate(trees):
         canvas.caption(", ".join(filter(None, (title, labels.caption(report, number)))))
         canvas.branch(nodes, next(iter(nodes.values())), _MARGIN)
     return canvas.document()
