@@ -9,10 +9,12 @@ chooses the lines to run. Variables such as WIRESUM_CONGESTION reach the ranks.
 
 import argparse
 import itertools
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +38,7 @@ LONG_LINK = {"rate": 10 * MBIT, "delay": 0.02}
 MTUS = (1280, 1450, 1460, 1500, 9000)
 QUEUES = {"shallow": 0.005, "deep": 0.1}
 SETTLING_SECONDS = 3.0
+PLANNING_SECONDS = 7.0
 IPV6_EXTRA_BYTES = 20
 
 
@@ -268,7 +271,38 @@ def calls(bench: Bench) -> None:
                     bench.show(case, bench.ours(network, ranks, settings, cases[case]), gloo)
 
 
-EXPERIMENTS = {each.__name__: each for each in (servers, sites, kill, tcp, mtu, calls)}
+def plans(bench: Bench) -> None:
+    """Collectives with and without WIRESUM_LINKS=measure, on `equal` or `unequal` links.
+
+    The `sites` are two of four, with unequal links too.
+    """
+    speeds = {"equal": (1, 1, 1, 1), "unequal": (1, 0.25, 1, 0.5), "sites": (1, 0.8, 0.6, 0.5) * 2}
+    for layout, each in speeds.items():
+        ranks = (WORKERS + FAR_WORKERS)[: len(each)]
+        machines = [
+            bench.machines([name], speed, site=int(name in FAR_WORKERS))[0]
+            for name, speed in zip(ranks, each, strict=True)
+        ]
+        for collective in ("allreduce", "allgather", "broadcast"):
+            if not bench.chosen(case := f"{layout}, {collective}"):
+                continue
+            settings = bench.settings(2 if layout == "sites" else 4, collective=collective)
+            with bench.network(machines, trunk=bench.long_link()) as network:
+                gloo = bench.gloo(network, ranks, settings, (layout == "sites") * LONG_LINK["rate"])
+                plain = bench.ours(network, ranks, settings)
+                bench.show(case, plain, gloo)
+                # Calls take their usual way until the controller has made the plan.
+                settings = replace(settings, warmups=math.ceil(PLANNING_SECONDS / plain.seconds))
+                timing = bench.ours(network, ranks, settings, WIRESUM_LINKS="measure")
+            remark = (
+                f", a gain of {plain.seconds / timing.seconds:.2f}×, "
+                f"{timing.samples.counters['collectives_planned'] // len(ranks)} calls planned, "
+                f"{timing.start_seconds - plain.start_seconds:.0f} s to measure"
+            )
+            bench.show(f"{case}, measured", timing, gloo, remark)
+
+
+EXPERIMENTS = {each.__name__: each for each in (servers, sites, kill, tcp, mtu, calls, plans)}
 
 
 def main() -> None:

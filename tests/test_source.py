@@ -26,13 +26,14 @@ LIBRARY_LAYERS = [
     "_arguments common",
     "rpc",
     "_job _calls",
+    "probe",
     "_plans _operators _devices",
     "_communicator",
     "joining sansio mpi torch",
     "_autoload __init__",
 ]
 CONTROLLER_LAYERS = [
-    "controller.__init__ controller.topology controller.policies controller.reports probe",
+    "controller.__init__ controller.topology controller.policies controller.reports",
     "controller.placement controller.client planner",
     "controller.core",
     "controller.planning controller.store controller.drivers",

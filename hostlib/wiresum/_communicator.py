@@ -33,7 +33,7 @@ from wiresum.common.algorithm import prefers_ring
 from wiresum.common.congestion import CONTROLS
 from wiresum.common.failures import warn_once_of, warn_once_of_no_switch
 from wiresum.rpc import controller_pb2 as pb
-from wiresum.rpc.files import read_file
+from wiresum.rpc.files import asks_to_measure, read_file
 from wiresum.rpc.limits import MAX_NAME_LENGTH, Priority
 
 if TYPE_CHECKING:
@@ -85,7 +85,8 @@ def init(
         algorithm: "auto", or one of "switch", "ring" and "plan" to force it. The result's bits are
             the same. [WIRESUM_ALGORITHM]
         congestion: "mlcc", which is the default, "dctcp" or "reno". [WIRESUM_CONGESTION]
-        links: A file from `wiresum probe`, from which the controller plans. [WIRESUM_LINKS]
+        links: A file from `wiresum probe`, from which the controller plans. With "measure", the
+            ranks first measure their links, for up to 30 s. [WIRESUM_LINKS]
         plan: A schedule from `wiresum plan`, to follow. [WIRESUM_PLAN]
         engine_cores: How many cores of each machine to keep for communication. The ranks there
             share the others. By default no thread is pinned. [WIRESUM_ENGINE_CORES]
@@ -105,6 +106,7 @@ def init(
     timeout = _arguments.seconds("timeout", timeout)
     algorithm = environment.choice("algorithm", algorithm, "WIRESUM_ALGORITHM", ALGORITHMS)
     congestion = environment.choice("congestion", congestion, "WIRESUM_CONGESTION", CONTROLS)
+    measures = asks_to_measure(links)
     rank, size = environment.rank_and_size(rank, size)
     engine_cores = environment.engine_cores(engine_cores)
     settings = Settings(
@@ -122,10 +124,12 @@ def init(
         congestion=congestion,
         timeout=timeout,
         exact=environment.boolean("exact", exact, "WIRESUM_EXACT"),
-        links=read_file("links", links),
+        links=None if measures else read_file("links", links),
         plan=read_file("plan", plan),
         may_share_memory=environment.may_share_memory(),
     )
+    if settings.plan and measures:
+        raise InputError(f'the plan {settings.plan.name} needs its file of links, not "measure"')
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
     party = Party(settings.job, rank, size, timeout)
@@ -137,6 +141,8 @@ def init(
         check_paths(comm._engine, membership, size, timeout)
         if engine_cores is not None:
             cores.divide(comm, engine_cores)
+        if measures:
+            comm._measure_links()
     except BaseException:
         comm._close_now()
         raise
@@ -186,12 +192,11 @@ class Communicator(Collectives):
         membership.report_with(self._report)
         membership.watch(self._suspect)
         membership.at_exit(self._close_now)
-        if PlanBook.is_needed(settings, membership):
-            try:
-                self._poster.offers = Fitter(rank, size, PlanBook(settings, membership).find).offer
-            except BaseException:
-                self._close_now()
-                raise
+        try:
+            self._offer_plans()
+        except BaseException:
+            self._close_now()
+            raise
 
     @property
     def cores(self) -> Cores | None:
@@ -416,6 +421,23 @@ class Communicator(Collectives):
                 self._engine.abort,
             )
         return self._stager.post(call)
+
+    def _offer_plans(self) -> None:
+        if PlanBook.is_needed(self._settings, self._membership):
+            book = PlanBook(self._settings, self._membership)
+            self._poster.offers = Fitter(self._rank, self._size, book.find).offer
+
+    def _measure_links(self) -> None:
+        """Subgroups and survivors inherit the links with the other settings."""
+        from wiresum._plans.measuring import measure_links
+
+        settings = self._settings
+        if not PlanBook.may_plan(settings):
+            return
+        self._settings = settings._replace(guarantee=0, quota=0)  # A probe needs no slots.
+        links = measure_links(self, self._membership, self.subgroup, settings.timeout)
+        self._settings = settings._replace(links=links)
+        self._offer_plans()
 
     def _set_timeout(self, seconds: float) -> None:
         """Replaces the timeout for the calls that start from now on."""

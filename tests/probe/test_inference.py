@@ -2,11 +2,12 @@
 
 import random
 from collections import Counter
-from itertools import permutations
+from itertools import combinations, permutations
 
 import pytest
 
 from wiresum.probe.inference import Inference
+from wiresum.probe.pairs import by_use, rounds
 from wiresum.probe.tree import Tree
 
 
@@ -19,7 +20,7 @@ def network(hosts, groups):
     return Tree(everyone, rates)
 
 
-def infer(truth, processor=float("inf"), seed=0):
+def infer(truth, processor=float("inf"), seed=0, extra_pairs=None):
     chance = random.Random(seed)
 
     def together(flows):
@@ -32,6 +33,8 @@ def infer(truth, processor=float("inf"), seed=0):
     pairs = list(permutations(sorted(truth.everyone), 2))
     alone = {pair: together([pair])[pair[1]] for pair in pairs}
     hops = {(a, b): sum((a in side) != (b in side) for side in truth.rates) for a, b in pairs}
+    needed, others = by_use(len(truth.everyone), hops)
+    alone = {pair: alone[pair] for pair in sorted(needed + others[:extra_pairs])}
     inference = Inference(alone, hops, together, lambda step: None)
     inference.search()
     return inference.tree
@@ -78,3 +81,19 @@ def test_links_form_the_tree_and_delays_add_up():
         pytest.approx((10, 5)),
         pytest.approx((20, 5)),
     )
+
+
+@pytest.mark.parametrize("name", ["a star", "a slow uplink", "three unequal sites"])
+def test_few_pairs_find_the_same_links(name):
+    truth = network(*NETWORKS[name])
+    found = infer(truth, extra_pairs=len(truth.everyone))
+    assert found.rates == pytest.approx(truth.rates, rel=0.05)
+
+
+@pytest.mark.parametrize("hosts", range(2, 10))
+def test_rounds_hold_each_pair_once_and_no_host_twice(hosts):
+    played = list(rounds(hosts))
+    assert sorted(tuple(sorted(p)) for each in played for p in each) == list(
+        combinations(range(hosts), 2)
+    )
+    assert all(len({host for pair in each for host in pair}) == 2 * len(each) for each in played)

@@ -1,6 +1,6 @@
 import pytest
 
-from wiresum.probe.meter import Meter, TrafficSpentError, rate_of
+from wiresum.probe.meter import LimitReachedError, Meter, rate_of
 
 
 class SteadyAgent:
@@ -24,11 +24,15 @@ def test_a_transfer_that_is_over_at_once_has_a_rate():
     assert rate_of([(0.001, 0), (0.002, 1000), (0.01, 1000)], 0.01).median == pytest.approx(8e5)
 
 
+def test_what_arrives_after_the_other_flows_have_ended_does_not_count():
+    assert rate_of([(0, 0), (1.0, 0), (2.0, 1000)], 1.0).median < 10
+
+
 def test_traffic_stays_within_the_limit():
     agent = SteadyAgent()
     meter = Meter(agent, hosts=2, seconds=10, limit=2_000_000)
     assert [meter.alone(pair).median for pair in ((0, 1), (1, 0))] == pytest.approx([8e6, 8e6])
     assert agent.sent <= 1_000_000
-    with pytest.raises(TrafficSpentError):
+    with pytest.raises(LimitReachedError):
         [meter.together({(0, 1): 8e6, (1, 0): 8e6}) for _ in range(4)]
     assert 1_500_000 < agent.sent == meter.sent <= 2_000_000

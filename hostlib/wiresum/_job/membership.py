@@ -19,6 +19,7 @@ class Membership(Protocol):
     rank: int
     host: str
     epoch: int  # No other job on the fabric, past or present, has this number.
+    routed: bool  # Whether the network is an ordinary one, and not a cabled fabric.
     unequal_links: bool  # Whether the topology's links differ enough for plans to help.
     connections: int  # Counts reconnections, after which the controller may have forgotten plans.
 

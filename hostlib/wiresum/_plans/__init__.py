@@ -6,5 +6,6 @@ engine (`plan_steps`), and offers the plan in the call's handshake (`offers`). T
 every rank offers the same one. Otherwise the call takes its usual route, so the ranks need not get
 their answers at the same time. The result's bits are the same either way.
 
-The schedule's own format is in `wiresum.common.schedule`.
+A job may also find its links by itself (`measuring`). The schedule's own format is in
+`wiresum.common.schedule`.
 """

@@ -58,10 +58,12 @@ class PlanBook:
             self._given = {(plan.collective, plan.root): plan for plan in answer.plans}
 
     @staticmethod
-    def is_needed(settings: Settings, membership: Membership) -> bool:
-        if settings.size == 1 or settings.algorithm not in ("auto", "plan"):
-            return False
-        return bool(settings.plan) or _asks(settings, membership)
+    def may_plan(settings: Settings) -> bool:
+        return settings.size > 1 and settings.algorithm in ("auto", "plan")
+
+    @classmethod
+    def is_needed(cls, settings: Settings, membership: Membership) -> bool:
+        return cls.may_plan(settings) and (bool(settings.plan) or _asks(settings, membership))
 
     def find(self, need: Need) -> tuple[str, pb.Plan] | None:
         """The algorithm to take, and the plan with its rivals' times."""

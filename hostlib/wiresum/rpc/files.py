@@ -8,7 +8,14 @@ from wiresum.common.files import read_bytes
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import MAX_REQUEST_BYTES
 
+MEASURE = "measure"  # In place of a file of links.
 _MAX_DEFLATED_BYTES = 0.45 * MAX_REQUEST_BYTES  # One request may carry both files.
+
+
+def asks_to_measure(links: object) -> bool:
+    """Whether that argument of `init`, or else WIRESUM_LINKS, is the word and not a file."""
+    value = os.environ.get("WIRESUM_LINKS") if links is None else links
+    return isinstance(value, str) and value == MEASURE
 
 
 def read_file(name: str, given: object) -> pb.GivenFile | None:

@@ -55,9 +55,10 @@ def probe(
     from wiresum.cli.progress import progress
     from wiresum.cli.reports.probe import describe
     from wiresum.common import launchers
+    from wiresum.joining import join_probe
     from wiresum.probe.graph_file import graph_file
     from wiresum.probe.heatmap import draw_matrices
-    from wiresum.probe.survey import Settings, take_part
+    from wiresum.probe.survey import Settings
 
     settings = Settings(Settings.duration if duration is None else duration, traffic)
     rank = os.environ.get(launchers.detect().rank)
@@ -68,7 +69,7 @@ def probe(
     with progress() as announce:
         if not rank:
             survey, switch = _on_testbed(flags, settings, workers, hosts, announce)
-        elif found := take_part(settings, announce):
+        elif found := join_probe(settings, announce):
             survey, switch = found, None
         else:
             return

@@ -36,7 +36,7 @@ def run(
         typer.Option(metavar="P", help="A number, of which the larger takes the slots, or auto."),
     ] = None,
     links: Annotated[
-        Path | None, file_option("Plan for these links, as 'probe' measured them.")
+        Path | None, file_option("Plan for the links in this file from 'probe', or 'measure' them.")
     ] = None,
     plan: Annotated[Path | None, file_option("Follow this schedule from 'plan'.")] = None,
     shutdown_timeout: Annotated[
@@ -106,11 +106,13 @@ def _report_policy(controller: str) -> None:
 
 def _file_variables(**files: Path | None) -> dict[str, str]:
     """A file that cannot be read fails here, before any fabric is started."""
-    from wiresum.rpc.files import read_file
+    from wiresum.rpc.files import MEASURE, read_file
 
     variables = {}
     for name, path in files.items():
-        if path is not None:
+        if name == "links" and path == Path(MEASURE) and not path.is_file():
+            variables["WIRESUM_LINKS"] = MEASURE
+        elif path is not None:
             read_file(name, path)
             variables[f"WIRESUM_{name.upper()}"] = str(path.absolute())
     return variables

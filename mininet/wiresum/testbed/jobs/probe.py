@@ -18,7 +18,7 @@ def probe_job(settings: Settings, size: int, hosts: Sequence[str] | None) -> Job
     """The job that probes. Settings that its workers would refuse are refused here."""
     traffic_limit(size, settings.traffic)
     require_distinct(list(hosts or ()))
-    command = python_module("wiresum.probe", json.dumps(asdict(settings)))
+    command = python_module("wiresum.testbed.jobs.probe_worker", json.dumps(asdict(settings)))
     return Job(command=command, size=size, hosts=hosts)
 
 

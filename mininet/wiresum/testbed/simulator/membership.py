@@ -33,6 +33,7 @@ class Membership:
     engine: Engine
     unequal_links = False  # So a rank asks for plans only under the algorithm "plan".
     connections = 0
+    routed = False
 
     def __init__(self, registry: "Registry", process: Process, job: ManagedJob, rank: int) -> None:
         host = job.members[rank].host

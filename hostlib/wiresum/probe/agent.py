@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from wiresum import Communicator, DeadlineError, Work
-from wiresum.joining import membership_of
-from wiresum.p4 import BLOCK_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
+from wiresum._calls.collectives import Collectives
+from wiresum._calls.work import Work
+from wiresum._errors import DeadlineError
+from wiresum._job.membership import Membership
+from wiresum.p4 import BLOCK_BYTES, ETHERNET_BYTES, FRAME_OVERHEAD_BYTES, HEADER_BYTES
 
 Sample = tuple[float, int]
 """Seconds since the command came, and the payload bytes that had arrived by then."""
@@ -18,16 +20,27 @@ Sample = tuple[float, int]
 _CONTROL, _DATA = 0, 1
 _SAMPLE_SECONDS = 0.004
 _PINGS = 9
+# What a tunnel adds to each packet, and with IPv4 and UDP to each datagram.
+_RECORD_BYTES, _DATAGRAM_BYTES = 29, 52
 
 
 class Agent:
     """A small remote procedure call: `name`, `ping`, `transfer` and `leave` run on every rank."""
 
-    def __init__(self, comm: Communicator) -> None:
+    def __init__(self, comm: Collectives, membership: Membership) -> None:
         self._comm = comm
+        self._membership = membership
         self._memory = np.empty(0, np.uint8)
-        payload = membership_of(comm).blocks * BLOCK_BYTES
-        self.payload_share = payload / (payload + FRAME_OVERHEAD_BYTES)
+
+    def payload_share(self) -> float:
+        """The part of a full frame that is payload. A routed network's MTU shows only with use."""
+        payload = self._membership.blocks * BLOCK_BYTES
+        if not self._membership.routed:
+            return payload / (payload + FRAME_OVERHEAD_BYTES)
+        mtu = max(self._comm._engine.path(rank)[3] for rank in range(1, self._comm.size))
+        return (
+            payload / (payload + _RECORD_BYTES) * (mtu - _DATAGRAM_BYTES) / (mtu + ETHERNET_BYTES)
+        )
 
     def call_all(self, task: str, *arguments: object) -> list[Any]:
         """Has every rank call that method, and returns their answers."""
@@ -45,10 +58,11 @@ class Agent:
             _finish(self._send_json(0, getattr(self, task)(*arguments)))
 
     def name(self) -> str:
-        return membership_of(self._comm).host
+        return self._membership.host
 
-    def ping(self, source: int, target: int) -> list[float]:
-        """Returns round-trip times in seconds, on the source."""
+    def ping(self, pairs: Sequence[tuple[int, int]]) -> list[float]:
+        """Returns round-trip times in seconds, on each source. No rank is in two pairs."""
+        source, target = next((pair for pair in pairs if self._comm.rank in pair), (-1, -1))
         comm, out, back = self._comm, np.zeros(1, np.uint8), np.zeros(1, np.uint8)
         rtts = []
         for _ in range(1 + _PINGS):

@@ -4,6 +4,6 @@ It first times each pair of hosts alone. Then it has several pairs send at once:
 each other down share a link. The result is a `tree` of inferred switches and links, which the
 planner can read as a graph file. Nothing here reads a topology or asks a switch.
 
-Every rank calls `survey.take_part`, and rank 0 leads. `inference` chooses which pairs send at once,
-`meter` sizes and times those transfers, and each rank's `agent` carries them out.
+Every rank calls `survey.take_part`, and rank 0 leads. `pairs` orders the pairs, `inference` chooses
+which send at once, `meter` sizes and times the transfers, and each rank's `agent` carries them out.
 """

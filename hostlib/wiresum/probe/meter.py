@@ -1,12 +1,14 @@
-"""Turns transfers into rates, within a limit on traffic."""
+"""Turns transfers into rates, within limits on traffic and time."""
 
-from collections.abc import Mapping, Sequence
+import math
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from wiresum import InputError
+from wiresum._errors import InputError
 from wiresum.probe.agent import Agent, Sample
 from wiresum.probe.tree import Pair
 
@@ -17,10 +19,11 @@ _MOST_GROWTH = 16
 _TRIES = 3
 _STEADY = 0.06
 _WINDOWS = 32
+_LEAST_ROUND_TRIPS = 8  # A shorter transfer would end before its window had grown.
 
 
-class TrafficSpentError(Exception):
-    """The next experiment would pass the limit."""
+class LimitReachedError(Exception):
+    """The next experiment would pass a limit."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,12 @@ def traffic_limit(hosts: int, given: int | None) -> int:
 class Meter:
     """Rates are bits of payload per second."""
 
-    def __init__(self, agent: Agent, hosts: int, seconds: float, limit: int) -> None:
+    def __init__(
+        self, agent: Agent, hosts: int, seconds: float, limit: int, deadline: float = math.inf
+    ) -> None:
         self.sent = 0
+        self._deadline = deadline
+        self._round_trips: dict[Pair, float] = {}
         self._agent = agent
         self._seconds = seconds
         self._limit = limit
@@ -60,37 +67,48 @@ class Meter:
         self._pair_allowance = limit // (2 * hosts * (hosts - 1))
         self._largest = min(self._pair_allowance // 2, _LARGEST_TRANSFER)
 
-    def latency(self, pair: Pair) -> Spread:
-        """Half a round trip, in seconds."""
-        return Spread.of([rtt / 2 for rtt in self._agent.call_all("ping", *pair)[pair[0]]])
+    def latencies(self, pairs: Sequence[Pair]) -> dict[Pair, Spread]:
+        """Half a round trip in seconds, both ways, for pairs that have no host in common."""
+        answers, found = self._call("ping", pairs), {}
+        for a, b in pairs:
+            found[a, b] = found[b, a] = Spread.of([rtt / 2 for rtt in answers[a]])
+            self._round_trips[a, b] = self._round_trips[b, a] = min(answers[a])
+        return found
 
     def alone(self, pair: Pair) -> Spread:
         """One pair's rate. An unsteady reading is taken again, and the fastest counts."""
         limit = self.sent + self._pair_allowance
-        size = _SMALLEST_TRANSFER
+        size, seconds = _SMALLEST_TRANSFER, self._seconds_for([pair])
         readings: list[Spread] = []
         while len(readings) < _TRIES and self.sent + size <= limit:
             lasted, rates = self._transfer({pair: size})
             latest = rates[pair[1]]
-            if lasted >= self._seconds * 2 / 3 or size == self._largest:
+            if lasted >= seconds * 2 / 3 or size == self._largest:
                 readings.append(latest)
                 if latest.high - latest.low <= _STEADY * latest.median:
                     break
-            size = self._fit(min(self._bytes_at(latest.median), size * _MOST_GROWTH))
+            size = self._fit(min(latest.median / 8 * seconds, size * _MOST_GROWTH))
         return max(readings or [latest], key=lambda reading: reading.median)
 
     def together(self, expected: Mapping[Pair, float]) -> dict[int, float]:
         """What each receiver gets while all the pairs send. `expected` only sizes the transfers."""
-        sizes = {pair: self._fit(self._bytes_at(rate)) for pair, rate in expected.items()}
+        seconds = self._seconds_for(expected)
+        sizes = {pair: self._fit(rate / 8 * seconds) for pair, rate in expected.items()}
         for _ in range(_TRIES):
             lasted, rates = self._transfer(sizes)
-            if lasted >= self._seconds / 2 or self._largest in sizes.values():
+            if lasted >= seconds / 2 or self._largest in sizes.values():
                 break
-            sizes = {pair: self._fit(size * self._seconds / lasted) for pair, size in sizes.items()}
+            sizes = {pair: self._fit(size * seconds / lasted) for pair, size in sizes.items()}
         return {target: rate.median for target, rate in rates.items()}
 
-    def _bytes_at(self, rate: float) -> float:
-        return rate / 8 * self._seconds
+    def _seconds_for(self, pairs: Iterable[Pair]) -> float:
+        longest = max(self._round_trips.get(pair, 0.0) for pair in pairs)
+        return max(self._seconds, _LEAST_ROUND_TRIPS * longest)
+
+    def _call(self, task: str, argument: object) -> list[Any]:
+        if time.monotonic() > self._deadline:
+            raise LimitReachedError
+        return self._agent.call_all(task, argument)
 
     def _fit(self, size: float) -> int:
         return int(min(max(size, _SMALLEST_TRANSFER), self._largest))
@@ -98,9 +116,9 @@ class Meter:
     def _transfer(self, sizes: Mapping[Pair, int]) -> tuple[float, dict[int, Spread]]:
         """How long all the flows lasted, and each receiver's rate in that time."""
         if self.sent + sum(sizes.values()) > self._limit:
-            raise TrafficSpentError
+            raise LimitReachedError
         self.sent += sum(sizes.values())
-        answers = self._agent.call_all("transfer", [(*pair, size) for pair, size in sizes.items()])
+        answers = self._call("transfer", [(*pair, size) for pair, size in sizes.items()])
         series = {target: answers[target] for _, target in sizes}
         lasted = min(samples[-1][0] for samples in series.values())
         return lasted, {target: rate_of(samples, lasted) for target, samples in series.items()}
@@ -113,5 +131,5 @@ def rate_of(samples: Sequence[Sample], until: float) -> Spread:
     arrived = np.interp(starts + length, times, counts) - np.interp(starts, times, counts)
     rates = arrived * 8 / length
     if not np.median(rates):  # It stalled, or was over at once.
-        rates[:] = max(counts[-1] - counts[0], 1) * 8 / times[-1]
+        rates[:] = max(np.interp(until, times, counts) - counts[0], 1) * 8 / until
     return Spread.of(rates.tolist())

@@ -1,11 +1,12 @@
-"""A worker on a testbed. Rank 0 prints each step, and then the survey, as a line of JSON."""
+"""A probe's worker. Rank 0 prints each step, and then the survey, as a line of JSON."""
 
 import json
 import sys
 from dataclasses import asdict
 
 from wiresum import Error
-from wiresum.probe.survey import Settings, take_part
+from wiresum.joining import join_probe
+from wiresum.probe.survey import Settings
 
 
 def _say(value: object) -> None:
@@ -14,7 +15,7 @@ def _say(value: object) -> None:
 
 if __name__ == "__main__":
     try:
-        if survey := take_part(Settings(**json.loads(sys.argv[1])), _say):
+        if survey := join_probe(Settings(**json.loads(sys.argv[1])), _say):
             _say(asdict(survey))
     except Error as error:
         sys.exit(str(error))

@@ -10,6 +10,7 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice
 
+from wiresum.probe.pairs import with_estimates
 from wiresum.probe.tree import Pair, Side, Tree, crosses
 
 FULL = 0.8
@@ -31,12 +32,16 @@ class Inference:
         together: Callable[[Mapping[Pair, float]], Mapping[int, float]],
         announce: Callable[[str], None],
     ) -> None:
-        """`together` runs flows, given their expected rates, and returns each receiver's rate."""
-        self._alone = alone
+        """`together` runs flows, given their expected rates, and returns each receiver's rate.
+
+        `alone` may leave pairs out, if the others join all the hosts in both directions.
+        """
+        self._everyone = everyone = frozenset(source for source, _ in alone)
+        self._measured = list(alone)
+        self._alone = with_estimates(len(everyone), alone)
         self._latencies = latencies
         self._together = together
         self._announce = announce
-        self._everyone = everyone = frozenset(source for source, _ in alone)
         self._host_links = [
             side for rank in sorted(everyone) for side in (frozenset([rank]), everyone - {rank})
         ]
@@ -59,7 +64,7 @@ class Inference:
 
     def _explain_slow_pairs(self) -> None:
         failures = 0
-        for pair in sorted(self._alone, key=self._alone.__getitem__):
+        for pair in sorted(self._measured, key=self._alone.__getitem__):
             if failures < _MOST_FAILURES and self._alone[pair] < FULL * self.tree.total([pair]):
                 self._announce("Sharing: placing a slow link")
                 failures += not self._add_link([pair])

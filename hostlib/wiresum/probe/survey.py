@@ -1,19 +1,20 @@
 """A whole probe, as each rank runs it, and what it found."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations, permutations
 
-import wiresum
-from wiresum import InputError
+from wiresum._calls.collectives import Collectives
+from wiresum._errors import InputError
+from wiresum._job.membership import Membership
 from wiresum.probe.agent import Agent
 from wiresum.probe.inference import FULL, Inference
-from wiresum.probe.meter import Meter, Spread, TrafficSpentError, traffic_limit
+from wiresum.probe.meter import LimitReachedError, Meter, Spread, traffic_limit
+from wiresum.probe.pairs import by_use, rounds, with_estimates
 from wiresum.probe.tree import Pair
 
-_TIMEOUT = 120.0
 _DURATIONS = (0.02, 10.0)
 
 
@@ -22,6 +23,8 @@ class Settings:
     duration: float = 0.3
     """Seconds of each transfer."""
     traffic: int | None = None
+    seconds: float = math.inf
+    """The most to take in all. Pairs for which that leaves no time are estimated."""
 
     def __post_init__(self) -> None:
         if not _DURATIONS[0] <= self.duration <= _DURATIONS[1]:
@@ -68,25 +71,28 @@ class Survey:
     links: list[InferredLink]
     payload_share: float
     complete: bool
-    """False if the limit on traffic ended the search for sharing."""
+    """False if a limit ended the search for sharing."""
     bytes_sent: int
     traffic_limit: int
     seconds: float
 
 
-def take_part(settings: Settings, announce: Callable[[str], None]) -> Survey | None:
-    """Joins the launcher's job. Rank 0 announces the steps and gets the result."""
-    with wiresum.init(timeout=_TIMEOUT) as comm:
-        limit, agent = traffic_limit(comm.size, settings.traffic), Agent(comm)
-        if comm.rank:
-            agent.serve()
-            return None
+def take_part(
+    comm: Collectives, membership: Membership, settings: Settings, announce: Callable[[str], None]
+) -> Survey | None:
+    """Rank 0 announces the steps, and gets the result or a LimitReachedError."""
+    limit, agent = traffic_limit(comm.size, settings.traffic), Agent(comm, membership)
+    if comm.rank:
+        agent.serve()
+        return None
+    try:
         hosts = agent.call_all("name")
-        survey = None
-        if len(set(hosts)) == len(hosts):
-            survey = _lead(agent, hosts, settings.duration, limit, announce)
+        require_distinct(hosts)
+        survey = _lead(agent, hosts, settings, limit, announce)
+    except (InputError, LimitReachedError):
         agent.call_all("leave")
-    require_distinct(hosts)
+        raise
+    agent.call_all("leave")
     return survey
 
 
@@ -97,28 +103,30 @@ def require_distinct(hosts: list[str]) -> None:
 
 
 def _lead(
-    agent: Agent, hosts: list[str], duration: float, limit: int, announce: Callable[[str], None]
+    agent: Agent, hosts: list[str], settings: Settings, limit: int, announce: Callable[[str], None]
 ) -> Survey:
-    start, ranks = time.monotonic(), range(len(hosts))
-    meter = Meter(agent, len(hosts), duration, limit)
-
-    def each(title: str, pairs: list[Pair], take: Callable[[Pair], Spread]) -> dict[Pair, Spread]:
-        readings = {}
-        for number, (a, b) in enumerate(pairs, 1):
-            announce(f"{title}: pair {number} of {len(pairs)}, {hosts[a]} to {hosts[b]}")
-            readings[a, b] = take((a, b))
-        return readings
-
-    latencies = each("Latency", list(combinations(ranks, 2)), meter.latency)
-    latencies |= {(b, a): latency for (a, b), latency in latencies.items()}
-    rates = each("Rate", list(permutations(ranks, 2)), meter.alone)
-    alone = {pair: rate.median for pair, rate in rates.items()}
+    start = time.monotonic()
+    meter = Meter(agent, len(hosts), settings.duration, limit, start + settings.seconds)
+    announce("Latency")
+    latencies: dict[Pair, Spread] = {}
+    for pairs in rounds(len(hosts)):
+        latencies |= meter.latencies(pairs)
     least = {pair: latency.low for pair, latency in latencies.items()}
+    needed, others = by_use(len(hosts), least)
+    rates = {}
+    for number, (a, b) in enumerate([*needed, *others], 1):
+        # Half of the time is kept for the search for sharing.
+        if number > len(needed) and time.monotonic() > start + settings.seconds / 2:
+            break
+        announce(f"Rate: pair {number} of {len(latencies)}, {hosts[a]} to {hosts[b]}")
+        rates[a, b] = meter.alone((a, b))
+    rates = dict(sorted(rates.items()))
+    alone = {pair: rate.median for pair, rate in rates.items()}
     inference, complete = Inference(alone, least, meter.together, announce), False
-    with suppress(TrafficSpentError):
+    with suppress(LimitReachedError):
         inference.search()
         complete = True
-    tree, share = inference.tree, agent.payload_share
+    tree, share = inference.tree, agent.payload_share()
     return Survey(
         hosts=hosts,
         pairs=[
@@ -131,7 +139,7 @@ def _lead(
             )
             for (a, b), rate in rates.items()
         ],
-        shared=_bottlenecks(inference, alone, hosts, share),
+        shared=_bottlenecks(inference, with_estimates(len(hosts), alone), hosts, share),
         links=[
             InferredLink(a, b, rate / share, delay)
             for a, b, rate, delay in tree.links(hosts, least)
