@@ -10,11 +10,21 @@ from typing import Any, cast
 from wiresum._calls.posting import Posting
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
-from wiresum._engine import INLINE_BYTES, Engine, Operation
+from wiresum._engine import FIRST_SERVER, INLINE_BYTES, Engine, Operation
 from wiresum._job.membership import Membership
+from wiresum._job.routed import Pinger
 from wiresum._job.settings import ALGORITHMS, Settings
 
-__all__ = ["ALGORITHMS", "INLINE_BYTES", "Engine", "Membership", "Operation", "Settings"]
+__all__ = [
+    "ALGORITHMS",
+    "FIRST_SERVER",
+    "INLINE_BYTES",
+    "Engine",
+    "Membership",
+    "Operation",
+    "Pinger",
+    "Settings",
+]
 
 
 def operations(work: Work[Any]) -> Sequence[Operation]:

@@ -36,7 +36,7 @@ _PEERS_NAMED = 3
 
 
 @dataclass
-class _Pinger:
+class Pinger:
     node: int
     answers: int = 0
     rtt: float = math.inf
@@ -66,7 +66,7 @@ def _round_trips(
     engine: Engine, nodes: Iterable[int], limit: float, is_wanted: Callable[[int], bool]
 ) -> dict[int, float]:
     """The shortest round-trip time to each node that answers while it `is_wanted`."""
-    pingers = busy = [_Pinger(node) for node in nodes]
+    pingers = busy = [Pinger(node) for node in nodes]
     while busy := [
         each
         for each in busy
