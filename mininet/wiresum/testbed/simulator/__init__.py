@@ -13,6 +13,8 @@ direction of a cable, with a rate, a delay, a queue and any `Faults` that you gi
         workers = simulation.start_job("train", ["h1", "h2"], train)
         simulation.run()
 
+A `RoutedSimulation` is the same for ordinary machines behind routers, with or without servers.
+
 Only wires, sockets, gRPC and the clock are modelled. Time jumps from one event to the next, so a
 timeout of minutes costs nothing, and the same seed gives the same run, packet for packet.
 
@@ -20,9 +22,20 @@ Two packages build on it: `campaign` hunts for protocol bugs under seeded faults
 compares scheduling policies. docs/simulator.md is the manual.
 """
 
+from wiresum.testbed.simulator.routed.simulation import RoutedSimulation
 from wiresum.testbed.simulator.simulation import Simulation
 from wiresum.testbed.simulator.switches import Switch
 from wiresum.testbed.simulator.wires import Faults, Wire, WireCounts
 from wiresum.testbed.simulator.workers import Program, Steps, Worker
 
-__all__ = ["Faults", "Program", "Simulation", "Steps", "Switch", "Wire", "WireCounts", "Worker"]
+__all__ = [
+    "Faults",
+    "Program",
+    "RoutedSimulation",
+    "Simulation",
+    "Steps",
+    "Switch",
+    "Wire",
+    "WireCounts",
+    "Worker",
+]

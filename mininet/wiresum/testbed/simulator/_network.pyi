@@ -37,3 +37,17 @@ class Network:
         """Stops early when engines complete work. Gives their sockets, and which have closed."""
 
     def take_trace(self) -> bytes: ...
+    def route(self, next_ports: bytes, /) -> None:
+        """Makes it a routed network. Each router has 16 bits for each host: the port towards it."""
+
+    def set_limits(self, wire: int, mtu: int, queue_bytes: int, /) -> None: ...
+    def serve(
+        self, host: int, job: int, epoch: int, number: int, key: bytes, addresses: bytes, /
+    ) -> None:
+        """Gives a job to the host's server, which has this `number` at the controller."""
+
+    def end_job(self, host: int, job: int, epoch: int, /) -> None: ...
+    def intrude(self, eagerness: float, seed: int, /) -> None: ...
+    def routed_counts(self) -> dict[str, int]: ...
+    def oversize(self) -> bytes:
+        """The datagrams of data that an MTU has stopped, as network.h's Oversize."""

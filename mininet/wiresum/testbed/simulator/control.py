@@ -1,9 +1,11 @@
 """Runs the controller's own plane and reconcilers in virtual time, in place of its daemon."""
 
 import types
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 
 from wiresum import p4
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.entries import Batch, Entry
 from wiresum.controller.core.inspection import Reply
 from wiresum.controller.core.jobs import JobState, ManagedJob
@@ -47,12 +49,12 @@ class _Connection:
             yield self._switch.ask(operation, job=job, index=index)
 
 
-class Controller:
+class Controller(ABC):
     """Each batch of writes takes `write_time()`, so packets meet switches that are half changed."""
 
     def __init__(
         self,
-        plane: ControlPlane,
+        plane: Plane,
         switches: Mapping[str, Switch],
         clock: Clock,
         write_time: Callable[[], float],
@@ -100,7 +102,7 @@ class Controller:
             self._clock.after(task.send(None), lambda: self._resume(name, task))
         except StopIteration:
             del self._tasks[name]
-            self._start_installed_jobs()
+            self._on_written(name)
 
     async def _follow(self, name: str) -> None:
         reconciler = self._reconcilers[name]
@@ -111,7 +113,17 @@ class Controller:
             await (reconciler.reconcile if reconciler.ready else reconciler.take_over)(connection)
             self._clock.note(f"{name} holds the jobs {jobs}")
 
-    def _start_installed_jobs(self) -> None:
+    @abstractmethod
+    def _on_written(self, name: str) -> None:
+        """The switch now holds all that it should."""
+
+
+class CabledController(Controller):
+    """Starts each job once its switches hold its entries."""
+
+    _plane: ControlPlane
+
+    def _on_written(self, name: str) -> None:
         plane = self._plane
         for job in plane.jobs.values():
             if job.state is JobState.INSTALLING and not obstacle(plane, self._reconcilers, job):

@@ -1,6 +1,7 @@
 """What passes between ranks and the controller, as plain calls in virtual time instead of gRPC."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -12,6 +13,8 @@ from wiresum import DeadlineError, InputError, PeerError
 from wiresum.common.congestion import RULES
 from wiresum.common.failures import members
 from wiresum.controller.core.activity import RankReport
+from wiresum.controller.core.admission import named_host
+from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import JobState, ManagedJob, RankState, Terms
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.shrinking import Answer, RollCall
@@ -59,7 +62,9 @@ class Membership:
     def wait(self, operations: Sequence[Operation], timeout: float) -> bool:
         return self.process.wait_until(lambda: all(each.wait(0) for each in operations), timeout)
 
-    def start_engine(self, settings: Settings) -> Engine:
+    def start_engine(
+        self, settings: Settings, directory: tuple[bytes, bytes] | None = None
+    ) -> Engine:
         job = self.job
         assert job.layout is not None
         host, port = self._registry.host_numbers[self.host], job.members[self.rank].udp_port
@@ -74,8 +79,12 @@ class Membership:
             timeout=settings.timeout,
             congestion=RULES[settings.congestion],
             domains=job.domains,
+            directory=directory,
         )
         return self.engine
+
+    def check_paths(self) -> None:
+        """What `init` does before it returns, which takes no time on a cabled fabric."""
 
     def watch(self, on_lost: Callable[[frozenset[int]], None]) -> None:
         self._on_lost = on_lost
@@ -91,7 +100,7 @@ class Membership:
     def ask_for_plans(self, request: pb.PlanRequest, timeout: float) -> Any:
         """Planning takes no virtual time, so the future is done when it is returned."""
         # The tree affects only the rivals' predicted times, and without it more jobs share a plan.
-        question = replace(pose(self._registry.plane, self.job, request), tree=None)
+        question = replace(self._registry.pose(self.job, request), tree=None)
         ((common, hops),) = _advise(question)
         plan = pb.Plan.FromString(common.SerializeToString() + hops[self.rank])
         answer: Future[pb.PlanList] = Future()
@@ -108,7 +117,7 @@ class Membership:
         self, completed: int, failure: tuple[int, int, bytes, bytes], timeout: float
     ) -> "tuple[Membership, pb.Survivors]":
         absent, late = (frozenset(members(ranks)) for ranks in failure[2:])
-        now, port = self.now(), self._registry.free_port(self.host)
+        now, port = self.now(), self._registry.port_for(self.process, self.host)
         answer = Answer(completed, absent, late, now, now + timeout, port)
         roll_call = self._registry.answer_roll_call(self, answer)
         self.process.wait_until(lambda: roll_call.outcome is not None)
@@ -159,12 +168,12 @@ class Membership:
         return self
 
 
-class Registry:
+class Registry(ABC):
     """The controller's side of every membership: it admits ranks, and passes on its news."""
 
     def __init__(
         self,
-        plane: ControlPlane,
+        plane: Plane,
         controller: Controller,
         clock: Clock,
         host_numbers: Mapping[str, int],
@@ -174,13 +183,21 @@ class Registry:
         self.host_numbers = host_numbers
         self.by_job: dict[ManagedJob, dict[int, Membership]] = defaultdict(dict)
         self.by_process: dict[Process, list[Membership]] = defaultdict(list)
-        self._clock = clock
+        self.clock = clock
         self._roll_calls: dict[ManagedJob, RollCall] = {}
         self._udp_ports: dict[str, Iterator[int]] = defaultdict(
             lambda: itertools.cycle(range(_FIRST_UDP_PORT, 1 << 16))
         )
 
-    def free_port(self, host: str) -> int:
+    @abstractmethod
+    def check_host(self, name: str) -> None:
+        """Raises InputError if the network has no such host."""
+
+    @abstractmethod
+    def pose(self, job: ManagedJob, request: pb.PlanRequest) -> Question: ...
+
+    def port_for(self, process: Process, host: str) -> int:
+        """The UDP port with which a process joins its next job."""
         return next(self._udp_ports[host])
 
     def join(self, process: Process, settings: Settings, machine: bytes) -> Membership:
@@ -188,18 +205,15 @@ class Registry:
 
         Ranks on one host share memory if they give the same `machine`, unless it is empty.
         """
-        name, rank, host = settings.job, settings.rank, settings.host
-        assert host is not None
+        assert settings.host is not None
         terms = Terms(
             settings.size, settings.priority, settings.quota, settings.window, settings.guarantee
         )
-        port = self.free_port(host)
-        job = self.plane.join(
-            name, rank, terms, host=host, udp_port=port, now=self._clock.now, machine=machine
-        )
+        address = settings.host, self.port_for(process, settings.host)
+        job = self._admit(settings.job, settings.rank, terms, address, machine)
         if job.refusal:
             raise InputError(job.refusal)
-        return self._add(process, job, rank)
+        return self._add(process, job, settings.rank)
 
     def answer_roll_call(self, membership: Membership, answer: Answer) -> RollCall:
         """Takes a rank's call of `shrink`. Its process is woken when there is an outcome."""
@@ -207,7 +221,7 @@ class Registry:
         if job not in self._roll_calls:
             self._roll_calls[job] = RollCall(self.plane, job)
         self._roll_calls[job].answers[membership.rank] = answer
-        self._decide(job, since=self._clock.now)
+        self._decide(job, since=self.clock.now)
         return self._roll_calls[job]
 
     def tell(self, job: ManagedJob) -> None:
@@ -223,20 +237,29 @@ class Registry:
             for job in self.plane.jobs.values():
                 for membership in self.by_job[job].values():
                     membership.renew()
-            self.plane.tick(self._clock.now)
+            self.plane.tick(self.clock.now)
+
+    @abstractmethod
+    def _admit(
+        self, name: str, rank: int, terms: Terms, address: tuple[str, int], machine: bytes
+    ) -> ManagedJob:
+        """Joins a rank at the plane. Its `address` is a host's name and a port."""
+
+    def _make(self, process: Process, job: ManagedJob, rank: int) -> Membership:
+        return Membership(self, process, job, rank)
 
     def _add(self, process: Process, job: ManagedJob, rank: int) -> Membership:
-        self.by_job[job][rank] = membership = Membership(self, process, job, rank)
+        self.by_job[job][rank] = membership = self._make(process, job, rank)
         self.by_process[process].append(membership)
         return membership
 
     def _decide(self, job: ManagedJob, since: float) -> None:
-        roll_call, now = self._roll_calls[job], self._clock.now
+        roll_call, now = self._roll_calls[job], self.clock.now
         if roll_call.outcome:
             return
         if self.controller.is_paused or not (outcome := roll_call.decide(now)):
             # Looking ever less often keeps a long wait cheap.
-            self._clock.after(_POLL_SECONDS * (1 + now - since), lambda: self._decide(job, since))
+            self.clock.after(_POLL_SECONDS * (1 + now - since), lambda: self._decide(job, since))
             return
         for new_rank, rank in enumerate(outcome.survivors):
             assert outcome.successor is not None
@@ -244,6 +267,24 @@ class Registry:
         for membership in self.by_job[job].values():
             membership.process.wake()
         self.controller.apply()
+
+
+class CabledRegistry(Registry):
+    plane: ControlPlane
+
+    def check_host(self, name: str) -> None:
+        named_host(self.plane.topology, name)
+
+    def pose(self, job: ManagedJob, request: pb.PlanRequest) -> Question:
+        return pose(self.plane, job, request)
+
+    def _admit(
+        self, name: str, rank: int, terms: Terms, address: tuple[str, int], machine: bytes
+    ) -> ManagedJob:
+        (host, port), now = address, self.clock.now
+        return self.plane.join(
+            name, rank, terms, host=host, udp_port=port, now=now, machine=machine
+        )
 
 
 @lru_cache(maxsize=4096)

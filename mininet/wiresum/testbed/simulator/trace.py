@@ -5,15 +5,19 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from wiresum.sansio import FIRST_SERVER
 from wiresum.testbed.simulator.wires import Wire
 
 # A TraceRecord of native/network.h, with the header's fields as native/wire/packet.c lays them out.
 _RECORD = struct.Struct("=qIIB106s5x")
 _HEADER = struct.Struct("!42xBBHIB7sBB6x32s8x")
-_FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived")
+# An Envelope of native/network.h, a datagram's header, and the start of its first record.
+_DATAGRAM = struct.Struct("!16xH6sH6s8x2sH16s46s")
+_TYPES = ("garbage", "data", "ping", "pong")
+_FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived", "too long")
 _SUMS = ("contribution", "result", "piece", "values")
 _KINDS = dict(enumerate((*_SUMS, "ask", "collect", "probe", "status", "segment", "ack"), 1))
-_FLAGS = ("congested", "to-all", "by-switch", "repair", "grant", "multicast", "urgent")
+_FLAGS = ("congested", "to-all", "by-switch", "repair", "grant", "multicast", "urgent", "relay")
 
 
 class Record(NamedTuple):
@@ -25,20 +29,21 @@ class Record(NamedTuple):
     fate: str = ""
     length: int = 0
     head: bytes = b""  # The frame up to the end of our header.
+    is_routed: bool = False
 
     def __str__(self) -> str:
-        text = (
-            self.note
-            or f"{self.wire!s:16} {self.fate:10} {self.length:4} B  {_describe(self.head)}"
-        )
+        content = self.note or (_describe_datagram if self.is_routed else _describe)(self.head)
+        text = self.note or f"{self.wire!s:16} {self.fate:10} {self.length:4} B  {content}"
         return f"{self.nanoseconds / 1e6:12.4f} ms  {text}".rstrip()
 
 
-def merge(frames: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire]) -> list[Record]:
+def merge(
+    frames: bytes, notes: Sequence[tuple[int, str]], wires: Sequence[Wire], is_routed: bool
+) -> list[Record]:
     """Puts the event loop's packed records and the notes in order of time."""
     records = [Record(time, note) for time, note in notes]
     for time, wire, length, fate, head in _RECORD.iter_unpack(frames):
-        records.append(Record(time, "", wires[wire], _FATES[fate], length, head))
+        records.append(Record(time, "", wires[wire], _FATES[fate], length, head, is_routed))
     return sorted(records, key=lambda record: record.nanoseconds)
 
 
@@ -56,6 +61,19 @@ def _describe(header: bytes) -> str:
         words.append(f"of {_runs(int.from_bytes(domains))}")
     words += [name for bit, name in enumerate(_FLAGS) if flags >> bit & 1]
     return " ".join(words)
+
+
+def _describe_datagram(head: bytes) -> str:
+    first, name, sender, counter, start, sizes, middle, rest = _DATAGRAM.unpack(head)
+    if not any(head):
+        return ""
+    kind, detail = _TYPES[first >> 14], first % (1 << 14)
+    node = f"server {sender - FIRST_SERVER}" if sender >= FIRST_SERVER else f"rank {sender}"
+    text = f"{kind} {int.from_bytes(counter)} from {node}"
+    if kind != "data" or not any(start):
+        return f"{text}, of {detail} B" if detail else text
+    domains = rest[: min(sizes % 64, 32)].rjust(32, b"\0")
+    return f"{text}: {_describe(bytes(42) + start + name + middle + domains + bytes(8))}"
 
 
 def _runs(ranks: int) -> str:

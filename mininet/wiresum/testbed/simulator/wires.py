@@ -68,15 +68,15 @@ class Wire:
     def __init__(self, network: Network, number: int, span: Span) -> None:
         self.span = span
         self._network = network
-        self._number = number
+        self.number = number
 
     def set_faults(self, faults: Faults) -> None:
         """Replaces the faults of the frames that enter the wire from now on."""
-        self._network.set_faults(self._number, faults.plan)
+        self._network.set_faults(self.number, faults.plan)
 
     def counts(self) -> WireCounts:
         """The wire's totals since the simulation began."""
-        return WireCounts._make(self._network.counts(self._number))
+        return WireCounts._make(self._network.counts(self.number))
 
     def __str__(self) -> str:
         return f"{self.span.source}>{self.span.target}"

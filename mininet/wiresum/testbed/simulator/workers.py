@@ -103,10 +103,11 @@ class Worker(Process):
     def _start(self) -> None:
         self.comm = Communicator(self._settings, self.memberships[0])
         self.engine = self.memberships[0].engine
-        self.started = self.now
         self._spawn(self._run)
 
     def _run(self) -> None:
+        self.memberships[0].check_paths()
+        self.started = self.now
         if isinstance(steps := self._program(self), Iterator):
             for step in steps:
                 self._await(step)

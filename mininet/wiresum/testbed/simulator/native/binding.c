@@ -1,15 +1,9 @@
 /* The Python face of the network. _network.pyi documents it. */
 #include "binding.h"
 
-#include "network.h"
+#include "network_object.h"
 
 PyMODINIT_FUNC PyInit__engine(void);
-
-typedef struct {
-    PyObject_HEAD
-    PyObject *cores; /* A list that keeps each switch's datapath alive. */
-    Network network;
-} NetworkObject;
 
 static PyTypeObject *core_type;
 
@@ -17,7 +11,7 @@ void network_retain(Network *network) { Py_INCREF(CONTAINER(network, NetworkObje
 
 void network_release(Network *network) { Py_DECREF(CONTAINER(network, NetworkObject, network)); }
 
-static bool is_below(unsigned number, unsigned limit) {
+bool is_below(unsigned number, unsigned limit) {
     if (number >= limit) PyErr_Format(PyExc_IndexError, "%u is not below %u", number, limit);
     return number < limit;
 }
@@ -35,6 +29,8 @@ static bool add_wire(Network *network, PyObject *plan, unsigned max_frame) {
     if (!wire_init(wire, &config)) return PyErr_NoMemory();
     if (wire->source < network->switch_count)
         network->switches[wire->source].wires[port] = wire;
+    else if (wire->target == wire->source)
+        network->hosts[wire->source - network->switch_count].loopback = wire;
     else
         network->hosts[wire->source - network->switch_count].uplink = wire;
     return true;
@@ -45,9 +41,11 @@ static bool build(Network *network, const char *headers, PyObject *plans, unsign
     network->hosts = calloc(network->host_count, sizeof(Host));
     network->wires = calloc(PyList_GET_SIZE(plans), sizeof(Wire));
     if (!network->switches || !network->hosts || !network->wires) return PyErr_NoMemory();
-    for (unsigned host = 0; host < network->host_count; host++)
+    for (unsigned host = 0; host < network->host_count; host++) {
+        network->hosts[host].network = network;
         memcpy(network->hosts[host].edge_header, headers + host * EDGE_HEADER_BYTES,
                EDGE_HEADER_BYTES);
+    }
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(plans); i++)
         if (!add_wire(network, PyList_GET_ITEM(plans, i), max_frame)) return false;
     return is_below(max_frame, sizeof network->frame);
@@ -86,6 +84,11 @@ static void network_free(NetworkObject *self) {
         next = driver->next_made;
         driver_destroy(driver);
     }
+    for (unsigned i = 0; network->hosts && i < network->host_count; i++)
+        server_stop(&network->hosts[i]);
+    free(network->next_ports);
+    free(network->intruder);
+    free(network->oversize);
     free(network->switches);
     free(network->hosts);
     free(network->wires);
@@ -110,6 +113,10 @@ static PyObject *set_core(NetworkObject *self, PyObject *arguments) {
     node->datapath = core == Py_None ? NULL : ((CoreObject *)core)->datapath;
     node->booted_at = network->now;
     PyList_SetItem(self->cores, number, Py_NewRef(core));
+    if (network->next_ports && number < network->host_count) {
+        server_stop(&network->hosts[number]);
+        if (node->datapath && !server_start(&network->hosts[number])) return PyErr_NoMemory();
+    }
     Py_RETURN_NONE;
 }
 
@@ -208,6 +215,13 @@ static PyTypeObject network_type = {
                                   {"pause", (PyCFunction)pause_engine, METH_VARARGS, NULL},
                                   {"run", (PyCFunction)run, METH_O, NULL},
                                   {"take_trace", (PyCFunction)take_trace, METH_NOARGS, NULL},
+                                  {"route", (PyCFunction)route, METH_VARARGS, NULL},
+                                  {"set_limits", (PyCFunction)set_limits, METH_VARARGS, NULL},
+                                  {"serve", (PyCFunction)serve, METH_VARARGS, NULL},
+                                  {"end_job", (PyCFunction)end_job, METH_VARARGS, NULL},
+                                  {"intrude", (PyCFunction)intrude, METH_VARARGS, NULL},
+                                  {"routed_counts", (PyCFunction)routed_counts, METH_NOARGS, NULL},
+                                  {"oversize", (PyCFunction)oversize, METH_NOARGS, NULL},
                                   {0}},
     .tp_getset = (PyGetSetDef[]){{.name = "now", .get = (getter)get_now},
                                  {.name = "misdelivered", .get = (getter)get_misdelivered},

@@ -36,6 +36,12 @@ static void send_datagram(void *context, unsigned peer __attribute__((unused)),
     wire_send_frame(driver->network, driver->host->uplink, frame, TRACED_BYTES + length);
 }
 
+static void send_burst(void *context, const ws_udp_address *to, const uint8_t *bytes, size_t length,
+                       size_t each) {
+    ws_driver *driver = context;
+    host_send_burst(driver->host, driver->udp_port, to, bytes, length, each);
+}
+
 static Datagram *append(Network *network, Datagrams *list, size_t length, bool is_shared) {
     Datagram *datagram = malloc(sizeof *datagram + length);
     network->out_of_memory |= !datagram;
@@ -79,9 +85,24 @@ static void advance(ws_driver *driver) {
     driver->completions = completions;
 }
 
+/* A foreign packet counts as received, unlike a datagram that is refused. */
+bool driver_take(ws_driver *driver, const uint8_t *datagram, size_t length) {
+    ws_statistics before = ws_engine_statistics(driver->engine);
+    ws_engine_receive(driver->engine, datagram, length, clock_of(driver));
+    ws_statistics after = ws_engine_statistics(driver->engine);
+    before.packets_foreign++;
+    bool is_refused = !memcmp(&before, &after, sizeof after);
+    driver->network->routed.refused_by_ranks += is_refused;
+    return !is_refused;
+}
+
 static void receive(ws_driver *driver, const uint8_t *bytes, size_t length, bool is_shared) {
-    (is_shared ? ws_engine_receive_shared : ws_engine_receive)(driver->engine, bytes, length,
-                                                               clock_of(driver));
+    if (is_shared)
+        ws_engine_receive_shared(driver->engine, bytes, length, clock_of(driver));
+    else if (driver->network->next_ports)
+        driver_take(driver, bytes, length);
+    else
+        ws_engine_receive(driver->engine, bytes, length, clock_of(driver));
 }
 
 static void deliver(ws_driver *driver, const uint8_t *bytes, size_t length, bool is_shared) {
@@ -93,6 +114,27 @@ static void deliver(ws_driver *driver, const uint8_t *bytes, size_t length, bool
         Datagram *copy = append(driver->network, &driver->backlog, length, is_shared);
         if (copy) memcpy(copy->bytes, bytes, length);
     }
+}
+
+bool driver_is_listening(const ws_driver *driver) {
+    return driver && !is_gone(driver) && !is_paused(driver);
+}
+
+void driver_deliver(ws_driver *driver, const uint8_t *datagram, size_t length,
+                    const Envelope *envelope) {
+    if (!driver_is_listening(driver)) {
+        deliver(driver, datagram, length, false);
+        return;
+    }
+    node_receive(driver->network, (Node){.driver = driver}, datagram, length, envelope);
+    advance(driver);
+}
+
+ws_driver *host_driver(const Host *host, uint16_t udp_port, uint32_t epoch) {
+    ws_driver *driver = host->drivers;
+    while (driver && (driver->udp_port != udp_port || driver->epoch != epoch))
+        driver = driver->next_on_host;
+    return driver;
 }
 
 static void deliver_shared(Network *network __attribute__((unused)), Timer *timer) {
@@ -160,9 +202,12 @@ ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int
     opened_last = NULL;
     errno = EINVAL;
     if (!driver || (unsigned)socket != driver->number) return NULL;
-    driver->transport =
-        (ws_transport){.send = send_datagram, .share = share_datagram, .context = driver};
+    driver->transport = (ws_transport){.send = send_datagram,
+                                       .share = share_datagram,
+                                       .context = driver,
+                                       .send_burst = send_burst};
     if (!(driver->engine = ws_engine_new(config, rule, &driver->transport))) return NULL;
+    driver->job = config->job;
     driver->epoch = config->epoch;
     driver->rank = config->rank;
     for (unsigned rank = 0, local = 0; config->domains && rank < config->size; rank++)

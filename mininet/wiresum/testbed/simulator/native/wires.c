@@ -1,5 +1,6 @@
 /* Moves frames over wires and through switches. The embedded switch's link model does the
  * queueing, loss, duplication and reordering. */
+#include <net/ethernet.h>
 #include <stdlib.h>
 
 #include "network.h"
@@ -16,7 +17,16 @@ static void trace(Network *network, const Wire *wire, Fate fate, const uint8_t *
     record->wire = wire - network->wires;
     record->length = length;
     record->fate = fate;
-    if (frame) memcpy(record->bytes, frame, length < TRACED_BYTES ? length : TRACED_BYTES);
+    if (!frame) return;
+    memcpy(record->bytes, frame, ws_smaller(length, TRACED_BYTES));
+    if (!network->next_ports) return;
+    /* The first record says more than the end of the one before it. */
+    size_t headers = sizeof(Envelope) + DATAGRAM_HEADER_BYTES;
+    size_t first = datagram_first_record(frame + sizeof(Envelope), envelope_of(frame).length);
+    memset(record->bytes + headers, 0, TRACED_BYTES - headers);
+    if (first)
+        memcpy(record->bytes + headers, frame + sizeof(Envelope) + first,
+               ws_smaller(envelope_of(frame).length - first, TRACED_BYTES - headers));
 }
 
 static void fire_by(Network *network, Timer *timer, uint64_t at) {
@@ -64,7 +74,10 @@ static void discard(Network *network, const Wire *wire, const Waiting *waiting) 
 }
 
 static void enqueue(Network *network, Wire *wire, Waiting waiting) {
-    if (link_enqueue(&wire->link, waiting, network->now)) {
+    bool has_room = !wire->queue_bytes || wire->queued_bytes + waiting.length <= wire->queue_bytes;
+    wire->link.counts.queue_full += !has_room;
+    if (has_room && link_enqueue(&wire->link, waiting, network->now)) {
+        wire->queued_bytes += waiting.length;
         fire_by(network, &wire->departure, link_next_dequeue(&wire->link));
         return;
     }
@@ -84,6 +97,7 @@ static void leave_switch(Network *network, Wire *wire, const Waiting *waiting) {
 static void depart(Network *network, Timer *timer) {
     Wire *wire = CONTAINER(timer, Wire, departure);
     for (Waiting waiting; link_dequeue(&wire->link, network->now, &waiting);) {
+        wire->queued_bytes -= waiting.length;
         if (sender(network, wire)) {
             leave_switch(network, wire, &waiting);
         } else {
@@ -116,15 +130,23 @@ static void arrive(Network *network, Timer *timer) {
     Wire *wire = CONTAINER(timer, Wire, arrival);
     for (Frame *frame; (frame = link_arrival(&wire->link, network->now)); free(frame)) {
         trace(network, wire, ARRIVED, frame->bytes, frame->length);
-        if (wire->target < network->switch_count)
-            enter_switch(network, &network->switches[wire->target], wire->target_port, frame);
+        if (wire->target >= network->switch_count)
+            (network->next_ports ? host_receive_datagram : host_receive)(
+                network, &network->hosts[wire->target - network->switch_count], frame);
+        else if (network->next_ports)
+            router_forward(network, wire->target, frame);
         else
-            host_receive(network, &network->hosts[wire->target - network->switch_count], frame);
+            enter_switch(network, &network->switches[wire->target], wire->target_port, frame);
     }
     fire_by(network, timer, link_next_arrival(&wire->link));
 }
 
 void wire_send_frame(Network *network, Wire *wire, uint8_t *frame, size_t length) {
+    if (wire->mtu && length > ETH_HLEN + wire->mtu) {
+        trace(network, wire, TOO_LONG, frame, length);
+        network_note_too_long(network, frame);
+        return;
+    }
     if (link_is_free(&wire->link, length, network->now)) {
         transmit(network, wire, frame, length, network->now);
         return;
@@ -145,4 +167,5 @@ bool wire_init(Wire *wire, const LinkConfig *config) {
 
 void wire_empty(Network *network, Wire *wire) {
     for (Waiting waiting; link_pop(&wire->link, &waiting);) discard(network, wire, &waiting);
+    wire->queued_bytes = 0;
 }
