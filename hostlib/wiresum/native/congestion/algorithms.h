@@ -18,9 +18,19 @@ typedef struct {
     ws_give_way give_way;
 } ws_dctcp;
 
+typedef struct {
+    unsigned calm_rounds; /* Since the last cut for loss. */
+    bool is_recovering;   /* This round's losses are of packets from before that cut. */
+    struct {
+        unsigned delivered, timed, lost;
+        ws_time total_rtt;
+    } round;
+} ws_fair_share;
+
 /* One for each flow. It starts as zeros. */
 typedef union {
     ws_dctcp dctcp;
+    ws_fair_share fair_share;
     unsigned reno_recovering; /* Packets still in flight that were sent before the last cut. */
 } ws_algorithm_state;
 
@@ -42,3 +52,5 @@ typedef struct {
 /* Python chooses one by its position in this list. */
 #define WS_ALGORITHMS(EACH) EACH(ws_dctcp_algorithm), EACH(ws_reno_algorithm)
 extern const ws_algorithm WS_ALGORITHMS();
+/* It takes DCTCP's place for sums on a routed network. */
+extern const ws_algorithm ws_fair_share_algorithm;

@@ -21,8 +21,12 @@ void ws_congestion_init(ws_congestion *control, ws_congestion_manager *manager, 
     limits.size = fmin(fmax(limits.size, limits.loss_floor), limits.most);
     limits.delay_floor = fmax(limits.loss_floor, limits.delay_floor);
     limits.in_slow_start = true;
-    *control = (ws_congestion){.manager = manager, .cwnd = limits};
+    *control = (ws_congestion){.manager = manager, .algorithm = manager->algorithm, .cwnd = limits};
     ws_congestion_path_changed(control);
+}
+
+void ws_congestion_do_without_marks(ws_congestion *control) {
+    if (control->algorithm == &ws_dctcp_algorithm) control->algorithm = &ws_fair_share_algorithm;
 }
 
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight) {
@@ -43,7 +47,7 @@ void ws_congestion_sent(ws_congestion *control, ws_time now) {
     if (!ws_mlcc_sent(&manager->mlcc, now) || control->gave_way_at == manager->mlcc.step_start)
         return;
     control->gave_way_at = manager->mlcc.step_start;
-    if (manager->algorithm->give_way) manager->algorithm->give_way(&control->cwnd, &control->state);
+    if (control->algorithm->give_way) control->algorithm->give_way(&control->cwnd, &control->state);
 }
 
 void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time rtt, bool marked) {
@@ -56,13 +60,13 @@ void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time rtt, b
         cwnd->last_rtt = rtt;
     }
     ws_delivery delivery = {rtt, marked, ws_mlcc_delivered(&manager->mlcc, now, marked)};
-    manager->algorithm->delivered(cwnd, &control->state, delivery);
+    control->algorithm->delivered(cwnd, &control->state, delivery);
     cwnd->size = fmin(fmax(cwnd->size, WS_SMALLEST_WINDOW), cwnd->most);
 }
 
 void ws_congestion_lost(ws_congestion *control) {
     control->cwnd.in_slow_start = false;
-    control->manager->algorithm->lost(&control->cwnd, &control->state);
+    control->algorithm->lost(&control->cwnd, &control->state);
 }
 
 void ws_congestion_path_changed(ws_congestion *control) {

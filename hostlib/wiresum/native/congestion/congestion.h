@@ -21,6 +21,7 @@ typedef struct {
 /* One flow's control. */
 typedef struct {
     ws_congestion_manager *manager;
+    const ws_algorithm *algorithm;
     ws_cwnd cwnd;
     ws_algorithm_state state;
     uint64_t gave_way_at; /* The first packet of the last step in which it did. */
@@ -33,6 +34,8 @@ unsigned ws_capacity_share(const ws_congestion_manager *manager, unsigned flows)
 
 /* `limits` gives the window's first size, its floors and its most. */
 void ws_congestion_init(ws_congestion *control, ws_congestion_manager *manager, ws_cwnd limits);
+/* Says that no mark will come, and that the flow will measure its ambient round-trip time. */
+void ws_congestion_do_without_marks(ws_congestion *control);
 /* Whether one more packet may be sent. */
 bool ws_congestion_allows(ws_congestion *control, unsigned in_flight);
 void ws_congestion_sent(ws_congestion *control, ws_time now);

@@ -16,4 +16,5 @@ typedef struct {
     bool in_slow_start;         /* A loss ends it, and an algorithm may do so sooner. */
     bool was_full;              /* It held a packet back, so it may grow. Algorithms clear it. */
     ws_time base_rtt, last_rtt; /* The base is the round-trip time with empty queues. */
+    ws_time ambient_rtt;        /* As ambient.h measures it, or 0. */
 } ws_cwnd;

@@ -7,6 +7,8 @@ typedef struct {
     ws_time smoothed, variation; /* 0 until the first sample. */
     ws_time shortest[2];         /* In this group of samples and the one before. */
     unsigned samples;
+    /* Where packets take different paths, the round trip of a usual one with empty queues. */
+    ws_time usual;
 } ws_rtt;
 
 #define WS_SAMPLES_PER_GROUP 128
@@ -14,7 +16,7 @@ typedef struct {
 #define WS_LONGEST_LOSS_DELAY WS_SECOND
 
 static inline void ws_rtt_sample(ws_rtt *rtt, ws_time sample) {
-    if (!rtt->smoothed) *rtt = (ws_rtt){sample, sample / 2, {sample, sample}, 0};
+    if (!rtt->smoothed) *rtt = (ws_rtt){sample, sample / 2, {sample, sample}, 0, rtt->usual};
     if (++rtt->samples % WS_SAMPLES_PER_GROUP == 0) {
         rtt->shortest[1] = rtt->shortest[0];
         rtt->shortest[0] = sample;
@@ -30,7 +32,8 @@ static inline void ws_rtt_sample(ws_rtt *rtt, ws_time sample) {
 static inline ws_time ws_loss_delay(const ws_rtt *rtt) {
     if (!rtt->smoothed) return 10 * WS_MILLISECOND;
     ws_time margin = ws_later(4 * rtt->variation, rtt->smoothed / 4 + 2 * WS_MILLISECOND);
-    ws_time ceiling = 4 * ws_earlier(rtt->shortest[0], rtt->shortest[1]) + 12 * WS_MILLISECOND;
+    ws_time shortest = ws_later(ws_earlier(rtt->shortest[0], rtt->shortest[1]), rtt->usual);
+    ws_time ceiling = 4 * shortest + 12 * WS_MILLISECOND;
     return ws_earlier(rtt->smoothed + margin, ws_earlier(ceiling, WS_LONGEST_LOSS_DELAY));
 }
 

@@ -18,7 +18,8 @@ ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
                          const ws_transport *transport) {
     ws_engine *engine = calloc(1, sizeof *engine);
     if (!engine) return NULL;
-    if (!ws_endpoint_init(&engine->endpoint, config, transport)) {
+    if (!ws_congestion_manager_init(&engine->congestion, rule) ||
+        !ws_endpoint_init(&engine->endpoint, config, transport)) {
         ws_endpoint_free(&engine->endpoint);
         free(engine);
         return NULL;
@@ -26,8 +27,7 @@ ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
     engine->due_at = WS_NEVER;
     engine->echoes.peers = engine->closing.peers = &engine->peers;
     if (ws_work_init(&engine->work, &engine->endpoint, &engine->congestion) &&
-        ws_peers_init(&engine->peers, &engine->work) &&
-        ws_congestion_manager_init(&engine->congestion, rule))
+        ws_peers_init(&engine->peers, &engine->work))
         return engine;
     ws_engine_free(engine);
     return NULL;

@@ -1,7 +1,8 @@
 /* Shares a job's chunks among the servers and the workers themselves, by what their links carry.
  *
- * Rank 0 chooses for all, a window ahead, and its choice travels with the exponents. A link that is
- * given too much grows a queue, so the shares move until every choice takes equally long. */
+ * Rank 0 chooses for all, a window ahead, and its choice travels with the exponents. It takes the
+ * most that a link has lately carried for its capacity, and tries a little more on every link but
+ * the one whose chunks wait longest. */
 #pragma once
 
 #include "wire/endpoint.h"
@@ -12,10 +13,12 @@
 #define WS_CHOICE 1
 
 typedef struct {
-    double share; /* 0 while it is not in use. */
-    double step;  /* By how much the share last changed. Its sign says which way. */
-    unsigned results, repairs_in_a_row;
-    ws_time total_delay;
+    double share;                     /* 0 while it is not in use. */
+    double capacity;                  /* In chunks a second, or 0 until it has been measured. */
+    double trial;                     /* The part of that by which more is being tried. */
+    unsigned results, timed;          /* In this round. */
+    unsigned slowest_rounds, repairs; /* Each counts a run. */
+    ws_time total_delay, failing_since;
     ws_time rests_until, last_rest;
 } ws_option;
 
@@ -25,8 +28,12 @@ typedef struct {
     ws_option options[1 + WS_MAX_SERVERS];
     uint64_t servers; /* Those with a share. */
     uint64_t chosen;  /* After the last chunk that it has chosen for. */
-    uint64_t first;   /* Earlier chunks were chosen under other shares. */
-    unsigned results; /* In this round. */
+    ws_time result_at;
+    struct {
+        uint64_t first; /* Earlier chunks were chosen under other shares. */
+        unsigned results;
+        ws_time busy;
+    } round;
 } ws_balancer;
 
 /* On any rank but 0 it gives WS_ON_WORKERS, which merging ignores. */

@@ -6,6 +6,7 @@
 #define LOSS_FLOOR_PACKETS 8
 #define DELAY_FLOOR_BLOCKS 32
 #define INITIAL_BLOCKS 48
+#define CHUNKS_ALONE 4
 
 bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager) {
     const ws_config *config = &endpoint->config;
@@ -15,6 +16,7 @@ bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_mana
                       .loss_floor = LOSS_FLOOR_PACKETS,
                       .delay_floor = DELAY_FLOOR_BLOCKS / config->blocks};
     ws_congestion_init(&stream->congestion, manager, limits);
+    if (ws_is_routed(endpoint)) ws_congestion_do_without_marks(&stream->congestion);
     ws_slot_limit_init(&stream->slots, config->window);
     return ws_window_init(&stream->window, endpoint) &&
            ws_local_sums_init(&stream->local_sums, &stream->window) &&
@@ -105,6 +107,34 @@ static void send_part(ws_stream *stream, ws_chunk *chunk) {
     if (leads) ws_stream_take_part(stream, &part);
 }
 
+/* The chunks of its collective that no rank can send before it has this one's result. */
+static uint64_t chunks_behind(const ws_stream *stream, const ws_chunk *chunk) {
+    uint64_t first = chunk->is_handshake ? 0 : chunk->index + stream->window.loss.span;
+    return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
+}
+
+/* On a routed network, rank 0 writes beside a chunk's exponent what all are to do with those. */
+static void add_directions(ws_stream *stream, ws_chunk *chunk) {
+    const ws_endpoint *endpoint = stream->endpoint;
+    ws_header *header = &chunk->contribution.header;
+    if (!ws_is_routed(endpoint) || endpoint->config.rank || !chunks_behind(stream, chunk)) return;
+    header->exponents[WS_QUIET] =
+        ws_ambient_is_due(&stream->ambient, stream->congestion.cwnd.ambient_rtt, endpoint->now);
+    if (!chunk->is_handshake)
+        header->exponents[WS_CHOICE] = ws_balancer_choose(
+            &stream->window.balancer, header->sequence + endpoint->config.window);
+}
+
+static void follow_directions(ws_stream *stream, const ws_chunk *chunk, const ws_header *result) {
+    const ws_endpoint *endpoint = stream->endpoint;
+    if (!ws_is_routed(endpoint) || !result->exponents[WS_QUIET]) return;
+    /* Between sites, a chunk's round trip depends on where its owner is. */
+    unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
+    ws_ambient_begin(&stream->ambient,
+                     result->sequence + (chunk->is_handshake ? 1 : endpoint->config.window),
+                     ws_smaller(chunks, chunks_behind(stream, chunk)));
+}
+
 static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
     ws_endpoint *endpoint = stream->endpoint;
     ws_packet *packet = &chunk->contribution;
@@ -123,10 +153,6 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
     memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, packet->header.sequence),
            WS_MAX_BLOCKS);
     ws_payload_describe(endpoint, chunk);
-    unsigned span = endpoint->config.window;
-    if (ws_is_routed(endpoint) && chunk->index + span < chunk->collective->chunks)
-        packet->header.exponents[WS_CHOICE] =
-            ws_balancer_choose(&stream->window.balancer, packet->header.sequence + span);
     ws_congestion_sent(&stream->congestion, endpoint->now);
     bool is_sum = packet->header.kind != WS_VALUES;
     if (is_sum && endpoint->domains.own_size > 1) {
@@ -146,6 +172,7 @@ static void send_chunk(ws_stream *stream, ws_collective *collective) {
     collective->has_sent_handshake = true;
     if (!chunk->is_handshake) chunk->index = collective->chunks_sent++;
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
+    add_directions(stream, chunk);
     (chunk->is_handshake ? send_handshake : send_data)(stream, chunk);
 }
 
@@ -155,6 +182,7 @@ static bool may_send(ws_stream *stream) {
     /* Data waits for agreement, or ranks with different lengths would run into the next call. */
     if (!collective || (collective->has_sent_handshake && !collective->agreed)) return false;
     if (loss->next >= loss->base + loss->span) return false;
+    if (loss->in_flight && ws_ambient_drains(&stream->ambient, loss->next)) return false;
     /* A chunk in repair has left the network, but repair too must stay bounded. */
     unsigned in_flight =
         loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
@@ -209,6 +237,11 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
                WS_MAX_BLOCKS);
 
     ws_time rtt = is_repair ? 0 : ws_loss_sample(loss, header->sequence);
+    if (ws_ambient_is_alone(&stream->ambient, header->sequence)) {
+        ws_time ambient = ws_ambient_sample(&stream->ambient, rtt);
+        if (ambient) stream->congestion.cwnd.ambient_rtt = ambient;
+        if (ambient) loss->rtt.usual = ambient + WS_QUEUE_TARGET;
+    }
     if (is_repair) ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);
     ws_slot_sample sample = {header->sequence, loss->next, loss->in_flight, rtt, !is_by_switch};
@@ -243,6 +276,7 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
     }
     account_time(stream);
     stream->endpoint->progress_at = stream->endpoint->now;
+    follow_directions(stream, chunk, &result->header);
     ws_window_take_result(window, &result->header);
     ws_merger_finish(&stream->merger, result, ws_local_sums_hold(&stream->local_sums, result));
     /* Collectives end in the order in which they were posted. */

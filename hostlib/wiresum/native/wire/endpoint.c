@@ -158,8 +158,7 @@ static void fan_out(ws_endpoint *endpoint, ws_packet *multicast) {
     const ws_routes *routes = &endpoint->routes;
     ws_header *header = &multicast->header;
     bool is_segment = header->kind == WS_SEGMENT;
-    bool is_bulk =
-        multicast->length == endpoint->payload_bytes && !(header->flags & (WS_REPAIR | WS_URGENT));
+    bool is_bulk = multicast->length == endpoint->payload_bytes && !(header->flags & WS_URGENT);
     uint64_t turn = is_segment ? header->sequence : header->sequence / endpoint->domains.count;
     for (unsigned site = 0; site < routes->site_count; site++) {
         if (is_bulk && (is_segment || site != ws_own_site(routes))) {

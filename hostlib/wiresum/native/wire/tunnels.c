@@ -27,8 +27,9 @@ typedef struct {
     uint8_t key[WS_TUNNEL_KEY_BYTES];
     uint64_t sent;
     burst *queue;
-    uint64_t newest, seen; /* The highest counter taken, and a bit for it and each one before. */
-    uint8_t *partial;      /* The start of a record that the next datagram continues. */
+    ws_time queued_at, gap; /* Of the latest packet, and the usual time between packets. */
+    uint64_t newest, seen;  /* The highest counter taken, and a bit for it and each one before. */
+    uint8_t *partial;       /* The start of a record that the next datagram continues. */
     size_t partial_bytes;
     ws_path_mtu mtu;
     ws_path path;
@@ -40,7 +41,6 @@ struct burst {
     size_t length, each;
     size_t last;          /* Where the last datagram begins. */
     bool last_has_record; /* Whether a record begins in it. */
-    ws_time queued_at;
     uint8_t bytes[BURST_BYTES];
 };
 
@@ -157,7 +157,8 @@ ws_time ws_tunnels_flush_whole(ws_tunnels *tunnels, ws_time now) {
     for (unsigned i = 0; i < tunnels->burst_count; i++) {
         burst *queue = tunnels->bursts[i];
         if (!queue->owner) continue;
-        ws_time due = queue->queued_at + LONGEST_HOLD;
+        const tunnel *way = queue->owner;
+        ws_time due = way->queued_at + (way->gap < LONGEST_HOLD / 2 ? LONGEST_HOLD : 0);
         if (queue->last_has_record || now >= due || queue->length - queue->last == queue->each) {
             flush(tunnels, queue->owner);
             continue;
@@ -255,7 +256,9 @@ bool ws_tunnels_send(ws_tunnels *tunnels, unsigned node, const uint8_t *header,
     }
     if (!queue->length || queue->length == queue->last + each) begin_datagram(tunnels, queue, 0);
     queue->last_has_record = true;
-    queue->queued_at = now;
+    if (now > way->queued_at)
+        way->gap += (ws_earlier(now - way->queued_at, 2 * LONGEST_HOLD) - way->gap) / 8;
+    way->queued_at = now;
     uint8_t start[WS_HEADER_BYTES];
     append(tunnels, queue, start, ws_record_begin(start, header, length), length);
     append(tunnels, queue, payload, length, 0);
