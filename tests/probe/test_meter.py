@@ -13,6 +13,17 @@ class SteadyAgent:
         return {target: [(0, 0), (size / 1e6, size)] for _, target, size in flows}
 
 
+class TurnTakingAgent:
+    """Three flows share 8 Mbit/s, and each rests for a third of the time."""
+
+    def call_all(self, task, flows):
+        rests = {1: (0.25, 0.5), 2: (0.5, 0.75), 3: (0.75, 1)}
+        return {
+            target: [(0, 0), (a, 5e5 * a), (b, 5e5 * a), (1, 5e5 * (1 - b + a))]
+            for target, (a, b) in rests.items()
+        }
+
+
 def test_a_slow_start_and_a_stall_leave_the_median_alone():
     samples = [(0, 0), (0.2, 10), (0.9, 710), (1.0, 710)]
     spread = rate_of(samples, 1.0)
@@ -26,6 +37,12 @@ def test_a_transfer_that_is_over_at_once_has_a_rate():
 
 def test_what_arrives_after_the_other_flows_have_ended_does_not_count():
     assert rate_of([(0, 0), (1.0, 0), (2.0, 1000)], 1.0).median < 10
+
+
+def test_flows_that_take_turns_add_up_to_their_link():
+    meter = Meter(TurnTakingAgent(), hosts=4, seconds=1, limit=10**9)
+    rates = meter.together(dict.fromkeys([(0, 1), (0, 2), (0, 3)], 3e6))
+    assert sum(rates.values()) == pytest.approx(8e6)
 
 
 def test_traffic_stays_within_the_limit():

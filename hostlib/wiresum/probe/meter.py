@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from wiresum._errors import InputError
+from wiresum.common.elements import Array
 from wiresum.probe.agent import Agent, Sample
 from wiresum.probe.tree import Pair
 
@@ -81,8 +82,8 @@ class Meter:
         size, seconds = _SMALLEST_TRANSFER, self._seconds_for([pair])
         readings: list[Spread] = []
         while len(readings) < _TRIES and self.sent + size <= limit:
-            lasted, rates = self._transfer({pair: size})
-            latest = rates[pair[1]]
+            lasted, series = self._transfer({pair: size})
+            latest = rate_of(series[pair[1]], lasted)
             if lasted >= seconds * 2 / 3 or size == self._largest:
                 readings.append(latest)
                 if latest.high - latest.low <= _STEADY * latest.median:
@@ -95,11 +96,15 @@ class Meter:
         seconds = self._seconds_for(expected)
         sizes = {pair: self._fit(rate / 8 * seconds) for pair, rate in expected.items()}
         for _ in range(_TRIES):
-            lasted, rates = self._transfer(sizes)
+            lasted, series = self._transfer(sizes)
             if lasted >= seconds / 2 or self._largest in sizes.values():
                 break
             sizes = {pair: self._fit(size * seconds / lasted) for pair, size in sizes.items()}
-        return {target: rate.median for target, rate in rates.items()}
+        rates = {target: rate_of(samples, lasted).median for target, samples in series.items()}
+        # Flows that take turns on a link have medians that add up to more than it ever carried.
+        total = float(np.median(sum(_windows(samples, lasted) for samples in series.values())))
+        scale = min(total / sum(rates.values()), 1) or 1
+        return {target: rate * scale for target, rate in rates.items()}
 
     def _seconds_for(self, pairs: Iterable[Pair]) -> float:
         longest = max(self._round_trips.get(pair, 0.0) for pair in pairs)
@@ -113,23 +118,27 @@ class Meter:
     def _fit(self, size: float) -> int:
         return int(min(max(size, _SMALLEST_TRANSFER), self._largest))
 
-    def _transfer(self, sizes: Mapping[Pair, int]) -> tuple[float, dict[int, Spread]]:
-        """How long all the flows lasted, and each receiver's rate in that time."""
+    def _transfer(self, sizes: Mapping[Pair, int]) -> tuple[float, dict[int, list[Sample]]]:
+        """How long all the flows lasted, and each receiver's samples."""
         if self.sent + sum(sizes.values()) > self._limit:
             raise LimitReachedError
         self.sent += sum(sizes.values())
         answers = self._call("transfer", [(*pair, size) for pair, size in sizes.items()])
         series = {target: answers[target] for _, target in sizes}
-        lasted = min(samples[-1][0] for samples in series.values())
-        return lasted, {target: rate_of(samples, lasted) for target, samples in series.items()}
+        return min(samples[-1][0] for samples in series.values()), series
 
 
 def rate_of(samples: Sequence[Sample], until: float) -> Spread:
-    """Over sliding windows, leaving out the start, in which flows find their rates."""
+    rates = _windows(samples, until)
+    if not np.median(rates):  # It stalled, or was over at once.
+        times, counts = np.array(samples, float).T
+        rates[:] = max(np.interp(until, times, counts) - counts[0], 1) * 8 / until
+    return Spread.of(rates.tolist())
+
+
+def _windows(samples: Sequence[Sample], until: float) -> Array:
+    """Rates over sliding windows, leaving out the start, in which flows find their rates."""
     times, counts = np.array(samples, float).T
     starts, length = np.linspace(0.25, 0.75, _WINDOWS) * until, until / 4
     arrived = np.interp(starts + length, times, counts) - np.interp(starts, times, counts)
-    rates = arrived * 8 / length
-    if not np.median(rates):  # It stalled, or was over at once.
-        rates[:] = max(np.interp(until, times, counts) - counts[0], 1) * 8 / until
-    return Spread.of(rates.tolist())
+    return np.asarray(arrived * 8 / length)
