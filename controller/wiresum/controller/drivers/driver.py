@@ -84,7 +84,10 @@ class Driver(Reconciler):
     async def run(self) -> None:
         """Connects, and reconnects, until cancelled."""
         delay = _FIRST_RETRY_SECONDS
-        while not self._is_retired:
+        task = asyncio.current_task()
+        assert task is not None
+        # A task group that fails just as it is cancelled raises the failure instead.
+        while not (self._is_retired or task.cancelling()):
             try:
                 await self._session()
             except* ControllerError as errors:
