@@ -5,12 +5,14 @@ import shlex
 import signal
 import socket
 import stat
+import subprocess
 from pathlib import Path
 
 import grpc
 import pytest
 
 from support.command import Command
+from support.machines import machines, needs_machines
 from support.polling import eventually
 from support.served import Served, free_port
 from support.tunnel_ends import udp_socket
@@ -171,6 +173,7 @@ def test_a_cabled_controller_takes_no_server(wiresum):
     )
 
 
+@pytest.mark.slow
 def test_a_server_that_its_controller_cannot_reach_says_so(in_process, alone, monkeypatch):
     from wiresum.softswitch.server import enrolment, summer
 
@@ -189,3 +192,28 @@ def test_a_server_that_its_controller_cannot_reach_says_so(in_process, alone, mo
     assert "cannot program it at 127.0.0.1" in result.stderr
     assert "WIRESUM_PORTS" in result.stderr
     eventually(lambda: not switches(alone), 5)
+
+
+@pytest.mark.slow
+@needs_machines
+@pytest.mark.parametrize(
+    ("listen", "network"),
+    [
+        ("first", {"own_name_is_loopback": True}),
+        ("first", {"ipv6": True}),
+        ("0.0.0.0", {}),
+    ],
+    ids=["a name that means loopback there", "a name with only IPv6", "a wildcard"],
+)
+def test_an_ordinary_user_joins_from_another_machine(listen, network):
+    with machines("first", "second", **network) as network:
+
+        def serve(machine, *arguments, **env):
+            command = ["wiresum", "serve", *arguments, "--json"]
+            with network.start(machine, command, env, stdout=subprocess.PIPE).stdout as output:
+                return json.loads(output.readline())
+
+        operator = serve("first", "--listen", f"{listen}:9560")["operator"]
+        (server,) = serve("second", "--join", WIRESUM_CONTROLLER=operator)["servers"]
+        assert server["name"] == "second"
+        assert network.address("second") in server["address"]

@@ -12,9 +12,10 @@ from typing import Any
 import grpc
 
 from wiresum._errors import InputError
+from wiresum.rpc.access import join_address
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 from wiresum.rpc.credentials import token_metadata
-from wiresum.rpc.interfaces import no_free_port, ports_to_try
+from wiresum.rpc.interfaces import no_free_port, ports_to_try, wildcard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +47,8 @@ def listen(
     )
     host = address.rpartition(":")[0]
     takes_any_port = not socket_path(address) and host_and_port(address)[1] == 0
-    for place in _free_addresses(host) if takes_any_port else [address]:
+    bound = address if socket_path(address) else _to_bind(*host_and_port(address))
+    for place in _free_addresses(bound.rpartition(":")[0]) if takes_any_port else [bound]:
         with suppress(RuntimeError):
             if security.identity is None:
                 port = server.add_insecure_port(place)
@@ -102,8 +104,18 @@ def _check_path(path: Path) -> None:
     path.unlink()
 
 
+def _to_bind(host: str, port: int) -> str:
+    """A machine may map its own name to loopback, where others that use the name cannot call."""
+    is_own_name = host.lower().partition(".")[0] == socket.gethostname().lower().partition(".")[0]
+    if is_own_name and not is_local(join_address(host, port)):
+        found = socket.getaddrinfo(host, port)
+        if any(is_local(join_address(str(each[4][0]), port)) for each in found):
+            return join_address(wildcard(), port)
+    return join_address(host, port)
+
+
 def _check_port(host: str, port: int) -> None:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
+    with socket.socket(min(each[0] for each in socket.getaddrinfo(host, port))) as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((host, port))
 
