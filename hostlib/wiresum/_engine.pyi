@@ -49,7 +49,8 @@ class Engine:
         """`domains` has a byte for each rank, and `seats` one for each rank of this one's domain.
 
         `shared_memory` is the memory, doorbells and own seat of native/io/rings.h. On a routed
-        network, `directory` is the job's key and each rank's ws_udp_address, end to end.
+        network, `directory` is the job's key and each rank's ws_udp_address, end to end. Both
+        are empty for a job of one domain, which then takes no datagram.
         """
 
     def reduce(

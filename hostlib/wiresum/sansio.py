@@ -12,13 +12,14 @@ from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._engine import FIRST_SERVER, INLINE_BYTES, Engine, Operation
 from wiresum._job.membership import Membership
-from wiresum._job.routed import Pinger
+from wiresum._job.routed import NO_PEERS, Pinger
 from wiresum._job.settings import ALGORITHMS, Settings
 
 __all__ = [
     "ALGORITHMS",
     "FIRST_SERVER",
     "INLINE_BYTES",
+    "NO_PEERS",
     "Engine",
     "Membership",
     "Operation",

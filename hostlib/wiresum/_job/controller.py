@@ -15,7 +15,7 @@ import grpc
 from wiresum._engine import Engine, Operation
 from wiresum._errors import ControllerError, DeadlineError, InputError, PeerError
 from wiresum._job.membership import Membership
-from wiresum._job.routed import Routing
+from wiresum._job.routed import NO_PEERS, Routing
 from wiresum._job.session import Session
 from wiresum._job.settings import Settings
 from wiresum._job.shared_memory import Mailbox
@@ -96,6 +96,7 @@ class ControllerMembership:
 
     def start_engine(self, settings: Settings) -> Engine:
         shared = self.session.shared_memory
+        offline = NO_PEERS if self.routed else None
         engine = Engine(
             socket=self.socket.fileno(),
             rank=self.rank,
@@ -109,7 +110,7 @@ class ControllerMembership:
             domains=self.domains,
             shared_memory=shared.for_engine() if shared else None,
             seats=shared.seats(self._local_ports) if shared else b"",
-            directory=self.routing.directory() if self.routing else None,
+            directory=self.routing.directory() if self.routing else offline,
         )
         if self.routing:
             self.routing.attach(engine)

@@ -22,6 +22,8 @@ from wiresum.rpc.access import shown
 from wiresum.rpc.channel import error_of
 from wiresum.rpc.peers import address_of, describe
 
+# The directory of a job of one domain, whose engine must take no datagram from its open socket.
+NO_PEERS = b"", b""
 _PEER_TIMEOUT = 10.0
 _SERVER_TIMEOUT = 3.0
 _REPORT_TIMEOUT = 10.0

@@ -116,9 +116,10 @@ static void take_from_tunnel(void *engine, uint8_t *packet, size_t length) {
 void ws_engine_receive(ws_engine *engine, const uint8_t *datagram, size_t length, ws_time now) {
     ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
     engine->endpoint.now = now;
-    if (!tunnels)
+    if (!tunnels && !engine->endpoint.config.is_offline)
         take_packet(engine, datagram, length);
-    else if (!ws_tunnels_receive(tunnels, datagram, length, now, take_from_tunnel, engine))
+    else if (!tunnels ||
+             !ws_tunnels_receive(tunnels, datagram, length, now, take_from_tunnel, engine))
         engine->endpoint.statistics.packets_foreign++;
 }
 

@@ -10,6 +10,10 @@ bool ws_read_directory(PyObject *directory, ws_config *config) {
     if (!PyArg_Parse(directory, "(y#y#)", &config->key, &key_bytes, &config->addresses,
                      &address_bytes))
         return false;
+    if ((config->is_offline = !key_bytes && !address_bytes)) {
+        config->key = NULL;
+        return true;
+    }
     return (key_bytes == WS_TUNNEL_KEY_BYTES &&
             (size_t)address_bytes == config->size * sizeof(ws_udp_address)) ||
            refuse("a directory is a key, and an address for each rank");

@@ -19,6 +19,8 @@ typedef struct {
     unsigned window; /* The chunks that may be in flight. A power of two. */
     unsigned blocks; /* In one packet. */
     ws_time timeout;
+    /* For a job of one domain on a routed network. It has no tunnels, and so trusts no datagram. */
+    bool is_offline;
     /* The rest is read only while the engine is made. */
     const uint8_t *domains; /* For ws_domains_init. */
     /* On a routed network, the job's key and each rank's address. Otherwise NULL. */

@@ -11,7 +11,7 @@ from wiresum.controller.core.routed import RoutedPlane, Routes
 from wiresum.controller.planning.questions import Question, pose_routed
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import MAX_WINDOW
-from wiresum.sansio import FIRST_SERVER, Engine, Pinger, Settings
+from wiresum.sansio import FIRST_SERVER, NO_PEERS, Engine, Pinger, Settings
 from wiresum.testbed.simulator.clock import Clock
 from wiresum.testbed.simulator.membership import Membership, Registry
 from wiresum.testbed.simulator.process import Process
@@ -41,7 +41,7 @@ class RoutedMembership(Membership):
         self, settings: Settings, directory: tuple[bytes, bytes] | None = None
     ) -> Engine:
         if not any(self.job.domains):
-            return super().start_engine(settings)
+            return super().start_engine(settings, NO_PEERS)
         super().start_engine(settings, (self._key, b"".join(map(packed, self.job.peers))))
         self._is_attached = True
         self.take_routes(self.routes)
