@@ -5,6 +5,7 @@ from typing import Self
 
 from wiresum import InputError
 from wiresum.common.congestion import DEFAULT_CONTROL, RULES
+from wiresum.controller.core.base import Plane
 from wiresum.rpc.limits import Priority
 from wiresum.sansio import ALGORITHMS, Settings
 from wiresum.testbed.simulator import trace
@@ -17,6 +18,8 @@ from wiresum.testbed.simulator.workers import Program, Worker
 
 class BaseSimulation:
     """Runs jobs and callbacks in virtual time, on the network that a subclass has built."""
+
+    plane: Plane
 
     def __init__(
         self, clock: Clock, wires: list[Wire], switches: dict[str, Switch], registry: Registry
@@ -128,7 +131,7 @@ class BaseSimulation:
         def resume() -> None:
             self.note("the controller goes on")
             self._controller.is_paused = False
-            self._registry.plane.tick(self.now)
+            self.plane.tick(self.now)
 
         self.note(f"the controller is stopped for {seconds:g} s")
         self._controller.is_paused = True
@@ -161,7 +164,7 @@ class BaseSimulation:
         """Returns a record of each frame and note since the last call. It needs `traces=True`."""
         notes, self._clock.notes = self._clock.notes, []
         return trace.merge(
-            self._clock.network.take_trace(), notes, self.wires, self._registry.plane.is_routed
+            self._clock.network.take_trace(), notes, self.wires, self.plane.is_routed
         )
 
     def close(self) -> None:

@@ -25,6 +25,8 @@ class Simulation(BaseSimulation):
     cable, `switches` maps names to switches, and `plane` is the controller's `ControlPlane`.
     """
 
+    plane: ControlPlane
+
     def __init__(
         self,
         topology: Topology,

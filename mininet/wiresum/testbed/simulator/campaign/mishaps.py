@@ -1,9 +1,11 @@
 """Inflicts a scenario's incidents on the fabric."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 
 from wiresum.controller.topology import Link
+from wiresum.testbed.simulator.base import BaseSimulation
 from wiresum.testbed.simulator.campaign.scenario import Incident, Mishap
 from wiresum.testbed.simulator.simulation import Simulation
 from wiresum.testbed.simulator.wires import Faults, Wire
@@ -12,41 +14,24 @@ from wiresum.testbed.simulator.workers import Worker
 _CUT = Faults(loss=1)
 
 
-class Saboteur:
+class Saboteur(ABC):
     """Gives every wire its faults, and cuts and mends wires as incidents overlap."""
 
-    def __init__(self, simulation: Simulation, faults: Faults) -> None:
+    def __init__(self, simulation: BaseSimulation, faults: Faults) -> None:
         self._simulation = simulation
         self._faults = faults
         self._cuts: Counter[Wire] = Counter()
-        self._condemned: Counter[Link] = Counter()
         for wire in simulation.wires:
             wire.set_faults(faults)
 
+    @abstractmethod
     def strike(self, incident: Incident, worker: Worker) -> bool:
         """Inflicts a passing mishap on the worker's job. False if it has nothing to strike."""
-        layout = worker.job.layout
-        assert layout is not None
-        switch = layout.forest.switches[incident.choice % len(layout.forest.switches)]
-        if incident.mishap is Mishap.PAUSE:
-            worker.pause(incident.duration)
-        elif incident.mishap is Mishap.RESTART:
-            self._simulation.restart_switch(switch, incident.duration)
-        elif incident.mishap is Mishap.PARTITION:
-            wires = [wire for wire in self._simulation.wires if wire.span.source == switch]
-            cable = self._cable(switch, wires[incident.choice // 64 % len(wires)].span.port)
-            self._cut(cable[: 1 + incident.choice // 32 % 2], incident.duration)
-        else:
-            uplinks = layout.forest.uplinks
-            if not uplinks:
-                return False
-            self._move(incident, *uplinks[incident.choice % len(uplinks)])
-        return True
 
-    def isolate(self, host_name: str, both_ways: bool) -> None:
+    def isolate(self, host: str, both_ways: bool) -> None:
         """Cuts a host off for good: from receiving, or from sending too."""
-        host = self._simulation.plane.topology.host_by_name[host_name]
-        self._cut(self._cable(host.switch, host.port)[: 1 + both_ways], None)
+        span = next(wire.span for wire in self._simulation.wires if wire.span.target == host)
+        self._cut(self._cable(span.source, span.port)[: 1 + both_ways], None)
 
     def _cable(self, switch: str, port: int) -> Sequence[Wire]:
         """The wire that leaves the port, then the one that enters it."""
@@ -64,6 +49,31 @@ class Saboteur:
         count(1)
         if duration is not None:
             self._simulation.after(duration, lambda: count(-1))
+
+
+class CabledSaboteur(Saboteur):
+    _simulation: Simulation
+
+    def __init__(self, simulation: Simulation, faults: Faults) -> None:
+        super().__init__(simulation, faults)
+        self._condemned: Counter[Link] = Counter()
+
+    def strike(self, incident: Incident, worker: Worker) -> bool:
+        layout = worker.job.layout
+        assert layout is not None
+        switch = layout.forest.switches[incident.choice % len(layout.forest.switches)]
+        if incident.mishap is Mishap.RESTART:
+            self._simulation.restart_switch(switch, incident.duration)
+        elif incident.mishap is Mishap.PARTITION:
+            wires = [wire for wire in self._simulation.wires if wire.span.source == switch]
+            cable = self._cable(switch, wires[incident.choice // 64 % len(wires)].span.port)
+            self._cut(cable[: 1 + incident.choice // 32 % 2], incident.duration)
+        else:
+            uplinks = layout.forest.uplinks
+            if not uplinks:
+                return False
+            self._move(incident, *uplinks[incident.choice % len(uplinks)])
+        return True
 
     def _move(self, incident: Incident, switch: str, port: int) -> None:
         """Has the controller move trees off a link, and later back."""

@@ -1,5 +1,6 @@
 """Everything that a seed decides, as plain data."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
@@ -25,7 +26,7 @@ _FABRICS = {
 }
 _RANKS = {(2, 4): 80, (5, 8): 16, (9, 32): 2}
 _WINDOWS = {1: 5, 2: 35, 4: 35, 8: 18, 16: 6, 64: 1}
-_SLOTS = {0: 2, 1: 3, 2: 3, 4: 2, 8: 1, 256: 2}
+SLOTS = {0: 2, 1: 3, 2: 3, 4: 2, 8: 1, 256: 2}
 _ALGORITHMS = {"switch": 6, "auto": 1, "plan": 3}
 # Planning is slow, so jobs with plans keep to a few placements, whose plans are cached.
 _PLANNED_FABRICS = ("star:4", "leafspine:1,2,2", "leafspine:2,2,2")
@@ -52,6 +53,10 @@ class Mishap(StrEnum):
     PAUSE = "stopped rank"
     MOVE = "change of tree"
     CUT_UPLINK = "cut uplink"
+    SERVER_JOINS = "server that joins"
+    SERVER_LEAVES = "server that leaves"
+    SERVER_DIES = "server that dies"
+    NEW_MTU = "change of MTU"
     DEATH = "dead rank"
     ABSENCE = "absent rank"
     LATENESS = "late rank"
@@ -59,9 +64,9 @@ class Mishap(StrEnum):
     ISOLATION = "lasting partition"
 
 
-_WEATHERS = {Weather.CALM: 3, Weather.ECHOING: 3, Weather.STORMY: 10, Weather.FATAL: 3}
+WEATHERS = {Weather.CALM: 3, Weather.ECHOING: 3, Weather.STORMY: 10, Weather.FATAL: 3}
 _FATAL = (Mishap.DEATH, Mishap.ABSENCE, Mishap.LATENESS, Mishap.DESERTION, Mishap.ISOLATION)
-_PASSING = tuple(mishap for mishap in Mishap if mishap not in _FATAL)
+_PASSING = (Mishap.RESTART, Mishap.PARTITION, Mishap.PAUSE, Mishap.MOVE, Mishap.CUT_UPLINK)
 
 
 @dataclass(frozen=True)
@@ -116,39 +121,50 @@ def _topology(fabric: str, jumbo: bool, forwarder: int | None, uplink_rate: int 
     return replace(topology, switches=tuple(switches), mtu=JUMBO_MTU if jumbo else topology.mtu)
 
 
-class Scenario:
-    """The fabric, faults and jobs of one seed. It prints as the heading of a replay."""
+class Scenario(ABC):
+    """The network, faults and jobs of one seed. It prints as the heading of a replay."""
 
-    def __init__(self, seed: int) -> None:
-        dice = Dice(seed)
-        self.weather = dice.pick(_WEATHERS)
-        self.fabric = dice.pick(_FABRICS)
-        forwarder = dice.choice((0, -1)) if dice.happens(0.08) else None
-        self.rate = dice.choice((10**8, 10**9, 10**9, 10**10))
-        # Slow uplinks make the controller stripe a job over several trees.
-        uplink_rate = self.rate if dice.happens(0.2) else None
-        self.topology = _topology(self.fabric, dice.happens(0.04), forwarder, uplink_rate)
-        self._can_plan = self.fabric in _PLANNED_FABRICS and forwarder is None and not uplink_rate
-        self.profile = p4.profile_for(self.topology.mtu)
-        self.slots = dice.pick(_SLOTS)
-        self.delay = dice.spread(1e-6, 3e-4)
+    weather: Weather
+    profile: p4.Profile
+    host_names: list[str]
+    rate: int
+    delay: float
+    mtu: int
+    has_timers = True
+    _can_plan = False
+    _windows = _WINDOWS
+
+    def _draw_faults(self, dice: Dice, seed: int, hops: int) -> None:
+        """`hops` is the most wires that a chunk and its result cross."""
         self.write_time = dice.choice((0, 1e-5, 1e-3))
         self.timeout = 10.0 if self.weather is Weather.FATAL else 60.0
         self.loses = self.weather in (Weather.STORMY, Weather.FATAL) and dice.happens(0.9)
         self.queue = dice.choice((4, 16, 128, 512)) if self.loses else 2048
-        self.faults = self._faults(dice)
+        self.faults = self._faults(dice, hops)
         # Dice of their own, so that tests can name a seed for the rest of what it draws.
         sharing = self._sharing_dice = Dice(f"{seed} sharing")
         self.sharing_loss = sharing.spread(1e-3, 0.05) if self.loses and sharing.happens(0.5) else 0
+
+    def _draw_jobs(self, dice: Dice) -> None:
         count = dice.pick({1: 11, 2: 8, 3: 1})
-        # Jobs that share the fabric all sum in the switches, so that they fight over slots.
+        # Jobs that share the network all sum in the switches, so that they fight over slots.
         algorithm = dice.pick(_ALGORITHMS) if count == 1 else "switch"
         self.jobs = [self._job(dice, number, algorithm) for number in range(count)]
 
+    @abstractmethod
+    def _describe_network(self) -> str: ...
+
+    @abstractmethod
+    def _passing_mishaps(self, dice: Dice) -> list[Mishap]: ...
+
+    def _chunks(self, dice: Dice, window: int, ranks: int) -> int:
+        """A job's long reduction has four or five times as many."""
+        return window
+
     def __str__(self) -> str:
         lines = [
-            f"{self.weather} weather on {self.fabric}: {self.profile.name} profile, "
-            f"{self.slots} slots, {self.rate:g} bit/s, {self.delay:.2g} s, queues of {self.queue}",
+            f"{self.weather} weather on {self._describe_network()}, "
+            f"{self.rate:g} bit/s, {self.delay:.2g} s, queues of {self.queue}",
             f"{self.faults}, and {self.sharing_loss:.2g} lost in shared memory",
         ]
         for job in self.jobs:
@@ -159,19 +175,19 @@ class Scenario:
             lines += [f"  {incident}" for incident in job.incidents]
         return "\n".join(lines)
 
-    def _faults(self, dice: Dice) -> Faults:
+    def _faults(self, dice: Dice, hops: int) -> Faults:
         def sometimes(most: float, allowed: bool) -> float:
             return dice.spread(most / 50, most) if allowed and dice.happens(0.6) else 0
 
         if self.weather is Weather.ECHOING and dice.happens(0.4):
             # Ranks drift apart by a round trip or two, and many copies from earlier windows arrive
             # in that gap, while a slot is half filled.
-            rtt = 8 * (self.delay + self.topology.mtu * 8 / self.rate)
+            rtt = 8 * (self.delay + self.mtu * 8 / self.rate)
             return Faults(
                 reorder=0.5, reorder_delay=2 * rtt, late=0.3, late_delay=min(100 * rtt, 0.8)
             )
         # At worst a third of all round trips fail, whatever the number of hops.
-        most_loss = _MOST_LOSS_PER_ROUND_TRIP / _HOPS[self.fabric.partition(":")[0]]
+        most_loss = _MOST_LOSS_PER_ROUND_TRIP / hops
         echoes = self.loses or self.weather is Weather.ECHOING
         return Faults(
             loss=sometimes(most_loss, self.loses),
@@ -184,7 +200,7 @@ class Scenario:
         )
 
     def _job(self, dice: Dice, number: int, algorithm: str) -> JobPlan:
-        names = [host.name for host in self.topology.hosts]
+        names = self.host_names
         ranks = dice.randint(*(dice.pick(_RANKS) if len(names) < 32 else (2, 32)))
         if ranks > len(names) or dice.happens(0.1):
             hosts = dice.choices(names, k=ranks)
@@ -199,12 +215,14 @@ class Scenario:
         elif algorithm == "plan":
             algorithm = "switch"
         members = dice.randint(1, ranks) if algorithm != "plan" and dice.happens(0.1) else 0
-        window = dice.pick(_WINDOWS)
+        window = dice.pick(self._windows)
         while window > 1 and ranks * window * self.profile.blocks > _MOST_CHUNKS_IN_FLIGHT:
             window //= 2
+        chunks = self._chunks(dice, window, ranks)
+        sending = window * self.profile.payload_bytes * 8 / self.rate
         # About how long the long reduction takes if nothing goes wrong.
-        span = 5 * (window * self.profile.payload_bytes * 8 / self.rate + 8 * self.delay)
-        calls = draw_calls(dice, ranks, window * self.profile.blocks * BLOCK_VALUES, members)
+        span = 5 * (sending + 8 * self.delay) * (chunks / window)
+        calls = draw_calls(dice, ranks, chunks * self.profile.blocks * BLOCK_VALUES, members)
         steps = []
         while calls:
             together = dice.randint(1, 3)
@@ -212,7 +230,7 @@ class Scenario:
                 Step(_compute(dice, ranks, span), tuple(calls[:together]), dice.happens(0.3))
             )
             del calls[:together]
-        mishaps = dice.choices(_PASSING, k=dice.randint(0, 2)) if self.loses else []
+        mishaps = self._passing_mishaps(dice)
         if self.weather is Weather.FATAL and number == 0:
             mishaps.append(dice.choice(_FATAL))
         return JobPlan(
@@ -231,6 +249,32 @@ class Scenario:
         )
 
 
+class CabledScenario(Scenario):
+    def __init__(self, seed: int) -> None:
+        dice = Dice(seed)
+        self.weather = dice.pick(WEATHERS)
+        self.has_timers = self.weather is not Weather.CALM
+        self.fabric = dice.pick(_FABRICS)
+        forwarder = dice.choice((0, -1)) if dice.happens(0.08) else None
+        self.rate = dice.choice((10**8, 10**9, 10**9, 10**10))
+        # Slow uplinks make the controller stripe a job over several trees.
+        uplink_rate = self.rate if dice.happens(0.2) else None
+        self.topology = _topology(self.fabric, dice.happens(0.04), forwarder, uplink_rate)
+        self._can_plan = self.fabric in _PLANNED_FABRICS and forwarder is None and not uplink_rate
+        self.profile = p4.profile_for(self.topology.mtu)
+        self.slots = dice.pick(SLOTS)
+        self.delay = dice.spread(1e-6, 3e-4)
+        self.mtu, self.host_names = self.topology.mtu, [host.name for host in self.topology.hosts]
+        self._draw_faults(dice, seed, _HOPS[self.fabric.partition(":")[0]])
+        self._draw_jobs(dice)
+
+    def _describe_network(self) -> str:
+        return f"{self.fabric}: {self.profile.name} profile, {self.slots} slots"
+
+    def _passing_mishaps(self, dice: Dice) -> list[Mishap]:
+        return dice.choices(_PASSING, k=dice.randint(0, 2)) if self.loses else []
+
+
 def _compute(dice: Dice, ranks: int, span: float) -> tuple[float, ...]:
     jitter = dice.choice((0, span / 10, span))
     times = [jitter * dice.random() for _ in range(ranks)]
@@ -245,6 +289,6 @@ def _incident(dice: Dice, mishap: Mishap, ranks: int, steps: int, span: float) -
         step=0 if mishap is Mishap.ABSENCE else dice.randrange(steps),
         rank=dice.randrange(ranks),
         delay=span * dice.uniform(0, 1.5),
-        duration=dice.spread(span / 100, 0.4),
+        duration=dice.spread(min(span / 100, 0.4), 0.4),
         choice=dice.getrandbits(16),
     )

@@ -14,6 +14,7 @@ from wiresum import Communicator, Error, PeerError
 from wiresum.common.failures import members
 from wiresum.controller.core.jobs import LEASE_SECONDS, JobState, ManagedJob
 from wiresum.controller.topology import load_topology
+from wiresum.testbed.simulator.base import BaseSimulation
 from wiresum.testbed.simulator.campaign.verdict import Trial, Verdict
 from wiresum.testbed.simulator.simulation import Simulation
 from wiresum.testbed.simulator.wires import Faults
@@ -32,6 +33,7 @@ _STEP_SECONDS = 2e-4  # About how long a step takes.
 _LONG_TIMEOUT, _SHORT_TIMEOUT = 10 * LEASE_SECONDS, LEASE_SECONDS / 3
 _SHRINK_SECONDS = 0.05  # Ranks call `shrink` up to this long after their error.
 _HUNG_SECONDS = 3000.0
+DOWN_SECONDS = 2.0  # Long enough for a rank that is suspected to be called dead.
 
 
 def run_seed(seed: int, *, traces: bool = False) -> Verdict:
@@ -39,23 +41,35 @@ def run_seed(seed: int, *, traces: bool = False) -> Verdict:
     chance = random.Random(seed)
     topology, write_time = chance.choice(_TOPOLOGIES), chance.choice((0, 1e-3, 0.02))
     with Simulation(topology, seed=seed, write_time=write_time, traces=traces) as simulation:
-        verdict = _Trial(simulation, chance).run()
-        if traces:
-            verdict.trace = list(map(str, simulation.take_trace()))
-    return verdict
+
+        def restart_switch() -> None:
+            simulation.restart_switch(chance.choice(list(simulation.switches)), DOWN_SECONDS)
+
+        hosts = [host.name for host in topology.hosts]
+        return SurvivalTrial(simulation, chance, hosts, restart_switch).run(traces)
 
 
-class _Trial(Trial):
-    def __init__(self, simulation: Simulation, chance: random.Random) -> None:
+class SurvivalTrial(Trial):
+    """Runs the loop on some of eight hosts."""
+
+    _lengths = (1, 400, 3000)
+
+    def __init__(
+        self,
+        simulation: BaseSimulation,
+        chance: random.Random,
+        host_names: list[str],
+        restart_switch: Callable[[], None],
+    ) -> None:
         super().__init__(simulation)
         self._chance = chance
         self._timeout = chance.choice((_LONG_TIMEOUT, _SHORT_TIMEOUT))
-        self._length = chance.choice((1, 400, 3000))
-        few_or_all = chance.sample(simulation.plane.topology.hosts, chance.choice((2, 8)))
+        self._length = chance.choice(self._lengths)
+        few_or_all = chance.sample(host_names, chance.choice((2, 8)))
         hosts = chance.choices(few_or_all, k=chance.randint(2, 6))
         self._workers = simulation.start_job(
             "job",
-            [host.name for host in hosts],
+            hosts,
             self._program,
             timeout=self._timeout,
             window=4,
@@ -65,7 +79,7 @@ class _Trial(Trial):
         self._histories: dict[Worker, list[list[int]]] = {each: [] for each in self._workers}
         self._completed: dict[tuple[ManagedJob, Worker], int] = {}  # Collectives, when it failed.
         self._stopped: set[Worker] = set()
-        mishaps = (self._kill, self._kill, self._stop, self._stop_controller, self._restart_switch)
+        mishaps = (self._kill, self._kill, self._stop, self._stop_controller, restart_switch)
         # Each strikes soon after the first rank reaches its step, and holds up the last step.
         self._mishaps = {
             step: chance.choice(mishaps)
@@ -73,7 +87,7 @@ class _Trial(Trial):
         }
         self._impending = 0
 
-    def run(self) -> Verdict:
+    def run(self, traces: bool) -> Verdict:
         simulation, chance = self._simulation, self._chance
         faults = Faults(**{kind: chance.choice((0, 0.02)) for kind in ("loss", "duplicate")})
         for wire in simulation.wires:
@@ -87,6 +101,8 @@ class _Trial(Trial):
         for worker, steps in finishers.items():
             if steps != by_job[worker.memberships[-1].job]:
                 self._report(f"disagreement: {worker} took other steps than its peers")
+        if traces:
+            self._verdict.trace = list(map(str, simulation.take_trace()))
         return self._verdict
 
     def _count(self, action: str) -> None:
@@ -204,7 +220,3 @@ class _Trial(Trial):
             self._count("stopped controller")
             self._simulation.pause_controller(seconds)
             self._simulation.after(seconds, check_leases)
-
-    def _restart_switch(self) -> None:
-        """The switch stays down long enough for a rank that is suspected to be called dead."""
-        self._simulation.restart_switch(self._chance.choice(list(self._simulation.switches)), 2.0)

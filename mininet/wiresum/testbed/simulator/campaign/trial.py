@@ -8,10 +8,14 @@ from typing import Any
 
 from wiresum import Communicator, Error, MismatchError, ParameterServer, p4, sansio
 from wiresum.common.failures import Cause, members
+from wiresum.controller.core.entries import Entry
+from wiresum.controller.core.jobs import Layout
 from wiresum.controller.core.tables import STALE_AFTER_MICROSECONDS
+from wiresum.testbed.simulator.base import BaseSimulation
 from wiresum.testbed.simulator.campaign.calls import Call, Invocation, Push
-from wiresum.testbed.simulator.campaign.mishaps import Saboteur
+from wiresum.testbed.simulator.campaign.mishaps import CabledSaboteur, Saboteur
 from wiresum.testbed.simulator.campaign.scenario import (
+    CabledScenario,
     Incident,
     JobPlan,
     Mishap,
@@ -58,7 +62,7 @@ class _Doom:
 
 def run_seed(seed: int, *, traces: bool = False) -> Verdict:
     """Runs the seed's `Scenario`."""
-    scenario = Scenario(seed)
+    scenario = CabledScenario(seed)
     with Simulation(
         scenario.topology,
         seed=seed,
@@ -67,42 +71,60 @@ def run_seed(seed: int, *, traces: bool = False) -> Verdict:
         delay=scenario.delay,
         queue=scenario.queue,
         write_time=scenario.write_time,
-        timers=scenario.weather is not Weather.CALM,
+        timers=scenario.has_timers,
         traces=traces,
     ) as simulation:
-        verdict = _Trial(scenario, simulation).run()
-        if traces:
-            verdict.trace = [*str(scenario).splitlines(), *map(str, simulation.take_trace())]
-    return verdict
+        return JobsTrial(scenario, simulation, CabledSaboteur(simulation, scenario.faults)).run(
+            traces
+        )
 
 
-class _Trial(Trial):
-    def __init__(self, scenario: Scenario, simulation: Simulation) -> None:
+class JobsTrial(Trial):
+    """Runs a scenario's jobs, and judges each call."""
+
+    def __init__(self, scenario: Scenario, simulation: BaseSimulation, saboteur: Saboteur) -> None:
         super().__init__(simulation)
         self._scenario = scenario
-        self._saboteur = Saboteur(simulation, scenario.faults)
+        self._saboteur = saboteur
+        self._idle: dict[str, set[Entry]] = {}
         self._workers: dict[str, list[Worker]] = {}
         self._dooms: dict[str, _Doom] = {}
 
-    def run(self) -> Verdict:
+    def run(self, traces: bool) -> Verdict:
         simulation = self._simulation
         simulation.set_sharing_loss(self._scenario.sharing_loss)
         simulation.run()
-        idle = {name: set(switch.entries) for name, switch in simulation.switches.items()}
+        self._idle = {name: set(switch.entries) for name, switch in simulation.switches.items()}
         for plan in self._scenario.jobs:
             simulation.after(plan.arrival, partial(self._start, plan))
         if simulation.run(_HUNG_SECONDS):
-            for name, switch in simulation.switches.items():
+            for name, entries in self._idle_entries().items():
+                switch = simulation.switches[name]
                 if slots := switch.slots_in_use():
                     self._report(f"leak: {name} has {slots} slots taken after every job has left")
-                if switch.entries != idle[name]:
+                if switch.entries != entries:
                     self._report(f"leak: {name} has other entries than before the jobs came")
         else:
             stuck = [w for workers in self._workers.values() for w in workers if not w.is_closed]
-            why = "needs a timer without loss" if self._scenario.weather is Weather.CALM else "hang"
+            why = "hang" if self._scenario.has_timers else "needs a timer without loss"
             self._report(f"{why}: {', '.join(map(str, stuck))} never closed")
         self._count()
+        if traces:
+            heading = str(self._scenario).splitlines()
+            self._verdict.trace = [*heading, *map(str, simulation.take_trace())]
         return self._verdict
+
+    def _idle_entries(self) -> dict[str, set[Entry]]:
+        """What each switch should hold once every job has left."""
+        return self._idle
+
+    def _frees_its_slots(self, worker: Worker, layout: Layout | None) -> bool:
+        """Whether every contribution of a job that began with this `layout` must have arrived."""
+        return not (self._scenario.loses or worker.job.layout != layout or self._dooms)
+
+    def _refused(self) -> int:
+        """The datagrams that engines count as foreign, though they hold no misdelivered packet."""
+        return 0
 
     def _start(self, plan: JobPlan) -> None:
         self._workers[plan.name] = self._simulation.start_job(
@@ -140,7 +162,7 @@ class _Trial(Trial):
                 self._counted(worker.comm).mark_step()
         if worker.rank == 0:
             self._check_state(worker)
-            if not (self._scenario.loses or worker.job.layout != layout or self._dooms):
+            if self._frees_its_slots(worker, layout):
                 self._check_slots(plan, worker)
         for comm in reversed(comms):
             self._counted(comm).close()
@@ -184,6 +206,8 @@ class _Trial(Trial):
                     worker.kill(late)
                 elif incident.mishap is Mishap.DEATH:
                     worker.kill(late if incident.choice % 2 else incident.duration)
+            case Mishap.PAUSE:
+                worker.pause(incident.duration)
             case _:
                 if not self._saboteur.strike(incident, worker):
                     return
@@ -282,7 +306,8 @@ class _Trial(Trial):
         engines: Counter[str] = Counter()
         memberships = [m for each in self._workers.values() for w in each for m in w.memberships]
         for job in {membership.job for membership in memberships}:
-            counts["job: striped"] += bool(job.layout and len(job.layout.forest.trees) > 1)
+            if job.layout and not job.is_routed:
+                counts["job: striped"] += len(job.layout.forest.trees) > 1
             if len(job.domain_ranks) < job.terms.size:
                 counts[
                     "job: several shared hosts" if any(job.domains) else "job: one shared host"
@@ -300,7 +325,7 @@ class _Trial(Trial):
         harm = {
             "malformed": 0 if restarted else events["dropped_malformed"],
             "damaged": engines["packets_damaged"],
-            "misdelivered": engines["packets_foreign"] + simulation.misdelivered,
+            "misdelivered": engines["packets_foreign"] - self._refused() + simulation.misdelivered,
         }
         for name, packets in harm.items():
             if packets and not wires.corrupted:

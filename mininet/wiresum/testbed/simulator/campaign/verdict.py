@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from wiresum import Communicator, ParameterServer, Receipt, Work
-from wiresum.testbed.simulator.simulation import Simulation
+from wiresum.testbed.simulator.base import BaseSimulation
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Verdict:
 class Trial:
     """One seed's run on a simulation."""
 
-    def __init__(self, simulation: Simulation) -> None:
+    def __init__(self, simulation: BaseSimulation) -> None:
         self._simulation = simulation
         self._verdict = Verdict()
 

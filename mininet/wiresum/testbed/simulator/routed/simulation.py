@@ -39,6 +39,7 @@ class RoutedSimulation(BaseSimulation):
     `plane` is the controller's `RoutedPlane`.
     """
 
+    plane: RoutedPlane
     _registry: RoutedRegistry
     _controller: RoutedController
 
