@@ -19,10 +19,9 @@ def job_to_join(namesakes: Sequence[ManagedJob], rank: int, terms: Terms) -> Man
     A name can have several jobs, because a rank may leave and join again before the others left.
     """
     for job in namesakes:
-        live = {r for r, m in job.members.items() if m.is_attending}
-        if rank in live:
+        if rank in job.members and job.members[rank].is_attending:
             raise ConflictError(f"rank {rank} of job {job.name!r} is already taken")
-        if job.state is JobState.FORMING or len(live) == job.terms.size:
+        if job.state is JobState.FORMING or all(m.is_attending for m in job.members.values()):
             _check_agreement(job, rank, terms)
     return next((job for job in namesakes if job.state is JobState.FORMING), None)
 

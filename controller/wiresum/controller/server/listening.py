@@ -19,12 +19,13 @@ from wiresum.rpc.limits import MAX_RANKS, MAX_REQUEST_BYTES
 _SILENT_PEER_MS = int(LONGEST_SILENCE_SECONDS + 60) * 1000
 _STOP_SECONDS = 1.0
 # Each rank has a connection, and all of a job's ranks call at once. By default gRPC cancels calls
-# once 1,000 are waiting.
+# once 1,000 are waiting, or one has waited for 30 s.
 _MOST_CLIENTS = 32 * MAX_RANKS
 _SERVER_OPTIONS = (
     ("grpc.max_receive_message_length", MAX_REQUEST_BYTES),
     ("grpc.server.max_pending_requests", _MOST_CLIENTS),
     ("grpc.server.max_pending_requests_hard_limit", _MOST_CLIENTS),
+    ("grpc.server_max_unrequested_time_in_server", int(LONGEST_SILENCE_SECONDS)),
     ("grpc.keepalive_time_ms", 60_000),
     ("grpc.keepalive_timeout_ms", _SILENT_PEER_MS),
     ("grpc.http2.ping_timeout_ms", _SILENT_PEER_MS),

@@ -61,7 +61,7 @@ class Queries(ABC):
                 algorithm=algorithm(self._plane, job),
                 choices=choices(self._plane, job),
                 sites=len(set(job.sites)),
-                servers=tuple(job.layout.forest.switches if job.layout and job.is_routed else ()),
+                servers=self._servers_of(job),
             )
             for job, (rank, sentence) in zip(jobs, map(straggler, jobs), strict=True)
         ]
@@ -101,6 +101,9 @@ class Queries(ABC):
 
     def _unless_leaving(self) -> contextlib.suppress:
         return contextlib.suppress(*[ControllerError] * self._plane.is_routed)
+
+    def _servers_of(self, job: ManagedJob) -> tuple[str, ...]:
+        return ()
 
     def _switches(self) -> tuple[reports.SwitchStatus, ...]:
         return tuple(

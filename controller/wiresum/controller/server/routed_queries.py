@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from wiresum import InputError
 from wiresum.controller import reports
 from wiresum.controller.core.domains import ranks_of
+from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.routed import SERVER_KIND, SERVER_PORT, RoutedPlane
 from wiresum.controller.server.queries import Queries, ranks_of_job
 
@@ -60,6 +61,9 @@ class RoutedQueries(Queries):
         raise InputError(
             "a routed network has no tree to preview: a job finds its servers as it starts"
         )
+
+    def _servers_of(self, job: ManagedJob) -> tuple[str, ...]:
+        return tuple(self._plane.summing(job))
 
     async def _links(self, driver: "Driver") -> list[reports.LinkLoad]:
         async with driver.reading() as connection:
