@@ -14,6 +14,7 @@ import grpc
 
 from wiresum._engine import Engine, Operation
 from wiresum._errors import ControllerError, DeadlineError, InputError, PeerError
+from wiresum._job.locating import locate
 from wiresum._job.membership import Membership
 from wiresum._job.routed import NO_PEERS, Routing
 from wiresum._job.session import Session
@@ -296,6 +297,9 @@ def _bind(session: Session, settings: Settings) -> str | None:
     if fabric.routed:
         session.adopt_socket(*bind_datagrams(settings.controller, host=name))
         return name
+    if fabric.learns_at:
+        name = locate(session.stub, fabric.learns_at, name, settings.timeout)
+        hosts = session.stub.GetFabric(pb.Empty(), timeout=timeout).hosts
     session.adopt_socket(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
     candidates = [host for host in hosts if name in (None, host.name)]
     if not candidates:

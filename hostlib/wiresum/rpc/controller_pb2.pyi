@@ -144,6 +144,74 @@ class Peer(_message.Message):
 Global___Peer: _TypeAlias = Peer  # noqa: Y015
 
 @_typing.final
+class LocateRequest(_message.Message):
+    """Each call has the switches send a proof to the peer's address out of some of their ports."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PEER_FIELD_NUMBER: _builtins.int
+    MAC_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    PROOF_FIELD_NUMBER: _builtins.int
+    mac: _builtins.str
+    host: _builtins.str
+    """What to call the host, if the worker chooses."""
+    attempt: _builtins.int
+    """From the last Location."""
+    proof: _builtins.bytes
+    """A datagram that has arrived since, if any."""
+    @_builtins.property
+    def peer(self) -> Global___Peer:
+        """On the fabric."""
+
+    def __init__(
+        self,
+        *,
+        peer: Global___Peer | None = ...,
+        mac: _builtins.str = ...,
+        host: _builtins.str | None = ...,
+        attempt: _builtins.int = ...,
+        proof: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "host", b"host", "peer", b"peer"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_host", b"_host", "attempt", b"attempt", "host", b"host", "mac", b"mac", "peer", b"peer", "proof", b"proof"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__host: _TypeAlias = _typing.Literal["host"]  # noqa: Y015
+    _WhichOneofArgType__host: _TypeAlias = _typing.Literal["_host", b"_host"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__host) -> _WhichOneofReturnType__host | None: ...
+
+Global___LocateRequest: _TypeAlias = LocateRequest  # noqa: Y015
+
+@_typing.final
+class Location(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    ATTEMPT_FIELD_NUMBER: _builtins.int
+    OBSTACLE_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    """Empty until it is found."""
+    attempt: _builtins.int
+    obstacle: _builtins.str
+    """What the search waits for."""
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        attempt: _builtins.int = ...,
+        obstacle: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "host", b"host", "obstacle", b"obstacle"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Location: _TypeAlias = Location  # noqa: Y015
+
+@_typing.final
 class Directory(_message.Message):
     """The ranks of a job on a routed network."""
 
@@ -1015,8 +1083,11 @@ class Fabric(_message.Message):
     HOSTS_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
     ROUTED_FIELD_NUMBER: _builtins.int
+    LEARNS_AT_FIELD_NUMBER: _builtins.int
     routed: _builtins.bool
     """Whether it is an ordinary network, whose hosts and servers are learned."""
+    learns_at: _builtins.str
+    """The service address, if it is a cabled fabric that learns its hosts."""
     @_builtins.property
     def switches(self) -> _containers.RepeatedCompositeFieldContainer[Global___SwitchStatus]:
         """In the topology's order."""
@@ -1036,10 +1107,11 @@ class Fabric(_message.Message):
         hosts: _abc.Iterable[Global___HostStatus] | None = ...,
         faults: _abc.Iterable[Global___LinkFault] | None = ...,
         routed: _builtins.bool = ...,
+        learns_at: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "hosts", b"hosts", "routed", b"routed", "switches", b"switches"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["faults", b"faults", "hosts", b"hosts", "learns_at", b"learns_at", "routed", b"routed", "switches", b"switches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -74,6 +74,11 @@ class ControllerStub:
                 request_serializer=wiresum_dot_rpc_dot_controller__pb2.PlanRequest.SerializeToString,
                 response_deserializer=wiresum_dot_rpc_dot_controller__pb2.PlanList.FromString,
                 _registered_method=True)
+        self.Locate = channel.unary_unary(
+                '/wiresum.v1.Controller/Locate',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.LocateRequest.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.Location.FromString,
+                _registered_method=True)
         self.ReportPaths = channel.unary_unary(
                 '/wiresum.v1.Controller/ReportPaths',
                 request_serializer=wiresum_dot_rpc_dot_controller__pb2.PathReport.SerializeToString,
@@ -191,6 +196,13 @@ class ControllerServicer:
 
     def GetPlans(self, request, context):
         """Answers once the plan is made, or from the cache.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Locate(self, request, context):
+        """Where a fabric learns its hosts, a worker calls this until it is told its host, and then joins.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -314,6 +326,11 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.GetPlans,
                     request_deserializer=wiresum_dot_rpc_dot_controller__pb2.PlanRequest.FromString,
                     response_serializer=wiresum_dot_rpc_dot_controller__pb2.PlanList.SerializeToString,
+            ),
+            'Locate': grpc.unary_unary_rpc_method_handler(
+                    servicer.Locate,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.LocateRequest.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.Location.SerializeToString,
             ),
             'ReportPaths': grpc.unary_unary_rpc_method_handler(
                     servicer.ReportPaths,
@@ -592,6 +609,33 @@ class Controller:
             '/wiresum.v1.Controller/GetPlans',
             wiresum_dot_rpc_dot_controller__pb2.PlanRequest.SerializeToString,
             wiresum_dot_rpc_dot_controller__pb2.PlanList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Locate(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/Locate',
+            wiresum_dot_rpc_dot_controller__pb2.LocateRequest.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.Location.FromString,
             options,
             channel_credentials,
             insecure,

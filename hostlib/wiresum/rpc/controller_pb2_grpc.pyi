@@ -51,6 +51,8 @@ class ControllerStub:
     """
     GetPlans: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]
     """Answers once the plan is made, or from the cache."""
+    Locate: _grpc.UnaryUnaryMultiCallable[_controller_pb2.LocateRequest, _controller_pb2.Location]
+    """Where a fabric learns its hosts, a worker calls this until it is told its host, and then joins."""
     ReportPaths: _grpc.UnaryUnaryMultiCallable[_controller_pb2.PathReport, _controller_pb2.Empty]
     """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
     rank of a domain calls it again for each server that it is told of without a site.
@@ -92,6 +94,8 @@ class ControllerAsyncStub(ControllerStub):
     """
     GetPlans: _aio.UnaryUnaryMultiCallable[_controller_pb2.PlanRequest, _controller_pb2.PlanList]  # type: ignore[assignment]
     """Answers once the plan is made, or from the cache."""
+    Locate: _aio.UnaryUnaryMultiCallable[_controller_pb2.LocateRequest, _controller_pb2.Location]  # type: ignore[assignment]
+    """Where a fabric learns its hosts, a worker calls this until it is told its host, and then joins."""
     ReportPaths: _aio.UnaryUnaryMultiCallable[_controller_pb2.PathReport, _controller_pb2.Empty]  # type: ignore[assignment]
     """On a routed network, each rank of a new job calls this once it has pinged its peers. The first
     rank of a domain calls it again for each server that it is told of without a site.
@@ -178,6 +182,14 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.PlanList, _abc.Awaitable[_controller_pb2.PlanList]]:
         """Answers once the plan is made, or from the cache."""
+
+    @_abc_1.abstractmethod
+    def Locate(
+        self,
+        request: _controller_pb2.LocateRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Location, _abc.Awaitable[_controller_pb2.Location]]:
+        """Where a fabric learns its hosts, a worker calls this until it is told its host, and then joins."""
 
     @_abc_1.abstractmethod
     def ReportPaths(

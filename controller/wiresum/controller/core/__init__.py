@@ -11,6 +11,7 @@ reserves its own range of tickets. A switch on which a job has no tickets only f
 
     Jobs        jobs, admission, domains, identifiers, shrinking
     Trees       placer, preview, link_health
+    Hosts       learning
     Routed      peers, sites
     Memory      memory, scheduler, and what that goes by: activity, pressure
     Switches    entries, tables, reconciler, inspection

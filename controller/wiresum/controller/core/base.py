@@ -65,6 +65,7 @@ class Plane(ABC):
         self.jobs: dict[int, ManagedJob] = {}  # by epoch, oldest first
         self.finished: deque[ManagedJob] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
+        self.learned: tuple[Host, ...] = ()  # the hosts that have been added to a topology
         self.memory: dict[str, SwitchMemory] = {}
         self.scheduler = Scheduler(load_policy(policy), self.memory)
         self._epochs = Epochs(wall_clock)
@@ -114,7 +115,8 @@ class Plane(ABC):
         if report is not None:
             is_first = member.activity.report is None
             member.activity.take(report)
-            if is_first:
+            # An empty report, such as a new subgroup's, tells a policy nothing.
+            if is_first and (report.communicating or report.remaining is not None):
                 rank_automatically(job)
                 self._unscheduled.update(
                     s for s in job.shares if job.is_automatic or job.merges_on(s)
@@ -190,7 +192,8 @@ class Plane(ABC):
             self._remove_if_abandoned(job, now)
 
     def saved_fabric(self) -> SavedFabric:
-        return SavedFabric(self._epochs.count, list(self.faults.items()), self._job_ids.latest)
+        faults = list(self.faults.items())
+        return SavedFabric(self._epochs.count, faults, self._job_ids.latest, self.learned)
 
     def restore_fabric(self, saved: SavedFabric) -> None:
         if saved.epoch_count is not None:
@@ -251,6 +254,10 @@ class Plane(ABC):
                 self._changes.jobs.add(job)
                 if job.layout is not layouts[job]:
                     self._on_new_tickets(job)
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._unscheduled) or any(vars(self._changes).values())
 
     def take_changes(self) -> Changes:
         """Schedules, and hands over what has changed since the last call."""

@@ -27,9 +27,7 @@ class Peer:
 
     @property
     def long_label(self) -> str:
-        """A label that no machine at another address has."""
-        suffix = f"-{self.ip.replace(':', '-')}"
-        return self.host.removesuffix(suffix)[: _LONGEST_LABEL - len(suffix)] + suffix
+        return long_label(self.host, self.ip)
 
     def at_port(self, port: int) -> str:
         return f"[{self.ip}]:{port}" if ":" in self.ip else f"{self.ip}:{port}"
@@ -60,6 +58,12 @@ def label(name: str, who: str) -> str:
         raise InputError(f"{who} cannot be called {name[:40]!r}")
     plain = "".join(c if c.isascii() and (c.isalnum() or c in "._") else "-" for c in name)
     return plain.lstrip("._-")[:_LONGEST_LABEL] or "host"
+
+
+def long_label(name: str, ip: str) -> str:
+    """A label that no machine at another address has."""
+    suffix = f"-{ip.replace(':', '-')}"
+    return name.removesuffix(suffix)[: _LONGEST_LABEL - len(suffix)] + suffix
 
 
 def told_apart(peers: Sequence[Peer]) -> list[Peer]:

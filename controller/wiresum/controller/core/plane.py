@@ -1,10 +1,10 @@
 """The control plane of a cabled fabric: its hosts, its links and the trees of its jobs."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from wiresum import InputError, p4
-from wiresum.controller.core import admission, tables
+from wiresum.controller.core import admission, learning, tables
 from wiresum.controller.core.base import FINISHED_JOBS_KEPT as FINISHED_JOBS_KEPT
 from wiresum.controller.core.base import TICK_SECONDS as TICK_SECONDS
 from wiresum.controller.core.base import Plane
@@ -14,6 +14,7 @@ from wiresum.controller.core.jobs import (
     ManagedJob,
     Member,
     Terms,
+    occupied_hosts,
 )
 from wiresum.controller.core.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.core.placer import Placer
@@ -22,7 +23,8 @@ from wiresum.controller.core.snapshots import SavedFabric, SavedJob
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Host, Link, Topology
-from wiresum.controller.topology.network import Network, ends_of
+from wiresum.controller.topology.model import LearningTopology
+from wiresum.controller.topology.network import Network, ends_of, name_host
 from wiresum.rpc.limits import MAX_WINDOW
 
 _JUMBO_WINDOW = 256
@@ -48,6 +50,7 @@ class ControlPlane(Plane):
             raise InputError(f"a switch's memory cannot be {memory} bytes")
         super().__init__(wall_clock, policy)
         self._limits = memory, slots
+        self.declared = topology  # without the hosts that have been learned
         self._take_topology(topology)
 
     def join(
@@ -92,26 +95,31 @@ class ControlPlane(Plane):
     def set_topology(self, topology: Topology) -> None:
         """Changes to another topology. An InputError changes nothing.
 
-        Jobs keep whatever still fits of their trees and tickets.
+        Jobs keep whatever still fits of their trees and tickets. Learned hosts stay if they fit.
         """
-        check_jobs_survive(self.jobs.values(), self.topology, topology)
-        known = {ends_of(link): self.faults.get(link) for link in self.topology.links}
-        self._take_topology(topology)
-        self.faults = {k: why for k in topology.links if (why := known.get(ends_of(k), _UNPROBED))}
-        self.network.avoid(self.faults)
-        self._changes.switches = set(self.memory)
-        for job in self.jobs.values():
-            for member in job.members.values():
-                member.host = member.host and topology.host_by_name[member.host.name]
-            job.counters = {s: counts for s, counts in job.counters.items() if s in self.memory}
-            if job.layout is not None:
-                self._take_over(job, job.layout)
-                self._changes.jobs.add(job)
-                self._changes.records.add(job)
-        self.finished = deque(filter(self._can_describe, self.finished), FINISHED_JOBS_KEPT)
+        self._change_topology(topology, self.learned)
+
+    def learn(self, seen: learning.Sighting) -> Host:
+        """Adds or corrects a host, in place of any idle ones that had its port or its addresses."""
+        if not isinstance(self.declared, LearningTopology):
+            raise InputError("the topology lists every host, so none is learned")
+        host = learning.identify(self.declared, self.learned, seen)
+        if host not in self.learned:
+            outdated = {old.name for old in self.learned if learning.clash(old, host)}
+            for name, job in occupied_hosts(self.jobs.values()):
+                if name in outdated:
+                    old = self.topology.host_by_name[name]
+                    raise InputError(
+                        f"host {name_host(host)} clashes with host {name_host(old)}, "
+                        f"on which job {job.name!r} runs"
+                    )
+            kept = [old for old in self.learned if old.name not in outdated]
+            self._change_topology(self.declared, [*kept, host])
+        return host
 
     def restore_fabric(self, saved: SavedFabric) -> None:
         super().restore_fabric(saved)
+        self._recall(saved.learned)
         links = {ends_of(link): link for link in self.topology.links}
         self.set_faults({links[ends_of(k)]: why for k, why in saved.faults if ends_of(k) in links})
 
@@ -122,7 +130,13 @@ class ControlPlane(Plane):
     def _hosts_of(self, saved: SavedJob) -> list[Host]:
         if saved.profile != self.profile.name:
             raise InputError("the MTU has changed")
+        self._recall(saved.learned)
         return [admission.known_host(self.topology, member.host) for member in saved.members]
+
+    def _recall(self, hosts: Sequence[Host]) -> None:
+        """Takes in the hosts that an earlier controller learned, unless this one knows better."""
+        if any(host.name not in self.topology.host_by_name for host in hosts):
+            self._change_topology(self.declared, [*self.learned, *hosts])
 
     def _restore(self, job: ManagedJob, saved: SavedJob, now: float) -> None:
         self._take_over(job, saved)
@@ -141,6 +155,25 @@ class ControlPlane(Plane):
 
     def _forget(self, job: ManagedJob) -> None:
         self.placer.forget(job)
+
+    def _change_topology(self, declared: Topology, learned: Iterable[Host]) -> None:
+        topology = learning.with_hosts(declared, learned)
+        check_jobs_survive(self.jobs.values(), self.topology, topology)
+        known = {ends_of(link): self.faults.get(link) for link in self.topology.links}
+        self._take_topology(topology)
+        self.declared, self.learned = declared, topology.hosts[len(declared.hosts) :]
+        self.faults = {k: why for k in topology.links if (why := known.get(ends_of(k), _UNPROBED))}
+        self.network.avoid(self.faults)
+        self._changes.switches = set(self.memory)
+        for job in self.jobs.values():
+            for member in job.members.values():
+                member.host = member.host and topology.host_by_name[member.host.name]
+            job.counters = {s: counts for s, counts in job.counters.items() if s in self.memory}
+            if job.layout is not None:
+                self._take_over(job, job.layout)
+                self._changes.jobs.add(job)
+                self._changes.records.add(job)
+        self.finished = deque(filter(self._can_describe, self.finished), FINISHED_JOBS_KEPT)
 
     def _take_topology(self, topology: Topology) -> None:
         """Builds the network, the memory and the placer anew, with no job on any switch."""

@@ -3,13 +3,14 @@
 These classes are the stored format. A new field needs only a default, and no new version.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from wiresum.controller.core.domains import Domains, form_domains
 from wiresum.controller.core.jobs import ManagedJob, RankState, Terms
 from wiresum.controller.core.peers import Peer
 from wiresum.controller.placement.trees import Forest
-from wiresum.controller.topology import Link
+from wiresum.controller.topology import Host, Link
 from wiresum.rpc.limits import Priority
 
 
@@ -41,6 +42,7 @@ class SavedJob:
     detour: bool
     override: Priority | None = None
     protocol: int = 1
+    learned: tuple[Host, ...] = ()  # those of its hosts that the topology's file lacks
 
     def __post_init__(self) -> None:
         if len(self.members) != self.terms.size:
@@ -62,11 +64,15 @@ class SavedFabric:
     epoch_count: int | None = None
     faults: list[tuple[Link, str]] = field(default_factory=list)
     latest_job_id: int = 0
+    learned: tuple[Host, ...] = ()
 
 
-def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
+def save_job(
+    job: ManagedJob, profile: str, clock_offset: float, learned: Iterable[Host] = ()
+) -> SavedJob:
     """`clock_offset` turns the control plane's time into the wall clock's."""
     layout = job.placed
+    names = {host.name for host in layout.domain_hosts}
     return SavedJob(
         name=job.name,
         terms=job.terms,
@@ -93,4 +99,5 @@ def save_job(job: ManagedJob, profile: str, clock_offset: float) -> SavedJob:
         detour=layout.detour,
         override=job.override,
         protocol=job.protocol,
+        learned=tuple(host for host in learned if host.name in names),
     )

@@ -34,7 +34,6 @@ class Prober:
     ) -> None:
         """`on_change` is called when the plane has been given other faults."""
         self._plane = plane
-        self._network = plane.network
         self._drivers = drivers
         self._on_change = on_change
         # Each direction's frame is a secret, so that a host cannot fake a probe.
@@ -105,7 +104,7 @@ class Prober:
         """A lost switch may still forward, so it is given up only if no host depends on it."""
         near, far = direction.near[0], direction.far[0]
         lost = self._drivers[near].ready and self._drivers[far].seconds_away > _ABSENCE_SECONDS
-        if lost and far not in self._absent and not self._network.hosts_on[far]:
+        if lost and far not in self._absent and not self._plane.network.hosts_on[far]:
             self._absent.add(far)
             self._report()
 

@@ -81,12 +81,14 @@ class Fabric(methods.Fabric):
     hosts: In the topology's order.
     faults: The links that trees and routes avoid.
     routed: Whether it is an ordinary network, whose hosts and servers are learned.
+    learns_at: The service address, if it is a cabled fabric that learns its hosts.
     """
 
     switches: tuple[SwitchStatus, ...]
     hosts: tuple[HostStatus, ...]
     faults: tuple[LinkFault, ...] = ()
     routed: bool = False
+    learns_at: str = ""
 
 
 @dataclass(frozen=True)

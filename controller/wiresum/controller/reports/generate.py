@@ -24,6 +24,7 @@ _REPORTS = (
 _DEFAULTS = {
     "Fabric.faults": " = ()",
     "Fabric.routed": " = False",
+    "Fabric.learns_at": ' = ""',
     "JobStatus.choices": " = ()",
     "JobStatus.sites": " = 0",
     "Tree.links": " = ()",

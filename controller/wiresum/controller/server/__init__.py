@@ -8,6 +8,6 @@ and only then tells the switches and the ranks.
     Ranks       requests, sessions, roll_calls, restoring, plans
     Operators   queries, observer, metrics
     All calls   listening, rate_limit
-    Cabled      cabled, cabled_queries
+    Cabled      cabled, cabled_queries, locating
     Routed      routed, routed_queries, servers
 """

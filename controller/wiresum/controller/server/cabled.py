@@ -14,10 +14,12 @@ from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.drivers.switches import Switches, check_addresses
 from wiresum.controller.planning.questions import Question, pose
 from wiresum.controller.server import requests
+from wiresum.controller.server.locating import Locator
 from wiresum.controller.server.runtime import Runtime, unless_slow
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Host, Topology
-from wiresum.controller.topology.network import name_link
+from wiresum.controller.topology.model import LearningTopology
+from wiresum.controller.topology.network import name_host, name_link
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import host_and_port
 
@@ -38,6 +40,7 @@ class CabledRuntime(Runtime):
         drivers: dict[str, Driver] = {}
         super().__init__(plane, drivers, state, signer)
         self._switches = Switches(plane, access, self._on_switch_change, drivers)
+        self._locator = Locator(plane, drivers)
         self._next_topology = next_topology
         self._installing: set[ManagedJob] = set()
 
@@ -47,6 +50,21 @@ class CabledRuntime(Runtime):
             for driver in list(self.drivers.values()):
                 await driver.entries_read.wait()
         return await super().join(request)
+
+    async def locate(self, request: pb.LocateRequest) -> pb.Location:
+        if not isinstance(self._plane.declared, LearningTopology):
+            return await super().locate(request)
+        for host in self._plane.declared.hosts:
+            if request.host == host.name or request.peer.ip == str(host.ip):
+                return pb.Location(host=request.host or host.name)
+        if (seen := self._locator.sighting(request)) is None:
+            return await self._locator.search(request)
+        before = self._plane.learned
+        if (host := self._plane.learn(seen)) not in before:
+            self._observer.announce("reload", f"host {name_host(host)} was learned")
+            self._on_switch_change()
+            self._checkpointer.save()
+        return pb.Location(host=host.name)
 
     def _begin(self) -> None:
         self._switches.start(self._tasks)
@@ -97,7 +115,7 @@ class CabledRuntime(Runtime):
             else:
                 self._switches.follow_topology(self._tasks)
                 self._observer.forget_removed(set(map(name_link, topology.links)))
-                difference = describe_difference(old, topology)
+                difference = describe_difference(old, self._plane.topology)
                 self._observer.announce("reload", f"the topology was reloaded ({difference})")
             self._on_switch_change()
 

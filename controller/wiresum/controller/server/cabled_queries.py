@@ -11,6 +11,7 @@ from wiresum.controller.core.preview import preview
 from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.placement.description import describe
 from wiresum.controller.server.queries import Queries, ranks_of_job
+from wiresum.controller.topology.model import LearningTopology
 from wiresum.controller.topology.network import name_link
 
 
@@ -18,6 +19,7 @@ class CabledQueries(Queries):
     _plane: ControlPlane
 
     def fabric(self) -> reports.Fabric:
+        topology = self._plane.topology
         jobs_on: defaultdict[str, dict[str, None]] = defaultdict(dict)
         for host, job in occupied_hosts(self._plane.jobs.values()):
             jobs_on[host][job.name] = None
@@ -27,9 +29,10 @@ class CabledQueries(Queries):
                 reports.HostStatus(
                     h.name, str(h.ip), h.switch, h.gateway is not None, tuple(jobs_on[h.name])
                 )
-                for h in self._plane.topology.hosts
+                for h in topology.hosts
             ),
             tuple(reports.LinkFault(name_link(k), why) for k, why in self._plane.faults.items()),
+            learns_at=str(topology.service_ip) if isinstance(topology, LearningTopology) else "",
         )
 
     def tree(self, name: str) -> reports.Tree:

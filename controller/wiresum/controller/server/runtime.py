@@ -208,6 +208,9 @@ class Runtime(ABC):
                 self._plane.disconnect(job.epoch, rank, time.monotonic())
                 self._publish_soon()
 
+    async def locate(self, request: pb.LocateRequest) -> pb.Location:
+        raise InputError("this controller has no topology whose hosts it learns")
+
     def report_paths(self, report: pb.PathReport) -> None:
         raise InputError("this controller has a cabled fabric, whose paths are in its topology")
 
@@ -271,7 +274,8 @@ class Runtime(ABC):
         job = self._plane.renew(
             lease.epoch, lease.rank, time.monotonic(), requests.report_of(lease)
         )
-        self._publish()
+        if self._plane.has_changes:
+            self._publish()
         return job
 
     def _join(self, request: pb.JoinRequest) -> ManagedJob:

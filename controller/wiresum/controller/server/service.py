@@ -33,6 +33,7 @@ WORKER_METHODS = frozenset(
         "GetPlans",
         "GetFabric",
         "ReportPaths",
+        "Locate",
     }
 )
 
@@ -84,6 +85,10 @@ class Service(ControllerServicer):
     async def GetPlans(self, request: pb.PlanRequest, context: _Context) -> pb.PlanList:
         async with self._serving(context):
             return await self._runtime.plans(request)
+
+    async def Locate(self, request: pb.LocateRequest, context: _Context) -> pb.Location:
+        async with self._serving(context):
+            return await self._runtime.locate(request)
 
     async def ReportPaths(self, request: pb.PathReport, context: _Context) -> pb.Empty:
         async with self._serving(context):

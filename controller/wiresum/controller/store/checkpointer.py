@@ -43,7 +43,7 @@ class Checkpointer:
         plane.schedule()
 
     def record(self, job: ManagedJob) -> SavedJob:
-        return save_job(job, self._plane.profile.name, self._clock_offset)
+        return save_job(job, self._plane.profile.name, self._clock_offset, self._plane.learned)
 
     def take_uncommitted(self, jobs: Iterable[ManagedJob]) -> list[ManagedJob]:
         """Those of `jobs` whose change was not committed ahead."""

@@ -5,7 +5,8 @@
 
 A `Topology` is frozen and complete: loading fills in every port and address that a file leaves out.
 Each `Host` has one cable to a `Switch`, and a `Link` joins two switches. Rates are in bits per
-second, delays in seconds and memory in bytes.
+second, delays in seconds and memory in bytes. A file with `learn: true` is not complete, so only a
+real cluster's daemons read it, with `files.load_cluster`.
 
 A file is parsed by `document`, checked against `schema` and completed by `resolve`. Graph, jobs and
 workload files share `document`, `validation` and `units`. `network` finds routes in a topology.

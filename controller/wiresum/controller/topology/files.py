@@ -10,7 +10,7 @@ import yaml
 from wiresum import InputError
 from wiresum.common.files import FilePath
 from wiresum.controller.topology import generators
-from wiresum.controller.topology.document import read_document
+from wiresum.controller.topology.document import Document, read_document
 from wiresum.controller.topology.model import FORMAT_VERSION, Host, Link, Switch, Topology
 from wiresum.controller.topology.resolve import resolve
 
@@ -22,13 +22,22 @@ def load_topology(source: FilePath) -> Topology:
     and addresses that a file leaves out are assigned. Raises InputError, with the line of the
     mistake.
     """
+    return resolve(_document(source))
+
+
+def load_cluster(source: FilePath) -> Topology:
+    """As `load_topology`, for a real cluster's daemons, so it may be a `LearningTopology`."""
+    return resolve(_document(source), may_learn=True)
+
+
+def _document(source: FilePath) -> Document:
     if isinstance(source, str) and not (source and os.path.lexists(source)):
         if generators.names_generator(source):
-            return resolve(generators.generate(source))
+            return generators.generate(source)
         raise InputError(
             f"topology {source!r} is neither a file nor a generator ({generators.USAGE})"
         )
-    return resolve(read_document(source))
+    return read_document(source)
 
 
 def write_topology(topology: Topology, path: FilePath) -> None:

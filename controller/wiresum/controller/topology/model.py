@@ -121,6 +121,26 @@ class Topology:
         return smallest_subnet([self.service_ip, *(host.ip for host in self.hosts)])
 
 
+@dataclass(frozen=True, kw_only=True)
+class AwaitedHost:
+    """A host of which a file gives only a part. The fields are as in `Host`."""
+
+    name: str
+    ip: IPv4Address | None = None
+    mac: str | None = None
+    switch: str | None = None
+    port: int | None = None
+    rate: int | None = None
+    delay: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningTopology(Topology):
+    """A fabric whose controller adds to `hosts` each machine on which a worker starts."""
+
+    awaited: tuple[AwaitedHost, ...] = ()
+
+
 def smallest_subnet(addresses: Iterable[IPv4Address]) -> IPv4Network:
     """The smallest network that holds the addresses, none as its first or its broadcast address."""
     numbers = sorted(map(int, addresses))

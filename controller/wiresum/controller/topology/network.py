@@ -23,6 +23,10 @@ def name_link(link: Link) -> str:
     return f"{link.a}:{link.a_port}-{link.b}:{link.b_port}"
 
 
+def name_host(host: Host) -> str:
+    return f"{host.name} ({host.ip}, {host.mac}, port {host.port} of {host.switch})"
+
+
 def _rates(topology: Topology) -> dict[End, int]:
     """The bits per second of every port."""
     given = {end: link.rate for link in topology.links for end in ends_of(link)}

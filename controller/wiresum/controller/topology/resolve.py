@@ -5,17 +5,21 @@ from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 from ipaddress import IPv4Address
 
+from pydantic import ValidationError
+
 from wiresum.controller.topology.document import Document, Place
 from wiresum.controller.topology.model import (
     FORMAT_VERSION,
     MAX_PORT,
+    AwaitedHost,
     Host,
+    LearningTopology,
     Link,
     Switch,
     Topology,
     smallest_subnet,
 )
-from wiresum.controller.topology.schema import TopologyFile
+from wiresum.controller.topology.schema import Learning, LearningFile, TopologyFile
 from wiresum.controller.topology.validation import Entry, suggestion, validate_as
 
 _FIRST_IP = IPv4Address("10.0.0.1")
@@ -23,7 +27,13 @@ _FIRST_HOST_MAC = 0x02_00_00_00_00_01
 _FIRST_SERVICE_MAC = 0x02_57_53_00_00_01
 
 
-def resolve(document: Document) -> Topology:
+def resolve(document: Document, *, may_learn: bool = False) -> Topology:
+    if _learns(document):
+        topology = _resolve_learning(document)
+        if not may_learn:
+            message = "only a real cluster's controller learns hosts: give a file that lists them"
+            raise document.error(("learn",), message)
+        return topology
     file = validate_as(document, TopologyFile, FORMAT_VERSION)
     _check_unique(document, file)
     _assign_ports(document, file)
@@ -43,6 +53,46 @@ def resolve(document: Document) -> Topology:
         mtu=file.mtu,
         service_ip=file.service_ip or next(_free_ips([host.ip for host in hosts])),
         service_mac=file.service_mac or next(_free_macs(_FIRST_SERVICE_MAC, given_macs)),
+    )
+
+
+def _learns(document: Document) -> bool:
+    try:
+        return Learning.model_validate(document.data).learn
+    except ValidationError:
+        return False  # The whole form explains what is wrong.
+
+
+def _resolve_learning(document: Document) -> LearningTopology:
+    """Assigns no port and no host's address, since those that are left out will be learned."""
+    file = validate_as(document, LearningFile, FORMAT_VERSION)
+    _check_unique(document, file)
+    for index, link in enumerate(file.links):
+        if not (link.a_port and link.b_port):
+            message = "only hosts are learned: give the link's 'a_port' and 'b_port'"
+            raise document.error(("links", index), message)
+    for index, host in enumerate(file.hosts):
+        if len(file.switches) == 1:
+            host.switch = host.switch or file.switches[0].name
+        if host.port and not host.switch:
+            raise document.error(("hosts", index, "port"), "a port needs its 'switch'")
+        if host.gateway:
+            message = "hosts are learned on real interfaces, so none can have a gateway"
+            raise document.error(("hosts", index, "gateway"), message)
+    _claim_ports(document, file)
+    _check_connected(document, file)
+    given = [host.name for host in file.hosts if host.port and host.ip and host.mac]
+    entries = {h.name: {key: value for key, value in h if key != "gateway"} for h in file.hosts}
+    hosts = tuple(Host(**entries.pop(name)) for name in given)
+    macs = {host.mac for host in file.hosts}
+    return LearningTopology(
+        hosts=hosts,
+        awaited=tuple(AwaitedHost(**entry) for entry in entries.values()),
+        switches=tuple(Switch(**dict(switch)) for switch in file.switches),
+        links=tuple(Link(**dict(link)) for link in file.links),
+        mtu=file.mtu,
+        service_ip=file.service_ip,
+        service_mac=file.service_mac or next(_free_macs(_FIRST_SERVICE_MAC, macs)),
     )
 
 
@@ -88,16 +138,17 @@ def _check_unique(document: Document, file: TopologyFile) -> None:
 def _cable_ends(file: TopologyFile) -> Iterator[tuple[Entry, Place, str, str, str]]:
     """Each end at a switch: its entry and place, its keys for switch and port, and who plugs in."""
     for index, host in enumerate(file.hosts):
-        yield host, ("hosts", index), "switch", "port", host.name
+        if host.switch:
+            yield host, ("hosts", index), "switch", "port", host.name
     for index, link in enumerate(file.links):
         yield link, ("links", index), "a", "a_port", f"the link to {link.b}"
         yield link, ("links", index), "b", "b_port", f"the link to {link.a}"
 
 
-def _assign_ports(document: Document, file: TopologyFile) -> None:
-    """Gives each entry of `file` the ports that it lacks."""
+def _claim_ports(document: Document, file: TopologyFile) -> _Claims:
+    """Checks the switches and ports that `file` gives."""
     claims = _Claims(document)
-    candidates = {switch.name: iter(range(1, MAX_PORT + 1)) for switch in file.switches}
+    candidates = dict.fromkeys(switch.name for switch in file.switches)
     for entry, place, switch_key, port_key, owner in _cable_ends(file):
         if (switch := getattr(entry, switch_key)) not in candidates:
             is_host = any(host.name == switch for host in file.hosts)
@@ -106,6 +157,13 @@ def _assign_ports(document: Document, file: TopologyFile) -> None:
             raise document.error((*place, switch_key), f"no switch is named {switch}{hint}")
         if port := getattr(entry, port_key):
             claims.claim(f"port {port} of {switch}", owner, (*place, port_key))
+    return claims
+
+
+def _assign_ports(document: Document, file: TopologyFile) -> None:
+    """Gives each entry of `file` the ports that it lacks."""
+    claims = _claim_ports(document, file)
+    candidates = {switch.name: iter(range(1, MAX_PORT + 1)) for switch in file.switches}
     for entry, place, switch_key, port_key, owner in _cable_ends(file):
         switch = getattr(entry, switch_key)
         free = (n for n in candidates[switch] if f"port {n} of {switch}" not in claims)
@@ -131,10 +189,10 @@ def _check_connected(document: Document, file: TopologyFile) -> None:
                 frontier += neighbours[name]
 
     # The island with the most hosts is the fabric, so that the error names the odd one out.
-    population = Counter(island_of[host.switch] for host in file.hosts)
-    mainland = population.most_common(1)[0][0]
+    population = Counter(island_of[host.switch] for host in file.hosts if host.switch)
+    mainland = (population or Counter(island_of.values())).most_common(1)[0][0]
     for index, host in enumerate(file.hosts):
-        if island_of[host.switch] != mainland:
+        if host.switch and island_of[host.switch] != mainland:
             message = f"host {host.name} is cut off: no links lead from {host.switch} to {mainland}"
             raise document.error(("hosts", index), message)
     for index, switch in enumerate(file.switches):

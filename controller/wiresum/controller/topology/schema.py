@@ -4,7 +4,7 @@ import re
 from ipaddress import IPv4Address
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import BaseModel, Field, model_validator
 
 from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU, Switch
 from wiresum.controller.topology.units import parse_size
@@ -21,7 +21,7 @@ _MAC = re.compile(r"([0-9a-f]{1,2}[:-]){5}[0-9a-f]{1,2}|([0-9a-f]{4}\.){2}[0-9a-
 _ENDPOINT = re.compile(r"([A-Za-z0-9_.-]{1,253}|\[[0-9A-Fa-f:.]{2,45}\]):([0-9]{1,5})")
 
 
-def _ip(text: str) -> IPv4Address:
+def parse_ip(text: str) -> IPv4Address:
     try:
         address = IPv4Address(text)
     except ValueError:
@@ -31,7 +31,7 @@ def _ip(text: str) -> IPv4Address:
     return address
 
 
-def _mac(text: str) -> str:
+def parse_mac(text: str) -> str:
     if not _MAC.fullmatch(text.lower()):
         raise ValueError(f"{text[:40]!r} is not a MAC address such as 02:00:00:00:00:01")
     octets = bytes.fromhex("".join(part.zfill(2) for part in re.split("[:.-]", text)))
@@ -52,12 +52,12 @@ def _server(text: str) -> str:
 
 
 def _gateway(text: str) -> str:
-    _ip(_endpoint(text).rpartition(":")[0])
+    parse_ip(_endpoint(text).rpartition(":")[0])
     return text
 
 
-Ip = Annotated[IPv4Address, scalar(_ip)]
-Mac = Annotated[str, scalar(_mac)]
+Ip = Annotated[IPv4Address, scalar(parse_ip)]
+Mac = Annotated[str, scalar(parse_mac)]
 Port = Annotated[int, integer(1, MAX_PORT)]
 
 
@@ -98,6 +98,11 @@ class LinkEntry(Entry):
     delay: Delay = 0.0
 
 
+class AwaitedHostEntry(HostEntry):
+    may_be_a_name = True
+    switch: Name | None = None  # type: ignore[assignment]
+
+
 class TopologyFile(Entry):
     version: Annotated[int, integer(1, FORMAT_VERSION)] = FORMAT_VERSION
     mtu: Annotated[int, integer(MIN_MTU, MAX_MTU)] = MIN_MTU
@@ -106,3 +111,17 @@ class TopologyFile(Entry):
     switches: Annotated[list[SwitchEntry], Field(min_length=1, fail_fast=True)]
     hosts: Annotated[list[HostEntry], Field(min_length=1, fail_fast=True)]
     links: Annotated[list[LinkEntry], Field(fail_fast=True)] = Field([])
+    learn: bool = False
+
+
+class LearningFile(TopologyFile):
+    """With `learn: true`."""
+
+    service_ip: Ip
+    hosts: Annotated[list[AwaitedHostEntry], Field(fail_fast=True)] = Field([])  # type: ignore[assignment]
+
+
+class Learning(BaseModel):
+    """The one key that says which of the two forms a file has."""
+
+    learn: bool = False
