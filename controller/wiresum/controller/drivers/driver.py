@@ -82,12 +82,12 @@ class Driver(Reconciler):
             raise ControllerError(f"cannot read switch {self.name}: {error}") from None
 
     async def run(self) -> None:
-        """Connects, and reconnects, until cancelled."""
+        """Connects, and reconnects, until it is retired and cancelled.
+
+        Cancelling alone may not do: a session that fails at that moment raises the failure instead.
+        """
         delay = _FIRST_RETRY_SECONDS
-        task = asyncio.current_task()
-        assert task is not None
-        # A task group that fails just as it is cancelled raises the failure instead.
-        while not (self._is_retired or task.cancelling()):
+        while not self._is_retired:
             try:
                 await self._session()
             except* ControllerError as errors:

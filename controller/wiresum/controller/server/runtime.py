@@ -68,13 +68,11 @@ class Runtime(ABC):
         async with self._tasks:
             self._begin()
             self._tasks.create_task(self._watch_evictions())
-            while True:
-                await asyncio.sleep(TICK_SECONDS)
-                async with unless_slow():
-                    await asyncio.gather(*map(self._read_demand, self.drivers.values()))
-                self._plane.tick(time.monotonic())
-                self._publish()
-                self._checkpointer.save()
+            try:
+                await self._keep_time()
+            finally:
+                for driver in self.drivers.values():
+                    driver.retire()
 
     def prepare_to_stop(self) -> None:
         """Ends the workers' streams, without taking that for their death: their jobs go on."""
@@ -244,6 +242,15 @@ class Runtime(ABC):
 
     @abstractmethod
     def _question(self, job: ManagedJob, request: pb.PlanRequest) -> Question: ...
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            async with unless_slow():
+                await asyncio.gather(*map(self._read_demand, self.drivers.values()))
+            self._plane.tick(time.monotonic())
+            self._publish()
+            self._checkpointer.save()
 
     async def _settle(self, switches: Iterable[str]) -> None:
         async with unless_slow():
