@@ -1,18 +1,37 @@
 """A rank's place in its job, for tools that work below the collectives. Not public.
 
 `join` gives a connected socket and no engine, for a benchmark that writes its own packets.
+`meet` lets the ranks of a launch talk before they have a job, as the doctor's do.
 """
 
 import os
 from collections.abc import Callable
 
 from wiresum._communicator import Communicator, init
+from wiresum._engine import FIRST_SERVER
 from wiresum._job.controller import ControllerMembership, join
+from wiresum._job.environment import rank_and_size
+from wiresum._job.meeting.choice import through_launcher
+from wiresum._job.meeting.party import Party, meet
 from wiresum._job.membership import Membership
+from wiresum._job.private_controller import named_or_private, network_identity
 from wiresum._job.settings import Settings
 from wiresum.probe import survey
 
-__all__ = ["ControllerMembership", "Settings", "join", "join_probe", "membership_of"]
+__all__ = [
+    "FIRST_SERVER",
+    "ControllerMembership",
+    "Party",
+    "Settings",
+    "join",
+    "join_probe",
+    "meet",
+    "membership_of",
+    "named_or_private",
+    "network_identity",
+    "rank_and_size",
+    "through_launcher",
+]
 
 _PROBE_TIMEOUT = 120.0
 

@@ -34,6 +34,15 @@ def detect() -> Launcher:
     return next(present, _LAUNCHERS[0])
 
 
+def has_other_ranks() -> bool:
+    """Whether a launcher has started several. A batch script of Slurm's only has room for them."""
+    launcher = detect()
+    size = os.getenv(launcher.size, "").strip()
+    if launcher.size == "SLURM_NTASKS" and not os.getenv("SLURM_STEP_ID"):
+        return False
+    return bool(os.getenv(launcher.rank)) and size not in ("", "1")
+
+
 def job_name() -> str:
     parts = _values(detect().identity) or _values(_RENDEZVOUS)
     return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(["job", *parts]))[: 3 * _LONGEST_PART]

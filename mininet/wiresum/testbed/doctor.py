@@ -27,7 +27,7 @@ class Check:
 def run_checks() -> list[Check]:
     compiler = shlex.split(os.environ.get("CC") or "cc")[0]
     return [
-        socket_buffer_check(),
+        socket_buffer_check(granted_buffer_bytes()),
         _program(compiler, "running a changed P4 program", "apt install build-essential"),
         _program(
             "p4c-bm2-ss",
@@ -58,8 +58,7 @@ def mininet_checks() -> list[Check]:
     ]
 
 
-def socket_buffer_check() -> Check:
-    granted = granted_buffer_bytes()
+def socket_buffer_check(granted: int) -> Check:
     detail = f"{granted:,} bytes"
     if not (ok := granted >= _AMPLE_BUFFER_BYTES):
         detail = (
