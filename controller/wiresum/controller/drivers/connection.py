@@ -49,6 +49,7 @@ class SwitchAccess(grpc.AuthMetadataPlugin):
     authority: bytes | None = None
     token: str | None = field(default=None, repr=False)
     certified_name: str = ""  # what the certificate is for, if not for the address
+    tls_advice: str = ""  # replaces the advice about --switch-ca
 
     def __post_init__(self) -> None:
         if self.token and not self.authority:
@@ -78,6 +79,7 @@ class Connection:
         assert switch.address is not None
         self._switch = switch
         self._schema = schema
+        self._tls_advice = access.tls_advice
         # finsy.Switch hides why a connection failed and waits 10 s to retry; its client does not.
         self._client = finsy.P4Client(
             switch.address, access.credentials(switch.address), wait_for_ready=False
@@ -309,6 +311,7 @@ class Connection:
     def _describe(self, error: finsy.P4ClientError) -> str:
         if error.code == finsy.GRPCStatusCode.UNAVAILABLE:
             problem = tls_problem(error.message, "--switch-ca")
+            problem = problem and (self._tls_advice or problem)
             return problem or f"nothing answers at {self._switch.address}"
         if error.code == finsy.GRPCStatusCode.UNAUTHENTICATED:
             return "it refuses the controller's switch token"
