@@ -3,15 +3,14 @@
 import asyncio
 import contextlib
 import logging
-import shlex
 import signal
 from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wiresum import ControllerError, InputError
-from wiresum.cli.files import write_file
 from wiresum.cli.output import show_json
+from wiresum.cli.values import give_out
 from wiresum.common.open_files import allow_open_files
 from wiresum.rpc.access import shown
 from wiresum.rpc.channel import host_and_port, socket_path
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from wiresum.controller.server.queries import Queries
 
 _OPEN_FILES = 4096  # Each server has about thirty.
-_PRIVATE = 0o600
 
 _log = logging.getLogger(__name__)
 
@@ -77,21 +75,15 @@ class Machine:
             address, credentials.security, state=state, policy=policy or DEFAULT_POLICY
         ) as controller:
             address = controller.address
-            workers, operator = (
-                credentials.worker_value(address),
-                credentials.operator_value(address),
+            workers, operator, lines = give_out(
+                credentials, directory, address, "wiresum serve --join"
             )
-            operator_file = directory.absolute() / f"operator-{host_and_port(address)[1]}"
-            write_file(operator_file, f"{operator}\n".encode(), _PRIVATE)
             async with self._serving(operator, controller.queries) as refusals:
                 self._announce(
                     address,
                     {"controller": workers, "operator": operator},
                     f"controller listening on {address}",
-                    "On the workers:",
-                    f"  export WIRESUM_CONTROLLER={shlex.quote(workers)}",
-                    "The operator's value, for 'wiresum serve --join', 'jobs' and 'top', is in",
-                    f"  {operator_file}",
+                    *lines,
                 )
                 await _first_failure(refusals)
 

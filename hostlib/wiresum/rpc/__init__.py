@@ -10,5 +10,5 @@ to the same `limits`.
 
 A controller that makes its own certificate and tokens, with `identity`, gives out a value instead,
 which `access` parses and `contact` follows. On a routed network `peers` binds the UDP sockets, on
-the addresses and ports that `interfaces` allows.
+the addresses and ports that `interfaces` allows. A cabled fabric's switches use `switch_keys`.
 """

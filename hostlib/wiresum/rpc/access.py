@@ -16,6 +16,8 @@ SCHEME = "wiresum://"
 UNIX_PREFIX = "unix:"
 TOKEN_BYTES = 16
 MOST_ADDRESSES = 64
+# A token's first digit, by which a switch knows the wrong value without asking the controller.
+WORKER_MARK, OPERATOR_MARK = "0", "8"
 
 _SECRET = re.compile(r"[A-Za-z0-9_-]{64}")
 _PART_OF_SECRET = re.compile(r"[A-Za-z0-9_-]{32,}(?![\w.-]*:\d+$)|[A-Za-z0-9_-]{64,}")

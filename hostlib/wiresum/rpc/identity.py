@@ -18,7 +18,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from wiresum._errors import InputError
 from wiresum.common.files import parse_json, read_bytes
-from wiresum.rpc.access import MOST_ADDRESSES, TOKEN_BYTES, Access, fingerprint_of
+from wiresum.rpc.access import (
+    MOST_ADDRESSES,
+    OPERATOR_MARK,
+    TOKEN_BYTES,
+    WORKER_MARK,
+    Access,
+    fingerprint_of,
+)
 from wiresum.rpc.channel import CERTIFICATE_NAME, host_and_port
 from wiresum.rpc.interfaces import reachable_at
 from wiresum.rpc.serving import Security
@@ -32,26 +39,36 @@ _VALID_FROM = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 _VALID_UNTIL = datetime.datetime(9999, 12, 31, tzinfo=datetime.UTC)
 
 
-def make_identity() -> tuple[bytes, bytes]:
-    """A new key and its self-signed certificate for CERTIFICATE_NAME, as `Security.identity`."""
+_Holder = tuple[str, ec.EllipticCurvePrivateKey]  # A name and its key.
+
+
+def make_identity(issuer: _Holder | None = None) -> tuple[bytes, bytes]:
+    """A new key and its certificate for CERTIFICATE_NAME, as `Security.identity`."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, CERTIFICATE_NAME)])
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
-        .not_valid_before(_VALID_FROM)
-        .not_valid_after(_VALID_UNTIL)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(CERTIFICATE_NAME)]), False)
-        .sign(key, hashes.SHA256())
-    )
-    pem = serialization.Encoding.PEM
     private = key.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
     )
-    return private, certificate.public_bytes(pem)
+    return private, certify((CERTIFICATE_NAME, key), issuer or (CERTIFICATE_NAME, key))
 
 
-def make_token() -> str:
-    return secrets.token_hex(TOKEN_BYTES)
+def certify(subject: _Holder, issuer: _Holder, *, is_authority: bool = False) -> bytes:
+    issuer_name, subject_name = (
+        x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)])
+        for name, _ in (issuer, subject)
+    )
+    draft = x509.CertificateBuilder(
+        issuer_name, subject_name, subject[1].public_key(), x509.random_serial_number()
+    )
+    draft = draft.not_valid_before(_VALID_FROM).not_valid_after(_VALID_UNTIL)
+    if is_authority:
+        draft = draft.add_extension(x509.BasicConstraints(ca=True, path_length=0), True)
+    else:
+        draft = draft.add_extension(x509.SubjectAlternativeName([x509.DNSName(subject[0])]), False)
+    return draft.sign(issuer[1], hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def make_token(mark: str = "") -> str:
+    return mark + secrets.token_hex(TOKEN_BYTES)[len(mark) :]
 
 
 @dataclass(frozen=True)
@@ -63,8 +80,8 @@ class Credentials:
     """
 
     identity: tuple[bytes, bytes] = field(default_factory=make_identity, repr=False)
-    token: str = field(default_factory=make_token, repr=False)
-    worker_token: str = field(default_factory=make_token, repr=False)
+    token: str = field(default_factory=lambda: make_token(OPERATOR_MARK), repr=False)
+    worker_token: str = field(default_factory=lambda: make_token(WORKER_MARK), repr=False)
 
     @property
     def security(self) -> Security:

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +20,7 @@ from wiresum.cli.options import (
 
 _WORKER_TOKEN = "WIRESUM_WORKER_TOKEN"
 _OPERATOR_TOKEN = "WIRESUM_OPERATOR_TOKEN"
+_TLS_ADVICE = "TLS with it failed: start it with this controller's operator's value, and no other"
 
 
 def controller(
@@ -35,7 +35,8 @@ def controller(
     state: Annotated[
         Path | None,
         file_option(
-            "Where running jobs are remembered. [default: ~/.local/state/wiresum/TOPOLOGY.db]"
+            "Where running jobs are remembered. Its own certificate and tokens are kept beside it. "
+            "[default: ~/.local/state/wiresum/TOPOLOGY.db]"
         ),
     ] = None,
     metrics: Metrics = None,
@@ -56,18 +57,24 @@ def controller(
     It programs the topology's switches, whenever they start, and admits jobs. Workers find it
     through WIRESUM_CONTROLLER. It runs until it is interrupted or terminated, and carries on the
     running jobs when it is started again. SIGHUP makes it apply the topology file anew. Beyond
-    loopback it needs TLS and both tokens.
+    loopback, unless given TLS and both tokens, it makes and keeps its own. It then prints the
+    workers' value of WIRESUM_CONTROLLER, and names a private file with the operator's.
 
     \b
     Example:
+      wiresum controller --topology cluster.yaml --listen 10.9.0.1:9560
       wiresum controller --topology cluster.yaml --listen unix:/run/wiresum.sock
     """
+    from wiresum.cli.values import give_out
     from wiresum.controller.drivers.connection import SwitchAccess
     from wiresum.controller.policies import DEFAULT_POLICY
     from wiresum.controller.server.daemon import serve
     from wiresum.controller.topology import load_topology
+    from wiresum.rpc.channel import CERTIFICATE_NAME, is_local
     from wiresum.rpc.credentials import read_authority, read_identity, read_token
+    from wiresum.rpc.identity import default_directory, keep_credentials
     from wiresum.rpc.serving import Security
+    from wiresum.rpc.switch_keys import switch_authority, switch_token
 
     security = Security(
         identity=read_identity(tls_cert, tls_key),
@@ -77,24 +84,34 @@ def controller(
     )
     if (security.token is None) != (security.worker_token is None):
         raise InputError("give both --worker-token-file and --operator-token-file, or neither")
+    cluster = load_topology(topology)
+    switch_access = SwitchAccess(
+        read_authority(switch_ca) if switch_ca else None,
+        read_token(SWITCH_TOKEN, switch_token_file),
+    )
+    directory, own = state.parent if state else default_directory(), None
+    if security == Security() and not is_local(listen):
+        own = keep_credentials(directory)
+        security = own.security
+        if switch_ca is None:
+            switch_access = SwitchAccess(
+                switch_authority(own.token), switch_token(own.token), CERTIFICATE_NAME, _TLS_ADVICE
+            )
+
+    def announce(address: str) -> None:
+        lines = give_out(own, directory, address, "wiresum switch").lines if own else []
+        print(f"controller listening on {address}", *lines, sep="\n", flush=True)
+
     serve(
-        load_topology(topology),
+        cluster,
         listen=listen,
         memory=memory,
         slots=slots,
         policy=policy or DEFAULT_POLICY,
-        state=state or _default_state(topology),
+        state=state or directory / f"{Path(topology).stem}.db",
         security=security,
         metrics=metrics,
-        switch_access=SwitchAccess(
-            read_authority(switch_ca) if switch_ca else None,
-            read_token(SWITCH_TOKEN, switch_token_file),
-        ),
+        switch_access=switch_access,
         reread=lambda: load_topology(topology),
-        on_listening=lambda address: print(f"controller listening on {address}", flush=True),
+        on_listening=announce,
     )
-
-
-def _default_state(topology: str) -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(home, "wiresum", f"{Path(topology).stem}.db")

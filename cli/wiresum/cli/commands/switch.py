@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ from wiresum.cli.options import SWITCH_TOKEN, Insecure, TlsCert, TlsKey, Topolog
 
 if TYPE_CHECKING:
     from wiresum.controller.topology import Topology
+    from wiresum.rpc.serving import Security
 
 
 def switch(
@@ -31,13 +33,15 @@ def switch(
     """Run the embedded switch on real network interfaces.
 
     It needs root, and forwards nothing until the controller programs it. It runs until it is
-    interrupted or terminated. Beyond loopback it needs TLS and a token.
+    interrupted or terminated. Beyond loopback it needs the operator's value in
+    WIRESUM_CONTROLLER, from a controller that has made its own tokens, or else TLS and a token.
 
     \b
     Example:
-      sudo wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
+      sudo -E wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
     """
     from wiresum.controller.topology import load_topology
+    from wiresum.rpc.channel import socket_path
     from wiresum.rpc.credentials import read_identity, read_token
     from wiresum.rpc.serving import Security
     from wiresum.softswitch.config import Interface, Port, Shaping, SwitchConfig
@@ -73,12 +77,35 @@ def switch(
         token=read_token(SWITCH_TOKEN, switch_token_file),
         insecure=insecure,
     )
+    if security == Security() and not socket_path(address):
+        security = _security_from_value(address) or security
     if security.token and not security.identity:
         raise InputError("the switches' token is sent only over TLS: add --tls-cert and --tls-key")
     serve(
         [config],
         on_ready=lambda at: print(f"switch {name} listening on {at[name]}", flush=True),
         security=security,
+    )
+
+
+def _security_from_value(address: str) -> "Security | None":
+    from wiresum.rpc.access import WORKER_MARK, parse
+    from wiresum.rpc.channel import is_local
+    from wiresum.rpc.switch_keys import switch_security
+
+    access = parse(os.environ.get("WIRESUM_CONTROLLER", ""))
+    if access and not access.token.startswith(WORKER_MARK):
+        return switch_security(access.token)
+    if is_local(address):
+        return None
+    if access:
+        raise InputError(
+            "WIRESUM_CONTROLLER has the workers' value, but a switch needs the operator's: "
+            "'wiresum controller' names the file that holds it"
+        )
+    raise InputError(
+        f"cannot listen on {address}: beyond loopback it needs the operator's value in "
+        "WIRESUM_CONTROLLER (sudo keeps it only with -E), or TLS and a token, or --insecure"
     )
 
 
