@@ -15,6 +15,7 @@ PORTS_VARIABLE = "WIRESUM_PORTS"
 LOOPBACK = "127.0.0.1"
 
 _DISCARD_PORT = 9
+_SEGMENT_BYTES = 536
 
 
 def is_loopback(host: str) -> bool:
@@ -115,6 +116,14 @@ def no_free_port(protocol: str) -> InputError:
     return InputError(f"{socket.gethostname()} has no free {protocol} port{among}")
 
 
+def limit_segments(listener: socket.socket) -> None:
+    """Keeps a listener's connections to the size of segment that every path carries, both ways.
+
+    TCP stalls on a path whose MTU is small and which drops the ICMP that would say so.
+    """
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SEGMENT_BYTES)
+
+
 def bind(kind: socket.SocketKind, ip: str, port: int = 0) -> socket.socket:
     """A socket at `ip`, dual-stack where the kernel has IPv6. Port 0 takes an allowed one.
 
@@ -131,6 +140,7 @@ def bind(kind: socket.SocketKind, ip: str, port: int = 0) -> socket.socket:
         try:
             bound.bind((f"::ffff:{ip}" if has_ipv6 and ":" not in ip else ip, candidate))
             if is_stream:
+                limit_segments(bound)
                 bound.listen(socket.SOMAXCONN)
         except OSError as error:
             if port or error.errno != errno.EADDRINUSE:

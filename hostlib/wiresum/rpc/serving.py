@@ -2,6 +2,7 @@
 
 import errno
 import hmac
+import os
 import socket
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from wiresum._errors import InputError
 from wiresum.rpc.access import join_address
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 from wiresum.rpc.credentials import token_metadata
-from wiresum.rpc.interfaces import no_free_port, ports_to_try, wildcard
+from wiresum.rpc.interfaces import limit_segments, no_free_port, ports_to_try, wildcard
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,10 +56,24 @@ def listen(
             else:
                 credentials = grpc.ssl_server_credentials([security.identity])
                 port = server.add_secure_port(place, credentials)
+            if not is_local(address):
+                _limit_segments_at(port)
             return server, address if socket_path(address) else f"{host}:{port}"
     if takes_any_port:
         raise no_free_port("TCP")
     raise InputError(f"cannot listen on {address}: it is in use")
+
+
+def _limit_segments_at(port: int) -> None:
+    """gRPC has no option for it, and does not give out its sockets."""
+    for file in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            if not str(file.readlink()).startswith("socket:"):
+                continue
+            with socket.socket(fileno=os.dup(int(file.name))) as found:
+                is_listening = found.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN)
+                if is_listening and found.getsockname()[1:2] == (port,):
+                    limit_segments(found)
 
 
 def _free_addresses(host: str) -> Iterator[str]:
