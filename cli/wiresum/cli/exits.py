@@ -74,7 +74,9 @@ def _usage_message(error: typer.TyperException) -> str:
 
 
 def _fail(message: str, status: int) -> int:
-    line = printable(" ".join(part.strip() for part in message.splitlines()))
+    from wiresum.rpc.access import without_secrets
+
+    line = printable(" ".join(part.strip() for part in without_secrets(message).splitlines()))
     with suppress(OSError):
         print(f"wiresum: {line}", file=sys.stderr, flush=True)
     try:

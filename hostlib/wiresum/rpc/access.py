@@ -21,6 +21,7 @@ WORKER_MARK, OPERATOR_MARK = "0", "8"
 
 _SECRET = re.compile(r"[A-Za-z0-9_-]{64}")
 _PART_OF_SECRET = re.compile(r"[A-Za-z0-9_-]{32,}(?![\w.-]*:\d+$)|[A-Za-z0-9_-]{64,}")
+_QUOTED_SECRET = re.compile(r"(?:(?<=wiresum://)|(?<=wiresum:/))[\w-]{16,}|[\w-]{64}(?=@)")
 _ADDRESS = re.compile(
     r"(?:\[(?P<ip>[\da-f:.]+)\]|(?P<name>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?)):(?P<port>\d{1,5})",
     re.ASCII | re.IGNORECASE,
@@ -91,6 +92,11 @@ def shown(controller: str) -> str:
     if controller.startswith(UNIX_PREFIX):
         return controller
     return _PART_OF_SECRET.sub("...", controller)
+
+
+def without_secrets(message: str) -> str:
+    """For a message that may quote a value that was given in the place of something else."""
+    return _QUOTED_SECRET.sub("...", message)
 
 
 def _is_meant_as_value(controller: str) -> bool:

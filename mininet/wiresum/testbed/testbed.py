@@ -10,6 +10,7 @@ from typing import Any
 from wiresum import ControllerError, InputError
 from wiresum.controller.client import Client
 from wiresum.controller.topology import Topology, load_topology
+from wiresum.rpc.access import shown
 from wiresum.testbed.jobs.job import require_hosts, require_program
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
 from wiresum.testbed.processes.children import Children
@@ -104,7 +105,7 @@ def attach(controller: str) -> Iterator[Testbed]:
         with Client(controller) as client:
             client.fabric()
         raise InputError(
-            f"the controller at {controller} is not in a testbed that this user started: "
+            f"the controller at {shown(controller)} is not in a testbed that this user started: "
             "start workers on its hosts with torchrun, mpirun or Slurm"
         )
     with Children() as children:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from multiprocessing.connection import wait
 
 from wiresum import ControllerError, DeadlineError, Error, InputError
+from wiresum.rpc.access import shown
 from wiresum.testbed.fabric import START_SECONDS, check_machine
 from wiresum.testbed.options import FabricOptions
 from wiresum.testbed.processes.children import python_module
@@ -64,7 +65,7 @@ def down(controller: str) -> str:
     directory = RunDirectory.of(controller)
     record = directory.read_record() if directory else None
     if not (directory and record):
-        raise ControllerError(f"no fabric from `wiresum up` is running at {controller}")
+        raise ControllerError(f"no fabric from `wiresum up` is running at {shown(controller)}")
     if not record.lasting and record.owner.is_running():
         raise InputError(
             f"the fabric at {controller} is not from `wiresum up`: "
