@@ -10,8 +10,6 @@ import pytest
 from support.command import DEADLINE
 from support.namespaces import in_new_network, needs_root
 from support.polling import eventually
-from wiresum import InputError
-from wiresum.controller.client import Client
 from wiresum.rpc.identity import Credentials
 
 CLUSTER = """
@@ -23,6 +21,13 @@ ip link set lo up
 ip address add 10.9.0.1/32 dev lo
 ip address add 10.9.0.2/32 dev lo
 ip link add p1 up type veth peer name h1
+"""
+PROBLEM = """
+import os
+from wiresum.controller.client import Client
+with Client(os.environ["WIRESUM_CONTROLLER"]) as client:
+    (switch,) = client.fabric().switches
+    print(switch.ready, switch.problem)
 """
 SWITCH = ("switch", "s1", "--topology", "cluster.yaml", "--port", "1=p1")
 
@@ -58,22 +63,27 @@ def stop(process):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ip"), reason="needs iproute2")
 def test_a_switch_needs_only_the_operators_value_even_while_the_controller_is_down(wiresum):
+    # Every client is a child process: this one's gRPC threads may be outside the namespace.
+    def problem(value):
+        env = wiresum.env | {"WIRESUM_CONTROLLER": value}
+        command = [wiresum.python, "-c", PROBLEM]
+        return subprocess.check_output(command, env=env, text=True, timeout=DEADLINE)
+
     def scenario():
         subprocess.run(["sh", "-ec", NETWORK], check=True)
         controller, workers, operator = start_controller(wiresum)
         stranger = start_switch(wiresum, Credentials().operator_value("10.9.0.1:9560"))
-        with Client(workers) as client:
-            eventually(lambda: "operator's value" in client.fabric().switches[0].problem)
-            with pytest.raises(InputError, match="needs the operator's token"):
-                client.slots()
+        eventually(lambda: "operator's value" in problem(workers))
+        refusal = wiresum.refusal("slots", env={"WIRESUM_CONTROLLER": workers})
+        assert "needs the operator's token" in refusal
         stop(stranger)
         stop(controller)
 
         start_switch(wiresum, operator)
         assert start_controller(wiresum)[1:] == (workers, operator)
-        with Client(operator) as client:
-            client.wait_ready(DEADLINE)
-            assert [pool.switch for pool in client.slots()] == ["s1"]
+        eventually(lambda: problem(workers) == "True \n")
+        (pool,) = wiresum.json("slots", env={"WIRESUM_CONTROLLER": operator})["pools"]
+        assert (pool["switch"], pool["slots"] > 0) == ("s1", True)
 
     in_new_network(scenario)
 

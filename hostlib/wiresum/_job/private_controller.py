@@ -70,7 +70,7 @@ def _child(timeout: float) -> Iterator[Lines]:
             with theirs:
                 process = subprocess.Popen(
                     [sys.executable, "-P", "-m", _MODULE, str(timeout)],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",

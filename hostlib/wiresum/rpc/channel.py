@@ -116,7 +116,7 @@ class _TokenBearer(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInter
 
 def tls_problem(details: str, setting: str) -> str:
     """The fault with TLS that gRPC's `details` point to, if any. `setting` turns TLS on."""
-    if re.search("certificate.verify|hostname verif|peer name", details, re.IGNORECASE):
+    if re.search("certificate.(verify|signature)|hostname verif|peer name", details, re.IGNORECASE):
         return f"its certificate is expired, is for another address or is not signed by {setting}"
     if "WRONG_VERSION_NUMBER" in details:
         return f"it does not use TLS, but {setting} is set"

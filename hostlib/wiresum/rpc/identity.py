@@ -145,7 +145,7 @@ def _read(path: Path) -> Credentials:
         raise InputError(f"{error}; {advice}") from None
     version = content.get("version") if isinstance(content, dict) else None
     if type(version) is not int:
-        raise InputError(f"{path} has no version, so it is not wiresum's credentials; {advice}")
+        raise InputError(f"{path} has no whole number for its version; {advice}")
     if version != _VERSION:
         raise InputError(f"{path} has version {version}, but this wiresum reads only {_VERSION}")
     for name in ("operator_token", "worker_token"):

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from wiresum import InputError
-from wiresum.cli.exits import FAILURE
 from wiresum.cli.options import Json
 from wiresum.common import launchers
 
@@ -74,7 +73,7 @@ def _check_network(timeout: float, json: bool) -> None:
     if not is_ok:
         if elsewhere:
             print(f"wiresum: a check failed; see the report on {elsewhere}", file=sys.stderr)
-        raise typer.Exit(FAILURE)
+        raise typer.Exit(1)
 
 
 def _show_report(report: "Report") -> None:

@@ -80,7 +80,7 @@ def _slurm_ports(job: str) -> list[int]:
 def _in_agents_store(host: str, port: int, party: Party) -> Meeting:
     """torchrun itself listens at MASTER_PORT."""
     try:
-        from torch.distributed import TCPStore
+        from torch.distributed import TCPStore  # type: ignore[attr-defined]
     except ImportError:
         raise InputError(
             f"the ranks meet through torchrun's store, but {sys.executable} has no PyTorch: "

@@ -31,13 +31,21 @@ def inherited_socket() -> int | None:
 
 def in_pmi(number: int, party: Party, words: str, answer: Answerer) -> str:
     _keep_open(number)
-    with socket.socket(fileno=os.dup(number)) as connection:
+    with _borrowed(number) as connection:
         try:
             return _meet(_Launcher(Lines(connection), party), party, words, answer)
         except TimeoutError:
             raise party.late("some rank did not reach the launcher's barrier") from None
         except OSError as error:
             raise _refused(str(error)) from None
+
+
+def _borrowed(number: int) -> socket.socket:
+    """A default timeout would make the socket non-blocking, for the program's MPI too."""
+    was_blocking = os.get_blocking(number)
+    connection = socket.socket(fileno=os.dup(number))
+    connection.setblocking(was_blocking)
+    return connection
 
 
 def _meet(launcher: "_Launcher", party: Party, words: str, answer: Answerer) -> str:
@@ -71,7 +79,7 @@ def _launched_process(number: int) -> int:
     """This process, or the ancestor that the launcher started, such as a C program or a shell."""
     import psutil
 
-    with socket.socket(fileno=os.dup(number)) as connection:
+    with _borrowed(number) as connection:
         launcher = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED)
     line = [os.getpid(), *(each.pid for each in psutil.Process().parents())]
     return line[line.index(launcher) - 1] if launcher in line[1:] else line[0]

@@ -30,7 +30,7 @@ def in_pmix(party: Party, words: str, answer: Answerer) -> str:
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-I", "-S", pmix_client.__file__, _library()]
     with theirs:
-        client = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL)
+        client = subprocess.Popen(command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL)
     lines = Lines(ours)
 
     def call(*request: str) -> str | None:

@@ -146,7 +146,11 @@ class _Diagnosis:
         own = {self.name(path.source): path.interface_mtu for path in self._paths}
         counts = Counter(own.values())
         usual = max(_LEAST_MTU, max(counts, key=lambda mtu: (counts[mtu], mtu)))
-        small = _grouped([p for p in measured if (p.mtu or 0) < usual], lambda p: p.mtu or 0)
+        # An interface takes a few bytes more than it sends, so the smaller direction counts.
+        small: dict[int, list[Path]] = defaultdict(list)
+        for pair in _grouped(measured, lambda path: frozenset(self.ends(path))).values():
+            if (mtu := min(path.mtu or 0 for path in pair)) < usual:
+                small[mtu] += pair
         if not small:
             least = min(path.mtu or 0 for path in measured)
             yield _passed("MTU", f"packets of {least:,} bytes pass on every open path")

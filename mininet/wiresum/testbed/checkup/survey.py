@@ -81,7 +81,8 @@ class _Survey:
         return is_ok, machine if me and machines.index(machines[me]) == me else ""
 
     def _check_network(self, opening: dict[str, Any], until_the_end: contextlib.ExitStack) -> None:
-        controller, own = "", None
+        controller = ""
+        own: dict[str, bool | str] = {}
         with contextlib.ExitStack() as while_probing:
             with self._noting_errors():
                 finding = joining.named_or_private(
@@ -123,7 +124,7 @@ class _Survey:
         firsts = firsts[:MAX_DOMAINS]
         if me in firsts and len(firsts) > 1 and contacts[firsts[0]]["has_servers"]:
             settings = joining.Settings(
-                opening["job"], firsts.index(me), len(firsts), controller, self._timeout, quota=0
+                opening["job"], firsts.index(me), len(firsts), controller, self._timeout
             )
             with self._noting_errors():
                 self._paths += until_the_end.enter_context(paths_to_servers(settings, me))
