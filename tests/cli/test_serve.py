@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import grpc
+import psutil
 import pytest
 
 from support.command import Command
@@ -217,3 +218,15 @@ def test_an_ordinary_user_joins_from_another_machine(listen, network):
         (server,) = serve("second", "--join", WIRESUM_CONTROLLER=operator)["servers"]
         assert server["name"] == "second"
         assert network.address("second") in server["address"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("sockets", [2, 20, 40, 60])
+def test_a_signal_while_it_starts_ends_it_cleanly(wiresum, sockets):
+    process = wiresum.start("serve", "--listen", "127.0.0.1:0", "--cores", 16)
+    watched = psutil.Process(process.pid)
+    eventually(lambda: len(watched.net_connections("all")) > sockets, interval=0.001)
+    process.terminate()
+    _, log = process.communicate(timeout=30)
+    assert process.returncode == 0
+    assert "Traceback" not in log

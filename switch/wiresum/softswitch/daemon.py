@@ -79,5 +79,5 @@ async def _start(
         raise InputError(f"switch {config.name}: {error}") from None
     stack.push_async_callback(server.stop, _GRACE_SECONDS)
     service = stack.enter_context(contextlib.closing(Service(config.device_id, ports, server)))
-    await server.start()
+    await asyncio.shield(server.start())  # gRPC cannot stop a server whose start was cancelled.
     return RunningSwitch(address, ports, service)

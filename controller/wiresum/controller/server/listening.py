@@ -54,7 +54,7 @@ async def listening(
     running = asyncio.create_task(runtime.run())
     running.add_done_callback(interrupt)
     try:
-        await server.start()
+        await asyncio.shield(server.start())  # gRPC cannot stop one whose start was cancelled.
         with contextlib.ExitStack() as stack:
             if metrics is not None:
                 # Prometheus's client is slow to load, and most controllers never use it.
