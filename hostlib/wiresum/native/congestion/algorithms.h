@@ -19,8 +19,8 @@ typedef struct {
 } ws_dctcp;
 
 typedef struct {
-    unsigned calm_rounds; /* Since the last cut for loss. */
-    bool is_recovering;   /* This round's losses are of packets from before that cut. */
+    double overflowed_at; /* The size before the last cut for loss. */
+    bool has_cut;         /* That was in the last round. */
     struct {
         unsigned delivered, timed, lost;
         ws_time total_rtt;

@@ -4,47 +4,66 @@
  * on an earlier chunk. */
 #pragma once
 
-#include <stdbool.h>
+#include "congestion/cwnd.h"
 
-#include "base/clock.h"
-
-/* Which of a chunk's exponents holds the mark. */
+/* Which of a chunk's exponents holds the mark, which counts units of so many chunks to go. */
 #define WS_QUIET 2
+#define WS_NOTICE_UNIT 8
+#define WS_LEAST_BURST 8
 
 /* Zeros make a new one. */
 typedef struct {
-    ws_time due_at;
+    ws_time marked_at;
     uint64_t from, until; /* The chunks that go alone. */
+    uint64_t drained_at;  /* The last chunk that was sent with no other in flight. */
     unsigned results, samples;
-    ws_time total_rtt;
+    ws_time total_rtt, longest_rtt;
 } ws_ambient;
 
-/* Whether rank 0 should mark a chunk now. `rtt` is the last measurement, or 0. */
-static inline bool ws_ambient_is_due(ws_ambient *ambient, ws_time rtt, ws_time now) {
-    if (now < ambient->due_at) return false;
-    /* It costs about two round trips. */
-    ambient->due_at = now + ws_earlier(ws_later(64 * rtt, WS_SECOND), 4 * WS_SECOND);
+/* Whether rank 0 should mark a chunk now. A measurement costs about two round trips. */
+static inline bool ws_ambient_is_due(ws_ambient *ambient, const ws_cwnd *cwnd, ws_time now) {
+    ws_time interval = ws_earlier(ws_later(64 * cwnd->ambient_rtt, WS_SECOND), 4 * WS_SECOND);
+    if (ambient->marked_at &&
+        now < ambient->marked_at + interval / (cwnd->is_ambient_stale ? 4 : 1))
+        return false;
+    ambient->marked_at = now;
     return true;
 }
 
-static inline void ws_ambient_begin(ws_ambient *ambient, uint64_t from, unsigned chunks) {
-    *ambient = (ws_ambient){.due_at = ambient->due_at, .from = from, .until = from + chunks};
+/* Enough that a rank with a larger window than this one has not passed the place already. */
+static inline uint8_t ws_ambient_notice(const ws_cwnd *cwnd) {
+    return ceil(fmin(3 * cwnd->size, cwnd->most) / WS_NOTICE_UNIT);
 }
 
-/* Whether this chunk must wait until nothing is in flight. */
-static inline bool ws_ambient_drains(const ws_ambient *ambient, uint64_t sequence) {
-    return sequence == ambient->from || sequence == ambient->until;
+static inline void ws_ambient_begin(ws_ambient *ambient, uint64_t from, unsigned chunks) {
+    ambient->from = from;
+    ambient->until = from + chunks;
+    ambient->total_rtt = ambient->longest_rtt = ambient->results = ambient->samples = 0;
+}
+
+/* Whether this chunk may go now. After a drain, a whole window at once might overflow a queue, so
+ * half goes first, and then two chunks for each result. */
+static inline bool ws_ambient_allows(ws_ambient *ambient, const ws_cwnd *cwnd, uint64_t sequence,
+                                     unsigned in_flight) {
+    if (!in_flight) ambient->drained_at = sequence;
+    if (sequence == ambient->from || sequence == ambient->until) return !in_flight;
+    return in_flight <
+           WS_LEAST_BURST + cwnd->size / 2 + (sequence - ambient->drained_at - in_flight);
 }
 
 static inline bool ws_ambient_is_alone(const ws_ambient *ambient, uint64_t sequence) {
     return sequence >= ambient->from && sequence < ambient->until;
 }
 
-/* Takes the round trip of a chunk that went alone, or 0. Returns the measurement, or until then 0.
- */
-static inline ws_time ws_ambient_sample(ws_ambient *ambient, ws_time rtt) {
+/* Takes the round trip of a chunk that went alone, or 0. A competitor's queue comes and goes, so a
+ * measurement only moves the estimate half way, unless that is stale. */
+static inline void ws_ambient_sample(ws_ambient *ambient, ws_cwnd *cwnd, ws_time rtt) {
     ambient->samples += rtt > 0;
     ambient->total_rtt += rtt;
-    bool is_last = ++ambient->results == ambient->until - ambient->from;
-    return is_last && ambient->samples ? ambient->total_rtt / ambient->samples : 0;
+    ambient->longest_rtt = ws_later(ambient->longest_rtt, rtt);
+    if (++ambient->results != ambient->until - ambient->from || !ambient->samples) return;
+    /* The rank that starts last finds its own chunks waiting, so its mean alone is too short. */
+    ws_time mean = (ambient->total_rtt / ambient->samples + ambient->longest_rtt) / 2;
+    cwnd->ambient_rtt =
+        cwnd->ambient_rtt && !cwnd->is_ambient_stale ? (cwnd->ambient_rtt + mean) / 2 : mean;
 }

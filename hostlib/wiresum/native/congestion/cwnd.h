@@ -17,4 +17,5 @@ typedef struct {
     bool was_full;              /* It held a packet back, so it may grow. Algorithms clear it. */
     ws_time base_rtt, last_rtt; /* The base is the round-trip time with empty queues. */
     ws_time ambient_rtt;        /* As ambient.h measures it, or 0. */
+    bool is_ambient_stale;      /* The delay is more than the window explains. */
 } ws_cwnd;

@@ -5,34 +5,41 @@
  * holds a little less than that one does, whichever congestion control the other has. */
 #include "congestion/algorithms.h"
 
-/* Below 1, so that two such flows do not drive each other up. */
-#define OF_AMBIENT 0.9
+/* Below 2, so that two such flows do not drive each other up. */
+#define TIMES_AMBIENT 1.9
+/* With less of the queue than this, a loss is not the flow's own doing. */
+#define BLAMELESS_TIMES_AMBIENT 1.6
+/* TCP loses less by a loss than a sum does, which all ranks must repair. */
+#define LEAST_SIZE 18
 #define KEPT_AFTER_LOSS 0.7
-#define CALM_ROUNDS 8
+
+/* Near the size at which the queue last overflowed, it grows no faster than TCP's. */
+static double grown(const ws_cwnd *cwnd, const ws_fair_share *state, double room) {
+    double size = cwnd->size, most = cwnd->in_slow_start ? size : 1 + size / 8;
+    if (size > state->overflowed_at * 0.6 && size < state->overflowed_at * 1.1) most = 1;
+    return size + fmin(most, size * room / 2);
+}
 
 static void end_round(ws_cwnd *cwnd, ws_fair_share *state) {
     typeof(state->round) round = state->round;
     double ambient = cwnd->ambient_rtt, size = cwnd->size;
     double rtt = round.timed ? (double)round.total_rtt / round.timed : 0;
-    double target = ambient + fmax(WS_QUEUE_TARGET, OF_AMBIENT * ambient);
-    state->calm_rounds++;
-    if (round.lost && !state->is_recovering) {
-        /* A loss with no queue of ours is not our doing. */
-        bool is_congestion = rtt > 1.5 * ambient;
-        size = is_congestion ? size * KEPT_AFTER_LOSS : fmax(size - 2 * round.lost, size / 2);
-        size = fmax(size, fmin(cwnd->size, cwnd->loss_floor));
-        state->calm_rounds = 0;
+    double target = fmax(WS_QUEUE_TARGET, TIMES_AMBIENT * ambient);
+    /* The losses in the round after a cut are of packets that were sent before it. */
+    bool has_lost = round.lost && !state->has_cut;
+    state->has_cut = has_lost && rtt > BLAMELESS_TIMES_AMBIENT * ambient;
+    if (state->has_cut) {
+        state->overflowed_at = size;
+        size *= KEPT_AFTER_LOSS;
     } else if (rtt > target) {
-        size = fmax(size * fmax(target / rtt, 0.5), fmin(size, cwnd->delay_floor));
+        size *= fmax(target / rtt, 0.5);
         cwnd->in_slow_start = false;
-    } else if (rtt && cwnd->was_full) {
-        double most = cwnd->in_slow_start                ? size
-                      : state->calm_rounds > CALM_ROUNDS ? 1 + size / 8
-                                                         : 1;
-        size += fmin(most, size * (target / rtt - 1) / 2);
+    } else {
+        if (rtt && cwnd->was_full) size = grown(cwnd, state, target / rtt - 1);
+        if (has_lost) size = fmax(size - round.lost, cwnd->size / 2);
     }
-    state->is_recovering = !state->calm_rounds;
-    cwnd->size = size;
+    cwnd->size = fmax(size, fmin(cwnd->size, LEAST_SIZE));
+    cwnd->is_ambient_stale = rtt > target && cwnd->size <= LEAST_SIZE;
     cwnd->was_full = false;
     state->round = (typeof(round)){0};
 }

@@ -23,6 +23,15 @@ struct ws_merge {
     ws_time collect_at; /* Until then, another request starts no new collection. */
 };
 
+struct ws_cached {
+    ws_packet result;
+    /* For a while, this site's requests have crossed an answer that was sent to all of it. */
+    int site;
+    ws_time crossed_until;
+};
+#define ANY_SITE (-1)
+#define LONGEST_CROSSING (200 * WS_MILLISECOND)
+
 static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet *packet) {
     uint8_t *payload = ws_allocate(endpoint, packet->length);
     if (!payload) return false;
@@ -248,13 +257,18 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     return add_sum(merger, header->flags & WS_REPAIR ? &merge->repairs : &merge->pieces, packet);
 }
 
+static ws_time crossing_ends(const ws_merger *merger) {
+    return merger->endpoint->now + ws_earlier(merger->window->loss.rtt.smoothed, LONGEST_CROSSING);
+}
+
 void ws_merger_finish(ws_merger *merger, const ws_packet *result, bool stays) {
     const ws_window *window = merger->window;
     uint64_t sequence = result->header.sequence, position = ws_position(window, sequence);
     if (owns(merger, sequence)) {
         uint8_t *copy = ws_payload_in(window, merger->cached_payloads, position);
-        merger->cache[position] = *result;
-        if (!stays) merger->cache[position].payload = memcpy(copy, result->payload, result->length);
+        ws_cached *cached = &merger->cache[position];
+        *cached = (ws_cached){*result, ANY_SITE, crossing_ends(merger)};
+        if (!stays) cached->result.payload = memcpy(copy, result->payload, result->length);
     }
     /* Last, since the result's payload may lie in the merge. */
     if (merger->open) release(merger, &merger->merges[ws_place(window, sequence)]);
@@ -278,18 +292,35 @@ static bool collect_sums(ws_endpoint *endpoint, const ws_merge *merge) {
     return !ws_bitmap_has(held, domains->own.domain);
 }
 
+/* All of another site's ranks ask when a result is lost on the way there, and an answer for each
+ * would overflow that link further. */
+static void answer_from_cache(ws_merger *merger, uint64_t sequence, unsigned asker) {
+    ws_endpoint *endpoint = merger->endpoint;
+    ws_cached *cached = &merger->cache[ws_position(merger->window, sequence)];
+    ws_packet *result = &cached->result;
+    if (!result->payload || result->header.sequence != sequence) return;
+    result->header.flags &= WS_BY_SWITCH;
+    int site = endpoint->routes.sites[endpoint->domains.addresses[asker].domain];
+    if (!ws_is_routed(endpoint) || site == (int)ws_own_site(&endpoint->routes)) {
+        ws_transmit(endpoint, result, asker, WS_REPAIR);
+    } else {
+        bool has_crossed = cached->site == site || cached->site == ANY_SITE;
+        if (has_crossed && endpoint->now < cached->crossed_until) return;
+        cached->site = site;
+        cached->crossed_until = crossing_ends(merger);
+        ws_transmit_to_site(endpoint, result, asker, WS_REPAIR);
+    }
+    endpoint->statistics.repairs_from_cache++;
+    endpoint->statistics.retransmits++;
+}
+
 bool ws_merger_answer(ws_merger *merger, uint64_t sequence, unsigned asker) {
     ws_endpoint *endpoint = merger->endpoint;
     const ws_loss_timer *loss = &merger->window->loss;
     /* A chunk that the owner has not reached is not lost, so it needs no answer. */
     if (!owns(merger, sequence) || sequence >= loss->next) return false;
     if (ws_is_answered(loss, sequence)) {
-        ws_packet *result = &merger->cache[ws_position(merger->window, sequence)];
-        if (!result->payload || result->header.sequence != sequence) return false;
-        result->header.flags &= WS_BY_SWITCH;
-        ws_transmit(endpoint, result, asker, WS_REPAIR);
-        endpoint->statistics.repairs_from_cache++;
-        endpoint->statistics.retransmits++;
+        answer_from_cache(merger, sequence, asker);
         return false;
     }
     ws_merge *merge = claim(merger, sequence);

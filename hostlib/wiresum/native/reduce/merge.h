@@ -6,6 +6,7 @@
 #include "reduce/window.h"
 
 typedef struct ws_merge ws_merge;
+typedef struct ws_cached ws_cached;
 
 typedef struct {
     ws_endpoint *endpoint;
@@ -13,7 +14,7 @@ typedef struct {
     ws_merge *merges; /* Two windows. */
     unsigned open;    /* The merges that hold anything. */
     /* One window. The result of c + W replaces that of c, which every rank then has. */
-    ws_packet *cache;
+    ws_cached *cache;
     uint8_t *cached_payloads;
     ws_packet result; /* The last one that was completed here. */
     _Alignas(max_align_t) uint8_t reduced[WS_MAX_PAYLOAD];

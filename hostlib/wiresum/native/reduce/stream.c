@@ -37,7 +37,19 @@ static void account_time(ws_stream *stream) {
     stream->timed_at = now;
 }
 
+/* Otherwise the first handshake on a long path would look lost. */
+static void learn_rtt_from_pings(ws_stream *stream) {
+    const ws_endpoint *endpoint = stream->endpoint;
+    ws_time longest = 0;
+    for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
+        ws_path path = ws_tunnels_path(endpoint->routes.tunnels, rank);
+        if (path.shortest_rtt != WS_NEVER) longest = ws_later(longest, path.shortest_rtt);
+    }
+    if (longest) ws_rtt_sample(&stream->window.loss.rtt, longest);
+}
+
 void ws_stream_post(ws_stream *stream, ws_collective *collective) {
+    if (!stream->posted && ws_is_routed(stream->endpoint)) learn_rtt_from_pings(stream);
     account_time(stream);
     ws_payload_cut(stream->endpoint, collective);
     collective->number = stream->posted++;
@@ -107,32 +119,37 @@ static void send_part(ws_stream *stream, ws_chunk *chunk) {
     if (leads) ws_stream_take_part(stream, &part);
 }
 
-/* The chunks of its collective that no rank can send before it has this one's result. */
-static uint64_t chunks_behind(const ws_stream *stream, const ws_chunk *chunk) {
-    uint64_t first = chunk->is_handshake ? 0 : chunk->index + stream->window.loss.span;
+/* How many of its collective's chunks there are from `lead` after this one. */
+static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
+    uint64_t first = chunk->is_handshake ? 0 : chunk->index + lead;
     return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
 }
 
-/* On a routed network, rank 0 writes beside a chunk's exponent what all are to do with those. */
+/* On a routed network, rank 0 writes beside a chunk's exponent what all are to do with later ones.
+ */
 static void add_directions(ws_stream *stream, ws_chunk *chunk) {
     const ws_endpoint *endpoint = stream->endpoint;
+    const ws_cwnd *cwnd = &stream->congestion.cwnd;
     ws_header *header = &chunk->contribution.header;
-    if (!ws_is_routed(endpoint) || endpoint->config.rank || !chunks_behind(stream, chunk)) return;
-    header->exponents[WS_QUIET] =
-        ws_ambient_is_due(&stream->ambient, stream->congestion.cwnd.ambient_rtt, endpoint->now);
-    if (!chunk->is_handshake)
-        header->exponents[WS_CHOICE] = ws_balancer_choose(
-            &stream->window.balancer, header->sequence + endpoint->config.window);
+    unsigned span = endpoint->config.window;
+    if (!ws_is_routed(endpoint) || endpoint->config.rank) return;
+    if (chunks_from(chunk, ws_ambient_notice(cwnd) * WS_NOTICE_UNIT) &&
+        ws_ambient_is_due(&stream->ambient, cwnd, endpoint->now))
+        header->exponents[WS_QUIET] = ws_ambient_notice(cwnd);
+    if (!chunk->is_handshake && chunks_from(chunk, span))
+        header->exponents[WS_CHOICE] =
+            ws_balancer_choose(&stream->window.balancer, header->sequence + span);
 }
 
 static void follow_directions(ws_stream *stream, const ws_chunk *chunk, const ws_header *result) {
     const ws_endpoint *endpoint = stream->endpoint;
     if (!ws_is_routed(endpoint) || !result->exponents[WS_QUIET]) return;
+    unsigned lead = chunk->is_handshake ? 1 : result->exponents[WS_QUIET] * WS_NOTICE_UNIT;
     /* Between sites, a chunk's round trip depends on where its owner is. */
     unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
-    ws_ambient_begin(&stream->ambient,
-                     result->sequence + (chunk->is_handshake ? 1 : endpoint->config.window),
-                     ws_smaller(chunks, chunks_behind(stream, chunk)));
+    if (result->sequence + lead >= stream->window.loss.next)
+        ws_ambient_begin(&stream->ambient, result->sequence + lead,
+                         ws_smaller(chunks, chunks_from(chunk, lead)));
 }
 
 static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
@@ -182,7 +199,9 @@ static bool may_send(ws_stream *stream) {
     /* Data waits for agreement, or ranks with different lengths would run into the next call. */
     if (!collective || (collective->has_sent_handshake && !collective->agreed)) return false;
     if (loss->next >= loss->base + loss->span) return false;
-    if (loss->in_flight && ws_ambient_drains(&stream->ambient, loss->next)) return false;
+    if (ws_is_routed(stream->endpoint) &&
+        !ws_ambient_allows(&stream->ambient, &stream->congestion.cwnd, loss->next, loss->in_flight))
+        return false;
     /* A chunk in repair has left the network, but repair too must stay bounded. */
     unsigned in_flight =
         loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
@@ -238,9 +257,8 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
 
     ws_time rtt = is_repair ? 0 : ws_loss_sample(loss, header->sequence);
     if (ws_ambient_is_alone(&stream->ambient, header->sequence)) {
-        ws_time ambient = ws_ambient_sample(&stream->ambient, rtt);
-        if (ambient) stream->congestion.cwnd.ambient_rtt = ambient;
-        if (ambient) loss->rtt.usual = ambient + WS_QUEUE_TARGET;
+        ws_ambient_sample(&stream->ambient, &stream->congestion.cwnd, rtt);
+        loss->rtt.usual = stream->congestion.cwnd.ambient_rtt + WS_QUEUE_TARGET;
     }
     if (is_repair) ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);

@@ -176,6 +176,12 @@ void ws_relay(ws_endpoint *endpoint, ws_packet *packet) {
         send_to_site(endpoint, packet, ws_own_site(&endpoint->routes));
 }
 
+void ws_transmit_to_site(ws_endpoint *endpoint, const ws_packet *packet, unsigned rank,
+                         uint8_t flags) {
+    ws_packet copy = addressed(endpoint, packet, WS_ALL_PEERS, flags | WS_RELAY);
+    send_to_domain(endpoint, &copy, endpoint->domains.addresses[rank].domain);
+}
+
 void ws_transmit_to_server(ws_endpoint *endpoint, const ws_packet *packet, unsigned owner,
                            unsigned server) {
     ws_packet copy = addressed(endpoint, packet, owner, 0);

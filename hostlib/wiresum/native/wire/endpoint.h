@@ -80,6 +80,9 @@ void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsign
 /* Sends a contribution to a server, which passes on to its `owner` what it cannot finish. */
 void ws_transmit_to_server(ws_endpoint *endpoint, const ws_packet *packet, unsigned owner,
                            unsigned server);
+/* Multicasts to one other site alone, by way of this rank's domain. */
+void ws_transmit_to_site(ws_endpoint *endpoint, const ws_packet *packet, unsigned rank,
+                         uint8_t flags);
 /* Passes a multicast that asks for it on to the rest of this site. */
 void ws_relay(ws_endpoint *endpoint, ws_packet *packet);
 /* Sends a packet to a rank of this domain, and returns where to write its payload. It is then sure
