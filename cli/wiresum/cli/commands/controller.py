@@ -69,7 +69,7 @@ def controller(
     from wiresum.controller.drivers.connection import SwitchAccess
     from wiresum.controller.policies import DEFAULT_POLICY
     from wiresum.controller.server.daemon import serve
-    from wiresum.controller.topology import load_topology
+    from wiresum.controller.topology.files import load_cluster
     from wiresum.rpc.channel import CERTIFICATE_NAME, is_local
     from wiresum.rpc.credentials import read_authority, read_identity, read_token
     from wiresum.rpc.identity import default_directory, keep_credentials
@@ -84,7 +84,7 @@ def controller(
     )
     if (security.token is None) != (security.worker_token is None):
         raise InputError("give both --worker-token-file and --operator-token-file, or neither")
-    cluster = load_topology(topology)
+    cluster = load_cluster(topology)
     switch_access = SwitchAccess(
         read_authority(switch_ca) if switch_ca else None,
         read_token(SWITCH_TOKEN, switch_token_file),
@@ -112,6 +112,6 @@ def controller(
         security=security,
         metrics=metrics,
         switch_access=switch_access,
-        reread=lambda: load_topology(topology),
+        reread=lambda: load_cluster(topology),
         on_listening=announce,
     )

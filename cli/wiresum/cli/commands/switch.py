@@ -1,4 +1,6 @@
+import itertools
 import os
+from collections.abc import Container
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +19,11 @@ def switch(
     topology: TopologyFile,
     ports: Annotated[
         list[str] | None,
-        typer.Option("--port", metavar="N=INTERFACE", help="Give one for each port in use."),
+        typer.Option(
+            "--port",
+            metavar="N=INTERFACE",
+            help="Give one for each port in use. Where hosts are learned, N= may be left out.",
+        ),
     ] = None,
     listen: Annotated[
         str | None,
@@ -40,14 +46,15 @@ def switch(
     Example:
       sudo -E wiresum switch leaf1 --topology cluster.yaml --port 1=eth1 --port 2=eth2
     """
-    from wiresum.controller.topology import load_topology
+    from wiresum.controller.topology.files import load_cluster
+    from wiresum.controller.topology.model import LearningTopology
     from wiresum.rpc.channel import socket_path
     from wiresum.rpc.credentials import read_identity, read_token
     from wiresum.rpc.serving import Security
     from wiresum.softswitch.config import Interface, Port, Shaping, SwitchConfig
     from wiresum.softswitch.daemon import serve
 
-    cluster = load_topology(topology)
+    cluster = load_cluster(topology)
     if name not in cluster.switch_by_name:
         raise InputError(f"{topology} has no switch {name!r}: {', '.join(cluster.switch_by_name)}")
     described = cluster.switch_by_name[name]
@@ -55,12 +62,15 @@ def switch(
     if address is None:
         raise InputError(f"{topology} gives switch {name} no address: add one, or pass --listen")
     rates = _port_rates(cluster, name)
-    interfaces = _parse_ports(ports or [])
-    if unknown := sorted(interfaces.keys() - rates.keys()):
+    learns = isinstance(cluster, LearningTopology)
+    interfaces = _parse_ports(_numbered(ports or [], rates) if learns else ports or [])
+    if not learns and (unknown := sorted(interfaces.keys() - rates.keys())):
         raise InputError(f"{topology} connects nothing to port {unknown[0]} of {name}")
     if missing := sorted(rates.keys() - interfaces.keys()):
         needed = " ".join(f"--port {number}=INTERFACE" for number in missing)
         raise InputError(f"switch {name} has ports without an interface: add {needed}")
+    if not interfaces and learns:
+        raise InputError(f"switch {name} has no ports: add --port INTERFACE for each")
     config = SwitchConfig(
         name=name,
         device_id=described.device_id,
@@ -68,7 +78,7 @@ def switch(
         mtu=cluster.mtu,
         # Pacing at the link's rate keeps the queue where the P4 program can see it.
         ports=tuple(
-            Port(number, Interface(interface), egress=Shaping(rate=rates[number]))
+            Port(number, Interface(interface), egress=Shaping(rate=rates.get(number)))
             for number, interface in interfaces.items()
         ),
     )
@@ -110,11 +120,19 @@ def _security_from_value(address: str) -> "Security | None":
 
 
 def _port_rates(cluster: "Topology", name: str) -> dict[int, int | None]:
+    hosts = [*cluster.hosts, *getattr(cluster, "awaited", ())]
     return (
-        {host.port: host.rate for host in cluster.hosts if host.switch == name}
+        {host.port: host.rate for host in hosts if host.switch == name and host.port}
         | {link.a_port: link.rate for link in cluster.links if link.a == name}
         | {link.b_port: link.rate for link in cluster.links if link.b == name}
     )
+
+
+def _numbered(assignments: list[str], reserved: Container[int]) -> list[str]:
+    """Gives each bare interface the lowest port that neither they nor the topology name."""
+    named = {each.partition("=")[0] for each in assignments if "=" in each}
+    free = (n for n in itertools.count(1) if n not in reserved and str(n) not in named)
+    return [each if "=" in each else f"{next(free)}={each}" for each in assignments]
 
 
 def _parse_ports(assignments: list[str]) -> dict[int, str]:
