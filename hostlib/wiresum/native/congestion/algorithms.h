@@ -20,7 +20,7 @@ typedef struct {
 
 typedef struct {
     double overflowed_at; /* The size before the last cut for loss. */
-    bool has_cut;         /* That was in the last round. */
+    double recent_rtt;    /* A maximum that fades. */
     struct {
         unsigned delivered, timed, lost;
         ws_time total_rtt;
@@ -38,6 +38,7 @@ typedef struct {
     ws_time rtt; /* 0 if it is unknown. */
     bool marked;
     double gain; /* MLCC's. It multiplies an increase, and divides a cut for marks. */
+    ws_time now;
 } ws_delivery;
 
 typedef struct {

@@ -59,7 +59,7 @@ void ws_congestion_delivered(ws_congestion *control, ws_time now, ws_time rtt, b
         cwnd->base_rtt = ws_earlier(cwnd->base_rtt, rtt);
         cwnd->last_rtt = rtt;
     }
-    ws_delivery delivery = {rtt, marked, ws_mlcc_delivered(&manager->mlcc, now, marked)};
+    ws_delivery delivery = {rtt, marked, ws_mlcc_delivered(&manager->mlcc, now, marked), now};
     control->algorithm->delivered(cwnd, &control->state, delivery);
     cwnd->size = fmin(fmax(cwnd->size, WS_SMALLEST_WINDOW), cwnd->most);
 }

@@ -12,6 +12,8 @@
 /* TCP loses less by a loss than a sum does, which all ranks must repair. */
 #define LEAST_SIZE 18
 #define KEPT_AFTER_LOSS 0.7
+#define KEPT_UNTIL_MEASURED 0.75
+#define RECENT_RTT_KEPT 0.9
 
 /* Near the size at which the queue last overflowed, it grows no faster than TCP's. */
 static double grown(const ws_cwnd *cwnd, const ws_fair_share *state, double room) {
@@ -20,26 +22,30 @@ static double grown(const ws_cwnd *cwnd, const ws_fair_share *state, double room
     return size + fmin(most, size * room / 2);
 }
 
-static void end_round(ws_cwnd *cwnd, ws_fair_share *state) {
+static void end_round(ws_cwnd *cwnd, ws_fair_share *state, ws_time now) {
     typeof(state->round) round = state->round;
     double ambient = cwnd->ambient_rtt, size = cwnd->size;
     double rtt = round.timed ? (double)round.total_rtt / round.timed : 0;
     double target = fmax(WS_QUEUE_TARGET, TIMES_AMBIENT * ambient);
-    /* The losses in the round after a cut are of packets that were sent before it. */
-    bool has_lost = round.lost && !state->has_cut;
-    state->has_cut = has_lost && rtt > BLAMELESS_TIMES_AMBIENT * ambient;
-    if (state->has_cut) {
+    /* A loss shows only once it is repaired, so what counts is the queue of some rounds ago. */
+    state->recent_rtt = fmax(rtt, RECENT_RTT_KEPT * state->recent_rtt);
+    cwnd->is_ambient_stale = false;
+    if (rtt && rtt < ambient) cwnd->ambient_rtt += (rtt - ambient) / 4;
+    if (round.lost && state->recent_rtt > BLAMELESS_TIMES_AMBIENT * ambient) {
         state->overflowed_at = size;
         size *= KEPT_AFTER_LOSS;
+        cwnd->cut_at = now;
     } else if (rtt > target) {
-        size *= fmax(target / rtt, 0.5);
+        /* The delay may be a competitor's, which only the next measurement can tell. */
+        double least = fmin(size, fmax(KEPT_UNTIL_MEASURED * cwnd->size_when_measured, LEAST_SIZE));
+        size = fmax(size * fmax(target / rtt, 0.5), least);
+        cwnd->is_ambient_stale = size == least;
         cwnd->in_slow_start = false;
     } else {
         if (rtt && cwnd->was_full) size = grown(cwnd, state, target / rtt - 1);
-        if (has_lost) size = fmax(size - round.lost, cwnd->size / 2);
+        size = fmax(size - round.lost, cwnd->size / 2);
     }
     cwnd->size = fmax(size, fmin(cwnd->size, LEAST_SIZE));
-    cwnd->is_ambient_stale = rtt > target && cwnd->size <= LEAST_SIZE;
     cwnd->was_full = false;
     state->round = (typeof(round)){0};
 }
@@ -48,7 +54,7 @@ static void delivered(ws_cwnd *cwnd, ws_algorithm_state *state, ws_delivery deli
     typeof(state->fair_share.round) *round = &state->fair_share.round;
     round->timed += delivery.rtt > 0;
     round->total_rtt += delivery.rtt;
-    if (++round->delivered >= cwnd->size) end_round(cwnd, &state->fair_share);
+    if (++round->delivered >= cwnd->size) end_round(cwnd, &state->fair_share, delivery.now);
 }
 
 static void lost(ws_cwnd *cwnd __attribute__((unused)), ws_algorithm_state *state) {

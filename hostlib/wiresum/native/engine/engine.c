@@ -146,8 +146,8 @@ static ws_time advance_parts(ws_engine *engine, ws_time now) {
 
 /* With so much in flight, and more to come, the next packet for each peer is on its way. */
 static bool is_streaming(const ws_engine *engine) {
-    const ws_stream *stream = &engine->work.stream;
-    return stream->sending && stream->window.loss.in_flight >= 4 * engine->endpoint.domains.count;
+    return engine->congestion.in_flight >= 4 * engine->endpoint.domains.count &&
+           (engine->work.stream.sending || ws_outflow_has_more(&engine->work.messages.out));
 }
 
 ws_time ws_engine_advance(ws_engine *engine, ws_time now) {

@@ -255,6 +255,14 @@ ws_time ws_outflow_advance(ws_outflows *out) {
     return next;
 }
 
+bool ws_outflow_has_more(const ws_outflows *out) {
+    EACH_FLOW (out, flow) {
+        const ws_message *first = flow->messages;
+        if (first && !is_all_sent(first) && !awaits_grant(out->endpoint, first)) return true;
+    }
+    return false;
+}
+
 static void add_unfinished_receivers(const ws_outflow *flow, const ws_message *message,
                                      ws_ranks *ranks) {
     if (flow->peer != WS_ALL_PEERS || !is_all_sent(message)) {

@@ -25,4 +25,6 @@ void ws_outflow_take_ack(ws_outflows *out, const ws_header *ack);
 ws_time ws_outflow_advance(ws_outflows *out);
 /* Adds the ranks that owe an acknowledgement, and those that owe a grant. */
 void ws_outflow_awaited(const ws_outflows *out, ws_ranks *unacknowledged, ws_ranks *ungranted);
+/* Whether some message waits only for acknowledgements to go on. */
+bool ws_outflow_has_more(const ws_outflows *out);
 void ws_outflow_fail(ws_outflows *out);

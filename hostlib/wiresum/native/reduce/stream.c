@@ -260,14 +260,16 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
         ws_ambient_sample(&stream->ambient, &stream->congestion.cwnd, rtt);
         loss->rtt.usual = stream->congestion.cwnd.ambient_rtt + WS_QUEUE_TARGET;
     }
-    if (is_repair) ws_congestion_lost(&stream->congestion);
+    ws_time sent_at = ws_sent_at(loss, header->sequence)->sent_at;
+    if (is_repair && sent_at >= stream->congestion.cwnd.cut_at)
+        ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);
     ws_slot_sample sample = {header->sequence, loss->next, loss->in_flight, rtt, !is_by_switch};
     bool is_contribution = chunk->contribution.header.kind == WS_CONTRIBUTION;
     if (is_contribution && ws_is_routed(stream->endpoint))
-        ws_balancer_take_result(
-            &stream->window.balancer, header->sequence, chunk->exponents[WS_CHOICE],
-            stream->endpoint->now - ws_sent_at(loss, header->sequence)->sent_at, is_repair);
+        ws_balancer_take_result(&stream->window.balancer, header->sequence,
+                                chunk->exponents[WS_CHOICE], stream->endpoint->now - sent_at,
+                                is_repair);
     else if (is_contribution && !is_repair)
         ws_slot_limit_update(&stream->slots, sample);
     ws_statistics *statistics = &stream->endpoint->statistics;
