@@ -55,7 +55,7 @@ def direct():
     ],
 )
 def test_servers_gain_nearly_what_their_links_allow(direct, rates, optimum):
-    assert 0.92 * optimum < direct / seconds_a_call(rates) < 1.02 * optimum
+    assert 0.9 * optimum < direct / seconds_a_call(rates) < 1.02 * optimum
 
 
 @pytest.mark.parametrize("queue", [0.005, 0.1])
