@@ -130,7 +130,8 @@ def test_paths_to_servers_are_tried_even_while_those_between_workers_are_blocked
         rule = f"ip saddr {network.address('node2')} meta l4proto udp drop"
         network.firewall("router0", "forward", rule)
         report = examine(network, THREE[:2], env, status=1)
-        ((_, detail),) = faults(report, "UDP to servers")
+        ((machine, detail),) = faults(report, "UDP to servers")
+        assert machine == "node2"
         assert detail.startswith(
             f"UDP is blocked from node2 to server spare ({served[0]['address']})"
         )

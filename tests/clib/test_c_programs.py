@@ -124,6 +124,12 @@ def test_the_helper_keeps_no_file_of_the_program_and_ends_with_it(stuck):
         comm.barrier(), comm.barrier()
 
 
+def test_no_option_shows_in_the_process_list(stuck, job):
+    process, _ = stuck()
+    files = [Path(f"/proc/{helper_of(process)}", name) for name in ("cmdline", "environ")]
+    assert not [file for file in files if job["controller"].encode() in file.read_bytes()]
+
+
 def test_a_signal_handler_can_abort(stuck):
     process, comm = stuck()
     process.send_signal(signal.SIGINT)
@@ -163,6 +169,8 @@ def test_a_late_rank_is_named(stuck):
         ("rank=0", {"WIRESUM_PYTHON": "/no/python"}, ERROR, "/no/python: No such file"),
         ("rank=0", {"WIRESUM_PYTHON": "false"}, ERROR, "run by false, has ended"),
         ("colour=red", {}, INPUT, "'colour=red' is not name=value with one of rank, size"),
+        ("control=wiresum://secret@a:1", {}, INPUT, "'wiresum://...' is not name=value"),
+        pytest.param("job=" + "x" * 20_000, {}, INPUT, "one has over 16000 bytes", id="long"),
         pytest.param("rank=first", {}, INPUT, "not 'first'", marks=pytest.mark.slow),
         pytest.param("controller=unix:/no/one", {}, CONTROLLER, "/no/one", marks=pytest.mark.slow),
     ],

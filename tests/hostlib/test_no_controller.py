@@ -128,6 +128,20 @@ def test_init_twice_under_a_launcher(launch, launcher):
 
 
 @pytest.mark.slow
+@needs_mpich
+def test_mpich_still_ends_the_job_when_a_rank_is_killed(launch):
+    script = """
+        import time
+        comm = wiresum.init(timeout=60)
+        add(comm)
+        os.kill(os.getpid(), 9) if comm.rank else time.sleep(60)
+        print("outlived it")
+    """
+    output = launch("! mpiexec.hydra -n 2 python", SUM, script)
+    assert ("EXIT CODE: 9" in output, "outlived it" in output) == (True, False)
+
+
+@pytest.mark.slow
 @needs_open_mpi
 def test_mpi_starts_after_init_and_its_communicators_can_be_wrapped(launch):
     script = """

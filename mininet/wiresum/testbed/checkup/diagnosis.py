@@ -131,7 +131,7 @@ class _Diagnosis:
         for (machine, refusal), own in by_sender.items():
             detail = f"UDP is blocked out of {machine}, to {self._targets(own)}: {refusal}"
             yield Finding(name, needed_for, False, detail, remedy, (machine,))
-        for machine, own in self._blamed([path for path in blocked if not path.refusal], ways=True):
+        for machine, own in self._blamed([p for p in blocked if not p.refusal], paths, ways=True):
             sources = _listed(self.name(path.source) for path in own)
             detail = f"UDP is blocked from {sources} to {self._targets(own)}"
             if isinstance(own[0].target, str):
@@ -162,7 +162,7 @@ class _Diagnosis:
                 paths = [path for path in paths if machine not in self.ends(path)]
                 detail = f"the interface of {machine} has a small MTU, {mtu:,}"
                 yield Finding("MTU", needed_for, False, detail, remedy, (machine,))
-            for machine, theirs in self._blamed(paths, ways=False):
+            for machine, theirs in self._blamed(paths, measured, ways=False):
                 others = _listed(end for p in theirs for end in self.ends(p) if end != machine)
                 detail = f"the path between {machine} and {others} has a small MTU, {mtu:,}"
                 yield Finding("MTU", needed_for, False, detail, remedy, (machine,))
@@ -187,19 +187,29 @@ class _Diagnosis:
             f"{name} ({_listed(p.address for p in own)})" for name, own in groups.items()
         )
 
-    def _blamed(self, paths: Sequence[Path], *, ways: bool) -> Iterator[tuple[str, list[Path]]]:
+    def _blamed(
+        self, paths: Sequence[Path], among: Sequence[Path], *, ways: bool
+    ) -> Iterator[tuple[str, list[Path]]]:
         """Few machines that explain all the paths. With `ways`, each as a sender or a receiver."""
+        tried = {key: self._pairs(own) for key, own in self._by_end(among, ways).items()}
         while paths:
-            suspects = defaultdict(list)
-            for side in (1, 0):  # Of two that explain as much, the receiver is the likelier.
-                for path in paths:
-                    suspects[self.ends(path)[side], side if ways else 0].append(path)
-            (machine, _), own = max(suspects.items(), key=lambda item: self._weight(item[1]))
-            yield machine, own
-            explained = set(map(id, own))
+            suspects = self._by_end(paths, ways)
+            # Of two that explain as many, the likelier has fewer paths that work.
+            ranking = {key: (self._pairs(own), -tried[key]) for key, own in suspects.items()}
+            blamed = max(ranking, key=ranking.__getitem__)
+            yield blamed[0], suspects[blamed]
+            explained = set(map(id, suspects[blamed]))
             paths = [path for path in paths if id(path) not in explained]
 
-    def _weight(self, paths: Sequence[Path]) -> int:
+    def _by_end(self, paths: Sequence[Path], ways: bool) -> dict[tuple[str, int], list[Path]]:
+        """Receivers come first, since a firewall more often guards the way in."""
+        ends = defaultdict(list)
+        for side in (1, 0):
+            for path in paths:
+                ends[self.ends(path)[side], side if ways else 0].append(path)
+        return ends
+
+    def _pairs(self, paths: Sequence[Path]) -> int:
         return len({self.ends(path) for path in paths})
 
 
