@@ -88,7 +88,7 @@ def machine_mounts(staging: Path, files: Mapping[str, Path]) -> Iterator[str]:
     """
     yield "mount -t tmpfs shm /dev/shm"
     yield from (shlex.join(["mount", "--bind", str(new), old]) for old, new in files.items())
-    paths = [sys.base_prefix, sys.prefix, Path.cwd(), *sys.path]
+    paths = [sys.base_prefix, sys.prefix, str(Path.cwd()), *sys.path]
     wanted = {path for each in paths if (path := Path(each).resolve()).is_dir()}
     hidden: dict[Path, list[Path]] = {}
     for path in sorted(wanted):

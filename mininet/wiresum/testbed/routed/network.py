@@ -139,8 +139,8 @@ class RoutedNetwork:
             if late := [process for process in processes if process.poll() is None]:
                 self.children.end(late, grace=0)
             results = [
-                subprocess.CompletedProcess(command, process.returncode, *map(_contents, pair))
-                for (_, command, _), process, pair in zip(programs, processes, logs, strict=True)
+                subprocess.CompletedProcess(process.args, process.returncode, *map(_contents, pair))
+                for process, pair in zip(processes, logs, strict=True)
             ]
         if late:
             said = "".join(result.stdout[-1000:] + result.stderr[-2000:] for result in results)
@@ -212,7 +212,8 @@ class RoutedNetwork:
             names, values = (line.split() for line in node.read("snmp").splitlines()[:2])
             counters = dict(zip(names, values, strict=True))
             with suppress(FileNotFoundError):  # A kernel without IPv6.
-                counters.update(line.split() for line in node.read("snmp6").splitlines())
+                words = node.read("snmp6").split()
+                counters.update(zip(words[::2], words[1::2], strict=True))
             total += sum(int(counters.get(name, 0)) for name in _FRAGMENT_COUNTERS)
         return total
 
