@@ -55,6 +55,19 @@ def test_only_a_switch_that_sums_halves_an_allreduce():
     assert epochs["forward"] >= 2 * 7 * 4
 
 
+def test_a_slow_host_sends_its_terms_while_it_receives_sums():
+    graph = star(4, "forward")
+    slow = graph.hosts[1]
+    edges = [
+        replace(e, rate=e.rate / 4) if slow in (e.source, e.target) else e for e in graph.edges
+    ]
+    graph = Graph(graph.nodes, tuple(edges))
+    schedule = plan(graph, [Job("allreduce", 4 * 8000)], chunks=8)
+    check_schedule(graph, schedule)
+    # One after the other, they would take 1.5 times the bound.
+    assert schedule.epochs < 1.25 * schedule.lower_bound_epochs
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_jobs_on_random_graphs_pass_the_checker(seed):
     chance = random.Random(seed)

@@ -13,7 +13,7 @@ from wiresum.planner.graph import Graph
 from wiresum.planner.jobs import Job, blocks, deliveries, parts, require_room
 from wiresum.planner.solvers import bounds
 from wiresum.planner.solvers.model import Demand, Model, Problem, Tree, weighted_finish
-from wiresum.planner.solvers.reduction import reverse
+from wiresum.planner.solvers.reduction import hasten, reverse
 from wiresum.planner.solvers.search import search
 from wiresum.planner.solvers.transfers import list_transfers
 
@@ -215,6 +215,8 @@ class _Planner:
         spreads: list[Demand] = []
         for done, work in enumerate(works):
             sums = reverse(model, work.sum_trees, trees)
+            if sums and work.spreads:
+                hasten(model, sums, trees)
             ready = {tree.demand.chunk: model.finish([tree]) for tree in sums}
             demands = [d._replace(release=ready.get(d.chunk, 0)) for d in work.spreads]
             bound = max(work.bound, bounds.lower_bound(model, demands)) if sums else work.bound

@@ -21,17 +21,38 @@ def reverse(model: Model, spreading: Sequence[Tree], booked: Sequence[Tree]) -> 
     if not booked:
         return trees
     reserved = Reservations(model, booked)
-    groups = [(tree, group) for tree in trees for group in _rigid_groups(model, tree)]
-    groups.sort(key=lambda pair: model.arrival(pair[0].hops[pair[1][0]]))
-    for tree, group in groups:
-        hops, members = tree.hops, set(group)
-        feeders = (h for n, h in enumerate(hops) if h.parent in members and n not in members)
-        least = max([0, *(model.arrival(hop) - hops[hop.parent].epoch for hop in feeders)])
-        delay = reserved.earliest([hops[number][:2] for number in group], least)
-        for number in group:
-            hops[number] = hops[number]._replace(epoch=hops[number].epoch + delay)
-            reserved.take(hops[number].link, hops[number].epoch, 1.0)
+    for tree, group in _in_order(model, trees):
+        _place(reserved, tree, group, 0)
     return trees
+
+
+def hasten(model: Model, sums: Sequence[Tree], booked: Sequence[Tree]) -> None:
+    """Moves each send as early as it can go, and none later.
+
+    Mirrored, the fast links work last, so that every sum ends late and none can spread meanwhile.
+    """
+    reserved = Reservations(model, [*booked, *sums])
+    for tree, group in _in_order(model, sums):
+        hops = [tree.hops[number] for number in group]
+        for hop in hops:
+            reserved.give_back(hop.link, hop.epoch, 1.0)
+        _place(reserved, tree, group, -min(hop.epoch for hop in hops))
+
+
+def _in_order(model: Model, trees: Sequence[Tree]) -> list[tuple[Tree, list[int]]]:
+    groups = [(tree, group) for tree in trees for group in _rigid_groups(model, tree)]
+    return sorted(groups, key=lambda pair: model.arrival(pair[0].hops[pair[1][0]]))
+
+
+def _place(reserved: Reservations, tree: Tree, group: list[int], least: int) -> None:
+    """Delays a group by `least` epochs or more, until it has its terms and its links."""
+    model, hops, members = reserved.model, tree.hops, set(group)
+    feeders = (h for n, h in enumerate(hops) if h.parent in members and n not in members)
+    least = max([least, *(model.arrival(hop) - hops[hop.parent].epoch for hop in feeders)])
+    delay = reserved.earliest([hops[number][:2] for number in group], least)
+    for number in group:
+        hops[number] = hops[number]._replace(epoch=hops[number].epoch + delay)
+        reserved.take(hops[number].link, hops[number].epoch, 1.0)
 
 
 def _rigid_groups(model: Model, tree: Tree) -> list[list[int]]:

@@ -49,7 +49,7 @@ class Reservations:
         if total >= capacity * (1 - EPSILON):
             self.blocked[link] |= 1 << epoch
 
-    def _give_back(self, link: int, epoch: int, amount: float) -> None:
+    def give_back(self, link: int, epoch: int, amount: float) -> None:
         window = self.model.links[link].window
         blocked = self.blocked[link] & ~_around(epoch, window)
         if window == 1:
@@ -74,7 +74,7 @@ class Reservations:
 
     def remove(self, tree: Tree) -> None:
         for link, epoch, _ in tree.hops:
-            self._give_back(link, epoch, tree.amount)
+            self.give_back(link, epoch, tree.amount)
         for wait in self._waits(tree):
             self.store(*wait, -tree.amount)
 
