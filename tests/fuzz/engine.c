@@ -1,5 +1,8 @@
 /* A few engines work together over a network that the fuzzer controls. It delays, repeats,
- * misdelivers, alters and invents datagrams, and can make their CRC and check right again. */
+ * misdelivers, alters and invents datagrams, and can make their CRC and check right again.
+ *
+ * On a routed network the harness ends each tunnel itself. It so works on the packets inside, and
+ * signs them again. gateway.c alters the datagrams. */
 #include <stdlib.h>
 
 #include "codec/lanes.h"
@@ -9,6 +12,7 @@
 #define MOST_RANKS 5
 #define MOST_WORK 24
 #define KEPT_DATAGRAMS 128
+#define ANYBODY (~0u)
 #define LONGEST (WS_HEADER_BYTES + WS_MAX_PAYLOAD + 8)
 
 static ws_engine *engines[MOST_RANKS];
@@ -26,18 +30,47 @@ static struct {
     size_t length;
     bool is_shared;
     unsigned domain, local_rank; /* Of a shared one's receiver. */
+    unsigned rank;               /* The receiver at a tunnel's end, or ANYBODY. */
     uint8_t bytes[LONGEST];
 } sent[KEPT_DATAGRAMS];
 static unsigned sent_count, delivered_count;
+static const uint8_t key[WS_TUNNEL_KEY_BYTES] = "a key";
+static bool is_routed;
+/* The harness's ends: one in each rank's name, and then one in the name of server 0. */
+static ws_tunnels *ends[MOST_RANKS + 1];
+static ws_udp_address addresses[MOST_RANKS + 1];
 
 static void keep(void *context, unsigned peer, const uint8_t *header, const uint8_t *payload,
                  size_t length) {
-    (void)context, (void)peer;
+    (void)context;
     unsigned place = sent_count++ % KEPT_DATAGRAMS;
     sent[place].length = WS_HEADER_BYTES + length;
     sent[place].is_shared = false;
+    sent[place].rank = is_routed && peer < size ? peer : ANYBODY;
     memcpy(sent[place].bytes, header, WS_HEADER_BYTES);
     if (length) memcpy(sent[place].bytes + WS_HEADER_BYTES, payload, length);
+}
+
+static void keep_packet(void *end, uint8_t *packet, size_t length) {
+    keep(NULL, *(unsigned *)end, packet, packet + WS_HEADER_BYTES, length - WS_HEADER_BYTES);
+}
+
+static void unpack(void *context, const ws_udp_address *to, const uint8_t *bytes, size_t length,
+                   size_t each) {
+    (void)context;
+    unsigned end = to->port[1];
+    for (size_t start = 0; start < length; start += each)
+        ws_tunnels_receive(ends[end], bytes + start, ws_smaller(each, length - start), now,
+                           keep_packet, &end);
+}
+
+/* Pongs go nowhere, since they come while an engine is sending. */
+static void give_to_engine(void *context, const ws_udp_address *to, const uint8_t *bytes,
+                           size_t length, size_t each) {
+    (void)context;
+    for (size_t start = 0; bytes[0] >> 6 == 1 && start < length; start += each)
+        ws_engine_receive(engines[to->port[1]], bytes + start, ws_smaller(each, length - start),
+                          now);
 }
 
 static uint8_t *keep_shared(void *context, unsigned local_rank, size_t length) {
@@ -61,7 +94,14 @@ static void *new_buffer(size_t bytes, unsigned fill) {
 /* The engine gets a copy that ends where the datagram does. */
 static void receive(unsigned rank, const uint8_t *datagram, size_t length, bool is_shared) {
     uint8_t *copy = memcpy(malloc(length), datagram, length);
-    (is_shared ? ws_engine_receive_shared : ws_engine_receive)(engines[rank], copy, length, now);
+    if (is_routed && !is_shared && length >= WS_HEADER_BYTES && length % 4 == 0) {
+        ws_tunnels *end = ends[(rank + 1) % size];
+        ws_tunnels_send(end, rank, copy, copy + WS_HEADER_BYTES, length - WS_HEADER_BYTES, now);
+        ws_tunnels_flush(end);
+    } else {
+        (is_shared ? ws_engine_receive_shared : ws_engine_receive)(engines[rank], copy, length,
+                                                                   now);
+    }
     free(copy);
     ws_engine_advance(engines[rank], now);
 }
@@ -70,6 +110,10 @@ static void receive(unsigned rank, const uint8_t *datagram, size_t length, bool 
 static void deliver(unsigned place, const uint8_t *datagram, size_t length) {
     if (place < sent_count && sent[place].is_shared) {
         receive(rank_at(sent[place].domain, sent[place].local_rank), datagram, length, true);
+        return;
+    }
+    if (place < sent_count && sent[place].rank != ANYBODY) {
+        receive(sent[place].rank, datagram, length, false);
         return;
     }
     uint8_t flags = datagram[1], local_rank = datagram[8] & 15, source = datagram[16],
@@ -142,6 +186,31 @@ static void post_message(unsigned rank, bool sends) {
     ws_engine_transfer(engines[rank], message, now);
 }
 
+/* The ranks' routes may differ, and a site's number may be any. */
+static void set_routes(unsigned ranks) {
+    unsigned choices = take_byte();
+    uint8_t sites[MOST_RANKS];
+    ws_server servers[2];
+    for (unsigned i = 0; i < domain_count; i++) sites[i] = take_byte() >> (choices & 1 ? 0 : 7);
+    for (unsigned i = 0; i < 2; i++) {
+        servers[i] = (ws_server){i * take_byte(), (int)(take_byte() % 4) - 1, addresses[size], {0}};
+        memcpy(servers[i].key, key, sizeof key);
+    }
+    for (unsigned rank = 0; rank < size; rank++)
+        if (ranks >> rank & 1)
+            ws_engine_set_routes(engines[rank], sites, domain_count, servers, choices / 2 % 3);
+}
+
+static void open_ends(void) {
+    for (unsigned end = 0; end <= size; end++) addresses[end].port[1] = end;
+    for (unsigned end = 0; end <= size; end++) {
+        ends[end] =
+            ws_tunnels_new(1, 1, size, end < size ? end : WS_FIRST_SERVER, give_to_engine, NULL);
+        for (unsigned rank = 0; rank < size; rank++)
+            ws_tunnels_open(ends[end], rank, &addresses[rank], key);
+    }
+}
+
 static void step(void) {
     unsigned choice = take_byte(), rank = choice / 16 % size;
     switch (choice % 16) {
@@ -161,6 +230,7 @@ static void step(void) {
         if (choice / 2 < message_count)
             ws_engine_await(posted_to[choice / 2], &messages[choice / 2], choice % 2, now);
         break;
+    case 12: set_routes(choice < 128 ? ~0u : take_byte()); break;
     default: deliver_altered(true);
     }
     for (rank = 0; rank < size; rank++) ws_engine_advance(engines[rank], now);
@@ -173,24 +243,32 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t length) {
     memset(latest, 0, sizeof latest);
     unsigned shape = take_byte();
     size = 2 + shape % 4;
-    domain_count = 1 + take_byte() % size;
+    unsigned network = take_byte();
+    domain_count = 1 + network % size;
+    is_routed = network & 64 && domain_count > 1;
+    if (is_routed) open_ends();
     for (unsigned rank = 0; rank < size; rank++) domains[rank] = rank % domain_count;
     ws_config config = {.size = size,
                         .job = 1,
                         .epoch = 1,
                         .window = 1 << shape / 4 % 4,
-                        .blocks = shape < 224 ? 1 : WS_MAX_BLOCKS,
+                        .blocks = shape < 224 || is_routed ? 1 : WS_MAX_BLOCKS,
                         .timeout = 4 * WS_SECOND,
-                        .domains = domains};
+                        .domains = domains,
+                        .key = is_routed ? key : NULL,
+                        .addresses = addresses};
     ws_transport transports[MOST_RANKS];
     for (; config.rank < size; config.rank++) {
         ws_transport *transport = &transports[config.rank];
-        *transport =
-            (ws_transport){.send = keep, .share = keep_shared, .context = &domains[config.rank]};
+        *transport = (ws_transport){.send = keep,
+                                    .share = keep_shared,
+                                    .context = &domains[config.rank],
+                                    .send_burst = unpack};
         engines[config.rank] = ws_engine_new(&config, (ws_congestion_rule){0}, transport);
     }
     for (unsigned steps = 0; input < input_end && steps < 256; steps++) step();
     for (unsigned rank = 0; rank < size; rank++) ws_engine_free(engines[rank]);
+    for (unsigned end = 0; is_routed && end <= size; end++) ws_tunnels_free(ends[end]);
     while (collective_count) free(collectives[--collective_count].signatures);
     while (buffer_count) free(buffers[--buffer_count]);
     return 0;

@@ -63,6 +63,13 @@ def switch(folder):
     return compile_harness(folder, "-I", folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
 
 
+def gateway(folder):
+    parts = ("tunnels", "path_mtu", "siphash", "packet", "check")
+    sources = [HERE / "gateway.c", SWITCH / "gateway.c", SWITCH / "edge.c"]
+    sources += [ENGINE / f"wire/{part}.c" for part in parts]
+    return compile_harness(folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
+
+
 def topology(folder):
     for name in ("example.yaml", "example.json"):
         write_topology(load_topology("leafspine:1,2,1"), folder / "corpus" / name)
@@ -73,7 +80,7 @@ def topology(folder):
     return [sys.executable, "-P", HERE / "topology.py"], environment
 
 
-TARGETS = {"engine": engine, "switch": switch, "topology": topology}
+TARGETS = {"engine": engine, "switch": switch, "gateway": gateway, "topology": topology}
 
 
 def cpu_seconds(process):

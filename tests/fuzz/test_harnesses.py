@@ -16,7 +16,7 @@ def has_libfuzzer():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("target", ["engine", "switch"])
+@pytest.mark.parametrize("target", ["engine", "switch", "gateway"])
 def test_the_harness_builds_and_runs(target):
     if not has_libfuzzer():
         pytest.skip("needs clang with libFuzzer")
