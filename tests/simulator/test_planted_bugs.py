@@ -13,6 +13,7 @@ from support.source_copy import ROOT, copy_sources
 from wiresum.p4.compile import COMPILER
 
 AGGREGATION = "p4src/wiresum/p4/source/aggregation.p4"
+TUNNELS = "hostlib/wiresum/native/wire/tunnels.c"
 # For each bug: the problems that should give it away, its file, and its replacements.
 BUGS = {
     "one-bit slot version": (
@@ -110,6 +111,35 @@ BUGS = {
         ("wrong count",),
         "controller/wiresum/controller/core/shrinking.py",
         {"completed = min(": "completed = max("},
+    ),
+    "what is older than the replay window counts as new": (
+        ("intruder accepted",),
+        TUNNELS,
+        {"if (age >= REPLAY_WINDOW || ": "if (age >= REPLAY_WINDOW) return true;\n    if ("},
+    ),
+    "tag does not name the receiver": (
+        ("intruder accepted",),
+        TUNNELS,
+        {"(uint64_t)receiver << 32 | length": "length"},
+    ),
+    "gap is believed before the tag is checked": (
+        ("intruder noticed",),
+        TUNNELS,
+        {
+            "    if (!way || first << 16": """
+                if (way && counter > way->newest + 1) way->partial_bytes = 0;
+                if (!way || first << 16"""
+        },
+    ),
+    "tunnel keeps an MTU that has shrunk": (
+        ("oversize data",),
+        "hostlib/wiresum/native/wire/path_mtu.c",
+        {"if (has_shrunk) path->mtu = WS_LEAST_MTU;": ""},
+    ),
+    "server takes its site for the whole job": (
+        ("damaged packets", "wrong result"),
+        "controller/wiresum/controller/core/tables.py",
+        {"ranks=everyone": "ranks=below"},
     ),
 }
 COMPILE = """

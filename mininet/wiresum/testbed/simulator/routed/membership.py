@@ -1,14 +1,16 @@
 """A rank's pings, reports and routes, as calls in virtual time instead of threads and gRPC."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 from wiresum import InputError
 from wiresum.controller.core.jobs import JobState, ManagedJob, Terms
 from wiresum.controller.core.peers import Peer
 from wiresum.controller.core.routed import RoutedPlane, Routes
-from wiresum.controller.planning.questions import Question, pose_routed
+from wiresum.controller.planning.questions import File, Question, pose_routed
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import MAX_WINDOW
 from wiresum.sansio import FIRST_SERVER, NO_PEERS, Engine, Pinger, Settings
@@ -16,7 +18,7 @@ from wiresum.testbed.simulator.clock import Clock
 from wiresum.testbed.simulator.membership import Membership, Registry
 from wiresum.testbed.simulator.process import Process
 from wiresum.testbed.simulator.routed.control import RoutedController
-from wiresum.testbed.simulator.routed.wiring import ip_of, packed
+from wiresum.testbed.simulator.routed.wiring import Wiring, ip_of, packed
 
 _PING_SECONDS = 3.0  # For as long as this without an answer.
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 1e-4, 0.02
@@ -122,10 +124,11 @@ class RoutedRegistry(Registry):
         plane: RoutedPlane,
         controller: RoutedController,
         clock: Clock,
-        host_numbers: Mapping[str, int],
+        wiring: Wiring,
         ipv6: bool,
     ) -> None:
-        super().__init__(plane, controller, clock, host_numbers)
+        super().__init__(plane, controller, clock, wiring.numbers)
+        self._wiring = wiring
         self._ipv6 = ipv6
         self._ports: dict[Process, int] = {}
         self._told: dict[ManagedJob, Routes] = {}
@@ -138,7 +141,10 @@ class RoutedRegistry(Registry):
             raise InputError(f"the network has no machine {name!r}")
 
     def pose(self, job: ManagedJob, request: pb.PlanRequest) -> Question:
-        return pose_routed(self.plane, job, request)
+        """The planner is told the links, as if the job had measured them."""
+        graph = self._wiring.graph_file({host.name for host in job.hosts})
+        links = File("the simulated network", zlib.compress(graph))
+        return replace(pose_routed(self.plane, job, request), links=links, aliases=())
 
     def port_for(self, process: Process, host: str) -> int:
         if process not in self._ports:

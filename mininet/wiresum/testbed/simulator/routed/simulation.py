@@ -84,7 +84,7 @@ class RoutedSimulation(BaseSimulation):
             streams=Streams(clock, lambda: news_time * chance.random()),
             host_numbers=wiring.numbers,
         )
-        registry = RoutedRegistry(self.plane, controller, clock, wiring.numbers, ipv6)
+        registry = RoutedRegistry(self.plane, controller, clock, wiring, ipv6)
         wires = [Wire(network, number, run.span) for number, run in enumerate(wiring.runs)]
         super().__init__(clock, wires, servers, registry)
         for wire in wires:

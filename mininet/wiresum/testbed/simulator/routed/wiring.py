@@ -2,7 +2,8 @@
 
 import array
 import ipaddress
-from collections.abc import Sequence
+import json
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,6 +55,7 @@ class Wiring:
         count = len(machines)
         self.switch_count = count + len(sites)  # A server for each machine, and then the routers.
         routers = {site: count + index for index, site in enumerate(sites)}
+        self._routers = list(map(router_of, sites))
         self.runs: list[Run] = []
         for number, each in enumerate(machines):
             span = Span(each.name, 0, router_of(each.site), number, each.rate, delay)
@@ -75,6 +77,18 @@ class Wiring:
                 for number, each in enumerate(machines)
             ),
         ).tobytes()
+
+    def graph_file(self, hosts: Collection[str]) -> bytes:
+        """The links between these machines, as `wiresum probe` would find their rates."""
+        nodes = {*hosts, *self._routers}
+        links = [
+            {"from": span.source, "to": span.target, "rate": f"{span.rate}bit"}
+            for span, _, _ in self.runs
+            if span.source != span.target and nodes >= {span.source, span.target}
+        ]
+        switches = [{"name": name} for name in self._routers]
+        graph = {"version": 1, "hosts": sorted(hosts), "switches": switches, "links": links}
+        return json.dumps(graph).encode()
 
     def _cable(self, span: Span, near: int, far: int, queue: float) -> None:
         source, port, target, far_port, rate, delay = span

@@ -10,7 +10,9 @@ from wiresum.testbed.simulator.routed.simulation import LEAST_MTU, MOST_MTU, Rou
 
 # Each choice with its weight.
 _WORKERS = {2: 6, 4: 30, 8: 12, 32: 1}
-_SITES = {1: 5, 2: 4, 3: 1}
+_SITES = {1: 4, 2: 5, 3: 1}
+_SPEEDS: dict[float, int] = {1: 8, 0.1: 1, 4.5: 1}
+_SPARE_SPEEDS = _SPEEDS | {4.5: 8}
 _SERVERS = {0: 7, 1: 6, 2: 4, 4: 3}
 _MTUS = {LEAST_MTU: 2, 1460: 4, 1500: 3, MOST_MTU: 2, None: 3}
 _WINDOWS = {1: 3, 2: 12, 4: 20, 8: 20, 16: 20, 64: 20, 128: 5}
@@ -37,16 +39,19 @@ class RoutedScenario(Scenario):
         dice = Dice(f"{seed} routed")
         self._seed = seed
         self.weather = dice.pick(WEATHERS)
-        self.rate = dice.choice((10**8, 10**8, 10**9, 10**10))
+        # Planning is slow, so jobs with plans keep to one network, whose plans are cached.
+        is_plain = self._can_plan = dice.happens(0.15)
+        self.rate = 10**9 if is_plain else dice.choice((10**8, 10**8, 10**9, 10**10))
         self.delay = dice.spread(1e-6, 3e-4)
         self.mtu, self.ipv6 = draw_mtu(dice), dice.happens(0.3)
-        self.host_names = [f"h{number + 1}" for number in range(dice.pick(_WORKERS))]
+        workers = 4 if is_plain else dice.pick(_WORKERS)
+        self.host_names = [f"h{number + 1}" for number in range(workers)]
         spares = [f"s{number + 1}" for number in range(dice.pick(_SERVERS))]
         # A worker's machine may run a server too.
         homes = {dice.choice(self.host_names) if dice.happens(0.1) else s: None for s in spares}
         self.servers = {name: dice.pick(SLOTS) or dice.choice((0, 64)) for name in homes}
         self.serving = [name for name in self.servers if dice.happens(0.85)]
-        sites = dice.pick(_SITES)
+        sites = 1 if is_plain else dice.pick(_SITES)
         # A packet that spans two datagrams needs both, so each wire counts twice.
         self._draw_faults(dice, seed, hops=2 * (4 if sites == 1 else 12))
         if self.weather is Weather.FATAL:
@@ -57,11 +62,12 @@ class RoutedScenario(Scenario):
             self.faults = replace(self.faults, reorder=reorder, late=late)
         self.machines = []
         for name in (*self.host_names, *spares):
-            rate = round(self.rate * dice.pick({1: 8, 0.1: 1, 4.5: 8 if name in spares else 1}))
+            speeds = _SPARE_SPEEDS if name in spares else {1: 1} if is_plain else _SPEEDS
+            rate = round(self.rate * dice.pick(speeds))
             self.machines.append(Machine(name, rate, dice.randrange(sites), self._seconds(rate)))
         rate = self.rate // dice.choice((1, 10))
         mtu = draw_mtu(dice) if dice.happens(0.3) else None
-        self.trunk = Trunk(rate, dice.choice((1e-4, 0.004, 0.02)), self._seconds(rate), mtu)
+        self.trunk = Trunk(rate, dice.choice((1e-4, 0.004, 0.004, 0.02)), self._seconds(rate), mtu)
         self.news_time = dice.choice((0, 0, 1e-3, 0.05))
         self.eagerness = dice.spread(0.02, 1) if dice.happens(0.6) else 0
         self.has_twin = self.eagerness > 0 and dice.happens(0.2)

@@ -29,7 +29,7 @@ _BREACHES = {
     "intrusions_answered": "intruder answered",
     "to_strangers": "sent to an address that has not joined",
 }
-_JOBS = ("direct", "served", "several sites", "served at several sites", "shrunk")
+_JOBS = ("direct", "served", "several sites", "served at several sites", "planned", "shrunk")
 ACTIONS = (
     *(f"routed job: {kind}" for kind in _JOBS),
     *(f"server: {event}" for event in ("completed", "sent_to_owner", "evictions_made")),
@@ -147,6 +147,7 @@ class _JobsTrial(JobsTrial):
             counts.update({f"server: {name}": count for name, count in events.items()})
             is_served, is_spread = events["merged"] > 0, any(first.job.sites)
             counts["routed job: direct"] += any(first.job.domains) and not servers
+            counts["routed job: planned"] += counts["engine: collectives_planned"] > 0
             counts["routed job: served"] += is_served
             counts["routed job: several sites"] += is_spread
             counts["routed job: served at several sites"] += is_served and is_spread
