@@ -24,7 +24,7 @@ SIMULATOR = ROOT / "mininet/wiresum/testbed/simulator"
 SWITCH_BORROWS = [
     *(
         HOST / f"native/wire/{name}.c"
-        for name in ("check", "packet", "path_mtu", "siphash", "tunnels")
+        for name in ("check", "fragments", "packet", "path_mtu", "siphash", "tunnels")
     ),
     *(HOST / f"native/io/{name}.c" for name in ("splicer", "udp")),
 ]

@@ -64,7 +64,7 @@ def switch(folder):
 
 
 def gateway(folder):
-    parts = ("tunnels", "path_mtu", "siphash", "packet", "check")
+    parts = ("tunnels", "fragments", "path_mtu", "siphash", "packet", "check")
     sources = [HERE / "gateway.c", SWITCH / "gateway.c", SWITCH / "edge.c"]
     sources += [ENGINE / f"wire/{part}.c" for part in parts]
     return compile_harness(folder, "-I", SWITCH, "-I", ENGINE, *sources), {}

@@ -18,7 +18,7 @@ def trial(tmp_path_factory):
     program = tmp_path_factory.mktemp("tunnels") / "trials"
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Wall", "-Werror"]
     flags += ["-I", NATIVE, "-I", ROOT / "switch/wiresum/softswitch/native"]
-    parts = ("tunnels", "path_mtu", "siphash", "packet", "check")
+    parts = ("tunnels", "fragments", "path_mtu", "siphash", "packet", "check")
     sources = [
         Path(__file__).with_name("tunnel_trials.c"),
         *(NATIVE / f"wire/{p}.c" for p in parts),
@@ -49,11 +49,11 @@ def test_siphash_agrees_with_openssl(trial, length):
 # Near 1,513 a datagram begins to hold a whole packet, and near 2,950 two of them.
 @pytest.mark.parametrize("mtu", [1280, 1281, 1460, 1500, 1513, 1540, 2951, 4092, 9000])
 @pytest.mark.parametrize("ip", [4, 6])
-def test_packets_cross_any_mtu_and_a_fault_costs_only_those_that_it_touches(trial, mtu, ip):
-    assert trial("round_trips", 0, seed=mtu, mtu=mtu, ip=ip) == [0, True]
-    for percent in (3, 40):
-        missing, _ = trial("round_trips", percent, seed=mtu + percent, mtu=mtu, ip=ip)
-        assert missing > 0
+def test_packets_cross_any_mtu_in_any_order_and_a_loss_costs_only_its_own(trial, mtu, ip):
+    assert trial("round_trips", 0, 0, seed=mtu, mtu=mtu, ip=ip) == [0, True]
+    assert trial("round_trips", 0, 1, seed=mtu + 1, mtu=mtu, ip=ip) == [0, False]
+    missing, _ = trial("round_trips", 5, 1, seed=mtu + 2, mtu=mtu, ip=ip)
+    assert missing > 0
 
 
 def test_nothing_is_lost_when_many_tunnels_have_packets_queued(trial):

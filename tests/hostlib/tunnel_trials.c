@@ -83,7 +83,7 @@ static void check_packet(void *receiver, uint8_t *packet, size_t length) {
     uint64_t number = ws_load_u64(packet + 8);
     assert(number < PACKETS && packets[number].to == *(unsigned *)receiver);
     assert(length == packets[number].length && !memcmp(packet, packets[number].bytes, length));
-    assert(!packets[number].arrivals++);
+    assert(!packets[number].arrivals++ && (uintptr_t)packet % 8 == 0);
     memset(packet - WS_HEADER_BYTES, 0, WS_HEADER_BYTES);
     is_in_order &= !arrived_count++ || number == latest_arrival + 1;
     latest_arrival = number;
@@ -144,31 +144,32 @@ static void send_many(unsigned receivers) {
     ws_tunnels_flush(nodes[0]);
 }
 
-/* A datagram that is lost or out of place costs only the packets that have bytes in it, or in
- * the one that it changed places with. */
-static void round_trips(unsigned percent) {
+/* Moves each datagram by fewer places than the replay window has. */
+static void shuffle(unsigned first) {
+    for (unsigned i = first; i < sent_count; i++) {
+        unsigned other = i - below((i - first) % REPLAY_WINDOW + 1);
+        Datagram moved = sent[i];
+        sent[i] = sent[other];
+        sent[other] = moved;
+    }
+}
+
+/* Only loss costs packets, and only those that have bytes in the lost datagram. */
+static void round_trips(unsigned percent_lost, bool reorders) {
     make_nodes(2);
     ws_tunnels_ping(nodes[0], 1, path_mtu, now);
     carry();
     assert(ws_tunnels_path(nodes[0], 1).mtu == path_mtu);
     send_many(1);
+    if (reorders) shuffle(carried_count);
     size_t excused = 0, missing = 0;
     for (unsigned i = carried_count, end = sent_count; i < end; i++) {
-        if (sent[i].length + ip_bytes > path_mtu) {
+        if (sent[i].length + ip_bytes > path_mtu)
             assert(sent[i].bytes[0] >> 6 == 2); /* Only a ping may try a larger size. */
-            continue;
-        }
-        unsigned fate = below(100) < percent ? 1 + below(3) : 0;
-        if (fate == 1) {
+        else if (below(100) < percent_lost)
             excused += sent[i].length + 2 * PACKET_BYTES;
-        } else if (fate == 2 && i + 1 < end && sent[i + 1].length + ip_bytes <= path_mtu) {
-            assert(deliver(sent[i + 1]) && deliver(sent[i]));
-            excused += 3 * PACKET_BYTES;
-            i++;
-        } else {
-            assert(deliver(sent[i]));
-            assert(fate != 3 || !deliver(sent[i]));
-        }
+        else
+            assert(deliver(sent[i]) && (below(8) || !deliver(sent[i])));
     }
     for (unsigned i = 0; i < PACKETS; i++)
         if (!packets[i].arrivals) missing += packets[i].length - WS_HEADER_BYTES + 28;
@@ -294,7 +295,7 @@ int main(int count, char **arguments) {
     if (!strcmp(name, "siphash"))
         hash_input();
     else if (!strcmp(name, "round_trips"))
-        round_trips(numbers[3]);
+        round_trips(numbers[3], numbers[4]);
     else if (!strcmp(name, "many_receivers"))
         many_receivers();
     else if (!strcmp(name, "replays"))

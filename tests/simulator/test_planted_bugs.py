@@ -127,7 +127,7 @@ BUGS = {
         TUNNELS,
         {
             "    if (!way || first << 16": """
-                if (way && counter > way->newest + 1) way->partial_bytes = 0;
+                if (way && counter > way->newest + 1) way->fragments = NULL;
                 if (!way || first << 16"""
         },
     ),

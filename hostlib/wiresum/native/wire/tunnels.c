@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "wire/fragments.h"
 #include "wire/record.h"
 
 /* A datagram's header is three words: its type and detail, job and epoch; its sender and counter;
@@ -29,8 +30,7 @@ typedef struct {
     burst *queue;
     ws_time queued_at, gap; /* Of the latest packet, and the usual time between packets. */
     uint64_t newest, seen;  /* The highest counter taken, and a bit for it and each one before. */
-    uint8_t *partial;       /* The start of a record that the next datagram continues. */
-    size_t partial_bytes;
+    ws_fragment *fragments; /* Only of datagrams in the replay window, which bounds them. */
     ws_path_mtu mtu;
     ws_path path;
 } tunnel;
@@ -70,7 +70,8 @@ ws_tunnels *ws_tunnels_new(uint16_t job, uint32_t epoch, unsigned size, unsigned
 
 void ws_tunnels_free(ws_tunnels *tunnels) {
     if (!tunnels) return;
-    for (unsigned i = 0; i < tunnels->size + WS_MAX_SERVERS; i++) free(tunnels->all[i].partial);
+    for (unsigned i = 0; i < tunnels->size + WS_MAX_SERVERS; i++)
+        ws_fragments_expire(&tunnels->all[i].fragments, UINT64_MAX);
     for (unsigned i = 0; i < tunnels->burst_count; i++) free(tunnels->bursts[i]);
     free(tunnels);
 }
@@ -95,7 +96,7 @@ void ws_tunnels_close(ws_tunnels *tunnels, unsigned node) {
     tunnel *way = tunnel_to(tunnels, node);
     if (!way) return;
     if (way->queue) way->queue->owner = NULL;
-    free(way->partial);
+    ws_fragments_expire(&way->fragments, UINT64_MAX);
     *way = (tunnel){0};
 }
 
@@ -283,53 +284,41 @@ typedef struct {
     void *context;
 } delivery;
 
-/* A partial record is kept with room before it, so that it becomes a packet where it lies. */
-#define HEADROOM (2 * WS_HEADER_BYTES)
-
-static void deliver_in_place(const delivery *to, uint8_t *record) {
-    uint8_t header[WS_HEADER_BYTES];
-    size_t length = WS_HEADER_BYTES + ws_record_payload_bytes(record);
-    uint8_t *packet = record + ws_record_bytes(record) - length;
-    ws_record_header(header, record, to->datagram);
-    to->handler(to->context, memcpy(packet, header, sizeof header), length);
+/* A record lies at any address, but the engine reads a payload's values by their types. */
+static void deliver(const delivery *to, const uint8_t *record) {
+    _Alignas(WS_HEADER_BYTES) uint8_t room[2 * WS_HEADER_BYTES + WS_BLOCK_BYTES];
+    uint8_t *packet = room + WS_HEADER_BYTES;
+    size_t payload = ws_record_payload_bytes(record);
+    ws_record_header(packet, record, to->datagram);
+    memcpy(packet + WS_HEADER_BYTES, record + ws_record_bytes(record) - payload, payload);
+    to->handler(to->context, packet, WS_HEADER_BYTES + payload);
 }
 
-static void continue_record(tunnel *way, const delivery *to, const uint8_t *bytes, size_t length,
-                            size_t left) {
-    size_t whole = way->partial_bytes + left, taken = ws_smaller(left, length);
-    uint8_t *record = way->partial + HEADROOM;
-    if (whole <= WS_MOST_RECORD_BYTES) memcpy(record + way->partial_bytes, bytes, taken);
-    way->partial_bytes =
-        whole <= WS_MOST_RECORD_BYTES && taken < left ? way->partial_bytes + taken : 0;
-    if (taken == left && whole >= WS_RECORD_PREFIX_BYTES && ws_record_bytes(record) == whole)
-        deliver_in_place(to, record);
+static void take_fragment(tunnel *way, const delivery *to, ws_extent extent, const uint8_t *bytes) {
+    uint8_t record[WS_MOST_RECORD_BYTES];
+    size_t length = ws_fragments_add(&way->fragments, extent, bytes, record);
+    if (length >= WS_RECORD_PREFIX_BYTES && ws_record_bytes(record) == length) deliver(to, record);
 }
 
-/* Returns how many bytes it took. Any others begin a record. */
-static size_t deliver_records(const delivery *to, const uint8_t *bytes, size_t length) {
-    uint8_t copy[HEADROOM + WS_MOST_RECORD_BYTES];
-    size_t start = 0;
-    while (length - start >= WS_RECORD_PREFIX_BYTES) {
-        size_t whole = ws_record_bytes(bytes + start);
-        if (!whole) return length;
-        if (whole > length - start) break;
-        deliver_in_place(to, memcpy(copy + HEADROOM, bytes + start, whole));
-        start += whole;
-    }
-    return start;
-}
-
-/* A datagram that comes late gives only the records that lie wholly within it. */
-static void take_data(tunnel *way, const delivery *to, size_t length, size_t left, bool is_newest) {
+/* The first `left` bytes continue a record. Returns whether the datagram ends within one. */
+static bool take_data(tunnel *way, const delivery *to, size_t length, size_t left,
+                      uint64_t counter) {
     const uint8_t *bytes = to->datagram + HEADER_BYTES;
     length -= HEADER_BYTES;
-    if (is_newest && way->partial_bytes) continue_record(way, to, bytes, length, left);
-    if (left >= length) return;
-    size_t rest = length - left - deliver_records(to, bytes + left, length - left);
-    if (!rest || !is_newest) return;
-    if (!way->partial && !(way->partial = malloc(HEADROOM + WS_MOST_RECORD_BYTES))) return;
-    memcpy(way->partial + HEADROOM, bytes + length - rest, rest);
-    way->partial_bytes = rest;
+    size_t start = ws_smaller(left, length);
+    if (start)
+        take_fragment(way, to, (ws_extent){counter, counter, false, left <= length, start}, bytes);
+    while (length - start >= WS_RECORD_PREFIX_BYTES) {
+        size_t whole = ws_record_bytes(bytes + start);
+        if (!whole) return false;
+        if (whole > length - start) break;
+        deliver(to, bytes + start);
+        start += whole;
+    }
+    if (start == length) return left > length;
+    take_fragment(way, to, (ws_extent){counter, counter, true, false, length - start},
+                  bytes + start);
+    return true;
 }
 
 static void answer(ws_tunnels *tunnels, tunnel *way, const uint8_t *datagram, unsigned mtu) {
@@ -359,16 +348,16 @@ bool ws_tunnels_receive(ws_tunnels *tunnels, const uint8_t *datagram, size_t len
         ws_load_u64(datagram + AT_TAG) != tag_of(way, datagram, length, tunnels->own) || !type ||
         (type != DATA && (length < PING_BYTES || !can_ping(detail))))
         return false;
-    uint64_t newest = way->newest;
     if (!is_fresh(way, counter)) return false;
-    if (counter > newest && (counter > newest + 1 || type != DATA)) way->partial_bytes = 0;
+    if (way->newest > REPLAY_WINDOW)
+        ws_fragments_expire(&way->fragments, way->newest - REPLAY_WINDOW);
     if (type == DATA)
-        take_data(way, &(delivery){datagram, handler, context}, length, detail, counter > newest);
+        tunnels->expects_more =
+            take_data(way, &(delivery){datagram, handler, context}, length, detail, counter);
     else if (type == PING)
         answer(tunnels, way, datagram, detail);
     else
         take_pong(way, datagram, detail, now);
-    if (type == DATA) tunnels->expects_more = way->partial_bytes > 0;
     return true;
 }
 

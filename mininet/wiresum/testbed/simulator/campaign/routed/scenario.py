@@ -1,11 +1,9 @@
 """What a seed decides about a routed network."""
 
-from dataclasses import replace
-
 from wiresum import p4
 from wiresum.testbed.routed.layout import Machine, Trunk
 from wiresum.testbed.simulator.campaign.drawing import Dice
-from wiresum.testbed.simulator.campaign.scenario import SLOTS, WEATHERS, Mishap, Scenario, Weather
+from wiresum.testbed.simulator.campaign.scenario import SLOTS, WEATHERS, Mishap, Scenario
 from wiresum.testbed.simulator.routed.simulation import LEAST_MTU, MOST_MTU, RoutedSimulation
 
 # Each choice with its weight.
@@ -21,7 +19,6 @@ _CHUNKS = {1: 3, 8: 5, 32: 2}
 _SERVED_CHUNKS = {8: 2, 32: 4, 128: 3, 256: 1}
 _MOST_CHUNKS = 768  # Over all ranks.
 _MOST_WINDOWS = 8  # Each may cost a timeout.
-_MOST_OVERTAKEN = 0.03
 _SERVER_MISHAPS = (Mishap.SERVER_JOINS, Mishap.SERVER_LEAVES, Mishap.SERVER_DIES)
 
 
@@ -54,12 +51,6 @@ class RoutedScenario(Scenario):
         sites = 1 if is_plain else dice.pick(_SITES)
         # A packet that spans two datagrams needs both, so each wire counts twice.
         self._draw_faults(dice, seed, hops=2 * (4 if sites == 1 else 12))
-        if self.weather is Weather.FATAL:
-            # Such a packet is lost too if they change places, and this weather's timeout is short.
-            reorder, late = (
-                min(p, _MOST_OVERTAKEN) for p in (self.faults.reorder, self.faults.late)
-            )
-            self.faults = replace(self.faults, reorder=reorder, late=late)
         self.machines = []
         for name in (*self.host_names, *spares):
             speeds = _SPARE_SPEEDS if name in spares else {1: 1} if is_plain else _SPEEDS

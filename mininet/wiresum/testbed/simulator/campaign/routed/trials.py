@@ -130,7 +130,7 @@ class _JobsTrial(JobsTrial):
         return {name: set(plane.entries(name)) for name in servers if servers[name].is_up}
 
     def _frees_its_slots(self, worker: Worker, layout: Layout | None) -> bool:
-        """A datagram that is overtaken may lose packets, and so may routes that differ."""
+        """A datagram that comes very late is refused, and routes that differ split a sum."""
         scenario = self._scenario
         return scenario.weather is Weather.CALM and not scenario.news_time
 
