@@ -17,6 +17,7 @@ from support.ranks import Ranks
 from support.served import Served, free_port
 from wiresum import InputError
 from wiresum.controller.client import Client
+from wiresum.controller.server.sessions import _Session
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
@@ -26,11 +27,9 @@ from wiresum.rpc.limits import PROTOCOL
 COUNT = 200_000
 
 
-@pytest.fixture(scope="module", autouse=True)
-def each_rank_on_the_network():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("WIRESUM_SHARED_MEMORY", "0")
-        yield
+@pytest.fixture(autouse=True)
+def without_shared_memory(monkeypatch):
+    monkeypatch.setenv("WIRESUM_SHARED_MEMORY", "0")
 
 
 @pytest.fixture(scope="module")
@@ -109,6 +108,13 @@ def test_two_sites_are_told_their_routes_and_shown_to_the_operator(served, stub,
     for stream in streams:
         stream.cancel()
     eventually(lambda: not client.slots()[0].jobs)
+
+
+def test_a_process_that_reads_late_still_gets_its_routes():
+    session = _Session()
+    session.tell(1, pb.MemberUpdate(routes=pb.Routes(sites=b"\0\1")))
+    session.tell(1, pb.MemberUpdate(slots=5))
+    assert session.unsent.updates[1] == pb.MemberUpdate(routes=pb.Routes(sites=b"\0\1"), slots=5)
 
 
 def test_a_worker_must_give_its_address_and_its_key(stub):

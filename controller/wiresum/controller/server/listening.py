@@ -34,7 +34,11 @@ _SERVER_OPTIONS = (
 
 @contextlib.asynccontextmanager
 async def listening(
-    runtime: Runtime, queries: Queries, listen: str, security: serving.Security, metrics: str | None
+    runtime: Runtime,
+    queries: Queries,
+    listen: str,
+    security: serving.Security,
+    metrics: str | None = None,
 ) -> AsyncIterator[str]:
     """Runs the controller during the block, and gives its address.
 

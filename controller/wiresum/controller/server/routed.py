@@ -56,7 +56,6 @@ async def routed_controller(
     *,
     state: Path | None = None,
     policy: str = DEFAULT_POLICY,
-    metrics: str | None = None,
 ) -> AsyncIterator[RoutedController]:
     """Runs a controller during the block. Its running jobs go on afterwards.
 
@@ -66,7 +65,7 @@ async def routed_controller(
     with contextlib.closing(StateFile(state)) as file:
         runtime = RoutedRuntime(plane, file, Signer(security.token))
         queries = RoutedQueries(plane, runtime.drivers)
-        async with listening(runtime, queries, listen, security, metrics) as address:
+        async with listening(runtime, queries, listen, security) as address:
             yield RoutedController(address, queries, plane)
 
 
