@@ -57,10 +57,11 @@ def resolve(document: Document, *, may_learn: bool = False) -> Topology:
 
 
 def _learns(document: Document) -> bool:
+    value = document.data.get("learn") if isinstance(document.data, dict) else None
     try:
-        return Learning.model_validate(document.data).learn
+        return Learning.model_validate({"learn": value}).learn
     except ValidationError:
-        return False  # The whole form explains what is wrong.
+        raise document.error(("learn",), "expected true or false") from None
 
 
 def _resolve_learning(document: Document) -> LearningTopology:

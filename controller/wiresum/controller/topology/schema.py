@@ -4,7 +4,7 @@ import re
 from ipaddress import IPv4Address
 from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import Field, model_validator
 
 from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU, Switch
 from wiresum.controller.topology.units import parse_size
@@ -121,7 +121,7 @@ class LearningFile(TopologyFile):
     hosts: Annotated[list[AwaitedHostEntry], Field(fail_fast=True)] = Field([])  # type: ignore[assignment]
 
 
-class Learning(BaseModel):
+class Learning(Entry):
     """The one key that says which of the two forms a file has."""
 
     learn: bool = False
