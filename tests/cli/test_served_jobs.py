@@ -56,7 +56,7 @@ def sums_on_servers(ranks):
 
 
 class Training(threading.Thread):
-    """Sums without a pause during a block, and notes how long each step took."""
+    """Sums again and again during a block, and notes how long each step took."""
 
     def __init__(self, ranks):
         super().__init__()
@@ -68,6 +68,7 @@ class Training(threading.Thread):
                 began = time.monotonic()
                 served = sums_on_servers(self._ranks)
                 self.steps.append((served, time.monotonic() - began))
+                time.sleep(0.01)
         except BaseException as failure:
             self._failure = failure
 
@@ -193,6 +194,8 @@ def test_a_job_and_a_server_outlive_their_controller(wiresum, ending):
 
         with Client(second.operator) as client:
             eventually(lambda: busy_servers() == ["lasting"] * 2)
+        assert second.servers[0]["name"] == first.servers[0]["name"]
+        assert "removed job" not in second.log(), "the server should have come back empty"
         training.await_steps(served=True)
     assert max(seconds for _, seconds in training.steps) < 5
     assert "wiresum://" not in first.log() + second.log() + joined.log()

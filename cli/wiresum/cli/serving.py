@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import signal
 from collections.abc import AsyncIterator, Coroutine
@@ -32,11 +33,12 @@ def until_stopped(work: Coroutine[Any, Any, NoReturn]) -> None:
 
     async def run() -> None:
         task = asyncio.create_task(work)
+        stop = functools.cache(task.cancel)  # Only the first call has any effect.
         numbers = [signal.SIGTERM, signal.SIGINT]
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup must keep working
             numbers.append(signal.SIGHUP)
         for number in numbers:
-            task.get_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+            task.get_loop().add_signal_handler(number, stop)
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
@@ -129,8 +131,8 @@ class Machine:
 
     def _announce(self, address: str, values: dict[str, str], *lines: str) -> None:
         if self._as_json:
-            servers = [{"name": each.name, "address": each.address} for each in self._summers]
-            show_json(**values, address=address, servers=servers)
+            listed = [{"name": each.name, "address": each.address} for each in self._summers]
+            show_json(**values, address=address, servers=listed)
         else:
             servers = [
                 f"server {each.name} summing on UDP {each.address}" for each in self._summers

@@ -90,10 +90,13 @@ class Connection:
         self._sending = asyncio.Lock()
         self._closed = False
 
-    async def open(self, watch: election.PrimaryWatch | None = None) -> None:
+    async def open(
+        self, watch: election.PrimaryWatch | None = None, *, afresh: bool = False
+    ) -> None:
         """Becomes the switch's primary controller, and loads the pipeline unless it is there.
 
         It takes the switch from another only once `watch`, kept between attempts, finds it gone.
+        With `afresh` it loads the pipeline in any case, which empties the tables and the slots.
         """
         await self._client.open(schema=self._schema)
         answer = await self._arbitrate(election.backup_id())
@@ -109,6 +112,8 @@ class Connection:
                 if cookie is not None:
                     message = "replacing the program of switch %s with ours, of protocol %d"
                     _log.warning(message, self._switch.name, PROTOCOL)
+                await self._load_pipeline()
+            elif afresh:
                 await self._load_pipeline()
 
     async def close(self) -> None:

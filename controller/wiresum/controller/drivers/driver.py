@@ -33,10 +33,13 @@ class Driver(Reconciler):
         on_change: Callable[[], None],
         on_frame: Callable[[str, int, bytes], None],
         access: SwitchAccess = _NO_TLS,
+        *,
+        afresh: bool = False,
     ) -> None:
         """`on_change` is called when `problem` or the jobs that the switch holds have changed.
 
         `on_frame` gets the switch's name, the port and the frame of each probe that arrives.
+        With `afresh`, each session starts by emptying the switch.
         """
         super().__init__(switch.name, plane)
         self.switch = switch
@@ -46,6 +49,7 @@ class Driver(Reconciler):
         self._on_change = on_change
         self._on_frame = functools.partial(on_frame, switch.name)
         self._access = access
+        self._afresh = afresh
         self._lost_at = time.monotonic()
         self._connection: Connection | None = None
         self._stale = asyncio.Event()
@@ -113,7 +117,7 @@ class Driver(Reconciler):
     async def _session(self) -> None:
         connection = Connection(self.switch, self._schema, self._access)
         try:
-            await connection.open(self._watch)
+            await connection.open(self._watch, afresh=self._afresh)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(connection.listen(self._on_frame))
                 tasks.create_task(_heartbeat(connection))

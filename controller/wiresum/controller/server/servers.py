@@ -127,6 +127,8 @@ class Servers:
             lambda: self._notice(server),
             lambda *_: None,
             access,
+            # It rejoins without its jobs, and reading each slot to free theirs would take seconds.
+            afresh=True,
         )
         self._lives[server] = _Life(server, driver)
         return self._lives[server]

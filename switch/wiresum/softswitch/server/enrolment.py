@@ -6,7 +6,7 @@ import contextlib
 import logging
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import grpc
 
@@ -46,11 +46,10 @@ async def enrolled(controller: str, summer: Summer) -> AsyncIterator[asyncio.Tas
     """
     enrolment = _Enrolment(controller, summer)
     running = asyncio.create_task(enrolment.run())
+    outcomes: list[asyncio.Future[Any]] = [running, enrolment.programmed]
     try:
         await asyncio.wait(
-            [running, enrolment.programmed],
-            timeout=_PROGRAMMING_SECONDS,
-            return_when=asyncio.FIRST_COMPLETED,
+            outcomes, timeout=_PROGRAMMING_SECONDS, return_when=asyncio.FIRST_COMPLETED
         )
         if running.done():
             running.result()

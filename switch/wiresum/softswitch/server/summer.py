@@ -35,16 +35,20 @@ class Summer:
         self, controller: str, switch: daemon.RunningSwitch, request: pb.ServerRequest
     ) -> None:
         self.request = request
-        self.name = request.name
         self.address = join_address(request.peer.ip, request.peer.udp_port)
         self._controller = controller
         self._switch = switch
         self._number = 0
         self._job_ids: dict[int, int] = {}  # By epoch.
 
+    @property
+    def name(self) -> str:
+        return self.request.name
+
     def begin(self, update: pb.ServerUpdate) -> None:
         """Takes a stream's first update, and forgets the jobs that it does not list."""
-        self.name, self._number = update.name, update.number
+        # Asking for the same name next time keeps servers from swapping theirs.
+        self.request.name, self._number = update.name, update.number
         for epoch in self._job_ids.keys() - {job.epoch for job in update.jobs}:
             self._close(epoch)
         self.apply(update)
