@@ -185,7 +185,7 @@ class Communicator(Collectives):
         except OSError as error:
             membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
-        poster = Poster(engine, rank, size, self._votes_ring, membership.wait)
+        poster = Poster(engine, rank, size, self._votes_ring, self._votes_raw, membership.wait)
         super().__init__(engine, poster, rank, size, settings.exact)
         self._started = self._membership.now()
         self.set_remaining(settings.remaining)
@@ -451,6 +451,9 @@ class Communicator(Collectives):
     def _votes_ring(self, tensor_bytes: int) -> bool:
         slots = self._membership.slots
         return prefers_ring(self._settings.algorithm, slots, self._size, tensor_bytes)
+
+    def _votes_raw(self) -> bool:
+        return self._settings.algorithm == "auto" and self._membership.raw_halves
 
     def _remaining(self) -> float | None:
         """The seconds that the job has left, by its own estimate.

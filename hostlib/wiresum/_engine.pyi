@@ -69,10 +69,12 @@ class Engine:
         ring: bool = False,
         offer: int = 0,
         plan_sums: bool = False,
+        raw: bool = False,
     ) -> Operation:
         """Posts a ws_collective of native/reduce/collective.h, which explains the arguments.
 
-        `plan_sums` says that the plan named by `offer` would sum the tensor.
+        `plan_sums` says that the plan named by `offer` would sum the tensor. `ring` and `raw` are
+        votes for a route.
         """
 
     def send(

@@ -32,7 +32,8 @@ class Stats(Mapping[str, int]):
         collective_nanoseconds: The time during which a collective was under way.
         step_bytes: The size of a training step as congestion control last learned it, or 0.
         collectives_planned: Calls that followed a plan.
-        values_zeroed: This rank's nonzero values that fixed point rounded to zero.
+        values_zeroed: Nonzero values that fixed point rounded to zero: this rank's, or where values
+            travel as they are, those of the chunks that it owns.
         bytes_shared: What this rank gave to others on its host through shared memory.
     """
 

@@ -13,10 +13,11 @@ from wiresum._calls.steps import COLLECTIVE_CHANNEL, Call, Collective, Message, 
 from wiresum._calls.tensors import View
 from wiresum._engine import ALL_PEERS, Engine, Operation
 from wiresum._errors import ClosedError, MismatchError, PeerError
-from wiresum.common.elements import Array
+from wiresum.common.elements import TYPES, Array
 from wiresum.common.failures import Outcome, failure_error, name_ranks
 
 _NO_OFFER = Offer()
+_HALVES = frozenset(each.engine_code for each in TYPES if each.name in ("float16", "bfloat16"))
 
 Wait = Callable[[Sequence[Operation], float], bool]
 """A membership's `wait`, which is the only place where a call blocks."""
@@ -73,15 +74,25 @@ class Posting:
 
 
 class Poster:
-    """Numbers one rank's collectives and messages. `votes_ring` gets a reduction's bytes."""
+    """Numbers one rank's collectives and messages.
+
+    `votes_ring` gets a reduction's bytes. `votes_raw` says whether 16-bit floats skip the lanes.
+    """
 
     def __init__(
-        self, engine: Engine, rank: int, size: int, votes_ring: Callable[[int], bool], wait: Wait
+        self,
+        engine: Engine,
+        rank: int,
+        size: int,
+        votes_ring: Callable[[int], bool],
+        votes_raw: Callable[[], bool],
+        wait: Wait,
     ) -> None:
         self._engine = engine
         self._rank = rank
         self._size = size
         self._votes_ring = votes_ring
+        self._votes_raw = votes_raw
         self.offers: Callable[[Collective], Offer | None] | None = None
         self.wait = wait
         self.collectives = 0
@@ -115,7 +126,10 @@ class Poster:
         if self.offers or self._votes_ring(array.nbytes):
             return None
         signature, type_code, op_code, bits, _ = recipe
-        operation = self._engine.reduce(signature, array, array, type_code, op_code, lane_bits=bits)
+        raw = type_code in _HALVES and self._votes_raw()
+        operation = self._engine.reduce(
+            signature, array, array, type_code, op_code, lane_bits=bits, raw=raw
+        )
         self.collectives += 1
         self._posted += 1
         return operation
@@ -138,6 +152,7 @@ class Poster:
             residual=residual,
             must_cancel=explain_imbalance is not None,
             ring=offer.ring or self._votes_ring(source.size),
+            raw=type_code in _HALVES and self._votes_raw(),
             offer=offer.name,
             plan_sums=offer.sums,
         )

@@ -63,7 +63,7 @@ class ControllerMembership:
         self.routed = session.peer is not None
         crosses_network = self.routed and any(self.domains)
         self.routing = Routing(session, self.lease, first) if crosses_network else None
-        self._slots = first.slots
+        self._slots, self.raw_halves = first.slots, first.raw_halves
         self.lost = frozenset(first.lost)
         self.connections = 0
         self._receipt = first.receipt
@@ -188,7 +188,7 @@ class ControllerMembership:
         """`is_first` marks this rank's first update on a stream, so also after a reconnection."""
         if is_first and not self._close_join_stream():
             self.connections += 1
-        self._slots = update.slots
+        self._slots, self.raw_halves = update.slots, update.raw_halves
         if self.routing and update.HasField("routes"):
             self.routing.update(update.routes)
         self._receipt = update.receipt or self._receipt

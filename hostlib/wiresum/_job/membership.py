@@ -21,6 +21,7 @@ class Membership(Protocol):
     epoch: int  # No other job on the fabric, past or present, has this number.
     routed: bool  # Whether the network is an ordinary one, and not a cabled fabric.
     unequal_links: bool  # Whether the topology's links differ enough for plans to help.
+    raw_halves: bool  # Whether 16-bit floats load the links less as they are than in lanes.
     connections: int  # Counts reconnections, after which the controller may have forgotten plans.
 
     @property

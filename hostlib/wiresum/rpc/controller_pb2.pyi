@@ -661,11 +661,14 @@ class MemberUpdate(_message.Message):
     SURVIVORS_FIELD_NUMBER: _builtins.int
     DIRECTORY_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
+    RAW_HALVES_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """What a complete job still waits for."""
     slots: _builtins.int
     receipt: _builtins.bytes
     """Restores the job if the controller forgets it. Empty: unchanged."""
+    raw_halves: _builtins.bool
+    """Whether 16-bit floats load the links less as they are than in lanes."""
     @_builtins.property
     def admission(self) -> Global___Admission:
         """Unset until the job's tree is installed."""
@@ -703,10 +706,11 @@ class MemberUpdate(_message.Message):
         survivors: Global___Survivors | None = ...,
         directory: Global___Directory | None = ...,
         routes: Global___Routes | None = ...,
+        raw_halves: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "directory", b"directory", "routes", b"routes", "survivors", b"survivors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "directory", b"directory", "lost", b"lost", "obstacle", b"obstacle", "receipt", b"receipt", "routes", b"routes", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "directory", b"directory", "lost", b"lost", "obstacle", b"obstacle", "raw_halves", b"raw_halves", "receipt", b"receipt", "routes", b"routes", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -11,11 +11,12 @@ Reading changes nothing, so what is read before step 2 may be incomplete.
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import asdict, dataclass, field
 from ipaddress import IPv4Address
 
 from wiresum import ControllerError, InputError, p4
+from wiresum.common.algorithm import USEFUL_SLOTS
 from wiresum.controller.core import admission, tables
 from wiresum.controller.core.activity import RankReport
 from wiresum.controller.core.domains import form_domains
@@ -291,6 +292,29 @@ class Plane(ABC):
     def blocks(self, job: ManagedJob) -> int:
         """The blocks in each of the job's packets. Memory has no MTU, so it takes the largest."""
         return (p4.JUMBO if job.stays_in_memory else self.profile).blocks
+
+    def suits_raw_halves(self, job: ManagedJob) -> bool:
+        """Whether 16-bit floats load its busiest link less as they are than in 32-bit lanes.
+
+        Raw values cross a link once for each rank behind it, and a sum of lanes once for them all.
+        """
+        count, groups = len(job.domain_ranks), self._behind_trunks(job)
+        is_summed_on_the_way = groups or self.fewest_slots(job) >= USEFUL_SLOTS
+        in_lanes = 2 if is_summed_on_the_way else 4 * (count - 1) / count
+        for group in (*groups, *([domain] for domain in range(count))):
+            ranks, owned = (
+                sum(len(job.domain_ranks[domain]) for domain in group),
+                len(group) / count,
+            )
+            outward = ranks * (1 - owned) + owned
+            inward = (job.terms.size - ranks) * owned + 1 - owned
+            if max(outward, inward) >= in_lanes:
+                return False
+        return True
+
+    @abstractmethod
+    def _behind_trunks(self, job: ManagedJob) -> list[Collection[int]]:
+        """Each set of the job's domains that reaches the others over a link that they share."""
 
     @abstractmethod
     def fewest_slots(self, job: ManagedJob) -> int:

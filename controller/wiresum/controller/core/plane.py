@@ -1,7 +1,7 @@
 """The control plane of a cabled fabric: its hosts, its links and the trees of its jobs."""
 
 from collections import deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from wiresum import InputError, p4
 from wiresum.controller.core import admission, learning, tables
@@ -126,6 +126,9 @@ class ControlPlane(Plane):
     def fewest_slots(self, job: ManagedJob) -> int:
         """The job's smallest quota among the switches where it merges; 0 if there are none."""
         return min((self.quota(job, s) for s in job.shares if job.merges_on(s)), default=0)
+
+    def _behind_trunks(self, job: ManagedJob) -> list[Collection[int]]:
+        return [node.below for node in job.placed.forest.nodes if node.parent is not None]
 
     def _hosts_of(self, saved: SavedJob) -> list[Host]:
         if saved.profile != self.profile.name:

@@ -12,8 +12,8 @@ Call `review` every REVIEW_SECONDS while `is_waiting`, besides all that `base` d
 
 import math
 import secrets
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Address
 from typing import NamedTuple
@@ -300,6 +300,12 @@ class RoutedPlane(Plane):
     def fewest_slots(self, job: ManagedJob) -> int:
         """The job's quotas on all its servers together, since they share its chunks."""
         return sum(self.summing(job).values())
+
+    def _behind_trunks(self, job: ManagedJob) -> list[Collection[int]]:
+        sites: defaultdict[int, list[int]] = defaultdict(list)
+        for domain, site in enumerate(self._paths[job].sites if job in self._paths else b""):
+            sites[site].append(domain)
+        return list(sites.values()) if len(sites) > 1 else []
 
     def _find_machines(self, job: ManagedJob) -> list[Hashable | None]:
         peers.check_distinct(job.peers)

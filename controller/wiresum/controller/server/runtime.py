@@ -331,6 +331,7 @@ class Runtime(ABC):
         )
         slots = self._plane.fewest_slots(job)
         update = pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
+        update.raw_halves = self._plane.suits_raw_halves(job)
         self._describe_network(job, update)
         return update
 

@@ -114,14 +114,17 @@ WS_VECTORISED void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes
 }
 
 /* These two sum one finite block, which starts `offset` bytes into each rank's values and `out`. */
-static void sum_in_lanes(const ws_format *format, uint8_t *out, const void *const *values,
-                         size_t offset, size_t count, uint8_t exponent) {
+static unsigned sum_in_lanes(const ws_format *format, uint8_t *out, const void *const *values,
+                             size_t offset, size_t count, uint8_t exponent) {
     uint8_t sum[WS_BLOCK_BYTES] = {0}, lanes[WS_BLOCK_BYTES];
+    unsigned zeroed = 0;
     for (unsigned rank = 0; rank < format->ranks; rank++) {
-        ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, exponent);
+        zeroed +=
+            ws_block_encode(format, lanes, (const uint8_t *)values[rank] + offset, count, exponent);
         ws_lanes_add(sum, lanes, sizeof sum);
     }
     ws_block_decode(format, out + offset, sum, count, exponent);
+    return zeroed;
 }
 
 static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *const *values,
@@ -137,8 +140,9 @@ static void sum_as_doubles(const ws_format *format, uint8_t *out, const void *co
     ws_from_floats(out + offset, scratch, count, format->type);
 }
 
-void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t total,
-                      bool as_doubles) {
+unsigned ws_blocks_reduce(const ws_format *format, void *out, const void *const *values,
+                          size_t total, bool as_doubles) {
+    unsigned zeroed = 0;
     for (size_t first = 0; first < total; first += WS_BLOCK_VALUES) {
         size_t count = total - first < WS_BLOCK_VALUES ? total - first : WS_BLOCK_VALUES;
         size_t offset = first * ws_type_bytes(format->type);
@@ -152,6 +156,7 @@ void ws_blocks_reduce(const ws_format *format, void *out, const void *const *val
         else if (as_doubles)
             sum_as_doubles(format, out, values, offset, count);
         else
-            sum_in_lanes(format, out, values, offset, count, agreed);
+            zeroed += sum_in_lanes(format, out, values, offset, count, agreed);
     }
+    return zeroed;
 }

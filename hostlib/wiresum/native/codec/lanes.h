@@ -60,6 +60,6 @@ void ws_lanes_add(uint8_t *sum, const uint8_t *lanes, size_t bytes);
 
 /* From every rank's own values, gives finite blocks the bits that a switch's sum would have,
  * and other blocks those of IEEE addition. With `as_doubles`, finite blocks of floats are added as
- * doubles instead. */
-void ws_blocks_reduce(const ws_format *format, void *out, const void *const *values, size_t total,
-                      bool as_doubles);
+ * doubles instead. Returns what ws_block_encode does, for all ranks. */
+unsigned ws_blocks_reduce(const ws_format *format, void *out, const void *const *values,
+                          size_t total, bool as_doubles);

@@ -163,19 +163,19 @@ static bool find_exponents(ws_collective *sum) {
 static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"",          "",           "",         "type",        "op",
                             "lane_bits", "first_kept", "residual", "must_cancel", "ring",
-                            "offer",     "plan_sums",  NULL};
+                            "offer",     "plan_sums",  "raw",      NULL};
     Operation *operation = new_operation(self);
     if (!operation) return NULL;
     ws_collective *sum = &operation->collective;
     Py_buffer *input = &operation->input, *output = &operation->output;
     const char *signature;
     Py_ssize_t signature_bytes;
-    int must_cancel = false, ring = false, plan_sums = false;
+    int must_cancel = false, ring = false, plan_sums = false, raw = false;
     PyObject *residual = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "y#y*w*II|$IKOppKp", names, &signature,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "y#y*w*II|$IKOppKpp", names, &signature,
                                      &signature_bytes, input, output, &sum->type, &sum->op,
                                      &sum->lane_bits, &sum->first_kept, &residual, &must_cancel,
-                                     &ring, &sum->offer, &plan_sums) ||
+                                     &ring, &sum->offer, &plan_sums, &raw) ||
         signature_bytes != WS_SIGNATURE_BYTES || !can_run(self, sum, plan_sums) ||
         (plan_sums && input->len <= WS_INLINE_BYTES))
         return refuse(operation);
@@ -185,7 +185,7 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keyw
     sum->output = output->buf;
     sum->kept = output->len / ws_type_bytes(sum->type);
     sum->must_cancel = must_cancel;
-    sum->route = ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
+    sum->route = raw && sum->lane_bits == 32 ? WS_RAW : ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
     if (residual != Py_None &&
         (PyObject_GetBuffer(residual, &operation->residual, PyBUF_WRITABLE) ||
          (size_t)operation->residual.len != sum->count * sizeof(float)))

@@ -8,8 +8,9 @@
 #define WS_SIGNATURE_BYTES 16
 #define WS_INLINE_BYTES (WS_BLOCK_BYTES - 32) /* A tensor up to this travels in the handshake. */
 
-/* How sums travel. One vote for the ring carries. */
-typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING } ws_route;
+/* How sums travel. The last that any rank votes for carries. With WS_RAW, the ranks' own values go
+ * to each chunk's owner, which gives them the bits that 32-bit lanes would. */
+typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING, WS_RAW } ws_route;
 
 /* The caller owns it, zeroes it and fills in its first part. It and its buffers must stay in place
  * while `outcome` is WS_PENDING. */
@@ -41,7 +42,7 @@ typedef struct ws_collective {
     uint8_t *signatures;
 
     struct ws_collective *next;
-    bool has_sent_handshake, agreed, planned;
+    bool has_sent_handshake, agreed, planned, is_raw;
     uint64_t chunk_values, chunks, chunks_sent, chunks_done;
 } ws_collective;
 

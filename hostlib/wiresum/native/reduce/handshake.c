@@ -124,6 +124,7 @@ bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_
     const uint8_t *body = reply->payload + BODY;
     unsigned each = bytes_for_each(endpoint);
     collective->route = reply->payload[ROUTE] ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
+    bool is_raw = reply->payload[ROUTE] == WS_RAW && collective->lane_bits == 32;
     if (!collective->chunks) ws_payload_keep(collective, body, 0, collective->count);
     for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
         memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index), body + index * each,
@@ -133,5 +134,7 @@ bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_
     endpoint->statistics.collectives_planned += collective->planned;
     if (collective->planned && collective->exponents)
         ws_payload_leave_to_plan(endpoint, collective);
+    else if (is_raw)
+        ws_payload_leave_raw(endpoint, collective);
     return true;
 }

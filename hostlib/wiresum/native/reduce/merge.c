@@ -157,7 +157,7 @@ static bool list_payloads(const void **payloads, const gathering *all, const uin
 }
 
 static const ws_packet *reduce_all(ws_merger *merger, const ws_merge *merge, const gathering *all) {
-    const ws_endpoint *endpoint = merger->endpoint;
+    ws_endpoint *endpoint = merger->endpoint;
     const ws_chunk *chunk = ws_chunk_at(merger->window, merge->sequence);
     uint8_t *payload = merger->reduced;
     ws_packet result = {all->header, payload, chunk->contribution.length, false};

@@ -31,9 +31,13 @@ static size_t available(const ws_collective *collective, uint64_t first, size_t 
     return first < collective->count ? ws_smaller(collective->count - first, most) : 0;
 }
 
+static bool is_in_lanes(const ws_collective *collective) {
+    return collective->lane_bits && !collective->is_raw;
+}
+
 void ws_payload_cut(const ws_endpoint *endpoint, ws_collective *collective) {
     size_t width = ws_type_bytes(collective->type);
-    collective->chunk_values = collective->lane_bits
+    collective->chunk_values = is_in_lanes(collective)
                                    ? endpoint->config.blocks * block_values(collective)
                                    : endpoint->payload_bytes / width;
     if (collective->count * width > WS_INLINE_BYTES)
@@ -69,12 +73,12 @@ static size_t own_bytes(const ws_chunk *chunk) {
 void ws_payload_describe(const ws_endpoint *endpoint, ws_chunk *chunk) {
     const ws_collective *collective = chunk->collective;
     ws_packet *packet = &chunk->contribution;
-    if (collective->lane_bits)
+    if (is_in_lanes(collective))
         ws_payload_exponents(endpoint, collective, chunk->index + endpoint->config.window,
                              packet->header.exponents);
 
-    bool is_summable =
-        collective->lane_bits && !memchr(chunk->exponents, WS_NON_FINITE, endpoint->config.blocks);
+    bool is_summable = is_in_lanes(collective) &&
+                       !memchr(chunk->exponents, WS_NON_FINITE, endpoint->config.blocks);
     packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
     if (!is_summable) packet->header.kind = WS_VALUES;
     packet->length = is_unencoded(chunk) ? ws_padded(own_bytes(chunk)) : endpoint->payload_bytes;
@@ -116,7 +120,7 @@ void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *
         ws_fold(out, tensors, format.ranks, 0, collective->count, format.type, format.op);
 }
 
-void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+void ws_payload_reduce_chunk(ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads) {
     const ws_collective *collective = chunk->collective;
     ws_format format = format_of(endpoint, collective);
@@ -127,7 +131,8 @@ void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk,
             ws_narrow_reduce(&format, out, payloads, block * WS_BLOCK_BYTES,
                              chunk->exponents[block]);
     else if (collective->lane_bits)
-        ws_blocks_reduce(&format, out, payloads, count, false);
+        endpoint->statistics.values_zeroed +=
+            ws_blocks_reduce(&format, out, payloads, count, false);
     else
         ws_fold(out, payloads, format.ranks, 0, count, format.type, format.op);
 }
@@ -204,4 +209,9 @@ void ws_payload_leave_to_plan(const ws_endpoint *endpoint, ws_collective *collec
     collective->op = WS_MAX;
     collective->chunk_values = endpoint->payload_bytes;
     collective->chunks = (collective->count - 1) / collective->chunk_values + 1;
+}
+
+void ws_payload_leave_raw(const ws_endpoint *endpoint, ws_collective *collective) {
+    collective->is_raw = true;
+    ws_payload_cut(endpoint, collective);
 }

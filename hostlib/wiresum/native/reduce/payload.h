@@ -14,7 +14,7 @@ void ws_payload_fill(ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *payl
 /* These reduce every rank's own values: of a tensor in the handshake, and of one chunk. */
 void ws_payload_reduce_inline(const ws_endpoint *endpoint, const ws_collective *collective,
                               uint8_t *out, const void *const *tensors);
-void ws_payload_reduce_chunk(const ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
+void ws_payload_reduce_chunk(ws_endpoint *endpoint, const ws_chunk *chunk, uint8_t *out,
                              const void *const *payloads);
 /* Whether a chunk of ranks' own values is first reduced in each domain, with the same bits. */
 bool ws_payload_goes_by_domains(const ws_endpoint *endpoint, const ws_chunk *chunk);
@@ -30,3 +30,5 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk, cons
 bool ws_payload_find_exponents(const ws_collective *collective);
 /* Once a plan is to sum the tensor, turns the collective into one that agrees on `exponents`. */
 void ws_payload_leave_to_plan(const ws_endpoint *endpoint, ws_collective *collective);
+/* Once the ranks have agreed on WS_RAW, cuts the tensor again. */
+void ws_payload_leave_raw(const ws_endpoint *endpoint, ws_collective *collective);

@@ -36,7 +36,7 @@ class Membership:
     engine: Engine
     unequal_links = False  # So a rank asks for plans only under the algorithm "plan".
     connections = 0
-    routed = False
+    routed = raw_halves = False
 
     def __init__(self, registry: "Registry", process: Process, job: ManagedJob, rank: int) -> None:
         host = job.members[rank].host
@@ -228,7 +228,9 @@ class Registry(ABC):
         """Passes a change of a running job on to its ranks."""
         if job.state is JobState.RUNNING:
             slots, lost = self.plane.fewest_slots(job), frozenset(job.lost)
+            raw_halves = self.plane.suits_raw_halves(job)
             for membership in self.by_job[job].values():
+                membership.raw_halves = raw_halves
                 membership.update(slots, lost)
 
     def tick(self) -> None:

@@ -27,7 +27,7 @@ _FABRICS = {
 _RANKS = {(2, 4): 80, (5, 8): 16, (9, 32): 2}
 _WINDOWS = {1: 5, 2: 35, 4: 35, 8: 18, 16: 6, 64: 1}
 SLOTS = {0: 2, 1: 3, 2: 3, 4: 2, 8: 1, 256: 2}
-_ALGORITHMS = {"switch": 6, "auto": 1, "plan": 3}
+_ALGORITHMS = {"switch": 4, "auto": 3, "plan": 3}
 # Planning is slow, so jobs with plans keep to a few placements, whose plans are cached.
 _PLANNED_FABRICS = ("star:4", "leafspine:1,2,2", "leafspine:2,2,2")
 _PLANNED_HOSTS = ("h1", "h3", "h2", "h4")
