@@ -32,5 +32,6 @@ typedef struct ws_message {
     unsigned waiters, unacknowledged;
     ws_ranks ungranted;
     bool is_grant, started;
+    bool is_broadcast; /* A multicast whose sender expects nothing, unlike in an allgather. */
     uint64_t offset, bytes_done;
 } ws_message;

@@ -19,6 +19,11 @@ void ws_messages_free(ws_messages *messages) {
 }
 
 void ws_messages_start(ws_messages *messages, ws_message *message) {
+    if (!message->is_receive && message->peer == WS_ALL_PEERS) {
+        ws_ranks senders = ws_inflow_awaited(&messages->in);
+        message->is_broadcast =
+            ws_ranks_count(&senders) < ws_ranks_count(&messages->in.endpoint->others);
+    }
     if (message->ordinals)
         ws_matcher_post(&messages->matcher, message);
     else if (message->is_receive)

@@ -9,6 +9,8 @@
  * that ends up smaller idles its link. A rank's flows therefore share this much, which fits an
  * interface's queue, before they heed delay. */
 #define SHARED_DELAY_FLOOR_BLOCKS 768
+/* No mark warns of a router's queue, which may be shorter than that. */
+#define ROUTED_DELAY_FLOOR_BLOCKS 320
 #define RESENDS_PER_BACKOFF 2
 
 typedef struct {
@@ -67,8 +69,11 @@ static ws_outflow *flow_to(ws_outflows *out, unsigned peer) {
     flow->receivers = peer == WS_ALL_PEERS ? out->endpoint->others : ws_only_rank(peer);
     flow->receiver_count = ws_ranks_count(&flow->receivers);
     flow->loss = ws_loss_timer_new(out->endpoint, flow->sent, WS_FLOW_SPAN);
-    unsigned share = SHARED_DELAY_FLOOR_BLOCKS / config->size / config->blocks;
-    ws_cwnd limits = {.size = INITIAL_BLOCKS / config->blocks,
+    bool is_routed = ws_is_routed(out->endpoint);
+    unsigned shared = is_routed ? ROUTED_DELAY_FLOOR_BLOCKS : SHARED_DELAY_FLOOR_BLOCKS;
+    unsigned share = shared / config->size / config->blocks;
+    unsigned initial = INITIAL_BLOCKS / config->blocks;
+    ws_cwnd limits = {.size = is_routed ? ws_smaller(initial, share / 2) : initial,
                       .most = WS_FLOW_SPAN,
                       .loss_floor = LOSS_FLOOR_PACKETS,
                       .delay_floor = ws_smaller(share, WS_FLOW_SPAN)};
@@ -144,6 +149,8 @@ static void transmit(const ws_outflow *flow, uint64_t sequence, unsigned peer, u
         packet.payload = memcpy(padded, packet.payload, bytes);
     }
     flags |= (message->is_grant ? WS_GRANT : 0) | (flow->peer == WS_ALL_PEERS ? WS_MULTICAST : 0);
+    if (message->is_broadcast && peer == WS_ALL_PEERS && ws_is_routed(flow->endpoint))
+        flags |= WS_RELAY;
     ws_transmit(flow->endpoint, &packet, peer, flags);
 }
 

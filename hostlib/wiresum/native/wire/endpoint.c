@@ -152,16 +152,16 @@ static void send_to_site(ws_endpoint *endpoint, ws_packet *multicast, unsigned s
 }
 
 /* A routed network has no multicast. Bulk data crosses to each other site once, and a delegate
- * there passes it on. Segments do so in the sender's site too, which spares a broadcast's root. A
- * resent packet relies on nobody else. */
+ * there passes it on. A packet that comes with WS_RELAY does so in the sender's site too, which
+ * spares a broadcast's root. A resent packet relies on nobody else. */
 static void fan_out(ws_endpoint *endpoint, ws_packet *multicast) {
     const ws_routes *routes = &endpoint->routes;
     ws_header *header = &multicast->header;
-    bool is_segment = header->kind == WS_SEGMENT;
+    bool is_segment = header->kind == WS_SEGMENT, is_broadcast = header->flags & WS_RELAY;
     bool is_bulk = multicast->length == endpoint->payload_bytes && !(header->flags & WS_URGENT);
     uint64_t turn = is_segment ? header->sequence : header->sequence / endpoint->domains.count;
     for (unsigned site = 0; site < routes->site_count; site++) {
-        if (is_bulk && (is_segment || site != ws_own_site(routes))) {
+        if (is_bulk && (is_broadcast || site != ws_own_site(routes))) {
             header->flags |= WS_RELAY;
             send_to_domain(endpoint, multicast,
                            ws_delegate(routes, site, turn, header->from.domain));
