@@ -2,9 +2,8 @@
 
 #include <math.h>
 
-#define ROUND_RESULTS 256
-/* Enough for a few results in each round. */
-#define LEAST_SHARE (1.0 / 128)
+#define LEAST_ROUND 256
+#define ROUND_FOR_EACH_DOMAIN 16
 #define LEAST_TRIAL 0.015
 #define MOST_TRIAL 1.0
 /* What is believed of a capacity after a round that fell short of it. */
@@ -27,6 +26,14 @@ static unsigned option_count(const ws_balancer *balancer) {
     return balancer->servers ? 65 - __builtin_clzll(balancer->servers) : 1;
 }
 
+/* A chunk costs a server as many packets as there are domains, so a large job has finer shares. */
+static unsigned round_length(const ws_balancer *balancer) {
+    return fmax(LEAST_ROUND, ROUND_FOR_EACH_DOMAIN * balancer->endpoint->domains.count);
+}
+
+/* Enough for a result or two in each round. */
+static double least_share(const ws_balancer *balancer) { return 2.0 / round_length(balancer); }
+
 static double total_share(ws_balancer *balancer) {
     double total = 0;
     EACH_OPTION(balancer, option) total += option->share;
@@ -36,7 +43,7 @@ static double total_share(ws_balancer *balancer) {
 static void begin_round(ws_balancer *balancer) {
     double total = total_share(balancer);
     EACH_OPTION(balancer, option) {
-        option->share = fmax(option->share / total, LEAST_SHARE);
+        option->share = fmax(option->share / total, least_share(balancer));
         option->results = option->timed = option->total_delay = 0;
     }
     balancer->round = (typeof(balancer->round)){.first = balancer->chosen};
@@ -62,7 +69,7 @@ static void follow_routes(ws_balancer *balancer) {
             retire(balancer, number);
         } else if (!server->share && endpoint->now >= server->rests_until) {
             double parts = 2 * (endpoint->domains.count + __builtin_popcountll(offered));
-            server->share = server->last_rest ? LEAST_SHARE : 1 / parts;
+            server->share = server->last_rest ? least_share(balancer) : 1 / parts;
             server->trial = MOST_TRIAL;
             balancer->servers |= UINT64_C(1) << number;
         }
@@ -107,7 +114,7 @@ static void learn_capacity(ws_option *option, double carried, bool is_quick, boo
     option->trial = fmin(fmax(option->trial * growth, LEAST_TRIAL), MOST_TRIAL);
     option->slowest_rounds = is_slowest ? option->slowest_rounds + 1 : 0;
     double kept = option->slowest_rounds > 2 ? KEPT_BY_BOTTLENECK : KEPT;
-    option->capacity = fmax(carried, kept * option->capacity);
+    option->capacity = fmax(fmax(carried, kept * option->capacity), 1);
     if (is_slowest && (!has_carried || option->trial <= LEAST_TRIAL)) option->trial = 0;
 }
 
@@ -127,7 +134,7 @@ static void end_round(ws_balancer *balancer) {
         if (option == workers) load = 1 + load * (own_cost - 1);
         learn_capacity(option, load * rate, mean_delay(option) < usual_delay, option == slowest);
         if (option == workers) continue;
-        if (option->share <= LEAST_SHARE && mean_delay(option) > 2 * usual_delay) {
+        if (option->share <= least_share(balancer) && mean_delay(option) > 2 * usual_delay) {
             rest(balancer, option);
             continue;
         }
@@ -135,7 +142,7 @@ static void end_round(ws_balancer *balancer) {
         on_servers += option->share = option->capacity * (1 + option->trial);
     }
     workers->share = fmax((workers->capacity * (1 + workers->trial) - on_servers) / own_cost,
-                          LEAST_SHARE * on_servers);
+                          least_share(balancer) * on_servers);
     begin_round(balancer);
 }
 
@@ -166,5 +173,5 @@ void ws_balancer_take_result(ws_balancer *balancer, uint64_t sequence, uint8_t c
         option->total_delay += choice == WS_ON_WORKERS ? WORKERS_HANDICAP * delay : delay;
     }
     balancer->round.busy += busy;
-    if (++balancer->round.results >= ROUND_RESULTS) end_round(balancer);
+    if (++balancer->round.results >= round_length(balancer)) end_round(balancer);
 }
