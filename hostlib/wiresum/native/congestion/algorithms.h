@@ -22,6 +22,9 @@ typedef struct {
     double overflowed_at; /* The size before the last cut for loss. */
     double recent_rtt;    /* A maximum that fades. */
     struct {
+        double size, rtt;
+    } measured; /* As they were at the last measurement of the ambient round-trip time. */
+    struct {
         unsigned delivered, timed, lost;
         ws_time total_rtt;
     } round;

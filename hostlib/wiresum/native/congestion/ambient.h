@@ -66,5 +66,5 @@ static inline void ws_ambient_sample(ws_ambient *ambient, ws_cwnd *cwnd, ws_time
     ws_time mean = (ambient->total_rtt / ambient->samples + ambient->longest_rtt) / 2;
     cwnd->ambient_rtt =
         cwnd->ambient_rtt && !cwnd->is_ambient_stale ? (cwnd->ambient_rtt + mean) / 2 : mean;
-    cwnd->size_when_measured = cwnd->size;
+    cwnd->is_ambient_new = true;
 }

@@ -18,7 +18,7 @@ typedef struct {
     ws_time base_rtt, last_rtt; /* The base is the round-trip time with empty queues. */
     ws_time ambient_rtt;        /* As ambient.h measures it, or 0. */
     bool is_ambient_stale;      /* The delay is more than the window explains. */
-    double size_when_measured;
+    bool is_ambient_new;        /* The algorithm clears it. */
     ws_time cut_at; /* If an algorithm sets it, chunks that were sent earlier no longer count as
                        lost. */
 } ws_cwnd;

@@ -9,10 +9,9 @@
 #define TIMES_AMBIENT 1.9
 /* With less of the queue than this, a loss is not the flow's own doing. */
 #define BLAMELESS_TIMES_AMBIENT 1.6
-/* TCP loses less by a loss than a sum does, which all ranks must repair. */
-#define LEAST_SIZE 18
 #define KEPT_AFTER_LOSS 0.7
 #define KEPT_UNTIL_MEASURED 0.75
+#define STALE_TIMES_RTT 1.3
 #define RECENT_RTT_KEPT 0.9
 
 /* Near the size at which the queue last overflowed, it grows no faster than TCP's. */
@@ -29,7 +28,8 @@ static void end_round(ws_cwnd *cwnd, ws_fair_share *state, ws_time now) {
     double target = fmax(WS_QUEUE_TARGET, TIMES_AMBIENT * ambient);
     /* A loss shows only once it is repaired, so what counts is the queue of some rounds ago. */
     state->recent_rtt = fmax(rtt, RECENT_RTT_KEPT * state->recent_rtt);
-    cwnd->is_ambient_stale = false;
+    if (cwnd->is_ambient_new) state->measured = (typeof(state->measured)){size, state->recent_rtt};
+    cwnd->is_ambient_new = cwnd->is_ambient_stale = false;
     if (rtt && rtt < ambient) cwnd->ambient_rtt += (rtt - ambient) / 4;
     if (round.lost && state->recent_rtt > BLAMELESS_TIMES_AMBIENT * ambient) {
         state->overflowed_at = size;
@@ -37,15 +37,16 @@ static void end_round(ws_cwnd *cwnd, ws_fair_share *state, ws_time now) {
         cwnd->cut_at = now;
     } else if (rtt > target) {
         /* The delay may be a competitor's, which only the next measurement can tell. */
-        double least = fmin(size, fmax(KEPT_UNTIL_MEASURED * cwnd->size_when_measured, LEAST_SIZE));
+        double least =
+            fmin(size, fmax(KEPT_UNTIL_MEASURED * state->measured.size, cwnd->delay_floor));
         size = fmax(size * fmax(target / rtt, 0.5), least);
-        cwnd->is_ambient_stale = size == least;
+        cwnd->is_ambient_stale = size == least && rtt > STALE_TIMES_RTT * state->measured.rtt;
         cwnd->in_slow_start = false;
     } else {
         if (rtt && cwnd->was_full) size = grown(cwnd, state, target / rtt - 1);
         size = fmax(size - round.lost, cwnd->size / 2);
     }
-    cwnd->size = fmax(size, fmin(cwnd->size, LEAST_SIZE));
+    cwnd->size = fmax(size, fmin(cwnd->size, cwnd->loss_floor));
     cwnd->was_full = false;
     state->round = (typeof(round)){0};
 }

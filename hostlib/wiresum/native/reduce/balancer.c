@@ -4,11 +4,13 @@
 
 #define LEAST_ROUND 256
 #define ROUND_FOR_EACH_DOMAIN 16
+#define NEGLIGIBLE_SHARES 4
+#define LEAST_TIMED 3
 #define LEAST_TRIAL 0.015
 #define MOST_TRIAL 1.0
 /* What is believed of a capacity after a round that fell short of it. */
 #define KEPT 0.99
-#define KEPT_BY_BOTTLENECK 0.9
+#define KEPT_BY_BOTTLENECK 0.85
 /* A chunk costs the workers less on a server, so one that is only as quick should get more. */
 #define WORKERS_HANDICAP 1.25
 #define REPAIRS_THAT_REST 8
@@ -95,7 +97,7 @@ uint8_t ws_balancer_choose(ws_balancer *balancer, uint64_t sequence) {
     return WS_ON_WORKERS;
 }
 
-/* For a server that has died, or that even the least share is too much for. */
+/* For a server that has died, or that is slow even with a share that gains nothing. */
 static void rest(ws_balancer *balancer, ws_option *server) {
     ws_time length = ws_earlier(ws_later(2 * server->last_rest, FIRST_REST), LONGEST_REST);
     retire(balancer, server - balancer->options - 1);
@@ -110,10 +112,11 @@ static double mean_delay(const ws_option *option) {
 /* A trial doubles while the link carries all of it, and grows more slowly while it has no queue. */
 static void learn_capacity(ws_option *option, double carried, bool is_quick, bool is_slowest) {
     bool has_carried = carried > option->capacity * (1 + 0.6 * option->trial);
-    double growth = !is_quick ? 0.5 : has_carried ? 2 : 1.4;
+    double growth = !is_quick ? 0.3 : has_carried ? 2 : 1.4;
     option->trial = fmin(fmax(option->trial * growth, LEAST_TRIAL), MOST_TRIAL);
-    option->slowest_rounds = is_slowest ? option->slowest_rounds + 1 : 0;
-    double kept = option->slowest_rounds > 2 ? KEPT_BY_BOTTLENECK : KEPT;
+    bool falls_short = !is_quick && carried < KEPT_BY_BOTTLENECK * option->capacity;
+    option->short_rounds = falls_short ? option->short_rounds + 1 : 0;
+    double kept = option->short_rounds > 1 ? KEPT_BY_BOTTLENECK : KEPT;
     option->capacity = fmax(fmax(carried, kept * option->capacity), 1);
     if (is_slowest && (!has_carried || option->trial <= LEAST_TRIAL)) option->trial = 0;
 }
@@ -121,12 +124,13 @@ static void learn_capacity(ws_option *option, double carried, bool is_quick, boo
 /* Each worker's link carries a server's chunk once, and one of their own 2(n - 1)/n times. Servers
  * get all that they can carry, and the workers what their links then have room for. */
 static void end_round(ws_balancer *balancer) {
-    ws_option *workers = &balancer->options[WS_ON_WORKERS], *slowest = workers;
+    ws_option *workers = &balancer->options[WS_ON_WORKERS], *slowest = NULL;
     double own_cost = 2 - 2.0 / balancer->endpoint->domains.count, total = total_share(balancer);
     double rate = (double)balancer->round.results * WS_SECOND / ws_later(balancer->round.busy, 1);
     double usual_delay = 0, on_servers = 0;
     EACH_OPTION(balancer, option) {
-        if (mean_delay(option) > mean_delay(slowest)) slowest = option;
+        bool is_known = option->timed >= LEAST_TIMED;
+        if (is_known && (!slowest || mean_delay(option) > mean_delay(slowest))) slowest = option;
         usual_delay += mean_delay(option) * option->share / total;
     }
     EACH_OPTION(balancer, option) {
@@ -134,7 +138,8 @@ static void end_round(ws_balancer *balancer) {
         if (option == workers) load = 1 + load * (own_cost - 1);
         learn_capacity(option, load * rate, mean_delay(option) < usual_delay, option == slowest);
         if (option == workers) continue;
-        if (option->share <= least_share(balancer) && mean_delay(option) > 2 * usual_delay) {
+        if (option->share <= NEGLIGIBLE_SHARES * least_share(balancer) &&
+            mean_delay(option) > 2 * usual_delay) {
             rest(balancer, option);
             continue;
         }
@@ -165,7 +170,7 @@ void ws_balancer_take_result(ws_balancer *balancer, uint64_t sequence, uint8_t c
         begin_round(balancer);
     }
     if (sequence < balancer->round.first && !balancer->round.results) return;
-    option->results++;
+    option->results += !is_repair || choice == WS_ON_WORKERS;
     /* This rank does not see how long the contributions to its own chunks have waited. */
     if (choice != WS_ON_WORKERS ||
         sequence % endpoint->domains.count != endpoint->domains.own.domain) {

@@ -13,11 +13,11 @@
 #define WS_CHOICE 1
 
 typedef struct {
-    double share;                     /* 0 while it is not in use. */
-    double capacity;                  /* In chunks a second, or 0 until it has been measured. */
-    double trial;                     /* The part of that by which more is being tried. */
-    unsigned results, timed;          /* In this round. */
-    unsigned slowest_rounds, repairs; /* Each counts a run. */
+    double share;                   /* 0 while it is not in use. */
+    double capacity;                /* In chunks a second, or 0 until it has been measured. */
+    double trial;                   /* The part of that by which more is being tried. */
+    unsigned results, timed;        /* In this round. */
+    unsigned short_rounds, repairs; /* Each counts a run. */
     ws_time total_delay, failing_since;
     ws_time rests_until, last_rest;
 } ws_option;

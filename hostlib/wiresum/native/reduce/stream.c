@@ -6,6 +6,10 @@
 #define LOSS_FLOOR_PACKETS 8
 #define DELAY_FLOOR_BLOCKS 32
 #define INITIAL_BLOCKS 48
+/* A loss costs TCP less than it costs a sum, which all ranks must repair. */
+#define ROUTED_LOSS_FLOOR 18
+/* A chunk keeps only its summer's link busy. */
+#define ROUTED_FLOOR_FOR_EACH_DOMAIN 3
 #define CHUNKS_ALONE 4
 
 bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager) {
@@ -15,6 +19,10 @@ bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_mana
                       .most = config->window,
                       .loss_floor = LOSS_FLOOR_PACKETS,
                       .delay_floor = DELAY_FLOOR_BLOCKS / config->blocks};
+    if (ws_is_routed(endpoint)) {
+        limits.loss_floor = ROUTED_LOSS_FLOOR;
+        limits.delay_floor = ROUTED_FLOOR_FOR_EACH_DOMAIN * endpoint->domains.count;
+    }
     ws_congestion_init(&stream->congestion, manager, limits);
     if (ws_is_routed(endpoint)) ws_congestion_do_without_marks(&stream->congestion);
     ws_slot_limit_init(&stream->slots, config->window);
