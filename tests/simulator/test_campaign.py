@@ -12,32 +12,41 @@ from wiresum import Communicator
 from wiresum.testbed.simulator.campaign import ACTIONS, run_seed
 
 CAMPAIGN = [sys.executable, "-m", "wiresum.testbed.simulator.campaign"]
+SEED_WITH_MARKS = 906  # They are rare, and the search for one would be most of this file's time.
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 @pytest.fixture(scope="module")
 def verdicts():
     """At least 400 seeds, and more until even the rarest action has happened."""
-    verdicts, missing = [], set(ACTIONS)
-    while len(verdicts) < (3000 if missing else 400):
-        verdicts.append(run_seed(len(verdicts)))
-        missing -= set(+verdicts[-1].counts)
+    verdicts, missing = {}, set(ACTIONS)
+    for seed in (SEED_WITH_MARKS, *range(3000)):
+        if len(verdicts) > 400 and not missing:
+            break
+        verdicts[seed] = run_seed(seed)
+        missing -= set(+verdicts[seed].counts)
     return verdicts
 
 
 @pytest.fixture(scope="module")
 def totals(verdicts):
-    return sum((verdict.counts for verdict in verdicts), Counter())
+    return sum((verdict.counts for verdict in verdicts.values()), Counter())
 
 
 def test_seeds_pass_and_fire_every_action(verdicts, totals):
-    assert {seed: each.problems for seed, each in enumerate(verdicts) if each.problems} == {}
+    assert {seed: each.problems for seed, each in verdicts.items() if each.problems} == {}
     assert [action for action in ACTIONS if not totals[action]] == []
 
 
 @pytest.mark.parametrize("seed", [40679, 73269, 90899])
 def test_a_rank_that_a_stopped_one_holds_in_an_earlier_call_is_not_left_out(seed):
     assert run_seed(seed).problems == []
+
+
+def test_a_call_may_outlast_its_timeout_if_ranks_join_it_after_failing_in_a_subgroup():
+    verdict = run_seed(6613)
+    assert verdict.counts["incident: lasting partition"]
+    assert verdict.problems == []
 
 
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
@@ -47,9 +56,15 @@ def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
     assert [name for name in public if not totals[f"call: Communicator.{name}"]] == []
 
 
-def test_a_seed_replays_exactly_in_another_process(verdicts):
-    wanted = ("incident: cut uplink", "engine: collectives_planned")
-    seed = next(n for n, each in enumerate(verdicts) if all(map(each.counts.get, wanted)))
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        ("incident: cut uplink", "engine: collectives_planned"),
+        ("incident: passing partition", "incident: server that dies", "intruder: replayed"),
+    ],
+)
+def test_a_seed_replays_exactly_in_another_process(verdicts, wanted):
+    seed = next(n for n, each in verdicts.items() if all(map(each.counts.get, wanted)))
     verdict = run_seed(seed, traces=True)
     assert verdict.counts == verdicts[seed].counts
     replay = subprocess.run(

@@ -49,9 +49,10 @@ def test_ipv6_costs_each_datagram_twenty_bytes_more():
     assert (shortest_frame(ipv6=False), shortest_frame(ipv6=True)) == (42 + 32, 62 + 32)
 
 
-def test_a_long_trunk_makes_sites_and_a_sum_crosses_it_once():
+@pytest.mark.parametrize("served_sites", [0, 1, 2])
+def test_a_long_trunk_makes_sites_and_a_sum_crosses_it_once(served_sites):
     machines = [Machine(f"w{number}", site=number // 2) for number in range(4)]
-    spares = [Machine(f"s{site}", 10**9, site) for site in range(2)]
+    spares = [Machine(f"s{site}", 10**9, site) for site in range(served_sites)]
     with RoutedSimulation([*machines, *spares], trunk=Trunk(delay=0.01)) as simulation:
         for spare in spares:
             simulation.start_server(spare.name)

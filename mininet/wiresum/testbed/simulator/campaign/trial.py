@@ -89,6 +89,7 @@ class JobsTrial(Trial):
         self._idle: dict[str, set[Entry]] = {}
         self._workers: dict[str, list[Worker]] = {}
         self._dooms: dict[str, _Doom] = {}
+        self._failed_at: dict[tuple[str, bool], float] = {}  # By job, and whether in its subgroup.
 
     def run(self, traces: bool) -> Verdict:
         simulation = self._simulation
@@ -265,7 +266,11 @@ class JobsTrial(Trial):
         if cause == Cause.HEALTHY and not plan.has_subgroup:
             self._dooms[plan.name] = replace(doom, culprits=doom.culprits | {worker.rank})
         grace = _GRACE_WITH_LOSS_SECONDS if self._scenario.loses else _GRACE_SECONDS
-        if worker.now > max(began, doom.at) + self._scenario.timeout + grace:
+        # A rank that was held up in the other communicator makes this call once that has failed,
+        # which is progress.
+        freed_at = self._failed_at.get((plan.name, not call.in_subgroup), 0)
+        self._failed_at[plan.name, call.in_subgroup] = worker.now
+        if worker.now > max(began, doom.at, freed_at) + self._scenario.timeout + grace:
             self._report(f"missed deadline: {account}")
         # A rank that is held up in one communicator is itself the late one in the other.
         if plan.has_subgroup or not doom.can_be_named or {worker.rank, witness} & doom.culprits:

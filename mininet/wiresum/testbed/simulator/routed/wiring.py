@@ -109,6 +109,7 @@ def _check(machines: Sequence[Machine], trunk: Trunk) -> None:
     for name in names:
         if label(name, "a machine") != name or name in routers or names.count(name) > 1:
             raise InputError(f"each machine needs a host name of its own, which {name!r} is not")
-    for link in (*machines, trunk):
+    links: list[Machine | Trunk] = [*machines, trunk]
+    for link in links:
         if not ((link.rate is None or link.rate >= 1) and 0 <= link.queue <= 60):
             raise InputError(f"a link needs a rate, and a queue of up to a minute: {link}")

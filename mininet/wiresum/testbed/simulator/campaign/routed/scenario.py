@@ -53,7 +53,7 @@ class RoutedScenario(Scenario):
         self._draw_faults(dice, seed, hops=2 * (4 if sites == 1 else 12))
         self.machines = []
         for name in (*self.host_names, *spares):
-            speeds = _SPARE_SPEEDS if name in spares else {1: 1} if is_plain else _SPEEDS
+            speeds = _SPARE_SPEEDS if name in spares else {1.0: 1} if is_plain else _SPEEDS
             rate = round(self.rate * dice.pick(speeds))
             self.machines.append(Machine(name, rate, dice.randrange(sites), self._seconds(rate)))
         rate = self.rate // dice.choice((1, 10))
