@@ -1,6 +1,6 @@
 """Checks of the numbers and flags that programs pass in.
 
-Each returns the value as a plain Python one, or raises an InputError that calls it `name`.
+Each returns the value as a plain Python one, or raises an InputError that names it.
 """
 
 import math
@@ -35,6 +35,15 @@ def boolean(name: str, given: object) -> bool:
     if not isinstance(given, numbers.Integral | np.bool_):
         raise InputError(f"{name} must be True or False, not {given!r}")
     return bool(given)
+
+
+def lanes(given: object, exact: bool | None) -> int:
+    """`exact` is the argument that was given beside it."""
+    if given not in (32, 16):
+        raise InputError(f"lanes must be 32 or 16, not {given!r}")
+    if given == 16 and exact:
+        raise InputError("lanes=16 rounds, so it cannot go with exact=True")
+    return 16 if given == 16 else 32
 
 
 def seconds(name: str, given: float) -> float:

@@ -13,12 +13,13 @@ from wiresum import _arguments
 from wiresum._calls import movements
 from wiresum._calls.collectives import Collectives
 from wiresum._calls.posting import Poster
+from wiresum._calls.reductions import JOB_LANES
 from wiresum._calls.signature import digest
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt
 from wiresum._core_plan import Cores
 from wiresum._errors import Error, InputError
-from wiresum._job import environment
+from wiresum._job import arithmetic, environment
 from wiresum._job.controller import join
 from wiresum._job.meeting.choice import through_launcher
 from wiresum._job.meeting.party import Party
@@ -63,6 +64,7 @@ def init(
     engine_cores: int | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     exact: bool | None = None,
+    lanes: int | None = None,
 ) -> "Communicator":
     """Joins a job, and returns this rank's `Communicator` once all the job's ranks have joined.
 
@@ -93,6 +95,8 @@ def init(
         timeout: The seconds to wait for the other ranks, and later for any progress in a call.
         exact: The default of `exact` in every reduction: see `Communicator.allreduce`.
             [WIRESUM_EXACT]
+        lanes: 32, or 16 for every reduction that can take it, in a job of up to 128 ranks: see
+            `Communicator.allreduce`. [WIRESUM_LANES]
 
     Raises:
         InputError: An argument or a variable is wrong, or the network cannot carry the job.
@@ -109,6 +113,7 @@ def init(
     measures = asks_to_measure(links)
     rank, size = environment.rank_and_size(rank, size)
     engine_cores = environment.engine_cores(engine_cores)
+    exact, lanes = arithmetic.of_job(size, exact, lanes)
     settings = Settings(
         controller=environment.controller(controller) or "",
         job=environment.job(job),
@@ -123,7 +128,8 @@ def init(
         algorithm=algorithm,
         congestion=congestion,
         timeout=timeout,
-        exact=environment.boolean("exact", exact, "WIRESUM_EXACT"),
+        exact=exact,
+        lanes=lanes,
         links=None if measures else read_file("links", links),
         plan=read_file("plan", plan),
         may_share_memory=environment.may_share_memory(),
@@ -186,7 +192,7 @@ class Communicator(Collectives):
             membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
         poster = Poster(engine, rank, size, self._votes_ring, self._votes_raw, membership.wait)
-        super().__init__(engine, poster, rank, size, settings.exact)
+        super().__init__(engine, poster, rank, size, settings.exact, settings.lanes)
         self._started = self._membership.now()
         self.set_remaining(settings.remaining)
         membership.report_with(self._report)
@@ -248,7 +254,12 @@ class Communicator(Collectives):
         return self.subgroup(sorted(members, key=lambda rank: rows[rank][2]))
 
     def subgroup(
-        self, ranks: Iterable[int], *, timeout: float | None = None, exact: bool | None = None
+        self,
+        ranks: Iterable[int],
+        *,
+        timeout: float | None = None,
+        exact: bool | None = None,
+        lanes: int | None = None,
     ) -> "Communicator":
         """Returns a communicator for some of the ranks. Only they call it, each with the same list.
 
@@ -257,7 +268,7 @@ class Communicator(Collectives):
 
         Args:
             ranks: The members, in the order of their new ranks.
-            timeout, exact: Replace the parent's settings in the subgroup.
+            timeout, exact, lanes: Replace the parent's settings in the subgroup.
 
         Raises:
             InputError: `ranks` lacks the caller, or has a rank twice or one that does not exist.
@@ -269,13 +280,14 @@ class Communicator(Collectives):
         """
         self._check_open()
         timeout = self._timeout_or_default(timeout)
-        exact = self._exact if exact is None else _arguments.boolean("exact", exact)
         listed = _arguments.integers("ranks", ranks)
         members = tuple(_arguments.rank("each of ranks", rank, self._size) for rank in listed)
         if len(set(members)) < len(members):
             raise InputError(f"the subgroup {listed} has a rank twice")
         if self._rank not in members:
             raise InputError(f"rank {self._rank} is not in the subgroup {listed}")
+        inherited = self._settings.exact, self._settings.lanes
+        exact, lanes = arithmetic.of_subgroup(len(members), exact, lanes, inherited)
         with self._lock:
             # Each member works out the same name alone, and a new one each time.
             self._subgroups[members] += 1
@@ -288,6 +300,7 @@ class Communicator(Collectives):
             plan=None,
             timeout=timeout,
             exact=exact,
+            lanes=lanes,
         )
         return Communicator(settings, self._membership.join_subgroup(settings))
 
@@ -359,6 +372,7 @@ class Communicator(Collectives):
         op: str = "sum",
         *,
         exact: bool | None = None,
+        lanes: int = JOB_LANES,
         pieces: int = fused.PIECES,
     ) -> T:
         """Returns this rank's rows of the reduction of `left @ weight` over all ranks.
@@ -368,12 +382,12 @@ class Communicator(Collectives):
         Args:
             left: Of shape (..., size * m, k).
             weight, pieces: As for `allgather_matmul`, whose rules for the operands hold too.
-            op, exact: As for `allreduce`.
+            op, exact, lanes: As for `allreduce`.
 
         Returns:
             A new tensor of shape (..., m, n).
         """
-        return cast(T, fused.matmul_reduce_scatter(self, left, weight, op, exact, pieces))
+        return cast(T, fused.matmul_reduce_scatter(self, left, weight, op, exact, lanes, pieces))
 
     def set_remaining(self, seconds: float | None) -> None:
         """Tells the scheduler how much longer the job expects to run, for `priority="auto"`.

@@ -25,13 +25,13 @@ COLLECTIVES = "barrier allreduce reduce reduce_scatter broadcast allgather allto
 
 
 class MixedJob:
-    def __init__(self, controller, pool):
+    def __init__(self, controller, pool, **options):
         self._pool = pool
         self._library = ctypes.CDLL(LIB / "libwiresum.so.1")
         self._library.wiresum_last_error.restype = ctypes.c_char_p
         # A name that looks like a number must stay text.
         job = {"controller": controller, "job": str(uuid.uuid4().int)[:9], "size": SIZE}
-        job |= {"timeout": 60, "priority": 3}
+        job |= {"timeout": 60, "priority": 3, **options}
         words = [f"{name}={value}".encode() for name, value in (job | {"rank": C_RANK}).items()]
         joining = [pool.submit(wiresum.init, rank=rank, **job) for rank in (0, 2)]
         self._comm = ctypes.c_void_p()
@@ -83,6 +83,21 @@ def test_allreduce_gives_the_bits_of_python(job, dtype, op, flags):
     )
     assert np.array_equal(out, results[0])
     assert np.array_equal(x, rows(COUNT, dtype))
+
+
+def test_the_jobs_lanes_hold_unless_a_flag_says_otherwise(fabric):
+    x, out, outcomes = rows(COUNT), np.zeros(COUNT, np.float32), set()
+    with ThreadPoolExecutor(SIZE) as pool:
+        job = MixedJob(fabric.controller, pool, lanes=16)
+        for flags, same in {0: FLAGS[4], 1: FLAGS[1], 2: {"lanes": 32}, 6: FLAGS[4]}.items():
+            results = job.call(
+                lambda comm, same=same: comm.allreduce(x[comm.rank].copy(), **same),
+                *("allreduce", x[C_RANK], out, *shape(COUNT), OPERATORS["sum"], flags),
+            )
+            assert np.array_equal(out, results[0])
+            outcomes.add(out.tobytes())
+        job.call(lambda comm: comm.close(), "close")
+    assert len(outcomes) == 3
 
 
 @pytest.mark.parametrize("count", [0, 5, COUNT])

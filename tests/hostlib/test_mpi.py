@@ -67,6 +67,10 @@ def test_exact_keeps_small_values_beside_large_ones(reports):
     assert [report["sum of the library"] for report in reports] == [0] * SIZE
 
 
+def test_the_jobs_lanes_reach_its_sums(reports):
+    assert [report["sum in 16 bits"] for report in reports] == [[0, SIZE * 2**-20]] * SIZE
+
+
 def test_float16_is_summed_even_where_mpi_lacks_it(reports):
     assert reports[0]["sum of float16"] == [SIZE] * 4
 

@@ -405,6 +405,15 @@ def ddp_follows_its_cpu_losses():
 
 
 @case
+def the_jobs_lanes_reach_whole_and_cut_tensors():
+    with communicator().subgroup(range(SIZE), lanes=16) as comm, small_pieces():
+        for length, call in itertools.product((900, 9000), (comm.allreduce, comm.reduce_scatter)):
+            found = call(own(SIZE * length).to(DEVICE))
+            is_same = bits(found) == bits(call(own(SIZE * length), lanes=16))
+            assert is_same
+
+
+@case
 def ddp_with_sixteen_bit_lanes_follows_its_cpu_losses():
     def hooked(model, _):
         model = DistributedDataParallel(model, bucket_cap_mb=0.01)

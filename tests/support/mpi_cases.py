@@ -315,6 +315,10 @@ def main():
             exact.Allreduce(MPI.IN_PLACE, mixed)
             report["exact sum"] = float(mixed[1])
             report["sum of the library"] = float(exact.communicator.allreduce(mixed)[1])
+        with wiresum.mpi.wrap(lanes=16, timeout=60) as narrow:
+            mixed = np.array([1] + [2**-20] * 1000, "f4")
+            narrow.Allreduce(MPI.IN_PLACE, mixed)
+            report["sum in 16 bits"] = mixed[[1, -1]].tolist()
     with wiresum.init(timeout=60) as plain:
         report["found by init"] = [plain.rank, plain.size]
     Path(sys.argv[1], f"{RANK}.json").write_text(json.dumps(report))

@@ -420,6 +420,40 @@ def small_values_survive_beside_large_ones(gloo):
 
 
 @case
+def the_jobs_lanes_reach_ddp_and_fsdp2_and_spare_the_rest(gloo):
+    from torch.distributed.device_mesh import DeviceMesh
+    from torch.distributed.fsdp import fully_shard
+
+    from wiresum.torch import communicator
+
+    def train(lanes, prepare):
+        group = dist.new_group(pg_options={"lanes": lanes})
+        found, stats = losses(prepare(group)), communicator(group).stats()
+        dist.destroy_process_group(group)
+        return found, stats.chunks_in_switch + stats.chunks_on_host
+
+    def replicated(group):
+        return DistributedDataParallel(network(), process_group=group, find_unused_parameters=True)
+
+    def sharded(group):
+        return fully_shard(network(), mesh=DeviceMesh.from_group(group, "cpu"))
+
+    for prepare in (replicated, sharded):
+        (wide, chunks), (narrow, fewer) = train(32, prepare), train(16, prepare)
+        assert 0 < fewer < 0.6 * chunks
+        assert_close(narrow, wide, rtol=1e-3, atol=0)
+    hooked = [train(lanes, lambda group: with_lanes16(replicated(group)))[0] for lanes in (32, 16)]
+    assert torch.equal(*hooked)
+
+    group = dist.new_group(pg_options={"lanes": 16})
+    mixed = torch.cat([torch.ones(1), torch.full((500,), 2.0**-20)])
+    dist.all_reduce_coalesced(sums := [mixed.clone(), mixed[:300].clone()], group=group)
+    dist.all_reduce(doubles := mixed.double(), group=group)
+    assert [each[1].item() for each in (*sums, doubles)] == [0, SIZE * 2**-20, SIZE * 2**-20]
+    dist.destroy_process_group(group)
+
+
+@case
 def a_hooked_model_can_be_copied_and_saved(gloo):
     model = with_lanes16(DistributedDataParallel(network()))
     losses(model)

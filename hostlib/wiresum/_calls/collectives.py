@@ -14,6 +14,7 @@ from wiresum._calls import movements, reductions
 from wiresum._calls.backlog import Backlog
 from wiresum._calls.posting import Poster, Posting
 from wiresum._calls.recipes import Recipe
+from wiresum._calls.reductions import JOB_LANES, PreferredLanes
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt, Work
 from wiresum._engine import Engine, Operation
@@ -31,11 +32,13 @@ _DONE = int(Outcome.DONE)
 class Collectives:
     """One rank's calls on its engine. `Communicator` adds the job around them."""
 
-    def __init__(self, engine: Engine, poster: Poster, rank: int, size: int, exact: bool) -> None:
+    def __init__(
+        self, engine: Engine, poster: Poster, rank: int, size: int, exact: bool, lanes: int
+    ) -> None:
         self._engine = engine
         self._rank = rank
         self._size = size
-        self._exact = exact  # The reductions' default.
+        self._exact, self._lanes = exact, PreferredLanes(lanes)  # The reductions' defaults.
         self._poster = poster
         self._backlog = Backlog()
         self._recipes: dict[object, Recipe] = {}
@@ -60,7 +63,7 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
         residual: object = None,
     ) -> T:
         """Replaces `tensor` with its reduction over all ranks, and returns it.
@@ -76,8 +79,9 @@ class Collectives:
             exact: Whether to add floats as floats, in rank order, which the hosts must then do. The
                 default is that of `init`.
             lanes: The bits in which each value travels. 16 halves the bytes and rounds more. It is
-                for a sum or avg of float32, float16 or bfloat16.
-            residual: With `lanes=16`, a float32 tensor as long as `tensor`. It carries what this
+                for a sum or avg of float32, float16 or bfloat16. The default is that of `init`
+                where the call can take it, and otherwise 32.
+            residual: With 16-bit lanes, a float32 tensor as long as `tensor`. It carries what this
                 rank lost to rounding into its next call, so start it at zero and pass it each time.
 
         Example:
@@ -94,11 +98,11 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
         residual: object = None,
     ) -> Work[T]:
         """Starts `allreduce` and returns its `Work` without waiting."""
-        exact = self._is_exact(exact, lanes)
+        exact, lanes = self._arithmetic(exact, lanes)
         return self._start(reductions.allreduce(tensor, op, exact, lanes, residual))
 
     def reduce(
@@ -108,7 +112,7 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
     ) -> T:
         """Replaces the root's `tensor` with its reduction over all ranks.
 
@@ -128,10 +132,10 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
     ) -> Work[T]:
         """Starts `reduce` and returns its `Work` without waiting."""
-        exact = self._is_exact(exact, lanes)
+        exact, lanes = self._arithmetic(exact, lanes)
         call = reductions.reduce(self._rank, self._size, tensor, root, op, exact, lanes)
         return self._start(call)
 
@@ -142,7 +146,7 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
     ) -> Any:
         """Reduces `tensor` over all ranks, and returns this rank's part of the result.
 
@@ -165,10 +169,10 @@ class Collectives:
         op: str = "sum",
         *,
         exact: bool | None = None,
-        lanes: int = 32,
+        lanes: int = JOB_LANES,
     ) -> Work[Any]:
         """Starts `reduce_scatter` and returns its `Work` without waiting."""
-        exact = self._is_exact(exact, lanes)
+        exact, lanes = self._arithmetic(exact, lanes)
         call = reductions.reduce_scatter(self._rank, self._size, tensor, out, op, exact, lanes)
         return self._start(call)
 
@@ -336,7 +340,7 @@ class Collectives:
         """Takes the short way for a contiguous, aligned and writable array, or returns False."""
         if type(array) is not np.ndarray or not array.flags.carray:
             return False
-        key = array.dtype, array.size, op, exact, lanes, self._exact
+        key = array.dtype, array.size, op, exact, lanes, lanes is JOB_LANES
         try:
             recipe = self._recipes.get(key)
         except TypeError:  # An argument cannot be hashed.
@@ -370,7 +374,7 @@ class Collectives:
         """Checks the arguments as `iallreduce` does."""
         if not array.dtype.isnative:
             return None
-        call = reductions.allreduce(array, op, self._is_exact(exact, lanes), lanes)
+        call = reductions.allreduce(array, op, *self._arithmetic(exact, lanes))
         if len(self._recipes) >= _MOST_RECIPES:
             self._recipes.clear()
         self._recipes[key] = recipe = Recipe.of(call, self._size)
@@ -424,9 +428,11 @@ class Collectives:
         if self._closed:
             raise ClosedError("the communicator is closed")
 
-    def _is_exact(self, given: bool | None, lanes: int) -> bool:
-        """The job's `exact` is the default, but not for a call that asks to round to 16 bits."""
-        return self._exact and lanes == 32 if given is None else given
+    def _arithmetic(self, exact: bool | None, lanes: int) -> tuple[bool, int]:
+        """The job's are the defaults, but its `exact` is not for a call that asks for 16 bits."""
+        if exact is None:
+            exact = self._exact and lanes == 32
+        return exact, self._lanes if lanes is JOB_LANES else lanes
 
 
 def _check_process(owner: int) -> None:

@@ -25,6 +25,17 @@ _BARRIER = Collective(Signature("barrier"), HANDSHAKE_ONLY)
 _NARROW_TYPES = ("float32", "float16", "bfloat16")
 
 
+class PreferredLanes(int):
+    """A job's `lanes`. Unlike a call's own, it gives way in a reduction that cannot take it."""
+
+    def __repr__(self) -> str:
+        return "<the job's>"
+
+
+# The default of a call's `lanes`. It equals 32, which it stands for in a job with no setting.
+JOB_LANES = PreferredLanes(32)
+
+
 def barrier() -> Call[None]:
     return Call(None, (), (), lambda: _BARRIER, _BARRIER.signature)
 
@@ -101,15 +112,16 @@ def _signature(kind: str, view: Tensor | TensorList, op: str, exact: bool, lanes
     op_code = operator_code(op, element)
     narrow = lanes != 32
     if narrow:
-        if lanes != 16:
-            raise InputError(f"lanes must be 32 or 16, not {lanes!r}")
-        if exact:
-            raise InputError("lanes=16 rounds, so it cannot go with exact=True")
-        if element.name not in _NARROW_TYPES or op not in ("sum", "avg"):
-            raise InputError(
-                f"lanes=16 is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
-                f"not a {op} of {element.name}"
-            )
+        fits = element.name in _NARROW_TYPES and op in ("sum", "avg")
+        if isinstance(lanes, PreferredLanes):
+            narrow = fits and not exact
+        else:
+            _arguments.lanes(lanes, exact)
+            if not fits:
+                raise InputError(
+                    f"lanes=16 is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
+                    f"not a {op} of {element.name}"
+                )
     detail = digest(view.layout()) if isinstance(view, TensorList) else NO_DETAIL
     return Signature(kind, element.code, op_code, bool(exact), view.size, bool(narrow), 0, detail)
 

@@ -36,7 +36,7 @@ class Signature(NamedTuple):
     op_code: int = 0
     exact: bool = False
     length: int = 0
-    narrow: bool = False  # Whether the call gave lanes=16.
+    narrow: bool = False  # Whether lanes=16 applies, from the call or from its job.
     root: int = 0
     detail: bytes = NO_DETAIL  # A digest of what has no field: parts' lengths, or a rare type.
     in_pieces: bool = False  # The data follows in further calls, as it comes off a device.
@@ -76,6 +76,8 @@ def mismatch_error(number: int, signatures: bytes) -> MismatchError:
     calls = "; ".join(f"{name_ranks(ranks)} called {call}" for call, ranks in callers.items())
     if ", layout " in calls:
         calls += " (a layout stands for the lengths and types of the parts)"
+    if len({call.replace(", lanes=16", "") for call in callers}) < len(callers):
+        calls += " (lanes comes from the call, or else from init or WIRESUM_LANES)"
     return disagreement(number, calls)
 
 

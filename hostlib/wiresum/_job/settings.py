@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     algorithm: str = ALGORITHMS[0]
     congestion: str = DEFAULT_CONTROL
     exact: bool = False
+    lanes: int = 32
     links: pb.GivenFile | None = None
     plan: pb.GivenFile | None = None
     may_share_memory: bool = False

@@ -34,7 +34,7 @@ def allgather_matmul(comm: Collectives, shard: Any, weight: Any, pieces: int) ->
 
 
 def matmul_reduce_scatter(
-    comm: Collectives, left: Any, weight: Any, op: str, exact: bool | None, pieces: int
+    comm: Collectives, left: Any, weight: Any, op: str, exact: bool | None, lanes: int, pieces: int
 ) -> Any:
     library, left, weight = _operands(left, weight)
     *batch, all_rows, inner = left.shape
@@ -49,7 +49,7 @@ def matmul_reduce_scatter(
             products = _multiply(library, by_rank[:, *part], weights)
             # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
             total = _empty(left, products.shape[1:])
-            works.append(comm.ireduce_scatter(products, total, op, exact=exact))
+            works.append(comm.ireduce_scatter(products, total, op, exact=exact, lanes=lanes))
         for (part, _), work in zip(cuts, works, strict=True):
             result[part] = comm._wait(work)
     return result

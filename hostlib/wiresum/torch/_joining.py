@@ -35,8 +35,10 @@ def create_group(place: Any, options: object) -> Backend | Group:
     with as_backend_errors():
         settings = _settings(options)
         if parent := _find(world):
-            if not set(settings) <= {"exact"}:
-                raise InputError("a subgroup has the world's settings, and takes only `exact`")
+            if not set(settings) <= {"exact", "lanes"}:
+                raise InputError(
+                    "a subgroup has the world's settings, and takes only `exact` and `lanes`"
+                )
             comm = parent.comm.subgroup(place.global_ranks_in_group, timeout=timeout, **settings)
         else:
             settings.setdefault("job", _job_name(place, is_world=world is None))

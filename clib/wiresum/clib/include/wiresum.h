@@ -57,10 +57,10 @@ typedef enum {
     WIRESUM_PROD = 105
 } wiresum_op;
 
-/* The `flags` of a reduction. With 0, floats are added as the job's `exact` option says. */
+/* The `flags` of a reduction. With 0, floats are added as the job's `exact` and `lanes` say. */
 enum {
     WIRESUM_EXACT = 1,       /* As floats, in rank order. */
-    WIRESUM_FIXED_POINT = 2, /* As block fixed point, which switches can add. */
+    WIRESUM_FIXED_POINT = 2, /* As 32-bit block fixed point, which switches can add. */
     WIRESUM_LANES_16 = 4     /* The same in half the bytes, with more rounding. */
 };
 

@@ -98,7 +98,8 @@ static void describe(const collective *call, char *end) {
     end += sprintf(end, ",\"op\":\"%s\"", OPERATORS[call->reduction->op - WIRESUM_SUM]);
     if (flags & WIRESUM_EXACT) end += sprintf(end, ",\"exact\":true");
     if (flags & WIRESUM_FIXED_POINT) end += sprintf(end, ",\"exact\":false");
-    if (flags & WIRESUM_LANES_16) sprintf(end, ",\"lanes\":16");
+    if (flags & (WIRESUM_FIXED_POINT | WIRESUM_LANES_16))
+        sprintf(end, ",\"lanes\":%d", flags & WIRESUM_LANES_16 ? 16 : 32);
 }
 
 static wiresum_status prepare(wiresum_comm *comm, wiresum_request **request) {

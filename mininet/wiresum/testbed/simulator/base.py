@@ -78,6 +78,7 @@ class BaseSimulation:
         congestion: str = DEFAULT_CONTROL,
         algorithm: str = ALGORITHMS[0],
         exact: bool = False,
+        lanes: int = 32,
         isolated: Collection[int] = (),
     ) -> list[Worker]:
         """Starts a job with one rank on each of `hosts`, and returns its workers in rank order.
@@ -109,6 +110,7 @@ class BaseSimulation:
             algorithm=algorithm,
             congestion=congestion,
             exact=exact,
+            lanes=lanes,
         )
         ranks = [settings._replace(rank=rank, host=host) for rank, host in enumerate(hosts)]
         workers = [
