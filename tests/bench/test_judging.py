@@ -11,6 +11,7 @@ from wiresum.bench.results import summarise
 from wiresum.bench.settings import Settings
 from wiresum.bench.values import UFUNCS, Reduction
 from wiresum.testbed import FabricOptions
+from wiresum.testbed.simulator.campaign.reference import expected
 
 RANKS = 8
 MEBIBYTE = 1 << 20
@@ -43,7 +44,29 @@ def test_one_wrong_element_is_counted(op, error):
     assert Reduction(0, RANKS, "float32", op).count_wrong(result, 0) == 1
 
 
-def judge(size, layout="12345678", **changes):
+@pytest.mark.parametrize("op", ["sum", "avg"])
+@pytest.mark.parametrize("datatype", [bfloat16, "float16", "float32"])
+def test_16_bit_lanes_are_held_to_their_own_bound(datatype, op):
+    workloads = [Reduction(rank, RANKS, datatype, op, narrow=True) for rank in range(RANKS)]
+    tensors = np.empty((RANKS, 40_000), datatype)
+    for workload, tensor in zip(workloads, tensors, strict=True):
+        workload.fill(tensor, 0)
+    result = expected(tensors, op, exact=False, narrow=True)
+    assert workloads[0].count_wrong(result, 0) == 0
+    result[np.abs(result).argmin()] += 0.004 / (RANKS if op == "avg" else 1)
+    assert workloads[0].count_wrong(result, 0) == 1
+
+
+def test_16_bit_lanes_halve_our_limit_and_nobody_elses(monkeypatch):
+    def shares():
+        return [judge(MEBIBYTE, library=name).share_of_limit for name in ("wiresum", "gloo")]
+
+    ours, gloo = shares()
+    monkeypatch.setenv("WIRESUM_LANES", "16")
+    assert shares() == pytest.approx([ours / 2, gloo])
+
+
+def judge(size, layout="12345678", library="gloo", **changes):
     """`layout` has the number of each rank's host."""
     topology = FabricOptions(topology="star:8", rate=10**8).resolve()
     hosts = [topology.host_by_name[f"h{number}"] for number in layout]
@@ -51,7 +74,7 @@ def judge(size, layout="12345678", **changes):
     ours = Samples([0.1, 0.09, 0.2], [0.01], 3, sent_by_host=traffic, received_by_host=traffic)
     samples = {"wiresum": ours, "gloo": replace(ours, **changes)}
     settings = Settings(min_bytes=size, max_bytes=size)
-    return summarise(samples, settings, hosts, topology.mtu, size // 4).results["gloo"]
+    return summarise(samples, settings, hosts, topology.mtu, size // 4).results[library]
 
 
 def test_a_peer_at_its_limit_gives_a_ratio_of_medians():

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-from numpy.typing import DTypeLike
-
 from wiresum.bench.layout import Flow, Layout
 from wiresum.bench.values import Movement, Reduction, Route, Workload, part
 
@@ -19,7 +17,7 @@ Pattern = Callable[[int], list[Flow]]
 
 @dataclass(frozen=True, kw_only=True)
 class Collective:
-    workload: Callable[[int, int, DTypeLike, str], Workload]
+    workload: Callable[..., Workload]
     """Makes a rank's inputs and checks its results, given rank, size, datatype and operator."""
     bus: Factor
     """Turns algorithm bandwidth into bus bandwidth, as nccl-tests does."""

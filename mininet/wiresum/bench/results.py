@@ -10,6 +10,7 @@ from wiresum.bench.layout import Layout
 from wiresum.bench.measure import Samples
 from wiresum.bench.settings import OURS, Settings
 from wiresum.controller.topology import Host
+from wiresum.sansio import INLINE_BYTES
 
 JUDGED_FROM_BYTES = 1 << 20
 FAIR_SHARE = 0.85
@@ -54,6 +55,8 @@ def summarise(
         seconds = statistics.median(taken.seconds)
         goodput = _goodput(library, hosts, mtu)
         moved = size * collective.busiest_link[library](layout)
+        if settings.in_16_bit_lanes(library) and size > INLINE_BYTES:
+            moved *= 2 / settings.item_bytes
         share = moved / goodput / seconds if goodput and moved else None
         sent, received = (
             [total / (taken.calls * size) for total in by_host.values()]

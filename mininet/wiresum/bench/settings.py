@@ -1,6 +1,7 @@
 """What a user chooses about a benchmark."""
 
 import importlib.util
+import os
 import re
 import shutil
 from dataclasses import dataclass
@@ -80,6 +81,16 @@ class Settings:
     @property
     def item_bytes(self) -> int:
         return self.dtype.itemsize
+
+    def in_16_bit_lanes(self, library: str) -> bool:
+        """Whether WIRESUM_LANES makes the library round, in tensors of over a packet."""
+        return (
+            library == OURS
+            and os.environ.get("WIRESUM_LANES") == "16"
+            and COLLECTIVES[self.collective].reduces
+            and self.op in ("sum", "avg")
+            and self.datatype in ("float32", "float16", "bfloat16")
+        )
 
     def counts(self) -> list[int]:
         """The number of elements at each size of the sweep."""

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from wiresum.common.elements import Array
+from wiresum.sansio import INLINE_BYTES
 
 UFUNCS = {"sum": np.add, "avg": np.add, "min": np.minimum, "max": np.maximum, "prod": np.multiply}
 
@@ -34,7 +35,10 @@ def part(rank: int, size: int, length: int) -> slice:
 
 
 class Reduction(Workload):
-    """`kept` gives the part of the result that a rank gets, from rank, size and length."""
+    """`kept` gives the part of the result that a rank gets, from rank, size and length.
+
+    A `narrow` sum of over a packet is held to the bound of 16-bit lanes in docs/numbers.md.
+    """
 
     def __init__(
         self,
@@ -43,13 +47,15 @@ class Reduction(Workload):
         datatype: DTypeLike,
         op: str,
         kept: Callable[[int, int, int], slice] = lambda rank, size, length: slice(0, length),
+        narrow: bool = False,
     ) -> None:
         self._kept = partial(kept, rank, size)
         dtype = np.dtype(datatype)
         inputs = np.stack([_random_values(seed, dtype) for seed in range(size)])
         self._own = inputs[rank].copy()
         if dtype.kind in "iu" or op in ("min", "max"):
-            self._low = self._high = UFUNCS[op].reduce(inputs, dtype=dtype)
+            result = UFUNCS[op].reduce(inputs, dtype=dtype)
+            self._short_bounds = self._long_bounds = result, result
             return
         exact, divisor = inputs.astype(np.float64), size if op == "avg" else 1
         expected = UFUNCS[op].reduce(exact) / divisor
@@ -57,13 +63,22 @@ class Reduction(Workload):
         rounding = float(np.spacing(dtype.type(1)))
         tolerance = size * rounding * UFUNCS[op].reduce(np.abs(exact)) / divisor
         tolerance += size**2 * min(rounding, 2.0**-30) + size * float(np.spacing(dtype.type(0)))
-        self._low = (expected - tolerance).astype(dtype)
-        self._high = (expected + tolerance).astype(dtype)
+
+        def within(error: Array | float) -> tuple[Array, Array]:
+            """The ends are rounded as a result is."""
+            low, high = ((expected + each).astype(dtype) for each in (-error, error))
+            return low, high
+
+        # No input is larger than 1.
+        lanes_error = size * 2.0 ** ((size - 1).bit_length() - 15) / divisor
+        self._short_bounds = within(tolerance)
+        self._long_bounds = within(lanes_error) if narrow else self._short_bounds
 
     def count_wrong(self, tensor: Array, call: int) -> int:
         right, kept = 0, self._kept(tensor.size)
+        low, high = self._long_bounds if tensor.nbytes > INLINE_BYTES else self._short_bounds
         for piece, place in _pieces(tensor[kept], call, kept.start):
-            within = (self._low[place] <= piece) & (piece <= self._high[place])
+            within = (low[place] <= piece) & (piece <= high[place])
             right += int(np.count_nonzero(within))
         return tensor[kept].size - right
 

@@ -37,8 +37,9 @@ class BatchCheck:
 class Worker:
     def __init__(self, library: str, place: Place, settings: Settings) -> None:
         self._settings = settings
+        options = {"narrow": True} if settings.in_16_bit_lanes(library) else {}
         self._workload = COLLECTIVES[settings.collective].workload(
-            place.rank, place.size, settings.dtype, settings.op
+            place.rank, place.size, settings.dtype, settings.op, **options
         )
         module = importlib.import_module(f"wiresum.bench.libraries.{library.removesuffix('-shm')}")
         self._memory_before = _peak_memory()
