@@ -62,6 +62,7 @@ class Reduction(Call):
     exponents: tuple[int, ...]  # The scales that its floats take in turn.
     non_finite: tuple[tuple[int, int, float], ...]  # Rank, element and value.
     dissenter: tuple[int, int] | None  # A rank, and the other count that it gives.
+    inherits_lanes: bool = False  # Whether it leaves `lanes` to its job.
     _first_result: bytes | None = field(default=None, repr=False)
 
     def invocations(self, rank: int) -> Iterator[Invocation]:
@@ -72,7 +73,8 @@ class Reduction(Call):
         is_cut = self.as_list or (self.name == "reduce_scatter" and len(tensor) % self.ranks)
         given = [tensor[self._part(each, len(tensor))] for each in range(self.ranks * bool(is_cut))]
         arguments: dict[str, Any] = {"tensor": given or tensor, "op": self.op, "exact": self.exact}
-        arguments["lanes"] = 16 if self.narrow else 32
+        if not self.inherits_lanes:
+            arguments["lanes"] = 16 if self.narrow else 32
         if self.name == "reduce":
             arguments["root"] = self.root
         if self.has_residual:

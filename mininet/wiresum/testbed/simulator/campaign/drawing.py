@@ -65,6 +65,18 @@ def draw_calls(dice: Dice, ranks: int, window_values: int, members: int) -> list
     return drawn
 
 
+def leave_lanes_to_job(dice: Dice, drawn: list[calls.Call]) -> None:
+    """In a job with `lanes=16`, most reductions give none, whether or not they can take it."""
+    for call in drawn:
+        if isinstance(call, calls.Reduction) and dice.happens(0.8):
+            call.inherits_lanes = True
+            call.narrow = _can_be_narrow(call.dtype, call.op, call.exact)
+
+
+def _can_be_narrow(dtype: np.dtype[np.generic], op: str, exact: bool) -> bool:
+    return op in ("sum", "avg") and dtype.kind not in "iu" and dtype.itemsize <= 4 and not exact
+
+
 def _basics(
     dice: Dice, names: Mapping[str, float], ranks: int, in_subgroup: bool = False
 ) -> dict[str, Any]:
@@ -128,7 +140,7 @@ def _reduction(
         dtype = dtype if dtype.itemsize in (2, 4) else np.dtype(np.float32)
         op = "avg" if op == "avg" else "sum"
     is_scaled = op in ("sum", "avg") and dtype.kind not in "iu"
-    narrow = is_scaled and dtype.itemsize <= 4 and not exact and dice.happens(0.12)
+    narrow = _can_be_narrow(dtype, op, exact) and dice.happens(0.12)
     window_values *= 1 + narrow
     if is_long:
         count = dice.randint(4 * window_values, 5 * window_values)

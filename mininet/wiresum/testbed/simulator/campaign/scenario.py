@@ -8,7 +8,7 @@ from functools import cache
 from wiresum import p4
 from wiresum.controller.topology import JUMBO_MTU, Topology, load_topology
 from wiresum.testbed.simulator.campaign.calls import Call
-from wiresum.testbed.simulator.campaign.drawing import Dice, draw_calls
+from wiresum.testbed.simulator.campaign.drawing import Dice, draw_calls, leave_lanes_to_job
 from wiresum.testbed.simulator.campaign.reference import BLOCK_VALUES
 from wiresum.testbed.simulator.wires import Faults
 
@@ -27,6 +27,7 @@ _FABRICS = {
 _RANKS = {(2, 4): 80, (5, 8): 16, (9, 32): 2}
 _WINDOWS = {1: 5, 2: 35, 4: 35, 8: 18, 16: 6, 64: 1}
 SLOTS = {0: 2, 1: 3, 2: 3, 4: 2, 8: 1, 256: 2}
+_LANES = {32: 7, 16: 1}
 _ALGORITHMS = {"switch": 4, "auto": 3, "plan": 3}
 # Planning is slow, so jobs with plans keep to a few placements, whose plans are cached.
 _PLANNED_FABRICS = ("star:4", "leafspine:1,2,2", "leafspine:2,2,2")
@@ -102,6 +103,7 @@ class JobPlan:
     quota: int | None
     window: int
     algorithm: str
+    lanes: int
     has_subgroup: bool
     marks_steps: bool
     steps: tuple[Step, ...]
@@ -142,6 +144,7 @@ class Scenario(ABC):
         self.queue = dice.choice((4, 16, 128, 512)) if self.loses else 2048
         self.faults = self._faults(dice, hops)
         # Dice of their own, so that tests can name a seed for the rest of what it draws.
+        self._lanes_dice = Dice(f"{seed} lanes")
         sharing = self._sharing_dice = Dice(f"{seed} sharing")
         self.sharing_loss = sharing.spread(1e-3, 0.05) if self.loses and sharing.happens(0.5) else 0
 
@@ -223,6 +226,8 @@ class Scenario(ABC):
         # About how long the long reduction takes if nothing goes wrong.
         span = 5 * (sending + 8 * self.delay) * (chunks / window)
         calls = draw_calls(dice, ranks, chunks * self.profile.blocks * BLOCK_VALUES, members)
+        if (lanes := self._lanes_dice.pick(_LANES)) == 16:
+            leave_lanes_to_job(self._lanes_dice, calls)
         steps = []
         while calls:
             together = dice.randint(1, 3)
@@ -242,6 +247,7 @@ class Scenario(ABC):
             quota=dice.randint(0, 2) if dice.happens(0.1) else None,
             window=window,
             algorithm=algorithm,
+            lanes=lanes,
             has_subgroup=members > 0,
             marks_steps=dice.happens(0.2),
             steps=tuple(steps),

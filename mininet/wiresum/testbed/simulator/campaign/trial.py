@@ -40,7 +40,7 @@ _CAUSES = (Cause.TIMED_OUT, Cause.PEER_CLOSED, Cause.PEER_DIED)
 ACTIONS = (
     *(f"wire: {name}" for name in _WIRE_FAULTS),
     *(f"incident: {mishap}" for mishap in Mishap),
-    *("job: striped", "job: one shared host", "job: several shared hosts"),
+    *("job: striped", "job: one shared host", "job: several shared hosts", "job: lanes=16"),
     *(f"switch: {event}" for event in p4.EVENTS),
     *(f"engine: {name}" for name in _ENGINE_PATHS),
     *(f"outcome: {end}" for end in ("done", "mismatch", *(each.name.lower() for each in _CAUSES))),
@@ -128,6 +128,7 @@ class JobsTrial(Trial):
         return 0
 
     def _start(self, plan: JobPlan) -> None:
+        self._verdict.counts["job: lanes=16"] += plan.lanes == 16
         self._workers[plan.name] = self._simulation.start_job(
             plan.name,
             plan.hosts,
@@ -137,6 +138,7 @@ class JobsTrial(Trial):
             quota=plan.quota,
             window=plan.window,
             algorithm=plan.algorithm,
+            lanes=plan.lanes,
             isolated=plan.isolated,
         )
 
