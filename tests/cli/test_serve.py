@@ -153,6 +153,14 @@ def test_joining_takes_the_operators_value_and_no_other(in_process, alone):
     assert switches(alone) == ()
 
 
+def test_a_proxy_for_the_web_is_not_used(wiresum):
+    proxy = f"http://127.0.0.1:{free_port()}"
+    env = dict.fromkeys(("http_proxy", "https_proxy", "grpc_proxy"), proxy)
+    env |= dict.fromkeys(("no_proxy", "no_grpc_proxy"), "example")
+    (server,) = switches(Served(wiresum, "--listen", "127.0.0.1:0", env=env))
+    assert server.ready
+
+
 def test_another_version_is_named(in_process, alone, monkeypatch):
     monkeypatch.setattr("wiresum.softswitch.server.summer.PROTOCOL", 1)
     result = in_process("serve", "--join", env=alone.as_operator())

@@ -14,7 +14,7 @@ from wiresum.cli.output import show_json
 from wiresum.cli.values import give_out
 from wiresum.common.open_files import allow_open_files
 from wiresum.rpc.access import shown
-from wiresum.rpc.channel import host_and_port, socket_path
+from wiresum.rpc.channel import host_and_port, ignore_web_proxies, socket_path
 from wiresum.rpc.identity import default_directory, keep_credentials
 from wiresum.rpc.serving import check_listen_address
 from wiresum.softswitch.server.enrolment import enrolled, require_routed
@@ -45,6 +45,7 @@ def until_stopped(work: Coroutine[Any, Any, NoReturn]) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wiresum").setLevel(logging.INFO)
     allow_open_files(_OPEN_FILES)
+    ignore_web_proxies()
     asyncio.run(run())
 
 

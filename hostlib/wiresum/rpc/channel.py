@@ -88,6 +88,14 @@ def open_channel(
     return grpc.intercept_channel(channel, _TokenBearer(token)) if token else channel
 
 
+def ignore_web_proxies() -> None:
+    """For a daemon's channels to switches, which finsy opens with no way to pass an option.
+
+    gRPC would send them through `http_proxy`, unless this variable overrides it.
+    """
+    os.environ["grpc_proxy"] = ""  # noqa: SIM112
+
+
 def _open_pinned(
     access: Access, timeout: float, options: Sequence[tuple[str, int]]
 ) -> grpc.Channel:

@@ -70,7 +70,7 @@ def controller(
     from wiresum.controller.policies import DEFAULT_POLICY
     from wiresum.controller.server.daemon import serve
     from wiresum.controller.topology.files import load_cluster
-    from wiresum.rpc.channel import CERTIFICATE_NAME, is_local
+    from wiresum.rpc.channel import CERTIFICATE_NAME, ignore_web_proxies, is_local
     from wiresum.rpc.credentials import read_authority, read_identity, read_token
     from wiresum.rpc.identity import default_directory, keep_credentials
     from wiresum.rpc.serving import Security
@@ -102,6 +102,7 @@ def controller(
         lines = give_out(own, directory, address, "wiresum switch").lines if own else []
         print(f"controller listening on {address}", *lines, sep="\n", flush=True)
 
+    ignore_web_proxies()
     serve(
         cluster,
         listen=listen,
