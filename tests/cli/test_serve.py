@@ -113,13 +113,37 @@ def test_only_its_controller_may_program_a_server(alone):
         ("--listen 127.0.0.1:0 --memory 99999999999999TB", "--memory"),
         ("--listen 127.0.0.1:0 --policy fair", "fair"),
         ("--listen 127.0.0.1:0 --metrics 0.0.0.0:0", "--insecure"),
-        ("--listen 127.0.0.1:0 --state-dir /dev/null/state", "cannot keep credentials"),
+        ("--listen 127.0.0.1:0 --state-dir /dev/null/state", "another place with --state-dir"),
         ("--listen 127.0.0.1", "HOST:PORT"),
+        ("--listen 9560", "or 0.0.0.0:9560, not '9560'"),
+        ("--listen http://127.0.0.1:9560", "takes HOST:PORT"),
         ("--listen unix:socket", "HOST:PORT"),
     ],
 )
 def test_bad_options_are_named(in_process, arguments, cause):
     assert cause in in_process.refusal("serve", *arguments.split())
+
+
+def test_a_user_with_no_home_is_told_what_to_set(in_process, monkeypatch):
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    for variable in ("HOME", "XDG_STATE_HOME"):
+        monkeypatch.delitem(in_process.env, variable, raising=False)
+    assert "set HOME" in in_process.refusal("serve", "--listen", "127.0.0.1:0")
+
+
+@needs_machines
+@pytest.mark.slow
+def test_what_an_ordinary_user_cannot_have_comes_with_a_remedy():
+    with machines("first", "second") as network:
+        remedies = {
+            "--listen second:9560": f"has that address; use {network.address('first')}, or 0.0.0.0",
+            "--listen third:9560": "cannot be looked up",
+            "--listen first:80": "needs root",
+            "--listen first:9560 --state-dir /usr/state": "another place with --state-dir",
+        }
+        programs = [("first", ["wiresum", "serve", *words.split()], {}) for words in remedies]
+        for result, remedy in zip(network.run_together(programs), remedies.values(), strict=True):
+            assert (result.returncode, remedy in result.stderr) == (2, True), result.stderr
 
 
 def test_a_port_in_use_is_named(in_process, alone):
@@ -144,7 +168,10 @@ def test_joining_takes_the_operators_value_and_no_other(in_process, alone):
         (altered(20), "token is missing or wrong"),
         (altered(40), "another certificate"),
         (alone.operator.replace(secret, secret[:-3]), "cut short"),
-        (f"wiresum://{secret}@127.0.0.1:{free_port()}", "nothing listens"),
+        (f"wiresum://{secret}@127.0.0.1:{free_port()}", "running 'wiresum serve --listen'"),
+        (alone.address, "set WIRESUM_CONTROLLER to all of it"),
+        ("OPERATORS_VALUE", "set WIRESUM_CONTROLLER to all of it"),
+        (__file__, "to what the file holds"),
     ]:
         line = in_process.refusal("serve", "--join", env={"WIRESUM_CONTROLLER": value})
         assert cause in line

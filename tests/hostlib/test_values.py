@@ -151,6 +151,7 @@ def test_a_named_controller_that_is_down_is_an_error(unreachable, caplog):
         ControllerError, match=r"^no controller at 127\.0\.0\.1:\d+: nothing"
     ) as bad:
         wiresum.init(rank=0, size=1, controller=unreachable)
+    assert "or unset that" in str(bad.value)
     assert not shows_secret(str(bad.value) + caplog.text + repr(access.parse(unreachable)))
 
 

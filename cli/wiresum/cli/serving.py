@@ -5,17 +5,18 @@ import contextlib
 import functools
 import logging
 import signal
+import socket
 from collections.abc import AsyncIterator, Coroutine
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from wiresum import ControllerError, InputError
 from wiresum.cli.output import show_json
-from wiresum.cli.values import give_out
+from wiresum.cli.values import give_out, keep_in
 from wiresum.common.open_files import allow_open_files
 from wiresum.rpc.access import shown
 from wiresum.rpc.channel import host_and_port, ignore_web_proxies, socket_path
-from wiresum.rpc.identity import default_directory, keep_credentials
+from wiresum.rpc.identity import default_directory
 from wiresum.rpc.serving import check_listen_address
 from wiresum.softswitch.server.enrolment import enrolled, require_routed
 from wiresum.softswitch.server.summer import Pool, Summer, summing
@@ -66,11 +67,9 @@ class Machine:
         from wiresum.controller.policies import DEFAULT_POLICY
         from wiresum.controller.server.routed import routed_controller
 
-        if socket_path(address):
-            raise InputError(f"--listen takes HOST:PORT, at which workers reach it, not {address}")
-        port = host_and_port(address)[1]
+        port = _port_of(address)
         directory = directory or default_directory()
-        credentials = keep_credentials(directory)
+        credentials = keep_in(directory, "--state-dir")
         check_listen_address(address, credentials.security)
         # Jobs would never find the successor of a controller that takes any port.
         state = directory / f"serve-{port}.db" if port else None
@@ -94,7 +93,8 @@ class Machine:
         try:
             await require_routed(controller)
         except ControllerError as error:
-            raise InputError(str(error)) from None
+            advice = "--join needs a running 'wiresum serve --listen', and its operator's value"
+            raise InputError(f"{error}; {advice}") from None
         async with self._serving(controller, None) as refusals:
             self._announce(shown(controller), {}, f"joined the controller at {shown(controller)}")
             await _first_failure(refusals)
@@ -139,6 +139,16 @@ class Machine:
                 f"server {each.name} summing on UDP {each.address}" for each in self._summers
             ]
             print(lines[0], *servers, *lines[1:], sep="\n", flush=True)
+
+
+def _port_of(address: str) -> int:
+    with contextlib.suppress(InputError):
+        if not socket_path(address) and "/" not in address:
+            return host_and_port(address)[1]
+    raise InputError(
+        "--listen takes HOST:PORT, at which workers reach this machine, such as "
+        f"{socket.gethostname()}:9560 or 0.0.0.0:9560, not {shown(address)!r}"
+    )
 
 
 def _log_drops(summer: Summer) -> None:

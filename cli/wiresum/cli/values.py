@@ -1,12 +1,14 @@
 """Gives out the values of a controller that has made its own certificate and tokens."""
 
+import os
 import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from wiresum import InputError
 from wiresum.cli.files import write_file
 from wiresum.rpc.channel import host_and_port
-from wiresum.rpc.identity import Credentials
+from wiresum.rpc.identity import Credentials, keep_credentials
 
 _PRIVATE = 0o600
 
@@ -16,6 +18,18 @@ class Values(NamedTuple):
     operator: str
     lines: list[str]
     """What to print. The operator's value is not among them, since output often ends up in logs."""
+
+
+def keep_in(directory: Path, option: str) -> Credentials:
+    """The credentials in a folder that will also take the other state. `option` chooses it."""
+    place = directory.absolute()
+    nearest = next(each for each in (place, *place.parents) if os.path.lexists(each))
+    if not (os.access(nearest, os.W_OK | os.X_OK) and nearest.is_dir()):
+        raise InputError(
+            f"cannot keep credentials in {directory}: {nearest} is not a folder that this user may "
+            f"write; choose another place with {option}"
+        )
+    return keep_credentials(directory)
 
 
 def give_out(credentials: Credentials, directory: Path, address: str, joiner: str) -> Values:

@@ -14,7 +14,7 @@ from typing import Protocol, Self
 
 import grpc
 
-from wiresum._errors import ClosedError
+from wiresum._errors import ClosedError, ControllerError
 from wiresum._job.shared_memory import SharedMemory
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import open_channel
@@ -43,7 +43,13 @@ class Session:
 
     def __init__(self, controller: str, timeout: float) -> None:
         self._resources = contextlib.ExitStack()
-        channel = self._resources.enter_context(open_channel(controller, timeout=timeout))
+        try:
+            channel = self._resources.enter_context(open_channel(controller, timeout=timeout))
+        except ControllerError as error:
+            raise ControllerError(
+                f"{error}; start it, or correct WIRESUM_CONTROLLER, or unset that to sum among "
+                "the workers"
+            ) from None
         self.stub = ControllerStub(channel)
         self.peer: pb.Peer | None = None
         self.controller = controller

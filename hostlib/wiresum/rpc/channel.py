@@ -9,8 +9,8 @@ from typing import Any, cast
 import grpc
 
 from wiresum._errors import ControllerError, Error, InputError
+from wiresum.rpc.access import SCHEME, Access, join_address, parse, shown
 from wiresum.rpc.access import UNIX_PREFIX as UNIX_PREFIX
-from wiresum.rpc.access import Access, join_address, parse, shown
 from wiresum.rpc.contact import CONTACT_SECONDS, make_contact
 from wiresum.rpc.credentials import read_authority, read_token, token_metadata
 from wiresum.rpc.interfaces import is_loopback
@@ -20,6 +20,8 @@ CERTIFICATE_NAME = "wiresum"
 _MAX_SOCKET_PATH_BYTES = 107
 _TOKEN_VARIABLE = "WIRESUM_TOKEN"
 _AUTHORITY_VARIABLE = "WIRESUM_TLS_CA"
+
+_VALUE_ADVICE = f"if the controller printed a {SCHEME} value, set WIRESUM_CONTROLLER to all of it"
 
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),
@@ -77,6 +79,7 @@ def open_channel(
     options = (*_OPTIONS, *options)
     if access := parse(address):
         return _open_pinned(access, min(timeout, CONTACT_SECONDS), options)
+    _check_plain(address)
     token, local = read_token(_TOKEN_VARIABLE), is_local(address)
     if socket_path(address) is None and (authority := os.environ.get(_AUTHORITY_VARIABLE)):
         credentials = grpc.ssl_channel_credentials(read_authority(Path(authority)))
@@ -86,6 +89,18 @@ def open_channel(
     else:
         channel = grpc.insecure_channel(address, options=options)
     return grpc.intercept_channel(channel, _TokenBearer(token)) if token else channel
+
+
+def _check_plain(address: str) -> None:
+    if socket_path(address) or shown(address) != address:
+        return
+    try:
+        host_and_port(address)
+    except InputError as error:
+        advice = _VALUE_ADVICE
+        if os.path.isfile(address):  # noqa: PTH113, since Path raises for a name that is too long
+            advice = f'set WIRESUM_CONTROLLER to what the file holds, with "$(cat {address})"'
+        raise InputError(f"{error}; {advice}") from None
 
 
 def ignore_web_proxies() -> None:
@@ -153,6 +168,8 @@ def error_of(failure: grpc.RpcError, address: str) -> Error:
             if not (is_value or socket_path(address)) and (
                 problem := tls_problem(call.details(), _AUTHORITY_VARIABLE)
             ):
+                if not os.environ.get(_AUTHORITY_VARIABLE):
+                    problem += f", or {_VALUE_ADVICE}"
                 return ControllerError(f"cannot reach the controller at {address}: {problem}")
             return ControllerError(f"no controller at {address}")
         case grpc.StatusCode.UNAUTHENTICATED | grpc.StatusCode.PERMISSION_DENIED:

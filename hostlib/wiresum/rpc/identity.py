@@ -102,7 +102,10 @@ class Credentials:
 
 def default_directory() -> Path:
     """Where this user's credentials are kept unless a command is told otherwise."""
-    return Path(os.environ.get("XDG_STATE_HOME") or Path("~/.local/state").expanduser(), "wiresum")
+    try:
+        return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "wiresum")
+    except RuntimeError:  # As in a container whose user has no name.
+        raise InputError("this user has no home folder: set HOME or XDG_STATE_HOME") from None
 
 
 def keep_credentials(directory: Path) -> Credentials:

@@ -16,7 +16,15 @@ from wiresum._errors import InputError
 from wiresum.rpc.access import join_address
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 from wiresum.rpc.credentials import token_metadata
-from wiresum.rpc.interfaces import limit_segments, no_free_port, ports_to_try, wildcard
+from wiresum.rpc.interfaces import (
+    limit_segments,
+    no_free_port,
+    ports_to_try,
+    reachable_at,
+    wildcard,
+)
+
+_FIRST_ORDINARY_PORT = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,8 +103,25 @@ def check_listen_address(address: str, security: Security) -> None:
         else:
             _check_port(*host_and_port(address))
     except OSError as error:
-        reason = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror or error
-        raise InputError(f"cannot listen on {address}: {reason}") from None
+        raise InputError(f"cannot listen on {address}: {_bind_problem(address, error)}") from None
+
+
+def _bind_problem(address: str, error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return "it is in use"
+    reason = error.strerror or str(error)
+    if socket_path(address):
+        return reason
+    port = host_and_port(address)[1]
+    if error.errno == errno.EACCES and port < _FIRST_ORDINARY_PORT:
+        return f"a port below {_FIRST_ORDINARY_PORT} needs root, so choose a higher one"
+    if isinstance(error, socket.gaierror):
+        reason = f"the name cannot be looked up ({reason})"
+    elif error.errno == errno.EADDRNOTAVAIL:  # Such as a cloud machine's public address.
+        reason = "no interface of this machine has that address"
+    else:
+        return reason
+    return f"{reason}; use {', '.join(reachable_at('::'))}, or 0.0.0.0:{port} for all"
 
 
 def _security_problem(address: str, security: Security) -> str:

@@ -65,14 +65,14 @@ def controller(
       wiresum controller --topology cluster.yaml --listen 10.9.0.1:9560
       wiresum controller --topology cluster.yaml --listen unix:/run/wiresum.sock
     """
-    from wiresum.cli.values import give_out
+    from wiresum.cli.values import give_out, keep_in
     from wiresum.controller.drivers.connection import SwitchAccess
     from wiresum.controller.policies import DEFAULT_POLICY
     from wiresum.controller.server.daemon import serve
     from wiresum.controller.topology.files import load_cluster
     from wiresum.rpc.channel import CERTIFICATE_NAME, ignore_web_proxies, is_local
     from wiresum.rpc.credentials import read_authority, read_identity, read_token
-    from wiresum.rpc.identity import default_directory, keep_credentials
+    from wiresum.rpc.identity import default_directory
     from wiresum.rpc.serving import Security
     from wiresum.rpc.switch_keys import switch_authority, switch_token
 
@@ -91,7 +91,7 @@ def controller(
     )
     directory, own = state.parent if state else default_directory(), None
     if security == Security() and not is_local(listen):
-        own = keep_credentials(directory)
+        own = keep_in(directory, "--state")
         security = own.security
         if switch_ca is None:
             switch_access = SwitchAccess(
