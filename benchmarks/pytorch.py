@@ -3,6 +3,7 @@
     sudo python benchmarks/pytorch.py speed      # DDP's step on shaped links, against Gloo
     python benchmarks/pytorch.py digits          # Accuracy with 16-bit lanes
     python benchmarks/pytorch.py distilgpt2      # Needs `pip install transformers`
+    python benchmarks/pytorch.py bfloat16        # The error of its sums. Needs that too
     python benchmarks/pytorch.py pending         # Time to start 1,000 and 10,000 calls
 
 The same processes run every variant, each on its own process group.
@@ -26,6 +27,7 @@ LAUNCHES = {
     "speed": "-n 4 --topology star:4 --fabric mininet --rate 100mbit -- python",
     "pending": "-n 2 -- python",
     "digits": "-n 4 -- python",
+    "bfloat16": "-n 8 --hosts h1,h1,h1,h1,h1,h1,h1,h1 -- python",
     "distilgpt2": "-n 1 -- torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2",
 }
 _DEADLINE = 1800
@@ -147,15 +149,24 @@ def digits(rank: int, size: int) -> Iterator[str]:
         yield f"{name}: {right.float().mean():.2%} of {len(right)} held-out images"
 
 
-def distilgpt2(rank: int, size: int) -> Iterator[str]:
+def language_model(sequences: int, length: int) -> tuple[Any, Any]:
+    """distilgpt2, and the start of the licence as rows of tokens."""
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    name, steps, length = "distilbert/distilgpt2", 20, 32
+    name = "distilbert/distilgpt2"
     text = (Path(__file__).parents[1] / "LICENSE").read_text()
     tokens = AutoTokenizer.from_pretrained(name)(" ".join(text.split()), verbose=False).input_ids
-    batches = torch.tensor(tokens[: steps * size * length]).view(steps, size, 1, length)[:, rank]
-    model = AutoModelForCausalLM.from_pretrained(name).train()
+    rows = torch.tensor(tokens[: sequences * length]).view(sequences, length)
+    return AutoModelForCausalLM.from_pretrained(name).train(), rows
+
+
+def distilgpt2(rank: int, size: int) -> Iterator[str]:
+    import torch
+
+    steps = 20
+    model, rows = language_model(steps * size, 32)
+    batches = rows.view(steps, size, 1, -1)[:, rank]
     curves = []
     for backend, parallel in variants(model, hooks=False):
         torch.manual_seed(rank)  # The same dropout for both backends.
@@ -174,13 +185,73 @@ def distilgpt2(rank: int, size: int) -> Iterator[str]:
     yield f"largest difference on any rank and step: {worst:.6%}"
 
 
+def gradients_of_sequences(count: int) -> tuple[list[Any], int]:
+    """Each sequence's gradients in a row, and how many at its start are the token embeddings'."""
+    import torch
+
+    model, rows = language_model(count, 64)
+    table, *_ = parameters = list(model.parameters())
+    assert table is model.get_input_embeddings().weight
+    gradients = []
+    for row in rows.split(1):
+        found = torch.autograd.grad(model(row, labels=row).loss, parameters)
+        gradients.append(torch.cat([each.bfloat16().flatten() for each in found]))
+    return gradients, table.numel()
+
+
+def errors(totals: list[Any], addends: list[Any], part: slice) -> Any:
+    """For each total: its squared error, the exact sum's square, and values zeroed and nonzero."""
+    import torch
+
+    tallies = torch.zeros(len(totals), 4, dtype=torch.float64)
+    for pieces in zip(*(each[part].split(1 << 16) for each in totals + addends), strict=True):
+        exact = torch.stack(pieces[len(totals) :]).double().sum(dim=0)
+        found, is_nonzero = torch.stack(pieces[: len(totals)]), exact != 0
+        tallies[:, 0] += (found - exact).square().sum(dim=1)
+        tallies[:, 1] += exact.square().sum()
+        tallies[:, 2] += ((found == 0) & is_nonzero).count_nonzero(dim=1)
+        tallies[:, 3] += is_nonzero.count_nonzero()
+    return tallies
+
+
+def bfloat16(rank: int, size: int) -> Iterator[str]:
+    """Rank 0 computes every rank's gradients, and real groups of 4 and 8 sum them."""
+    import torch
+    import torch.distributed as dist
+
+    gradients, in_table = gradients_of_sequences(size) if rank == 0 else ([], 0)
+    dist.broadcast(length := torch.tensor(len(gradients[0]) if gradients else 0), 0)
+    dist.scatter(own := torch.empty(int(length), dtype=torch.bfloat16), gradients or None, 0)
+    yield f"{len(own):,} values, of which {in_table:,} are token embeddings"
+    choices: dict[str, dict[str, Any]] = {
+        "gloo": {"backend": "gloo"},
+        "wiresum": {"pg_options": {"lanes": 32}},
+        "wiresum, 16-bit lanes": {"pg_options": {"lanes": 16}},
+    }
+    for workers in (4, size):
+        totals = []
+        for options in choices.values():
+            group = dist.new_group(list(range(workers)), **options)
+            if rank < workers:
+                dist.all_reduce(total := own.clone(), group=group)
+                totals += [total] * (rank == 0)
+        if rank == 0:
+            table = errors(totals, gradients[:workers], slice(in_table))
+            rest = errors(totals, gradients[:workers], slice(in_table, None))
+            for part, tallies in {"all": table + rest, "embeddings": table, "rest": rest}.items():
+                for name, (wrong, whole, zeroed, nonzero) in zip(choices, tallies, strict=True):
+                    figures = f"error {(wrong / whole).sqrt():.2e}, {zeroed / nonzero:.3%} zeroed"
+                    yield f"{workers} workers, {part}, {name}: {figures}"
+    dist.barrier()
+
+
 def worker(experiment: str) -> None:
     import torch
     import torch.distributed as dist
 
     dist.init_process_group("wiresum")
     torch.manual_seed(0)
-    run = {"speed": speed, "pending": pending, "digits": digits, "distilgpt2": distilgpt2}[
+    run = {each.__name__: each for each in (speed, pending, digits, distilgpt2, bfloat16)}[
         experiment
     ]
     for line in run(dist.get_rank(), dist.get_world_size()):
