@@ -87,6 +87,14 @@ def test_a_port_that_is_taken_is_passed_over_and_stray_callers_are_ignored():
         caller.close()
 
 
+def test_ranks_that_disagree_on_their_job_are_told_how(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    meeting, names = partial(at_port, "127.0.0.1", [free_port()]), ["job-localhost", "job-node1"]
+    errors = together(lambda rank: meet(meeting, Party(names[rank], rank, 2, 1), 0, sum), [0, 1])
+    assert all("with the same MASTER_ADDR" in str(error) for error in errors)
+    assert "'job-localhost' of 2 ranks, and this is 'job-node1' of 2" in str(errors[1])
+
+
 def is_listening(port):
     with socket.socket() as caller:
         return caller.connect_ex(("127.0.0.1", port)) == 0

@@ -1,6 +1,7 @@
 """What every way of meeting shares."""
 
 import json
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -40,9 +41,11 @@ class Party:
             yield
 
     def late(self, obstacle: str) -> DeadlineError:
+        # PyTorch's own backends let rank 0 say "localhost", but it is part of our job's name.
+        alike = " with the same MASTER_ADDR" if os.getenv("MASTER_ADDR") else ""
         return DeadlineError(
             f"the ranks did not meet within {self.timeout:g} s: {obstacle}; check that every rank "
-            "has started, and that all or none of them have WIRESUM_CONTROLLER"
+            f"has started{alike}, and that all or none of them have WIRESUM_CONTROLLER"
         )
 
 

@@ -19,6 +19,7 @@ from wiresum.rpc import interfaces
 _STEP_SECONDS = 3.0
 _LONGEST_SELECT_SECONDS = 3600.0
 _OTHER_FILES = 1024
+_TAKEN = "another program or job has the port"
 
 
 def at_port(host: str, ports: Sequence[int], party: Party, words: str, answer: Answerer) -> str:
@@ -26,13 +27,15 @@ def at_port(host: str, ports: Sequence[int], party: Party, words: str, answer: A
     greeting = json.dumps(["wiresum", party.job, party.size])
     if party.rank == 0:
         return _lead(host, ports, greeting, party, words, answer)
-    problems = {}
+    problems: dict[int, str] = {}
     for _ in party.polls():
         for port in ports:
             try:
                 return _call(host, port, greeting, party, words)
             except OSError as error:
-                problems[port] = error.strerror or str(error)
+                # A rank 0 of another name gives up first, which must not hide what it said.
+                if not problems.get(port, "").startswith(_TAKEN):
+                    problems[port] = error.strerror or str(error)
     raise party.late(f"no rank 0 at TCP port {ports[0]} of {host} ({problems[ports[0]]})")
 
 
@@ -40,13 +43,21 @@ def _call(host: str, port: int, greeting: str, party: Party, words: str) -> str:
     step = max(min(party.seconds_left(), _STEP_SECONDS), 0.1)
     with socket.create_connection((host, port), step) as connection:
         lines = Lines(connection)
-        if lines.receive(step) != greeting:
-            raise OSError("another program or job has the port")
+        if (heard := lines.receive(step)) != greeting:
+            raise OSError(_TAKEN + _difference(heard, party))
         lines.send(json.dumps([party.rank, words]), _STEP_SECONDS)
         try:
             return lines.receive(party.seconds_left())
         except TimeoutError:
             raise party.late("rank 0 is waiting for another rank") from None
+
+
+def _difference(greeting: str, party: Party) -> str:
+    with contextlib.suppress(ValueError, RecursionError):
+        match json.loads(greeting):
+            case ["wiresum", str(job), int(size)]:
+                return f": {job[:200]!r} of {size} ranks, and this is {party.job!r} of {party.size}"
+    return ""
 
 
 def _lead(
