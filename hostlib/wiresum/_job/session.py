@@ -9,6 +9,7 @@ import contextlib
 import os
 import socket as sockets
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from typing import Protocol, Self
 
@@ -17,11 +18,12 @@ import grpc
 from wiresum._errors import ClosedError, ControllerError
 from wiresum._job.shared_memory import SharedMemory
 from wiresum.rpc import controller_pb2 as pb
-from wiresum.rpc.channel import open_channel
+from wiresum.rpc.channel import is_local, open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
 
 _SHORT_CALL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
+_SILENCE_SECONDS = 10.0  # A live controller sends updates more often.
 # Both keep a request well below the controller's limit.
 _LEASES_PER_CALL = 256
 _RECEIPTS_PER_CALL = 4
@@ -59,6 +61,7 @@ class Session:
         self._users = 1
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
+        self._heard = time.monotonic()
         self._key = b""  # Names the stream in renewals. It is empty while there is no stream.
         self._holders: dict[int, Leaseholder] = {}  # By epoch.
         self._unsubscribed: set[int] = set()  # Epochs for which this stream has brought no update.
@@ -101,6 +104,10 @@ class Session:
                 )
                 thread.start()
                 self._thread = thread
+                if not is_local(self.controller):
+                    threading.Thread(
+                        target=self._break_silences, name="wiresum-silence", daemon=True
+                    ).start()
 
     def remove_lease(self, lease: pb.Lease) -> None:
         """Tells the controller that the rank has left, now or once it can be reached.
@@ -168,7 +175,21 @@ class Session:
             if not self._closed.is_set():
                 raise
 
+    def _break_silences(self) -> None:
+        """A machine that has lost power closes no stream, but once back it resets one that speaks.
+
+        Hanging up instead would make a controller that was only stopped take the ranks for dead.
+        """
+        with contextlib.suppress(ValueError):  # The channel has just been closed.
+            while not self._closed.wait(_SILENCE_SECONDS / 2):
+                if time.monotonic() - self._heard > _SILENCE_SECONDS:
+                    with contextlib.suppress(grpc.RpcError):
+                        self.stub.RenewAll(
+                            pb.Renewals(session=self._key), timeout=_SHORT_CALL_SECONDS
+                        )
+
     def _apply(self, message: pb.SessionUpdate) -> None:
+        self._heard = time.monotonic()
         for epoch, update in message.updates.items():
             with self._lock:
                 holder, is_first = self._holders.get(epoch), epoch in self._unsubscribed
