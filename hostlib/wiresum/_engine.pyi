@@ -74,7 +74,7 @@ class Engine:
         """Posts a ws_collective of native/reduce/collective.h, which explains the arguments.
 
         `plan_sums` says that the plan named by `offer` would sum the tensor. `ring` and `raw` are
-        votes for a route.
+        votes for how it travels.
         """
 
     def send(

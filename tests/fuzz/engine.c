@@ -153,6 +153,7 @@ static void reduce(unsigned ranks) {
                            .op = choices % 8 < WS_OPERATOR_COUNT ? choices % 8 : WS_SUM,
                            .must_cancel = choices & 64,
                            .route = choices & 16 ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
+                           .votes_raw = choices & 128,
                            .count = take_word() % 3000};
     shape.kept = shape.count;
     if (ws_fits_lane(shape.type) && shape.op <= WS_AVG && !(choices & 8))

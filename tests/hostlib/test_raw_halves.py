@@ -20,7 +20,7 @@ def routed(sites):
     return RoutedSimulation(machines, trunk=Trunk(10**8, 0.01))
 
 
-def run(simulation, hosts, dtype, algorithm="auto", op="sum", loss=0.0):
+def run(simulation, hosts, dtype, algorithm="auto", op="sum", loss=0.0, abstains=None):
     """Returns the result's bits, and rank 0's counters."""
     results = []
 
@@ -28,6 +28,8 @@ def run(simulation, hosts, dtype, algorithm="auto", op="sum", loss=0.0):
         chance = np.random.default_rng(worker.rank)
         tensor = (chance.normal(size=VALUES) * 10 ** chance.uniform(-6, 3, VALUES)).astype(dtype)
         tensor[400 * worker.rank] = np.inf  # Each block that has one shares a packet with others.
+        if worker.rank == abstains:
+            worker.comm._poster._votes_raw = lambda: False
         results.append((worker.comm.allreduce(tensor, op).tobytes(), worker.comm.stats()))
 
     with simulation:
@@ -65,3 +67,12 @@ def test_values_travel_raw_only_where_that_spares_the_busiest_link(network, host
     _, stats = run(network(), hosts, ml_dtypes.bfloat16)
     values_in_a_chunk = 704 if is_raw else 352
     assert stats.chunks_in_switch + stats.chunks_on_host == -(-VALUES // values_in_a_chunk)
+
+
+@pytest.mark.parametrize("hosts", [[1, 2, 3], range(1, 10)], ids=["few ranks", "many ranks"])
+def test_a_rank_that_does_not_vote_keeps_the_job_in_lanes(hosts):
+    """One of an earlier release sends the same handshake, and cannot take raw values."""
+    raw, _ = run(cabled("star:9"), hosts, np.float16)
+    bits, stats = run(cabled("star:9"), hosts, np.float16, abstains=1)
+    assert bits == raw
+    assert stats.chunks_in_switch + stats.chunks_on_host == -(-VALUES // 352)

@@ -185,7 +185,8 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keyw
     sum->output = output->buf;
     sum->kept = output->len / ws_type_bytes(sum->type);
     sum->must_cancel = must_cancel;
-    sum->route = raw && sum->lane_bits == 32 ? WS_RAW : ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
+    sum->route = ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
+    sum->votes_raw = raw && sum->lane_bits == 32;
     if (residual != Py_None &&
         (PyObject_GetBuffer(residual, &operation->residual, PyBUF_WRITABLE) ||
          (size_t)operation->residual.len != sum->count * sizeof(float)))

@@ -8,9 +8,8 @@
 #define WS_SIGNATURE_BYTES 16
 #define WS_INLINE_BYTES (WS_BLOCK_BYTES - 32) /* A tensor up to this travels in the handshake. */
 
-/* How sums travel. The last that any rank votes for carries. With WS_RAW, the ranks' own values go
- * to each chunk's owner, which gives them the bits that 32-bit lanes would. */
-typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING, WS_RAW } ws_route;
+/* How sums travel. One vote for the ring carries. */
+typedef enum { WS_THROUGH_SWITCHES, WS_AROUND_RING } ws_route;
 
 /* The caller owns it, zeroes it and fills in its first part. It and its buffers must stay in place
  * while `outcome` is WS_PENDING. */
@@ -26,6 +25,9 @@ typedef struct ws_collective {
     float *residual;  /* For error feedback with 16 bits, or NULL. */
     bool must_cancel; /* A result other than zeros is a mismatch for the messages after it. */
     ws_route route;   /* This rank's vote, and later the route agreed. */
+    /* With 32-bit lanes, if all ranks vote so, their own values go to each chunk's owner, which
+     * gives them the bits that the lanes would. A rank of an earlier release never does. */
+    bool votes_raw;
     const void *input;
     void *output; /* Receives `kept` elements of the result, from element `first_kept`. */
     uint64_t first_kept, kept;

@@ -7,6 +7,7 @@
 #define BODY (WS_BLOCK_BYTES - WS_INLINE_BYTES)
 #define ROUTE WS_SIGNATURE_BYTES
 #define DISAGREED (ROUTE + 1)
+#define RAW (DISAGREED + 1)
 #define OFFER (BODY - 8)
 
 /* After a disagreement the reply has a table of the different signatures, and then each rank's row
@@ -45,6 +46,7 @@ void ws_handshake_fill(ws_window *window, ws_chunk *chunk, uint8_t *payload) {
     memset(payload, 0, chunk->contribution.length);
     memcpy(payload, collective->signature, WS_SIGNATURE_BYTES);
     payload[ROUTE] = collective->route;
+    payload[RAW] = collective->votes_raw;
     ws_store_u64(payload + OFFER, collective->offer);
     if (!collective->chunks && collective->count)
         memcpy(payload + BODY, collective->input, body_bytes(endpoint, collective));
@@ -83,6 +85,7 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
     size_t length = handshake_bytes(endpoint, collective);
     const void *bodies[size];
     memset(reply, 0, length);
+    reply[RAW] = true;
     ws_store_u64(reply + OFFER, collective->offer);
     for (unsigned rank = 0; rank < size; rank++) {
         const uint8_t *handshake = handshakes[rank].payload;
@@ -91,6 +94,7 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
             return describe_disagreement(size, handshakes, reply);
         bodies[rank] = handshake + BODY;
         if (handshake[ROUTE] > reply[ROUTE]) reply[ROUTE] = handshake[ROUTE];
+        if (!handshake[RAW]) reply[RAW] = false;
         if (ws_load_u64(handshake + OFFER) != collective->offer) ws_store_u64(reply + OFFER, 0);
     }
     if (collective->chunks)
@@ -123,8 +127,9 @@ bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_
     if (reply->length != handshake_bytes(endpoint, collective)) return false;
     const uint8_t *body = reply->payload + BODY;
     unsigned each = bytes_for_each(endpoint);
-    collective->route = reply->payload[ROUTE] ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
-    bool is_raw = reply->payload[ROUTE] == WS_RAW && collective->lane_bits == 32;
+    bool is_raw = reply->payload[RAW] && collective->lane_bits == 32;
+    /* Like the ring's, raw values need no slots. */
+    collective->route = reply->payload[ROUTE] || is_raw ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
     if (!collective->chunks) ws_payload_keep(collective, body, 0, collective->count);
     for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
         memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index), body + index * each,

@@ -30,5 +30,5 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk, cons
 bool ws_payload_find_exponents(const ws_collective *collective);
 /* Once a plan is to sum the tensor, turns the collective into one that agrees on `exponents`. */
 void ws_payload_leave_to_plan(const ws_endpoint *endpoint, ws_collective *collective);
-/* Once the ranks have agreed on WS_RAW, cuts the tensor again. */
+/* Once the ranks have agreed to send raw values, cuts the tensor again. */
 void ws_payload_leave_raw(const ws_endpoint *endpoint, ws_collective *collective);
