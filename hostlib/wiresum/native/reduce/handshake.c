@@ -38,8 +38,8 @@ static size_t handshake_bytes(const ws_endpoint *endpoint, const ws_collective *
     return ws_padded(BODY + body_bytes(endpoint, collective));
 }
 
-void ws_handshake_fill(ws_window *window, ws_chunk *chunk, uint8_t *payload) {
-    const ws_endpoint *endpoint = window->endpoint;
+void ws_handshake_fill(const ws_endpoint *endpoint, ws_balancer *balancer, ws_chunk *chunk,
+                       uint8_t *payload) {
     const ws_collective *collective = chunk->collective;
     chunk->contribution.header.kind = WS_VALUES;
     chunk->contribution.length = handshake_bytes(endpoint, collective);
@@ -54,8 +54,7 @@ void ws_handshake_fill(ws_window *window, ws_chunk *chunk, uint8_t *payload) {
         uint8_t *exponents = payload + BODY + index * bytes_for_each(endpoint);
         uint64_t sequence = chunk->contribution.header.sequence + 1 + index;
         ws_payload_exponents(endpoint, collective, index, exponents);
-        if (ws_is_routed(endpoint))
-            exponents[WS_CHOICE] = ws_balancer_choose(&window->balancer, sequence);
+        if (ws_is_routed(endpoint)) exponents[WS_CHOICE] = ws_balancer_choose(balancer, sequence);
     }
 }
 

@@ -8,6 +8,7 @@
  * That saves a crossing of the network, but the packets grow with the square of the job's size. */
 #pragma once
 
+#include "reduce/balancer.h"
 #include "reduce/window.h"
 
 #define WS_MOST_RANKS_FOR_MULTICAST_HANDSHAKE 4
@@ -16,7 +17,8 @@ static inline bool ws_handshake_is_multicast(const ws_endpoint *endpoint) {
     return endpoint->config.size <= WS_MOST_RANKS_FOR_MULTICAST_HANDSHAKE;
 }
 
-void ws_handshake_fill(ws_window *window, ws_chunk *chunk, uint8_t *payload);
+void ws_handshake_fill(const ws_endpoint *endpoint, ws_balancer *balancer, ws_chunk *chunk,
+                       uint8_t *payload);
 /* Writes the reply to one handshake from each rank, and returns its length. */
 size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *collective,
                           const ws_packet *handshakes, uint8_t *reply);

@@ -10,7 +10,6 @@
 #define ROUTED_LOSS_FLOOR 18
 /* A chunk keeps only its summer's link busy. */
 #define ROUTED_FLOOR_FOR_EACH_DOMAIN 3
-#define CHUNKS_ALONE 4
 
 bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager) {
     const ws_config *config = &endpoint->config;
@@ -26,8 +25,9 @@ bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_mana
     ws_congestion_init(&stream->congestion, manager, limits);
     if (ws_is_routed(endpoint)) ws_congestion_do_without_marks(&stream->congestion);
     ws_slot_limit_init(&stream->slots, config->window);
-    return ws_window_init(&stream->window, endpoint) &&
-           ws_local_sums_init(&stream->local_sums, &stream->window) &&
+    if (!ws_window_init(&stream->window, endpoint)) return false;
+    ws_directions_init(&stream->directions, &stream->window, &stream->congestion.cwnd);
+    return ws_local_sums_init(&stream->local_sums, &stream->window) &&
            ws_merger_init(&stream->merger, &stream->window);
 }
 
@@ -85,10 +85,12 @@ static void contribute(ws_stream *stream, const ws_packet *packet) {
     ws_endpoint *endpoint = stream->endpoint;
     uint64_t sequence = packet->header.sequence;
     unsigned owner = ws_owner(endpoint, sequence);
-    unsigned server = ws_chunk_at(&stream->window, sequence)->exponents[WS_CHOICE] - 1;
-    if (!ws_is_routed(endpoint) || packet->header.kind != WS_CONTRIBUTION)
+    if (!ws_is_routed(endpoint) || packet->header.kind != WS_CONTRIBUTION) {
         contribute_to(stream, packet, owner);
-    else if (server < WS_MAX_SERVERS && endpoint->routes.own_servers >> server & 1)
+        return;
+    }
+    int server = ws_directed_server(endpoint, ws_chunk_at(&stream->window, sequence));
+    if (server >= 0)
         ws_transmit_to_server(endpoint, packet, owner, server);
     else
         contribute_to(stream, packet, ws_site_summer(endpoint, sequence));
@@ -127,43 +129,10 @@ static void send_part(ws_stream *stream, ws_chunk *chunk) {
     if (leads) ws_stream_take_part(stream, &part);
 }
 
-/* How many of its collective's chunks there are from `lead` after this one. */
-static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
-    uint64_t first = chunk->is_handshake ? 0 : chunk->index + lead;
-    return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
-}
-
-/* On a routed network, rank 0 writes beside a chunk's exponent what all are to do with later ones.
- */
-static void add_directions(ws_stream *stream, ws_chunk *chunk) {
-    const ws_endpoint *endpoint = stream->endpoint;
-    const ws_cwnd *cwnd = &stream->congestion.cwnd;
-    ws_header *header = &chunk->contribution.header;
-    unsigned span = endpoint->config.window;
-    if (!ws_is_routed(endpoint) || endpoint->config.rank) return;
-    if (chunks_from(chunk, ws_ambient_notice(cwnd) * WS_NOTICE_UNIT) &&
-        ws_ambient_is_due(&stream->ambient, cwnd, endpoint->now))
-        header->exponents[WS_QUIET] = ws_ambient_notice(cwnd);
-    if (!chunk->is_handshake && chunks_from(chunk, span))
-        header->exponents[WS_CHOICE] =
-            ws_balancer_choose(&stream->window.balancer, header->sequence + span);
-}
-
-static void follow_directions(ws_stream *stream, const ws_chunk *chunk, const ws_header *result) {
-    const ws_endpoint *endpoint = stream->endpoint;
-    if (!ws_is_routed(endpoint) || !result->exponents[WS_QUIET]) return;
-    unsigned lead = chunk->is_handshake ? 1 : result->exponents[WS_QUIET] * WS_NOTICE_UNIT;
-    /* Between sites, a chunk's round trip depends on where its owner is. */
-    unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
-    if (result->sequence + lead >= stream->window.loss.next)
-        ws_ambient_begin(&stream->ambient, result->sequence + lead,
-                         ws_smaller(chunks, chunks_from(chunk, lead)));
-}
-
 static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
     ws_endpoint *endpoint = stream->endpoint;
     ws_packet *packet = &chunk->contribution;
-    ws_handshake_fill(&stream->window, chunk, (uint8_t *)packet->payload);
+    ws_handshake_fill(endpoint, &stream->directions.balancer, chunk, (uint8_t *)packet->payload);
     if (ws_handshake_is_multicast(endpoint)) {
         ws_transmit(endpoint, packet, WS_ALL_PEERS, 0);
         ws_stream_merge(stream, packet);
@@ -197,7 +166,7 @@ static void send_chunk(ws_stream *stream, ws_collective *collective) {
     collective->has_sent_handshake = true;
     if (!chunk->is_handshake) chunk->index = collective->chunks_sent++;
     if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
-    add_directions(stream, chunk);
+    ws_directions_add(&stream->directions, chunk);
     (chunk->is_handshake ? send_handshake : send_data)(stream, chunk);
 }
 
@@ -207,9 +176,7 @@ static bool may_send(ws_stream *stream) {
     /* Data waits for agreement, or ranks with different lengths would run into the next call. */
     if (!collective || (collective->has_sent_handshake && !collective->agreed)) return false;
     if (loss->next >= loss->base + loss->span) return false;
-    if (ws_is_routed(stream->endpoint) &&
-        !ws_ambient_allows(&stream->ambient, &stream->congestion.cwnd, loss->next, loss->in_flight))
-        return false;
+    if (!ws_directions_allow(&stream->directions)) return false;
     /* A chunk in repair has left the network, but repair too must stay bounded. */
     unsigned in_flight =
         loss->in_flight - ws_smaller(stream->window.in_repair, stream->congestion.cwnd.size);
@@ -264,21 +231,13 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
                WS_MAX_BLOCKS);
 
     ws_time rtt = is_repair ? 0 : ws_loss_sample(loss, header->sequence);
-    if (ws_ambient_is_alone(&stream->ambient, header->sequence)) {
-        ws_ambient_sample(&stream->ambient, &stream->congestion.cwnd, rtt);
-        loss->rtt.usual = stream->congestion.cwnd.ambient_rtt + WS_QUEUE_TARGET;
-    }
-    ws_time sent_at = ws_sent_at(loss, header->sequence)->sent_at;
-    if (is_repair && sent_at >= stream->congestion.cwnd.cut_at)
+    ws_directions_learn(&stream->directions, chunk, rtt, is_repair);
+    if (is_repair && ws_sent_at(loss, header->sequence)->sent_at >= stream->congestion.cwnd.cut_at)
         ws_congestion_lost(&stream->congestion);
     ws_congestion_delivered(&stream->congestion, stream->endpoint->now, rtt, is_marked);
     ws_slot_sample sample = {header->sequence, loss->next, loss->in_flight, rtt, !is_by_switch};
-    bool is_contribution = chunk->contribution.header.kind == WS_CONTRIBUTION;
-    if (is_contribution && ws_is_routed(stream->endpoint))
-        ws_balancer_take_result(&stream->window.balancer, header->sequence,
-                                chunk->exponents[WS_CHOICE], stream->endpoint->now - sent_at,
-                                is_repair);
-    else if (is_contribution && !is_repair)
+    if (!is_repair && chunk->contribution.header.kind == WS_CONTRIBUTION &&
+        !ws_is_routed(stream->endpoint))
         ws_slot_limit_update(&stream->slots, sample);
     ws_statistics *statistics = &stream->endpoint->statistics;
     ++*(is_by_switch ? &statistics->chunks_in_switch : &statistics->chunks_on_host);
@@ -304,7 +263,7 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
     }
     account_time(stream);
     stream->endpoint->progress_at = stream->endpoint->now;
-    follow_directions(stream, chunk, &result->header);
+    ws_directions_follow(&stream->directions, chunk, &result->header);
     ws_window_take_result(window, &result->header);
     ws_merger_finish(&stream->merger, result, ws_local_sums_hold(&stream->local_sums, result));
     /* Collectives end in the order in which they were posted. */

@@ -1,9 +1,9 @@
 /* Sends the chunks of each collective in sequence order, and takes their results. */
 #pragma once
 
-#include "congestion/ambient.h"
 #include "congestion/congestion.h"
 #include "congestion/slot_limit.h"
+#include "reduce/directions.h"
 #include "reduce/leader.h"
 #include "reduce/merge.h"
 
@@ -16,8 +16,8 @@ typedef struct {
     ws_route route;
     ws_congestion congestion;
     ws_slot_limit slots;
-    ws_ambient ambient;
     ws_window window;
+    ws_directions directions;
     ws_local_sums local_sums;
     ws_merger merger;
 } ws_stream;

@@ -26,7 +26,7 @@ uint8_t *ws_payload_in(const ws_window *window, uint8_t *datagrams, uint64_t seq
 
 bool ws_window_init(ws_window *window, ws_endpoint *endpoint) {
     unsigned span = endpoint->config.window;
-    window->balancer.endpoint = window->endpoint = endpoint;
+    window->endpoint = endpoint;
     window->loss = ws_loss_timer_new(endpoint, calloc(span, sizeof(ws_sent)), span);
     window->chunks = calloc(2 * span, sizeof *window->chunks);
     window->exponents = calloc(span, sizeof *window->exponents);

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "congestion/loss_timer.h"
-#include "reduce/balancer.h"
 #include "reduce/collective.h"
 
 /* This rank's part in one chunk. */
@@ -28,7 +27,6 @@ typedef struct {
     uint64_t frontier;                   /* After the last chunk with a result. */
     uint64_t suspected; /* Data chunks before this have a time at which they are overdue. */
     bool is_tail_lost;  /* The result at the frontier came by repair. */
-    ws_balancer balancer;
 } ws_window;
 
 static inline unsigned ws_owner(const ws_endpoint *endpoint, uint64_t sequence) {

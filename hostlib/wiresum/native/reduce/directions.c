@@ -1,0 +1,68 @@
+#include "reduce/directions.h"
+
+#include "congestion/delay_bound.h"
+
+/* In one site, so many chunks measure the ambient round-trip time. */
+#define CHUNKS_ALONE 4
+
+void ws_directions_init(ws_directions *directions, ws_window *window, ws_cwnd *cwnd) {
+    *directions = (ws_directions){window, cwnd, .balancer.endpoint = window->endpoint};
+}
+
+/* How many of its collective's chunks there are from `lead` after this one. */
+static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
+    uint64_t first = chunk->is_handshake ? 0 : chunk->index + lead;
+    return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
+}
+
+void ws_directions_add(ws_directions *directions, ws_chunk *chunk) {
+    const ws_endpoint *endpoint = directions->window->endpoint;
+    if (!ws_is_routed(endpoint) || endpoint->config.rank) return;
+    ws_header *header = &chunk->contribution.header;
+    unsigned span = endpoint->config.window, notice = ws_ambient_notice(directions->cwnd);
+    if (chunks_from(chunk, notice * WS_NOTICE_UNIT) &&
+        ws_ambient_is_due(&directions->ambient, directions->cwnd, endpoint->now))
+        header->exponents[WS_QUIET] = notice;
+    if (!chunk->is_handshake && chunks_from(chunk, span))
+        header->exponents[WS_CHOICE] =
+            ws_balancer_choose(&directions->balancer, header->sequence + span);
+}
+
+void ws_directions_follow(ws_directions *directions, const ws_chunk *chunk,
+                          const ws_header *result) {
+    const ws_endpoint *endpoint = directions->window->endpoint;
+    if (!ws_is_routed(endpoint) || !result->exponents[WS_QUIET]) return;
+    unsigned lead = chunk->is_handshake ? 1 : result->exponents[WS_QUIET] * WS_NOTICE_UNIT;
+    /* Between sites, a chunk's round trip depends on where its owner is. */
+    unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
+    if (result->sequence + lead >= directions->window->loss.next)
+        ws_ambient_begin(&directions->ambient, result->sequence + lead,
+                         ws_smaller(chunks, chunks_from(chunk, lead)));
+}
+
+void ws_directions_learn(ws_directions *directions, const ws_chunk *chunk, ws_time rtt,
+                         bool is_repair) {
+    const ws_endpoint *endpoint = directions->window->endpoint;
+    if (!ws_is_routed(endpoint)) return;
+    const ws_header *header = &chunk->contribution.header;
+    ws_loss_timer *loss = &directions->window->loss;
+    if (ws_ambient_is_alone(&directions->ambient, header->sequence)) {
+        ws_ambient_sample(&directions->ambient, directions->cwnd, rtt);
+        loss->rtt.usual = directions->cwnd->ambient_rtt + WS_QUEUE_TARGET;
+    }
+    ws_time delay = endpoint->now - ws_sent_at(loss, header->sequence)->sent_at;
+    if (header->kind == WS_CONTRIBUTION)
+        ws_balancer_take_result(&directions->balancer, header->sequence,
+                                chunk->exponents[WS_CHOICE], delay, is_repair);
+}
+
+bool ws_directions_allow(ws_directions *directions) {
+    const ws_loss_timer *loss = &directions->window->loss;
+    return !ws_is_routed(directions->window->endpoint) ||
+           ws_ambient_allows(&directions->ambient, directions->cwnd, loss->next, loss->in_flight);
+}
+
+int ws_directed_server(const ws_endpoint *endpoint, const ws_chunk *chunk) {
+    unsigned server = chunk->exponents[WS_CHOICE] - 1;
+    return server < WS_MAX_SERVERS && endpoint->routes.own_servers >> server & 1 ? (int)server : -1;
+}
