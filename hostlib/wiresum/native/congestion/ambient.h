@@ -9,7 +9,7 @@
 /* Which of a chunk's exponents holds the mark, which counts units of so many chunks to go. */
 #define WS_QUIET 2
 #define WS_NOTICE_UNIT 8
-#define WS_LEAST_BURST 8
+#define WS_LEAST_BURST 8 /* The chunks that may always go at once after a drain. */
 
 /* Zeros make a new one. */
 typedef struct {

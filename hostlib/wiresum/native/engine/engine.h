@@ -8,7 +8,7 @@
  *   wire/        packets, domains, tunnels, routes, the transport interface and the endpoint
  *   codec/       turns values into the integers that switches add, and reduces all other types
  *   congestion/  how much may be in flight, and when a packet counts as lost
- *   reduce/      reductions: the handshake, the window of chunks, leading, merging and repair
+ *   reduce/      reductions: the handshake, the window, leading, merging, repair and balancing
  *   message/     reliable messages between ranks
  *   plan/        runs a plan's steps, which are messages and arithmetic
  *   engine/      joins those three, and adds deadlines, failure and closing

@@ -2,10 +2,11 @@
 
 #include <math.h>
 
+/* The shares are revised after each round, of so many results. */
 #define LEAST_ROUND 256
 #define ROUND_FOR_EACH_DOMAIN 16
-#define NEGLIGIBLE_SHARES 4
-#define LEAST_TIMED 3
+#define NEGLIGIBLE_SHARES 4 /* Times the least share. */
+#define LEAST_TIMED 3       /* Fewer results say nothing of an option's delay. */
 #define LEAST_TRIAL 0.015
 #define MOST_TRIAL 1.0
 /* What is believed of a capacity after a round that fell short of it. */

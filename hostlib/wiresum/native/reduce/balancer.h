@@ -12,6 +12,7 @@
 /* Which of a chunk's exponents holds it. A routed network's chunks have one block. */
 #define WS_CHOICE 1
 
+/* The workers together, or one server. */
 typedef struct {
     double share;                   /* 0 while it is not in use. */
     double capacity;                /* In chunks a second, or 0 until it has been measured. */

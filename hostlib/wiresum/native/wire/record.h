@@ -12,7 +12,10 @@
 
 /* Offsets in a packet's header. */
 enum { WS_AT_JOB = 2, WS_AT_SEQUENCE = 8, WS_AT_SET = 24, WS_AT_CHECKS = 56 };
-enum { WS_LEAST_RECORD_BYTES = WS_RECORD_PREFIX_BYTES + 16 + 8 };
+enum {
+    WS_LEAST_RECORD_BYTES = WS_RECORD_PREFIX_BYTES + (WS_AT_SET - WS_AT_SEQUENCE) +
+    (WS_HEADER_BYTES - WS_AT_CHECKS)
+};
 
 /* Writes what comes before the payload, and returns its length. */
 static inline size_t ws_record_begin(uint8_t *record, const uint8_t *header, size_t length) {

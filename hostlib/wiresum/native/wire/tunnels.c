@@ -6,19 +6,24 @@
 #include "wire/record.h"
 
 /* A datagram's header is three words: its type and detail, job and epoch; its sender and counter;
- * and its tag. The detail is where the first record begins, or the MTU that a ping fills. */
+ * and its tag. The detail is the length of a record's rest with which the data begins, or the MTU
+ * that a ping fills. */
 #define HEADER_BYTES 24
 #define AT_TAG 16
 #define DETAIL_BITS 14
+#define IDENTITY_BITS 48
 #define COUNTER_BITS 48
 enum { DATA = 1, PING, PONG };
 #define PING_BYTES (HEADER_BYTES + 8) /* The time at which it was sent, and then any padding. */
 
-#define REPLAY_WINDOW 64
+#define IPV4_AND_UDP_BYTES 28
+#define IPV6_AND_UDP_BYTES 48
+
+#define REPLAY_WINDOW 64 /* The bits of a tunnel's `seen`. */
 /* What the kernel takes in one piece. */
 #define BURST_BYTES 65000
-#define BURSTS 32
-#define LONGEST_HOLD (2 * WS_MILLISECOND)
+#define BURSTS 32 /* A job's tunnels share them, so its memory does not grow with its ranks. */
+#define LONGEST_HOLD (2 * WS_MILLISECOND) /* Of a packet's end, by ws_tunnels_flush_whole. */
 
 typedef struct burst burst;
 
@@ -126,7 +131,7 @@ static uint64_t tag_of(const tunnel *way, const uint8_t *datagram, size_t length
 }
 
 static void label(const ws_tunnels *tunnels, uint8_t *datagram, uint64_t type, uint64_t detail) {
-    ws_store_u64(datagram, (type << DETAIL_BITS | detail) << 48 | tunnels->identity);
+    ws_store_u64(datagram, (type << DETAIL_BITS | detail) << IDENTITY_BITS | tunnels->identity);
 }
 
 static void sign_and_send(ws_tunnels *tunnels, tunnel *way, uint8_t *bytes, size_t length,
@@ -175,7 +180,7 @@ ws_time ws_tunnels_flush_whole(ws_tunnels *tunnels, ws_time now) {
 }
 
 static size_t datagram_bytes(const tunnel *way, unsigned mtu) {
-    return mtu - (ws_is_ipv4(&way->address) ? 28 : 48);
+    return mtu - (ws_is_ipv4(&way->address) ? IPV4_AND_UDP_BYTES : IPV6_AND_UDP_BYTES);
 }
 
 static void ping(ws_tunnels *tunnels, tunnel *way, unsigned mtu, ws_time now) {
@@ -244,6 +249,7 @@ bool ws_tunnels_send(ws_tunnels *tunnels, unsigned node, const uint8_t *header,
     unsigned trial = length ? ws_path_mtu_sending(&way->mtu, is_resent, now) : 0;
     if (trial) ping(tunnels, way, trial, now);
 
+    /* A record may begin two new datagrams. */
     size_t each = datagram_bytes(way, way->mtu.mtu);
     burst *queue = way->queue;
     if (queue && (queue->each != each ||
@@ -342,7 +348,8 @@ bool ws_tunnels_receive(ws_tunnels *tunnels, const uint8_t *datagram, size_t len
     if (length < HEADER_BYTES) return false;
     uint64_t first = ws_load_u64(datagram), second = ws_load_u64(datagram + 8);
     uint64_t counter = second & ((UINT64_C(1) << COUNTER_BITS) - 1);
-    unsigned type = first >> (48 + DETAIL_BITS), detail = first >> 48 & ((1 << DETAIL_BITS) - 1);
+    unsigned type = first >> (IDENTITY_BITS + DETAIL_BITS);
+    unsigned detail = first >> IDENTITY_BITS & ((1 << DETAIL_BITS) - 1);
     tunnel *way = tunnel_to(tunnels, second >> COUNTER_BITS);
     if (!way || first << 16 >> 16 != tunnels->identity ||
         ws_load_u64(datagram + AT_TAG) != tag_of(way, datagram, length, tunnels->own) || !type ||

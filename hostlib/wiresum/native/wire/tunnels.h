@@ -1,4 +1,4 @@
-/* Carries one job's packets between its nodes on a routed network. docs/protocol.md has the format.
+/* Carries one job's packets between its nodes on a routed network. docs/routed.md has the format.
  *
  * A node is a rank or a summing server, and has a tunnel to each other node. A tunnel packs packets
  * into datagrams that fit its path's MTU, which it finds as it goes, and signs them. It takes only
@@ -13,7 +13,7 @@
 #define WS_FIRST_SERVER 4096
 #define WS_MAX_SERVERS 64
 #define WS_TUNNEL_KEY_BYTES WS_SIPHASH_KEY_BYTES
-#define WS_LEAST_PING 80
+#define WS_LEAST_PING 80 /* The smallest ping, with the headers of IPv6 and UDP. */
 
 typedef struct {
     uint8_t ip[16];  /* IPv6, or IPv4 as ::ffff:a.b.c.d. */
@@ -51,7 +51,7 @@ bool ws_tunnels_open(ws_tunnels *tunnels, unsigned node, const ws_udp_address *a
                      const uint8_t key[WS_TUNNEL_KEY_BYTES]);
 void ws_tunnels_close(ws_tunnels *tunnels, unsigned node);
 
-/* Queues a packet of at most one block, and returns false if the node has no tunnel. */
+/* Queues a packet of at most one block, and returns false if it has no tunnel or no memory. */
 bool ws_tunnels_send(ws_tunnels *tunnels, unsigned node, const uint8_t *header,
                      const uint8_t *payload, size_t length, ws_time now);
 /* Sends all that is queued. */
