@@ -17,9 +17,10 @@ from itertools import count
 
 import highspy
 
+from wiresum.controller.core.base import TICK_SECONDS
 from wiresum.controller.core.jobs import Terms
 from wiresum.controller.core.placer import REST_SECONDS
-from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.placement.trees import MAX_STRIPES
 from wiresum.controller.topology import Host, Link, Switch, Topology
 from wiresum.controller.topology.network import End, Network

@@ -11,7 +11,7 @@ from finsy.proto import p4r
 from support.polling import eventually
 from wiresum import p4
 from wiresum.controller.client import Client
-from wiresum.controller.core.plane import FINISHED_JOBS_KEPT
+from wiresum.controller.core.base import FINISHED_JOBS_KEPT
 from wiresum.controller.store.state_file import StateFile
 from wiresum.testbed import FabricOptions, start_fabric
 

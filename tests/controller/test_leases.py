@@ -4,9 +4,10 @@ import pytest
 
 from support.planes import admit, all_entries
 from wiresum.cli.reports.views import draw_jobs
+from wiresum.controller.core.base import TICK_SECONDS
 from wiresum.controller.core.events import EventDetector, EventLog
 from wiresum.controller.core.jobs import LEASE_SECONDS, LONGEST_SILENCE_SECONDS, JobState, RankState
-from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.server.cabled_queries import CabledQueries
 from wiresum.controller.topology import load_topology
 

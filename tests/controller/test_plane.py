@@ -9,10 +9,11 @@ import pytest
 
 from support.planes import admit, all_entries, finish
 from wiresum import ControllerError, InputError, p4
+from wiresum.controller.core.base import FINISHED_JOBS_KEPT
 from wiresum.controller.core.entries import Change, MulticastGroup, TableEntry, plan_changes
 from wiresum.controller.core.identifiers import Epochs
 from wiresum.controller.core.jobs import JobState, RankState, Terms
-from wiresum.controller.core.plane import FINISHED_JOBS_KEPT, ControlPlane
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.topology import load_topology
 
 

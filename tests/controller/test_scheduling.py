@@ -8,7 +8,8 @@ import pytest
 from support.planes import admit, finish
 from wiresum import InputError, p4
 from wiresum.controller.core.activity import RankReport, automatic_priority
-from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.base import TICK_SECONDS
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.scheduler import AGING_SECONDS
 from wiresum.controller.policies import BUILT_IN, Share, load_policy
 from wiresum.controller.topology import load_topology

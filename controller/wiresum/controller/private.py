@@ -21,19 +21,19 @@ _TIMEOUTS_TO_JOIN = 2
 _SPARE_SECONDS = 30.0
 
 
-async def _serve(rank: socket.socket, patience: float) -> None:
+async def _serve(rank: socket.socket, timeout: float) -> None:
     # These are imported late so that rank 0 hears if they cannot be.
     from wiresum.controller.server.routed import routed_controller
     from wiresum.rpc.identity import Credentials
 
     reader, _writer = await asyncio.open_connection(sock=rank)
-    if not (listen := await asyncio.wait_for(reader.readline(), patience)):
+    if not (listen := await asyncio.wait_for(reader.readline(), timeout)):
         return
     credentials = Credentials()
     async with routed_controller(listen.decode().strip(), credentials.security) as controller:
         _reply(rank, "", credentials.worker_value(controller.address))
         with suppress(OSError):
-            await asyncio.wait_for(reader.read(), patience)
+            await asyncio.wait_for(reader.read(), timeout)
         await controller.until_idle(_IDLE_SECONDS)
 
 
@@ -44,11 +44,11 @@ def _reply(rank: socket.socket, problem: str, value: str = "") -> None:
 
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, [])  # The C library's helper blocks them all.
-    patience = _TIMEOUTS_TO_JOIN * float(sys.argv[1]) + _SPARE_SECONDS
+    timeout = _TIMEOUTS_TO_JOIN * float(sys.argv[1]) + _SPARE_SECONDS
     rank = socket.socket(fileno=0)
     with rank.dup() as spare:
         try:
-            asyncio.run(_serve(rank, patience))
+            asyncio.run(_serve(rank, timeout))
         except Exception as error:
             _reply(spare, str(error) if isinstance(error, Error) else repr(error))
 

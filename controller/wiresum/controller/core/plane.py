@@ -5,17 +5,9 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 
 from wiresum import InputError, p4
 from wiresum.controller.core import admission, learning, tables
-from wiresum.controller.core.base import FINISHED_JOBS_KEPT as FINISHED_JOBS_KEPT
-from wiresum.controller.core.base import TICK_SECONDS as TICK_SECONDS
-from wiresum.controller.core.base import Plane
+from wiresum.controller.core.base import FINISHED_JOBS_KEPT, Plane
 from wiresum.controller.core.entries import Entry
-from wiresum.controller.core.jobs import (
-    Layout,
-    ManagedJob,
-    Member,
-    Terms,
-    occupied_hosts,
-)
+from wiresum.controller.core.jobs import Layout, ManagedJob, Member, Terms, occupied_hosts
 from wiresum.controller.core.memory import SwitchMemory, reserve_tickets
 from wiresum.controller.core.placer import Placer
 from wiresum.controller.core.reloading import check_jobs_survive

@@ -92,7 +92,7 @@ class _Offer:
 
     key: bytes
     made: float
-    patience: float
+    timeout: float  # after which it is made again, unless every domain has reached the server
     round_trips: dict[int, float] = field(default_factory=dict)  # by domain
     site: int | None = None
     is_programmed: bool = False
@@ -117,7 +117,7 @@ class RoutedPlane(Plane):
 
     is_routed = True
     profile = p4.STANDARD
-    largest_window = 512
+    largest_window = 512  # A handshake must hold two bytes for each chunk of it.
 
     def __init__(
         self,
@@ -200,9 +200,9 @@ class RoutedPlane(Plane):
         self.review(now)
         for job, paths in self._paths.items():
             for server, offer in paths.offers.items() if paths.sites else ():
-                if offer.site is None and now - max(offer.made, paths.since) >= offer.patience:
+                if offer.site is None and now - max(offer.made, paths.since) >= offer.timeout:
                     again = self._offer(job, server, now)
-                    again.patience = min(2 * offer.patience, LONGEST_OFFER_SECONDS)
+                    again.timeout = min(2 * offer.timeout, LONGEST_OFFER_SECONDS)
                     again.was_reported = offer.was_reported or self._blame(job, server, offer)
 
     def add_server(

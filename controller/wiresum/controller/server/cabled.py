@@ -96,7 +96,7 @@ class CabledRuntime(Runtime):
     def _introduce(self, job: ManagedJob, update: pb.MemberUpdate) -> None:
         pass
 
-    def _direct(self, host: Host, admission: pb.Admission) -> None:
+    def _add_destination(self, host: Host, admission: pb.Admission) -> None:
         service = (str(self._plane.topology.service_ip), p4.SERVICE_PORT)
         peer = host_and_port(host.gateway) if host.gateway else service
         admission.peer_ip, admission.peer_port = peer

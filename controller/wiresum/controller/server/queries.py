@@ -100,7 +100,9 @@ class Queries(ABC):
         return [each for found in await asyncio.gather(*map(attempt, drivers)) for each in found]
 
     def _unless_leaving(self) -> contextlib.suppress:
-        return contextlib.suppress(*[ControllerError] * self._plane.is_routed)
+        """A cabled switch that cannot be read is an error, but such a server is leaving."""
+        errors = [ControllerError] if self._plane.is_routed else []
+        return contextlib.suppress(*errors)
 
     def _servers_of(self, job: ManagedJob) -> tuple[str, ...]:
         return ()

@@ -16,12 +16,13 @@ _LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
 
 def require_protocol(request: pb.JoinRequest | pb.ServerRequest) -> None:
     if (protocol := request.protocol or 1) != PROTOCOL:
-        is_rank = isinstance(request, pb.JoinRequest)
-        who = f"rank {request.rank}" if isinstance(request, pb.JoinRequest) else "the server"
+        who, machine = "the server", "server"
+        if isinstance(request, pb.JoinRequest):
+            who, machine = f"rank {request.rank}", "worker"
         raise ControllerError(
             f"{who} speaks protocol {protocol}, but the controller and its switches "
             f"speak protocol {PROTOCOL}: upgrade wiresum on the "
-            + ("controller" if protocol > PROTOCOL else "worker" if is_rank else "server")
+            + ("controller" if protocol > PROTOCOL else machine)
         )
 
 

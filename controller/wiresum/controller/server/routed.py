@@ -134,7 +134,7 @@ class RoutedRuntime(Runtime):
         update.directory.CopyFrom(self._directory(job))
         update.directory.key = self._plane.key_of(job)
 
-    def _direct(self, host: Host, admission: pb.Admission) -> None:
+    def _add_destination(self, host: Host, admission: pb.Admission) -> None:
         pass
 
     def _question(self, job: ManagedJob, request: pb.PlanRequest) -> Question:

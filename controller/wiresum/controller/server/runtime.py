@@ -237,7 +237,7 @@ class Runtime(ABC):
         """Adds to a rank's first admission what it is told only once."""
 
     @abstractmethod
-    def _direct(self, host: Host, admission: pb.Admission) -> None:
+    def _add_destination(self, host: Host, admission: pb.Admission) -> None:
         """Adds where the ranks on this host are to send."""
 
     @abstractmethod
@@ -312,7 +312,7 @@ class Runtime(ABC):
         if update.HasField("admission"):
             admission, host = update.admission, job.placed.hosts[rank]
             admission.host = host.name
-            self._direct(host, admission)
+            self._add_destination(host, admission)
             admission.local_ports.extend(job.local_ports(rank))
         return update
 

@@ -3,7 +3,8 @@
 import random
 
 from wiresum import InputError, p4
-from wiresum.controller.core.plane import TICK_SECONDS, ControlPlane
+from wiresum.controller.core.base import TICK_SECONDS
+from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.controller.topology import Topology
 from wiresum.softswitch.config import HOST_QUEUE, SWITCH_QUEUE

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from wiresum.controller.core.plane import TICK_SECONDS
+from wiresum.controller.core.base import TICK_SECONDS
 from wiresum.controller.topology import parse_size, parse_time
 from wiresum.controller.topology.validation import (
     Entry,
