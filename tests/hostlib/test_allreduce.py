@@ -59,12 +59,11 @@ def test_float_sums_keep_the_bound_at_every_scale(three, dtype, op, length, scal
 
 
 @pytest.mark.parametrize("dtype", [*LANE_FLOATS, np.dtype(np.int32)], ids=str)
-def test_lane_types_are_summed_in_switches(three, dtype):
-    before = three.comms[0].stats()
-    three.allreduce(random_inputs(3, 10 * BLOCK, dtype))
-    after = three.comms[0].stats()
-    assert after.chunks_in_switch - before.chunks_in_switch == 10
-    assert after.chunks_on_host == before.chunks_on_host
+def test_lane_types_can_be_summed_in_switches(fabric, dtype):
+    with Ranks(fabric, 3, algorithm="switch") as ranks:
+        ranks.allreduce(random_inputs(3, 10 * BLOCK, dtype))
+        stats = ranks.comms[0].stats()
+    assert (stats.chunks_in_switch, stats.chunks_on_host) == (10, 0)
 
 
 def test_each_block_has_its_own_scale(three):
