@@ -24,6 +24,7 @@ from wiresum._job.controller import join
 from wiresum._job.meeting.choice import through_launcher
 from wiresum._job.meeting.party import Party
 from wiresum._job.membership import Membership
+from wiresum._job.naming import told_apart
 from wiresum._job.path_check import check_paths
 from wiresum._job.private_controller import named_or_private
 from wiresum._job.settings import ALGORITHMS, Settings
@@ -34,6 +35,7 @@ from wiresum.common.algorithm import prefers_ring
 from wiresum.common.congestion import CONTROLS
 from wiresum.common.failures import warn_once_of, warn_once_of_no_switch
 from wiresum.rpc import controller_pb2 as pb
+from wiresum.rpc.access import parse
 from wiresum.rpc.files import asks_to_measure, read_file
 from wiresum.rpc.limits import MAX_NAME_LENGTH, Priority
 
@@ -139,6 +141,9 @@ def init(
     if settings.plan and algorithm not in ("auto", "plan"):
         raise InputError(f"the plan {settings.plan.name} cannot go with the algorithm {algorithm}")
     party = Party(settings.job, rank, size, timeout)
+    # A plain address keeps the launcher's own name, which scripts may give to `wiresum priority`.
+    if parse(settings.controller) and environment.text("job", job, "WIRESUM_JOB") is None:
+        settings = settings._replace(job=told_apart(party))
     with named_or_private(settings.controller, through_launcher, party) as controller:
         settings = settings._replace(controller=controller)
         membership = join(settings)

@@ -26,6 +26,7 @@ _LAUNCHERS = (
     Launcher("SLURM_PROCID", "SLURM_NTASKS", _SLURM_STEP),
 )
 _LONGEST_PART = 60
+UNNAMED = "job"
 
 
 def detect() -> Launcher:
@@ -45,7 +46,7 @@ def has_other_ranks() -> bool:
 
 def job_name() -> str:
     parts = _values(detect().identity) or _values(_RENDEZVOUS)
-    return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join(["job", *parts]))[: 3 * _LONGEST_PART]
+    return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join([UNNAMED, *parts]))[: 3 * _LONGEST_PART]
 
 
 def _values(variables: tuple[str, ...]) -> list[str]:
