@@ -19,10 +19,11 @@ typedef struct {
 } ws_dctcp;
 
 typedef struct {
-    double overflowed_at; /* The size before the last cut for loss. */
-    double recent_rtt;    /* A maximum that fades. */
+    double overflowed_at;   /* The size before the last cut for loss. */
+    double recent_rtt;      /* A maximum that fades. */
+    double rate, free_rate; /* In packets a nanosecond: now, and with no competitor's queue. */
     struct {
-        double size, rtt;
+        double size, rtt, ambient;
     } measured; /* As they were at the last measurement of the ambient round-trip time. */
     struct {
         unsigned delivered, timed, lost;

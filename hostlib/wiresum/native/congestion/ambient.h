@@ -22,7 +22,7 @@ typedef struct {
 
 /* Whether rank 0 should mark a chunk now. A measurement costs about two round trips. */
 static inline bool ws_ambient_is_due(ws_ambient *ambient, const ws_cwnd *cwnd, ws_time now) {
-    ws_time interval = ws_earlier(ws_later(64 * cwnd->ambient_rtt, WS_SECOND), 4 * WS_SECOND);
+    ws_time interval = ws_earlier(ws_later(40 * cwnd->ambient_rtt, WS_SECOND), 3 * WS_SECOND);
     if (ambient->marked_at &&
         now < ambient->marked_at + interval / (cwnd->is_ambient_stale ? 4 : 1))
         return false;

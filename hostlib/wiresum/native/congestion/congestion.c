@@ -19,7 +19,6 @@ unsigned ws_capacity_share(const ws_congestion_manager *manager, unsigned flows)
 
 void ws_congestion_init(ws_congestion *control, ws_congestion_manager *manager, ws_cwnd limits) {
     limits.size = fmin(fmax(limits.size, limits.loss_floor), limits.most);
-    limits.delay_floor = fmax(limits.loss_floor, limits.delay_floor);
     limits.in_slow_start = true;
     *control = (ws_congestion){.manager = manager, .algorithm = manager->algorithm, .cwnd = limits};
     ws_congestion_path_changed(control);

@@ -19,6 +19,7 @@ typedef struct {
     ws_time ambient_rtt;        /* As ambient.h measures it, or 0. */
     bool is_ambient_stale;      /* The delay is more than the window explains. */
     bool is_ambient_new;        /* The algorithm clears it. */
-    ws_time cut_at; /* If an algorithm sets it, chunks that were sent earlier no longer count as
-                       lost. */
+    ws_time cut_at;   /* If an algorithm sets it, chunks that were sent earlier no longer count as
+                         lost. */
+    ws_time lateness; /* The longest that any rank's packets usually wait for its processor. */
 } ws_cwnd;

@@ -26,10 +26,14 @@
 #define SPLICED_FROM_BYTES 24000
 /* The kernel charges a lone datagram for a buffer that is a power of two, and this much more. */
 #define RECORD_BYTES 256
+#define LATENESS_READS 128
+/* A longer wait is mostly behind earlier datagrams, which a larger window would only add to. */
+#define MOST_LATENESS (8 * WS_MILLISECOND)
 #define FULL_SOCKET_WAIT_MS 20
 
 typedef struct {
-    _Alignas(struct cmsghdr) uint8_t bytes[CMSG_SPACE(sizeof(int))];
+    _Alignas(struct cmsghdr)
+        uint8_t bytes[CMSG_SPACE(sizeof(int)) + CMSG_SPACE(sizeof(struct timespec))];
 } control_buffer;
 
 typedef union {
@@ -50,6 +54,7 @@ struct ws_udp {
     int error;
     ws_time error_at;
     bool can_segment;
+    ws_time lateness;
     unsigned burst_count;
     size_t queued_bytes;
     burst bursts[BURSTS];
@@ -78,9 +83,7 @@ static size_t enlarge_buffer(int socket, int forced, int capped) {
 
 /* A switch cannot sum fragments. Tunnels find their own MTUs, so for them the kernel's must not
  * count, which anybody can lower by ICMP. */
-static void forbid_fragments(int socket) {
-    socket_address peer;
-    bool is_connected = !getpeername(socket, &peer.any, &(socklen_t){sizeof peer});
+static void forbid_fragments(int socket, bool is_connected) {
     set_option(socket, SOL_IP, IP_MTU_DISCOVER, is_connected ? IP_PMTUDISC_DO : IP_PMTUDISC_PROBE);
     set_option(socket, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_PROBE);
     set_option(socket, SOL_IPV6, IPV6_DONTFRAG, 1);
@@ -95,7 +98,10 @@ ws_udp *ws_udp_new(int socket) {
     udp->buffer_bytes = enlarge_buffer(socket, SO_RCVBUFFORCE, SO_RCVBUF);
     enlarge_buffer(socket, SO_SNDBUFFORCE, SO_SNDBUF);
     getsockopt(socket, SOL_SOCKET, SO_DOMAIN, &udp->family, &(socklen_t){sizeof udp->family});
-    forbid_fragments(socket);
+    socket_address peer;
+    bool is_connected = !getpeername(socket, &peer.any, &(socklen_t){sizeof peer});
+    forbid_fragments(socket, is_connected);
+    if (!is_connected) set_option(socket, SOL_SOCKET, SO_TIMESTAMPNS, 1);
     set_option(socket, SOL_UDP, UDP_GRO, 1);
     udp->can_segment = set_option(socket, SOL_UDP, UDP_SEGMENT, 0);
     for (int i = 0; i < READS; i++) {
@@ -115,6 +121,7 @@ void ws_udp_update(const ws_udp *udp, ws_transport *transport, unsigned blocks, 
     size_t charged = 2u << (31 - __builtin_clz(WS_HEADER_BYTES + blocks * WS_BLOCK_BYTES));
     size_t capacity = udp->buffer_bytes / shares / (charged + RECORD_BYTES);
     transport->capacity = capacity > WS_LEAST_CAPACITY ? capacity : WS_LEAST_CAPACITY;
+    transport->lateness = udp->lateness;
     transport->error = udp->error;
     transport->error_at = udp->error_at;
 }
@@ -260,17 +267,33 @@ void ws_udp_send_burst(ws_udp *udp, const ws_udp_address *to, const uint8_t *byt
     if (error && error != EMSGSIZE) note_error(udp, error);
 }
 
+/* The kernel stamps by the wall clock, which may be set meanwhile. */
+static void note_lateness(ws_udp *udp, const struct cmsghdr *stamp, struct timespec *now) {
+    struct timespec arrived;
+    memcpy(&arrived, CMSG_DATA(stamp), sizeof arrived);
+    if (!now->tv_sec) clock_gettime(CLOCK_REALTIME, now);
+    ws_time waited = (now->tv_sec - arrived.tv_sec) * WS_SECOND + now->tv_nsec - arrived.tv_nsec;
+    udp->lateness +=
+        (ws_earlier(ws_later(waited, 0), MOST_LATENESS) - udp->lateness) / LATENESS_READS;
+}
+
 void ws_udp_receive(ws_udp *udp, ws_datagram_handler *handler, void *context) {
     int wanted = udp->last_read_was_long ? LONG_READS : READS;
     for (int i = 0; i < wanted; i++) udp->reads[i].msg_hdr.msg_controllen = sizeof(control_buffer);
     int reads = recvmmsg(udp->socket, udp->reads, wanted, MSG_DONTWAIT, NULL);
     if (reads < 0) note_error(udp, errno);
     if (reads > 0) udp->last_read_was_long = udp->reads[reads - 1].msg_len > READ_BYTES / 4;
+    struct timespec now = {0};
     for (int i = 0; i < reads; i++) {
         int total = udp->reads[i].msg_len, length = total;
-        struct cmsghdr *option = CMSG_FIRSTHDR(&udp->reads[i].msg_hdr);
-        if (option && option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
-            memcpy(&length, CMSG_DATA(option), sizeof length);
+        struct msghdr *message = &udp->reads[i].msg_hdr;
+        for (struct cmsghdr *option = CMSG_FIRSTHDR(message); option;
+             option = CMSG_NXTHDR(message, option)) {
+            if (option->cmsg_level == SOL_UDP && option->cmsg_type == UDP_GRO)
+                memcpy(&length, CMSG_DATA(option), sizeof length);
+            else if (option->cmsg_level == SOL_SOCKET && option->cmsg_type == SCM_TIMESTAMPNS)
+                note_lateness(udp, option, &now);
+        }
         for (int start = 0; start < total; start += length)
             handler(context, udp->read_buffers[i] + start,
                     total - start < length ? total - start : length, false);

@@ -76,7 +76,7 @@ static ws_outflow *flow_to(ws_outflows *out, unsigned peer) {
     ws_cwnd limits = {.size = is_routed ? ws_smaller(initial, share / 2) : initial,
                       .most = WS_FLOW_SPAN,
                       .loss_floor = LOSS_FLOOR_PACKETS,
-                      .delay_floor = ws_smaller(share, WS_FLOW_SPAN)};
+                      .delay_floor = fmax(ws_smaller(share, WS_FLOW_SPAN), LOSS_FLOOR_PACKETS)};
     ws_congestion_init(&flow->congestion, out->manager, limits);
     return flow;
 }

@@ -4,6 +4,9 @@
 
 /* In one site, so many chunks measure the ambient round-trip time. */
 #define CHUNKS_ALONE 4
+/* Every rank gives its lateness in this exponent, so a result has the largest. */
+#define LATENESS 3
+#define LATENESS_UNIT (WS_MILLISECOND / 2)
 
 void ws_directions_init(ws_directions *directions, ws_window *window, ws_cwnd *cwnd) {
     *directions = (ws_directions){window, cwnd, .balancer.endpoint = window->endpoint};
@@ -17,8 +20,11 @@ static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
 
 void ws_directions_add(ws_directions *directions, ws_chunk *chunk) {
     const ws_endpoint *endpoint = directions->window->endpoint;
-    if (!ws_is_routed(endpoint) || endpoint->config.rank) return;
+    if (!ws_is_routed(endpoint)) return;
     ws_header *header = &chunk->contribution.header;
+    header->exponents[LATENESS] =
+        ws_smaller(endpoint->transport->lateness / LATENESS_UNIT, UINT8_MAX);
+    if (endpoint->config.rank) return;
     unsigned span = endpoint->config.window, notice = ws_ambient_notice(directions->cwnd);
     if (chunks_from(chunk, notice * WS_NOTICE_UNIT) &&
         ws_ambient_is_due(&directions->ambient, directions->cwnd, endpoint->now))
@@ -31,7 +37,9 @@ void ws_directions_add(ws_directions *directions, ws_chunk *chunk) {
 void ws_directions_follow(ws_directions *directions, const ws_chunk *chunk,
                           const ws_header *result) {
     const ws_endpoint *endpoint = directions->window->endpoint;
-    if (!ws_is_routed(endpoint) || !result->exponents[WS_QUIET]) return;
+    if (!ws_is_routed(endpoint)) return;
+    directions->cwnd->lateness = result->exponents[LATENESS] * LATENESS_UNIT;
+    if (!result->exponents[WS_QUIET]) return;
     unsigned lead = chunk->is_handshake ? 1 : result->exponents[WS_QUIET] * WS_NOTICE_UNIT;
     /* Between sites, a chunk's round trip depends on where its owner is. */
     unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
@@ -48,7 +56,8 @@ void ws_directions_learn(ws_directions *directions, const ws_chunk *chunk, ws_ti
     ws_loss_timer *loss = &directions->window->loss;
     if (ws_ambient_is_alone(&directions->ambient, header->sequence)) {
         ws_ambient_sample(&directions->ambient, directions->cwnd, rtt);
-        loss->rtt.usual = directions->cwnd->ambient_rtt + WS_QUEUE_TARGET;
+        loss->rtt.usual =
+            directions->cwnd->ambient_rtt + directions->cwnd->lateness + WS_QUEUE_TARGET;
     }
     ws_time delay = endpoint->now - ws_sent_at(loss, header->sequence)->sent_at;
     if (header->kind == WS_CONTRIBUTION)

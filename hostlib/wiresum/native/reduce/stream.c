@@ -17,10 +17,11 @@ bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_mana
     ws_cwnd limits = {.size = INITIAL_BLOCKS / config->blocks,
                       .most = config->window,
                       .loss_floor = LOSS_FLOOR_PACKETS,
-                      .delay_floor = DELAY_FLOOR_BLOCKS / config->blocks};
+                      .delay_floor = fmax(DELAY_FLOOR_BLOCKS / config->blocks, LOSS_FLOOR_PACKETS)};
     if (ws_is_routed(endpoint)) {
         limits.loss_floor = ROUTED_LOSS_FLOOR;
-        limits.delay_floor = ROUTED_FLOOR_FOR_EACH_DOMAIN * endpoint->domains.count;
+        limits.delay_floor =
+            fmax(ROUTED_FLOOR_FOR_EACH_DOMAIN * endpoint->domains.count, LOSS_FLOOR_PACKETS);
     }
     ws_congestion_init(&stream->congestion, manager, limits);
     if (ws_is_routed(endpoint)) ws_congestion_do_without_marks(&stream->congestion);

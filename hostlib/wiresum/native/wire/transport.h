@@ -25,4 +25,5 @@ typedef struct {
     unsigned capacity; /* The full datagrams that its buffers hold, or 0 if there is no limit. */
     int error;         /* The latest errno, or 0. */
     ws_time error_at;
+    ws_time lateness; /* How long datagrams usually wait for this process to read them, if known. */
 } ws_transport;
