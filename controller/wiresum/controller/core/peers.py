@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from wiresum import InputError
 from wiresum.common.files import is_name
+from wiresum.rpc.access import join_address
 
 _LONGEST_LABEL = 63
 _BROADCAST = ipaddress.IPv4Address("255.255.255.255")
@@ -30,7 +31,7 @@ class Peer:
         return long_label(self.host, self.ip)
 
     def at_port(self, port: int) -> str:
-        return f"[{self.ip}]:{port}" if ":" in self.ip else f"{self.ip}:{port}"
+        return join_address(self.ip, port)
 
     def __str__(self) -> str:
         return self.at_port(self.udp_port)

@@ -153,7 +153,7 @@ static void send_to_site(ws_endpoint *endpoint, ws_packet *multicast, unsigned s
 
 /* A routed network has no multicast. Bulk data crosses to each other site once, and a delegate
  * there passes it on. A packet that comes with WS_RELAY does so in the sender's site too, which
- * spares a broadcast's root. A resent packet relies on nobody else. */
+ * spares a broadcast's root. An urgent segment relies on nobody else. */
 static void fan_out(ws_endpoint *endpoint, ws_packet *multicast) {
     const ws_routes *routes = &endpoint->routes;
     ws_header *header = &multicast->header;
