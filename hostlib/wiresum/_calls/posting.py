@@ -139,7 +139,7 @@ class Poster:
     ) -> Posting:
         engine = self._engine
         signature, reduction, sends, receives, _, explain_imbalance = steps
-        source, target, type_code, op_code, first_kept, residual = reduction
+        source, target, type_code, op_code, first_kept, residual, _ = reduction
         offer = (self.offers and not signature.in_pieces and self.offers(steps)) or _NO_OFFER
         handshake = engine.reduce(
             signature.pack(),

@@ -1,4 +1,4 @@
-"""Describes the calls that reduce. Each is one allreduce, of which a rank keeps what it needs.
+"""Describes the calls that reduce. Each is one reduction, of which a rank keeps what it needs.
 
 Each function checks its arguments and returns a `Call`, as in `movements`.
 """
@@ -100,8 +100,10 @@ def reduce_scatter(
         # The result must not overwrite another rank's part, which the engine may have yet to send.
         if overlap([target], [source[:start], source[start + target.size :]]):
             source = source.copy()
-        first_kept = skipped * (2 if element.dtype.kind == "c" else 1)
-        reduction = Reduction(source, target, element.engine_code, signature.op_code, first_kept)
+        values = 2 if element.dtype.kind == "c" else 1  # The engine's, in one element.
+        ends = np.cumsum(lengths, dtype=np.uint64) * np.uint64(values)
+        codes = element.engine_code, signature.op_code
+        reduction = Reduction(source, target, *codes, skipped * values, part_ends=ends)
         return Collective(signature, reduction)
 
     return Call(out, (whole,), (part,), steps, signature)

@@ -23,6 +23,7 @@ class Reduction(NamedTuple):
     op_code: int
     first_kept: int = 0
     residual: Array | None = None
+    part_ends: Array | None = None  # If each rank keeps a part: where they end, as uint64.
 
 
 class Transfer(NamedTuple):

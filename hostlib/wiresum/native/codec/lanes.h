@@ -11,6 +11,7 @@ typedef struct {
     ws_type type;
     ws_operator op;
     unsigned ranks;
+    unsigned lane_bits; /* Of one value. */
 } ws_format;
 
 /* The types that the functions below take. Python reads this list, and decides when to use them. */

@@ -8,7 +8,7 @@
 /* A step need not start or end where a block does. */
 static void convert(ws_endpoint *endpoint, const ws_plan *plan, const ws_step *step) {
     const ws_collective *sum = plan->sum;
-    ws_format format = {sum->type, sum->op, endpoint->config.size};
+    ws_format format = {sum->type, sum->op, endpoint->config.size, 32};
     size_t width = ws_type_bytes(sum->type);
     uint8_t *lanes = step->message.data;
     uint64_t end = step->first + step->message.length / 4;

@@ -147,7 +147,8 @@ static PyObject *refuse(Operation *operation) {
 static bool can_run(const Engine *self, const ws_collective *sum, bool plan_sums) {
     bool is_summable = ws_fits_lane(sum->type) && sum->op <= WS_AVG && self->size > 1;
     if (sum->type >= WS_TYPE_COUNT || sum->op >= WS_OPERATOR_COUNT) return false;
-    if (sum->lane_bits == 16) return is_summable && !ws_is_integer(sum->type) && !plan_sums;
+    if (sum->lane_bits == 16 || sum->lane_bits == 8)
+        return is_summable && !ws_is_integer(sum->type) && !plan_sums;
     return sum->lane_bits == 32 ? is_summable : !sum->lane_bits && !plan_sums;
 }
 

@@ -4,7 +4,8 @@
 #include "codec/narrow.h"
 
 static ws_format format_of(const ws_endpoint *endpoint, const ws_collective *collective) {
-    return (ws_format){collective->type, collective->op, endpoint->config.size};
+    return (ws_format){collective->type, collective->op, endpoint->config.size,
+                       collective->lane_bits};
 }
 
 static const uint8_t *input_at(const ws_collective *collective, uint64_t element) {
@@ -20,10 +21,12 @@ static float *residual_at(const ws_collective *collective, uint64_t element) {
     return collective->residual ? collective->residual + element : NULL;
 }
 
-static bool is_narrow(const ws_collective *collective) { return collective->lane_bits == 16; }
+static bool is_narrow(const ws_collective *collective) {
+    return collective->lane_bits && collective->lane_bits < 32;
+}
 
 static size_t block_values(const ws_collective *collective) {
-    return is_narrow(collective) ? WS_NARROW_VALUES : WS_BLOCK_VALUES;
+    return is_narrow(collective) ? WS_BLOCK_VALUES * 32 / collective->lane_bits : WS_BLOCK_VALUES;
 }
 
 /* How many of `most` elements from `first` exist. */
@@ -178,7 +181,7 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
     }
     ws_format format = format_of(endpoint, collective);
     for (unsigned block = 0; block < endpoint->config.blocks; block++, payload += WS_BLOCK_BYTES) {
-        _Alignas(64) uint8_t scratch[WS_NARROW_VALUES * sizeof(float)];
+        _Alignas(64) uint8_t scratch[WS_BLOCK_BYTES * sizeof(float)];
         size_t count = available(collective, first, block_values(collective));
         bool is_all_kept = count && first >= collective->first_kept &&
                            first + count <= collective->first_kept + collective->kept;
@@ -191,7 +194,7 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
 }
 
 bool ws_payload_find_exponents(const ws_collective *collective) {
-    ws_format format = {collective->type, collective->op, 0};
+    ws_format format = {collective->type, collective->op, 0, collective->lane_bits};
     for (uint64_t first = 0; first < collective->count; first += WS_BLOCK_VALUES) {
         size_t count = available(collective, first, WS_BLOCK_VALUES);
         uint8_t exponent = ws_block_exponent(&format, input_at(collective, first), count);
