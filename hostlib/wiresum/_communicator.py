@@ -429,7 +429,8 @@ class Communicator(Collectives):
                 if view.device:
                     break
             else:
-                return self._poster.post(call)
+                if not call.sequel:
+                    return self._poster.post(call)
             from wiresum._devices.stager import Stager
 
             self._stager = Stager(

@@ -230,6 +230,32 @@ def memory_that_the_program_drops_is_not_reused_early():
 
 
 @case
+def a_sequel_on_the_device_goes_before_later_calls():
+    """Sparse sums rest on this, and the stand-in has no sparse tensors."""
+    from wiresum._calls import movements
+
+    def program(put):
+        comm, tensor, outs = communicator(), put(own(8000)), []
+        DRIVER.synchronize()
+
+        def gather(source):
+            outs.append(source.new_empty(SIZE, len(source)))
+            return movements.allgather(RANK, SIZE, source, outs[-1])
+
+        def middle():
+            return gather(tensor)._replace(sequel=lambda: gather(tensor[:600]))
+
+        before = comm.collectives_started
+        works = [comm._start(gather(own(1))._replace(sequel=middle)), comm.iallreduce(put(own(50)))]
+        results = [work.wait() for work in works]
+        assert (len(outs), comm.collectives_started) == (3, before + 2)
+        return results, outs
+
+    with small_pieces():
+        same_as_on_the_cpu(program)
+
+
+@case
 def calls_keep_their_order_across_host_and_device():
     def program(put):
         comm, tensor = communicator(), put(own(8000))

@@ -1,7 +1,7 @@
 """What one rank posts for one call, as plain data. `posting` gives it to an engine."""
 
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from wiresum._calls.signature import Signature
 from wiresum._calls.tensors import View
@@ -77,3 +77,5 @@ class Call(NamedTuple, Generic[T]):
     writes: Sequence[View]
     steps: Callable[[], Collective | Message]
     signature: Signature | None = None  # None for a message.
+    # Describes the rest of a collective, once this call has ended well. Later ones queue meanwhile.
+    sequel: "Callable[[], Call[Any]] | None" = None

@@ -8,5 +8,6 @@ out and posts the same call on those copies. The results are copied back as the 
 - `pieces` cuts a large call, so that one piece is copied while others are on the wire.
 - `stager` holds the queue and its thread.
 
-This package imports PyTorch, so it is loaded only when a tensor on a device turns up.
+This package imports PyTorch, so it is loaded only when a tensor on a device turns up, or a call
+with a `sequel`, which needs the same queue.
 """

@@ -59,6 +59,17 @@ class StagedCall:
                 piece = self._pieces.popleft()
             piece.wait()
 
+    def move_on(self, sequel: Callable[[], Call[Any]]) -> Call[Any] | None:
+        """Waits for what has been posted. If that fails, it does on every rank, and all stop."""
+        try:
+            self.finish()
+        except Error:
+            return None
+        call = sequel()
+        self.device = _device_of(call)
+        self.ready = self.device and mark_stream(self.device)
+        return call
+
     def set_timeout(self, seconds: float) -> None:
         with self._lock:
             self.timeout = seconds
@@ -99,7 +110,7 @@ class StagedCall:
 
 
 class Stager:
-    """Stands in front of the `Poster` once a communicator has met a tensor on a device.
+    """Stands in front of the `Poster` once a communicator has met a device or a `sequel`.
 
     Calls reach the engine in the order in which they were made, so one on the host queues too
     while any is ahead of it. Messages have their own queue, and never wait for a collective.
@@ -121,13 +132,9 @@ class Stager:
         self._is_stopped = False
 
     def post(self, call: Call[Any]) -> Progress:
-        devices = {view.device for view in (*call.reads, *call.writes)}
-        if len(devices) > 1:
-            names = " and ".join(sorted(str(each or "cpu") for each in devices))
-            raise InputError(f"a call's tensors must be on one device, not on {names}")
-        device = devices.pop() if devices else None
+        device = _device_of(call)
         queue = self._collectives if call.signature else self._messages
-        if device is None and queue.is_empty():
+        if device is None and not call.sequel and queue.is_empty():
             return self._poster.post(call)
         number = max(self.collectives, self._poster.collectives) + 1 if call.signature else 0
         staged = StagedCall(call, device, number)
@@ -151,19 +158,24 @@ class Stager:
         call, staged.call = staged.call, None
         assert call
         try:
-            if staged.device is None:
-                staged.add(self._poster.post(call))
-            else:
-                with made_current(staged.device):
-                    self._await_stream(staged)
-                    self._post_pieces(staged, call, staged.device)
+            self._post(staged, call, is_piece=False)
+            while call.sequel and (call := staged.move_on(call.sequel)):
+                self._post(staged, call, is_piece=True)
         except Exception as error:
             # The other ranks go on with this call, so this one is out of step for good.
             self._abort()
             if staged.is_collective:
                 self._poster.note_failed(staged.number)
-            failure = Error(f"rank {self._rank} cannot use {staged.device}: {error}")
+            failure = Error(f"rank {self._rank} cannot use {staged.device or 'cpu'}: {error}")
             staged.error = error if isinstance(error, Error) else failure
+
+    def _post(self, staged: StagedCall, call: Call[Any], is_piece: bool) -> None:
+        if staged.device is None:
+            staged.add(self._poster.post(call, is_piece))
+        else:
+            with made_current(staged.device):
+                self._await_stream(staged)
+                self._post_pieces(staged, call, staged.device, is_piece)
 
     def _await_stream(self, staged: StagedCall) -> None:
         """Until then the inputs are not written, and the outputs' memory may have another use."""
@@ -179,9 +191,11 @@ class Stager:
                 )
             time.sleep(min(max(waited / 16, _SHORTEST_POLL_SECONDS), _LONGEST_POLL_SECONDS))
 
-    def _post_pieces(self, staged: StagedCall, call: Call[Any], device: torch.device) -> None:
+    def _post_pieces(
+        self, staged: StagedCall, call: Call[Any], device: torch.device, is_piece: bool
+    ) -> None:
         first = handshake(call)
-        agreement = first and staged.add(self._poster.post(first))
+        agreement = first and staged.add(self._poster.post(first, is_piece))
         with copying(device):
             layout = staged.layout = Layout(call, device, self._rank, self._size)
             pieces = list(layout.pieces()) if first else [layout.whole()]
@@ -193,7 +207,7 @@ class Stager:
             if agreement and agreement._settle(math.inf) and agreement._error:
                 return  # Every rank has this error, so all stay in step.
             staged.drop_finished()
-            work = staged.add(self._poster.post(on_host, is_piece=bool(first)))
+            work = staged.add(self._poster.post(on_host, is_piece or bool(first)))
             if staged.is_collective:
                 self._in_flight.append(weakref.ref(work))
 
@@ -260,6 +274,14 @@ class _CopyBack:
         with copying(self.device):
             for data, buffer in self._results:
                 data.copy_from(buffer)
+
+
+def _device_of(call: Call[Any]) -> torch.device | None:
+    devices = {view.device for view in (*call.reads, *call.writes)}
+    if len(devices) > 1:
+        names = " and ".join(sorted(str(each or "cpu") for each in devices))
+        raise InputError(f"a call's tensors must be on one device, not on {names}")
+    return devices.pop() if devices else None
 
 
 def _copy_out(piece: Piece, device: torch.device, pinned: bool) -> Call[Any]:
