@@ -188,6 +188,139 @@ def sparse_gradients_follow_gloo(gloo):
     assert_close([gradient(None), gradient(None, with_lanes16)], [gradient(gloo)] * 2)
 
 
+def entries(count, dtype=None, rank=None):
+    """A sparse table with repeated rows, and values whose sum depends on the order of adding."""
+    generator = torch.Generator().manual_seed(RANK if rank is None else rank)
+    rows = torch.randint(500, (1, count), generator=generator)
+    values = torch.randn(count, 7, generator=generator).to(dtype or torch.float32)
+    return torch.sparse_coo_tensor(rows, values, (500, 7), check_invariants=True)
+
+
+@case
+def a_sparse_sum_adds_the_ranks_entries_in_rank_order(gloo):
+    for dtype in (torch.float32, torch.float16, torch.int64):
+        for step in (0, 2, 400):  # Rank 0 never has an entry.
+            parts = [entries(step * rank, dtype, rank).coalesce() for rank in range(SIZE)]
+            indices = torch.cat([part.indices() for part in parts], dim=1)
+            values = torch.cat([part.values() for part in parts])
+            wanted = torch.sparse_coo_tensor(indices, values, (500, 7), check_invariants=True)
+            dist.all_reduce(found := entries(step * RANK, dtype))
+            assert found.is_coalesced()
+            assert_close(found, wanted.coalesce(), rtol=0, atol=0)
+            assert not any(each.is_inference() for each in (found._indices(), found._values()))
+    with torch.inference_mode():
+        work = dist.all_reduce(inferred := torch.ones(3).to_sparse(), async_op=True)
+    work.wait()
+    assert inferred.to_dense().eq(SIZE).all()
+
+
+@case
+def a_sparse_sum_and_later_calls_return_while_a_rank_holds_back(gloo):
+    from wiresum.torch import communicator
+
+    dist.all_reduce(wanted := entries(300))
+    tables, dense, direct = [entries(300), entries(300)], torch.ones(900), torch.ones(700)
+    if RANK == 1:
+        dist.recv(torch.zeros(1), 0)  # A message does not queue behind the collectives.
+    works = [
+        dist.all_reduce(tables[0], async_op=True),
+        dist.all_reduce(dense, async_op=True),
+        dist.all_reduce(tables[1], async_op=True),
+        communicator().iallreduce(direct),
+    ]
+    if RANK == 0:
+        assert not works[0].is_completed()
+        with pytest.raises(TimeoutError, match="still running"):
+            works[0].wait(timedelta(milliseconds=1))
+        with pytest.raises(RuntimeError, match="not defined for"):
+            dist.all_reduce(own(3), dist.ReduceOp.BXOR, async_op=True)
+        dist.send(torch.zeros(1), 1)
+    assert communicator().allreduce(torch.ones(1).numpy()) == SIZE
+    assert works[2].get_future().wait()[0] is tables[1]
+    dist.barrier()
+    assert_close(tables, [wanted] * 2, rtol=0, atol=0)
+    assert torch.cat([dense, direct]).eq(SIZE).all()
+
+
+@case
+def a_second_sum_of_a_sparse_tensor_waits_for_the_first(gloo):
+    table = torch.ones(4).to_sparse()
+    time.sleep(0.05 * RANK)
+    for work in [dist.all_reduce(table, async_op=True) for _ in range(2)]:
+        work.wait()
+    assert table.to_dense().eq(SIZE**2).all()
+
+
+@case
+def a_backward_pass_goes_on_past_a_sparse_gradient(gloo):
+    def gradients(group, prepare=lambda model: model):
+        """Rank 1 starts its backward pass only when the others have reached the end of theirs."""
+        torch.manual_seed(0)
+        table, calls = nn.Embedding(9, 4, sparse=True), []
+        layers = nn.Sequential(table, nn.Linear(4, 1))
+        model = prepare(DistributedDataParallel(layers, process_group=group))
+        # Autograd goes back in time, so it reaches `early` after every parameter.
+        early = torch.ones(1, requires_grad=True) * 1
+        early.register_hook(lambda _: calls.append(RANK == 1 or dist.barrier(gloo)))
+        loss = model(own(RANK + 1, dtype=torch.int64)).sum() + early.sum()
+        if RANK == 1:
+            dist.barrier(gloo)
+        loss.backward()
+        assert calls
+        return [each.grad.to_dense() for each in layers.parameters()]
+
+    wanted = gradients(dist.new_group(backend="gloo"))
+    assert_close([gradients(None), gradients(None, with_lanes16)], [wanted] * 2)
+
+
+@case
+def ranks_that_disagree_on_a_sparse_sum_stay_in_step(gloo):
+    from wiresum import MismatchError
+
+    table = entries(300)
+    for other in (own(3), entries(300, torch.float64), torch.ones(500, 7).to_sparse()):
+        work = dist.all_reduce(other if RANK == 1 else table, async_op=True)
+        later = dist.all_reduce(count := torch.ones(900), async_op=True)
+        with pytest.raises(MismatchError, match="rank 1 called"):
+            work.wait()
+        later.wait()
+        assert count.eq(SIZE).all()
+    assert_close(table._values(), entries(300)._values(), rtol=0, atol=0)
+
+
+@case
+def a_sparse_sum_times_out_with_the_calls_behind_it(gloo):
+    group = dist.new_group()
+    if RANK != 1:
+        options = dist.AllreduceOptions()
+        options.timeout = timedelta(seconds=0.5)
+        start, work = time.monotonic(), group.allreduce([entries(9)], options)
+        later = dist.all_reduce(own(3), group=group, async_op=True)
+        for wait in (work.get_future().wait, work.wait, later.wait):
+            with pytest.raises(RuntimeError, match="timed out: rank 1"):
+                wait()
+        assert time.monotonic() - start < 20
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
+@case
+def a_pending_sparse_sum_is_finished_by_destroying_and_failed_by_aborting(gloo):
+    group, table = dist.new_group(), torch.ones(4).to_sparse()
+    time.sleep(0.05 * RANK)
+    dist.all_reduce(table, group=group, async_op=True)
+    dist.destroy_process_group(group)
+    assert table.to_dense().eq(SIZE).all()
+    group = dist.new_group()
+    if RANK == 0:
+        work = dist.all_reduce(table, group=group, async_op=True)
+        group.abort()
+        with pytest.raises(dist.DistBackendError):
+            work.wait()
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
 @case
 def a_scaler_skips_an_overflow_as_with_gloo(gloo):
     def history(model):

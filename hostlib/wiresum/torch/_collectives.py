@@ -63,6 +63,8 @@ class Collectives:
         self.started = 0
         self.latest = threading.local()  # Its `call` weakly refers to this thread's latest call.
         self._unended: OrderedDict[int, Pending] = OrderedDict()
+        # The latest call on each sparse tensor, by its `id`.
+        self._sparse: weakref.WeakValueDictionary[int, Pending] = weakref.WeakValueDictionary()
         self._on_end = self._forget  # Bound once, and not for each pending call.
         self._lock = threading.RLock()
         self._completer = Completer()
@@ -100,17 +102,19 @@ class Collectives:
         """As with Gloo, each of several tensors counts as a contribution and gets the result."""
         first, *others = _alike(tensors)
         reducer = Reducer(self.comm, opts.reduceOp)
+        self._await_sparse(tensors)
         reducer.allreduce(first, others)
-        return self.collective(reducer.works, tensors, opts, reducer.finish)
+        return self._note_sparse(self.collective(reducer.works, tensors, opts, reducer.finish))
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any) -> Pending:
         """One call each, so that no tensor is rounded to the scale of its neighbour."""
         reducer = Reducer(self.comm, opts.reduceOp)
         for tensor in tensors:
             reducer.check(tensor)
+        self._await_sparse(tensors)
         for tensor in tensors:
             reducer.allreduce(tensor)
-        return self.collective(reducer.works, tensors, opts, reducer.finish)
+        return self._note_sparse(self.collective(reducer.works, tensors, opts, reducer.finish))
 
     def reduce(self, tensors: Tensors, opts: Any) -> Pending:
         reducer = Reducer(self.comm, opts.reduceOp)
@@ -278,6 +282,18 @@ class Collectives:
     def _message(self, work: Work[Any], tensors: Tensors) -> Pending:
         call = Pending([work], tensors, self._completer)
         call.extensible_timeout = self.timeout.total_seconds()
+        return call
+
+    def _await_sparse(self, tensors: Tensors) -> None:
+        """The library orders calls by their memory, but a sparse result gets new memory."""
+        for tensor in tensors:
+            if tensor.is_sparse and (earlier := self._sparse.get(id(tensor))):
+                earlier.settle(math.inf)
+
+    def _note_sparse(self, call: Pending) -> Pending:
+        for tensor in call.outputs:
+            if tensor.is_sparse:
+                self._sparse[id(tensor)] = call
         return call
 
     def _finish_oldest(self) -> None:

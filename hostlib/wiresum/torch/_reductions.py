@@ -4,13 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._errors import InputError
-from wiresum.torch._work import await_writes
+from wiresum.torch._sparse import SparseSum
 
 _OPERATORS = {
     "SUM": "sum",
@@ -53,6 +52,7 @@ class Reducer:
             raise InputError("ReduceOp.PREMUL_SUM needs its factor")
         self._gathered: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._sparse: list[SparseSum] = []
 
     def allreduce(self, tensor: torch.Tensor, others: Sequence[torch.Tensor] = ()) -> None:
         """`others` are further contributions of this rank, and get the result too."""
@@ -88,13 +88,15 @@ class Reducer:
     @property
     def finish(self) -> Callable[[], None] | None:
         """None if nothing is left to do, so that the call need not keep this object."""
-        return self._fold_and_copy if self._gathered or self._copies else None
+        return self._fold_and_copy if self._gathered or self._copies or self._sparse else None
 
     def _fold_and_copy(self) -> None:
         for tensor, stacked in self._gathered:
             tensor.data.copy_(functools.reduce(_BITWISE[self._name], stacked))
         for other, tensor in self._copies:
             other.data.copy_(tensor)
+        for total in self._sparse:
+            total.finish()
 
     def check(self, tensor: torch.Tensor) -> None:
         is_float = tensor.is_floating_point() or tensor.is_complex()
@@ -113,25 +115,11 @@ class Reducer:
         return stacked
 
     def _sum_sparse(self, tensors: Sequence[torch.Tensor]) -> None:
-        """Gathers every rank's entries. It blocks, since it must first learn how many there are."""
         if self._name != "SUM":
             raise InputError(f"sparse tensors have only ReduceOp.SUM, not ReduceOp.{self._name}")
-        comm, own = self._comm, functools.reduce(torch.add, tensors).detach().coalesce()
-        indices, values = own.indices().T.contiguous(), own.values()
-        counts = comm.allgather(np.array([len(values)]), np.empty(comm.size, np.int64)).tolist()
-
-        def gathered(rows: torch.Tensor) -> torch.Tensor:
-            whole = rows.new_empty((sum(counts), *rows.shape[1:]))
-            comm.allgather(rows, list(whole.split(counts)))
-            return whole
-
-        total = torch.sparse_coo_tensor(
-            gathered(indices).T, gathered(values), own.shape, check_invariants=True
-        )
-        with torch.no_grad():
-            for tensor in tensors:
-                tensor.copy_(total.coalesce())
-        await_writes(tensors)
+        total = SparseSum(self._comm, tensors)
+        self.works.append(total.start())
+        self._sparse.append(total)
 
 
 def _factor(op: Any) -> Any:
