@@ -260,11 +260,11 @@ def worker(experiment: str) -> None:
     dist.destroy_process_group()
 
 
-def launch(experiment: str) -> int:
-    command = [sys.executable, "-m", "wiresum.cli", "run", *LAUNCHES[experiment].split()]
+def launch(options: str, program: list[str], deadline: float = _DEADLINE) -> int:
+    command = [sys.executable, "-m", "wiresum.cli", "run", *options.split(), *program]
     env = {name: value for name, value in os.environ.items() if name != "WIRESUM_CONTROLLER"}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    return subprocess.call([*command, __file__, experiment], env=env, timeout=_DEADLINE)
+    return subprocess.call(command, env=env, timeout=deadline)
 
 
 if __name__ == "__main__":
@@ -273,4 +273,4 @@ if __name__ == "__main__":
     if "RANK" in os.environ:
         worker(sys.argv[1])
     else:
-        sys.exit(launch(sys.argv[1]))
+        sys.exit(launch(LAUNCHES[sys.argv[1]], [__file__, sys.argv[1]]))
