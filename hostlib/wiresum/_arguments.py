@@ -39,11 +39,24 @@ def boolean(name: str, given: object) -> bool:
 
 def lanes(given: object, exact: bool | None) -> int:
     """`exact` is the argument that was given beside it."""
+    if given not in (32, 16, 8):
+        raise InputError(f"lanes must be 32, 16 or 8, not {given!r}")
+    bits = next(each for each in (32, 16, 8) if given == each)
+    if bits != 32 and exact:
+        raise InputError(f"lanes={bits} rounds, so it cannot go with exact=True")
+    return bits
+
+
+def job_lanes(given: object, exact: bool | None, name: str = "lanes") -> int:
+    """The default of a job's reductions, which nothing gives a residual."""
+    if given == 8:
+        raise InputError(
+            f"{name}=8 cannot be a whole job's setting, which has no error feedback: "
+            "give lanes=8 and a residual to a call, or use lanes8_hook"
+        )
     if given not in (32, 16):
-        raise InputError(f"lanes must be 32 or 16, not {given!r}")
-    if given == 16 and exact:
-        raise InputError("lanes=16 rounds, so it cannot go with exact=True")
-    return 16 if given == 16 else 32
+        raise InputError(f"{name} must be 32 or 16, not {given!r}")
+    return lanes(given, exact)
 
 
 def seconds(name: str, given: float) -> float:

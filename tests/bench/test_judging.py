@@ -51,7 +51,7 @@ def test_16_bit_lanes_are_held_to_their_own_bound(datatype, op):
     tensors = np.empty((RANKS, 40_000), datatype)
     for workload, tensor in zip(workloads, tensors, strict=True):
         workload.fill(tensor, 0)
-    result = expected(tensors, op, exact=False, narrow=True)
+    result = expected(tensors, op, exact=False, lanes=16)
     assert workloads[0].count_wrong(result, 0) == 0
     result[np.abs(result).argmin()] += 0.004 / (RANKS if op == "avg" else 1)
     assert workloads[0].count_wrong(result, 0) == 1

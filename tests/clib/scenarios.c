@@ -120,7 +120,8 @@ static void bad_input(void) {
     FAILS(wiresum_allgather(comm, x, NULL, 1, FLOAT), INPUT, "output of allgather");
     FAILS(wiresum_allreduce(comm, x, x, 1, (int)SUM, (int)FLOAT, 0), INPUT, "not a wiresum_type");
     FAILS(wiresum_allreduce(comm, x, x, 1, FLOAT, 0, 0), INPUT, "not a wiresum_op");
-    FAILS(wiresum_allreduce(comm, x, x, 1, FLOAT, SUM, 8), INPUT, "flags 0x8");
+    FAILS(wiresum_allreduce(comm, x, x, 1, FLOAT, SUM, 16), INPUT, "flags 0x10");
+    FAILS(wiresum_allreduce(comm, x, x, 1, FLOAT, SUM, 4 | 8), INPUT, "with WIRESUM_LANES_8");
     FAILS(wiresum_allreduce(comm, x, x, 1, FLOAT, SUM, 3), INPUT, "cannot go with");
     FAILS(wiresum_allreduce(comm, x, x, 1, WIRESUM_BOOL, WIRESUM_AVG, 0), INPUT, "not defined");
     FAILS(wiresum_alltoall(comm, x, x, -1, FLOAT), INPUT, "cannot fit in memory");

@@ -20,7 +20,7 @@ TYPES = [np.bool_, np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, 
 TYPES += [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, np.longdouble]
 TYPES += [np.complex64, np.complex128]
 OPERATORS = {"sum": 101, "avg": 102, "min": 103, "max": 104, "prod": 105}
-FLAGS = {0: {}, 1: {"exact": True}, 2: {"exact": False}, 4: {"lanes": 16}}
+FLAGS = {0: {}, 1: {"exact": True}, 2: {"exact": False}, 4: {"lanes": 16}, 8: {"lanes": 8}}
 COLLECTIVES = "barrier allreduce reduce reduce_scatter broadcast allgather alltoall gather scatter"
 
 

@@ -157,7 +157,7 @@ static void reduce(unsigned ranks) {
                            .count = take_word() % 3000};
     shape.kept = shape.count;
     if (ws_fits_lane(shape.type) && shape.op <= WS_AVG && !(choices & 8))
-        shape.lane_bits = choices & 32 && !ws_is_integer(shape.type) ? 16 : 32;
+        shape.lane_bits = choices & 32 && !ws_is_integer(shape.type) ? 8 << shape.count % 2 : 32;
     uint8_t signature[] = {shape.type, shape.op, shape.lane_bits, shape.count >> 8, shape.count};
     memcpy(shape.signature, signature, sizeof signature);
     for (unsigned rank = 0; rank < size && collective_count < MOST_WORK; rank++) {

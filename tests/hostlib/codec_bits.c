@@ -7,6 +7,10 @@
 
 #include "codec/narrow.h"
 
+#define HALVES (2 * WS_BLOCK_VALUES)
+#define QUARTERS (4 * WS_BLOCK_VALUES)
+#define GROUP 128
+
 static ws_format format;
 static int exponent;
 
@@ -53,8 +57,9 @@ static void check_wide(size_t count) {
 }
 
 static void check_narrow(size_t count) {
-    float values[WS_NARROW_VALUES], results[WS_NARROW_VALUES], residual[WS_NARROW_VALUES] = {0};
+    float values[HALVES], results[HALVES], residual[HALVES] = {0};
     uint32_t lanes[WS_BLOCK_VALUES];
+    format.lane_bits = 16;
     int bits = 15 - ceil(log2(format.ranks));
     double unit = ldexp(1, exponent - 126 - bits), limit = ldexp(1, bits) - 1;
     for (size_t i = 0; i < count; i++) values[i] = value_in_block() + 0.0f;
@@ -64,6 +69,42 @@ static void check_narrow(size_t count) {
         int32_t units = fmax(fmin(rint(values[i] / unit), limit), -limit);
         expect(same(results[i], units * (unit / divisor())), "a narrow result");
         expect(same(residual[i], values[i] - units * unit), "a residual");
+    }
+}
+
+static int sign(size_t i) {
+    const uint64_t flips[] = {0x85a308d3243f6a88, 0x0370734413198a2e};
+    return flips[i % GROUP / 64] >> i % 64 & 1 ? -1 : 1;
+}
+
+/* Every rank gives the same values, so that the sum uses all its headroom. */
+static void check_rotated(size_t count) {
+    float values[QUARTERS] = {0}, rotated[QUARTERS], results[QUARTERS], residual[QUARTERS] = {0};
+    uint8_t lanes[4 * WS_BLOCK_VALUES], sum[sizeof lanes] = {0};
+    format.lane_bits = 8;
+    for (size_t i = 0; i < count; i++) values[i] = value_in_block() + 0.0f;
+    for (size_t i = 0; i < QUARTERS; i++) rotated[i] = values[i] * sign(i) / GROUP;
+    for (size_t distance = 1; distance < GROUP; distance *= 2)
+        for (size_t i = 0; i < QUARTERS; i++) {
+            if (i & distance) continue;
+            float first = rotated[i], second = rotated[i + distance];
+            rotated[i] = first + second, rotated[i + distance] = first - second;
+        }
+    int own = ws_narrow_exponent(&format, values, residual, count);
+    expect(own == ws_largest_exponent(rotated, QUARTERS), "a rotated exponent");
+    int bits = 7 - ceil(log2(format.ranks)), units[QUARTERS];
+    double unit = ldexp(1, own - 126 - bits), limit = own ? ldexp(1, bits) - 1 : 0;
+    for (size_t i = 0; i < QUARTERS; i++)
+        units[i] = fmax(fmin(rint(rotated[i] / unit), limit), -limit);
+    ws_narrow_encode(&format, lanes, values, residual, count, own);
+    for (unsigned rank = 0; rank < format.ranks; rank++) ws_lanes_add(sum, lanes, sizeof sum);
+    ws_narrow_decode(&format, results, sum, count, own);
+    for (size_t i = 0; i < count; i++) {
+        int sent = 0, ranks = format.ranks;
+        for (size_t j = 0; j < GROUP; j++)
+            sent += units[i - i % GROUP + j] * (__builtin_parity(i & j) ? -sign(i) : sign(i));
+        expect(same(results[i], sent * ranks * (unit / divisor())), "a rotated result");
+        expect(same(residual[i], own ? values[i] - sent * unit : 0), "a rotated residual");
     }
 }
 
@@ -91,7 +132,8 @@ int main(void) {
         for (exponent = format.ranks % step; exponent < WS_NON_FINITE; exponent += step)
             for (format.op = WS_SUM; format.op <= WS_AVG; format.op++, blocks++) {
                 check_wide(1 + lrand48() % WS_BLOCK_VALUES);
-                check_narrow(1 + lrand48() % WS_NARROW_VALUES);
+                check_narrow(1 + lrand48() % HALVES);
+                if (format.ranks <= 16) check_rotated(1 + lrand48() % QUARTERS);
             }
     }
     printf("%u\n", blocks);

@@ -28,6 +28,8 @@ DISAGREEMENTS = {
     "rank 1 called split": lambda c, x: c.split(0) if c.rank == 1 else c.allgather(ones(3, int)),
     "rank 1 called gather.*root=1": lambda c, x: c.gather(ones(LONG), x, odd(c, 0, 1)),
     "lanes=16": lambda c, x: c.allreduce(x, lanes=odd(c, 32, 16)),
+    "lanes=16.; rank 1 called .*lanes=8": lambda c, x: c.allreduce(x, lanes=odd(c, 16, 8)),
+    "sum.; rank 1 called .*lanes=8": lambda c, x: c.allreduce(x, lanes=odd(c, 32, 8)),
     "allreduce.*layout": lambda c, x: c.allreduce(np.split(x, [odd(c, 5, 6)])),
     "allgather.*layout": lambda c, x: c.allgather(
         ones([1, odd(c, 2, 3), 3][c.rank]), np.split(x[:6], [1, odd(c, 3, 4)])
@@ -92,7 +94,10 @@ BAD_INPUT = {
     "empty": lambda c: c.allreduce([]),
     "rank 0 itself": lambda c: c.send(ones(1), 0),
     "tag must be from 0": lambda c: c.recv(ones(1), 1, -1),
-    "32 or 16, not 8": lambda c: c.allreduce(ones(1), lanes=8),
+    "32, 16 or 8, not 4": lambda c: c.allreduce(ones(1), lanes=4),
+    "lanes=8 is for a sum or avg": lambda c: c.allreduce(ones(1, float), lanes=8),
+    "lanes=8 rounds": lambda c: c.allreduce(ones(1), exact=True, lanes=8),
+    "lanes=8 cannot be a whole job's": lambda c: c.subgroup([0, 1, 2], lanes=8),
     "not a max of float32": lambda c: c.allreduce(ones(1), "max", lanes=16),
     "not a sum of int32": lambda c: c.allreduce(ones(1, np.int32), lanes=16),
     "exact=True": lambda c: c.allreduce(ones(1), exact=True, lanes=16),

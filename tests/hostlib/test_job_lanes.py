@@ -72,7 +72,7 @@ def test_a_call_that_asks_for_the_impossible_is_still_refused(narrow):
     for dtype, arguments, cause in [
         ("int32", {"lanes": 16}, "not a sum of int32"),
         ("float32", {"lanes": 16, "exact": True}, "cannot go with exact=True"),
-        ("float32", {"lanes": None}, "must be 32 or 16, not None"),
+        ("float32", {"lanes": None}, "must be 32, 16 or 8, not None"),
         ("float64", {"residual": np.zeros(LENGTH, np.float32)}, "a residual is for lanes=16"),
     ]:
         narrow.allreduce([np.ones(LENGTH, dtype)] * SIZE)
@@ -148,7 +148,9 @@ def test_an_argument_wins_over_the_environment(fabric, monkeypatch, variables, a
 @pytest.mark.parametrize(
     ("variables", "arguments", "cause"),
     [
-        ({"LANES": "8"}, {}, "WIRESUM_LANES must be one of 32, 16, not '8'"),
+        ({"LANES": "4"}, {}, "WIRESUM_LANES must be one of 32, 16, not '4'"),
+        ({"LANES": "8"}, {}, "WIRESUM_LANES=8 cannot be a whole job's .* error feedback"),
+        ({}, {"lanes": 8}, "^lanes=8 cannot be a whole job's .* lanes8_hook"),
         ({}, {"lanes": "16"}, "^lanes must be 32 or 16, not '16'"),
         ({}, {"lanes": 0}, "^lanes must be 32 or 16, not 0"),
         ({}, {"lanes": 16, "exact": True}, "^lanes=16 .* exact=True"),

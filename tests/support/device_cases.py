@@ -89,6 +89,9 @@ def every_call(put, length, dtype, seed):
     if dtype in (torch.float32, torch.bfloat16):
         residual = new(length, dtype=torch.float32)
         yield comm.allreduce(new(length), lanes=16, residual=residual), residual
+        residual = new(length, dtype=torch.float32)
+        yield comm.allreduce(new(length), lanes=8, residual=residual), residual
+        yield comm.reduce_scatter(new(SIZE * length), lanes=8)
     yield comm.reduce_scatter(new(SIZE * length))
     yield comm.reduce_scatter([new(each) for each in uneven], op="avg")
     for part in (RANK, SIZE - 1):  # In place, and over another rank's part.

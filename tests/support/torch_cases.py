@@ -587,6 +587,31 @@ def the_jobs_lanes_reach_ddp_and_fsdp2_and_spare_the_rest(gloo):
 
 
 @case
+def eight_bit_lanes_lose_nothing_over_steps_and_forget_an_overflow(gloo):
+    from wiresum.torch import ErrorFeedback, lanes8_hook
+
+    def gradient(model, scale=1.0):
+        model.zero_grad()
+        (model(inputs) * scale).square().mean().backward()
+        return torch.cat([each.grad.flatten() for each in model.parameters()]).double()
+
+    def error(found):
+        return ((found - true).norm() / true.norm()).item()
+
+    for dtype in (torch.float32, torch.bfloat16):
+        inputs = own(8, 30, dtype=dtype)
+        true = gradient(DistributedDataParallel(network().to(dtype), process_group=gloo))
+        model = DistributedDataParallel(network().to(dtype))
+        model.register_comm_hook(feedback := ErrorFeedback(), lanes8_hook)
+        steps = torch.stack([gradient(model) for _ in range(20)])
+        assert 0.01 < error(steps[0]) < 0.1
+        assert error(steps.mean(0)) < error(steps[0]) / 5
+        assert gradient(model, torch.inf if RANK == 1 else 1.0).isnan().all()
+        assert not any(each.any() for each in feedback.state_dict()["residuals"].values())
+        assert error(gradient(model)) < 0.1
+
+
+@case
 def a_hooked_model_can_be_copied_and_saved(gloo):
     model = with_lanes16(DistributedDataParallel(network()))
     losses(model)
@@ -599,12 +624,19 @@ def a_hooked_model_can_be_copied_and_saved(gloo):
 
 @case
 def a_resumed_run_continues_bit_for_bit(gloo):
+    from wiresum.torch import lanes8_hook, lanes16_hook
+
+    check_resuming(lanes16_hook)
+    check_resuming(lanes8_hook)
+
+
+def check_resuming(hook):
     from wiresum import InputError
-    from wiresum.torch import ErrorFeedback, lanes16_hook
+    from wiresum.torch import ErrorFeedback
 
     def hooked(module, feedback):
         model = DistributedDataParallel(module, bucket_cap_mb=0.01)
-        model.register_comm_hook(feedback, lanes16_hook)
+        model.register_comm_hook(feedback, hook)
         return model
 
     def resumed(feedback):

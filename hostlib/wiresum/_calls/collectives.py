@@ -18,13 +18,14 @@ from wiresum._calls.reductions import JOB_LANES, PreferredLanes
 from wiresum._calls.steps import Call
 from wiresum._calls.work import Progress, Receipt, Work
 from wiresum._engine import Engine, Operation
-from wiresum._errors import ClosedError
+from wiresum._errors import ClosedError, InputError
 from wiresum._stats import Stats
 from wiresum.common.elements import Array
 from wiresum.common.failures import Outcome
 
 T = TypeVar("T")
 
+_MOST_RANKS_IN_8_BITS = 16  # Each then keeps three bits beside its sign.
 _MOST_RECIPES = 512
 _DONE = int(Outcome.DONE)
 
@@ -78,10 +79,11 @@ class Collectives:
             op: "sum", "avg", "min", "max" or "prod".
             exact: Whether to add floats as floats, in rank order, which the hosts must then do. The
                 default is that of `init`.
-            lanes: The bits in which each value travels. 16 halves the bytes and rounds more. It is
-                for a sum or avg of float32, float16 or bfloat16. The default is that of `init`
-                where the call can take it, and otherwise 32.
-            residual: With 16-bit lanes, a float32 tensor as long as `tensor`. It carries what this
+            lanes: The bits in which each value travels. 16 halves the bytes and rounds more. 8
+                halves them again, for up to 16 ranks, and rounds so much that it wants a residual.
+                Both are for a sum or avg of float32, float16 or bfloat16. The default is that of
+                `init` where the call can take it, and otherwise 32.
+            residual: With 16 or 8 bits, a float32 tensor as long as `tensor`. It carries what this
                 rank lost to rounding into its next call, so start it at zero and pass it each time.
 
         Example:
@@ -429,7 +431,12 @@ class Collectives:
             raise ClosedError("the communicator is closed")
 
     def _arithmetic(self, exact: bool | None, lanes: int) -> tuple[bool, int]:
-        """The job's are the defaults, but its `exact` is not for a call that asks for 16 bits."""
+        """The job's are the defaults, but its `exact` is not for a call with narrow lanes."""
+        if lanes == 8 and self._size > _MOST_RANKS_IN_8_BITS:
+            raise InputError(
+                f"lanes=8 leaves too few bits for each of {self._size} ranks: "
+                f"it is for jobs and subgroups of up to {_MOST_RANKS_IN_8_BITS}"
+            )
         if exact is None:
             exact = self._exact and lanes == 32
         return exact, self._lanes if lanes is JOB_LANES else lanes

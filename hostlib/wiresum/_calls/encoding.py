@@ -16,4 +16,4 @@ def lane_bits(call: Collective, size: int) -> int:
     is_exact = call.signature.exact or reduction.source.size <= _ALWAYS_EXACT_BYTES or size == 1
     if is_exact or not is_summable:
         return 0
-    return 16 if call.signature.narrow else 32
+    return call.signature.lanes

@@ -112,27 +112,27 @@ def reduce_scatter(
 def _signature(kind: str, view: Tensor | TensorList, op: str, exact: bool, lanes: int) -> Signature:
     element = view.type
     op_code = operator_code(op, element)
-    narrow = lanes != 32
-    if narrow:
+    bits = 32
+    if lanes != 32:
         fits = element.name in _NARROW_TYPES and op in ("sum", "avg")
         if isinstance(lanes, PreferredLanes):
-            narrow = fits and not exact
+            bits = int(lanes) if fits and not exact else 32
         else:
-            _arguments.lanes(lanes, exact)
+            bits = _arguments.lanes(lanes, exact)
             if not fits:
                 raise InputError(
-                    f"lanes=16 is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
+                    f"lanes={bits} is for a sum or avg of {', '.join(_NARROW_TYPES)}, "
                     f"not a {op} of {element.name}"
                 )
     detail = digest(view.layout()) if isinstance(view, TensorList) else NO_DETAIL
-    return Signature(kind, element.code, op_code, bool(exact), view.size, bool(narrow), 0, detail)
+    return Signature(kind, element.code, op_code, bool(exact), view.size, bits, 0, detail)
 
 
 def _residual(
     residual: object, view: Tensor | TensorList, signature: Signature
 ) -> Tensor | TensorList:
-    if not signature.narrow:
-        raise InputError("a residual is for lanes=16")
+    if signature.lanes == 32:
+        raise InputError("a residual is for lanes=16 or lanes=8")
     loss = as_one(residual, writes=True)
     if loss.type.name != "float32" or loss.size != view.size:
         raise InputError(

@@ -25,6 +25,7 @@ _KINDS = {
 }
 _CODES = {kind: code for code, kind in enumerate(_KINDS, 1)}
 _LAYOUT = struct.Struct("<BBBH3sQ")  # The operator shares the third byte with the flags.
+_LANES_FLAGS = {32: 0, 16: 2, 8: 8}
 NO_DETAIL = bytes(3)
 
 
@@ -36,14 +37,14 @@ class Signature(NamedTuple):
     op_code: int = 0
     exact: bool = False
     length: int = 0
-    narrow: bool = False  # Whether lanes=16 applies, from the call or from its job.
+    lanes: int = 32  # The width that applies, from the call or from its job.
     root: int = 0
     detail: bytes = NO_DETAIL  # A digest of what has no field: parts' lengths, or a rare type.
     in_pieces: bool = False  # The data follows in further calls, as it comes off a device.
 
     def pack(self) -> bytes:
-        kind, type_code, op_code, exact, length, narrow, root, detail, in_pieces = self
-        flags = exact | narrow << 1 | in_pieces << 2 | op_code << 4
+        kind, type_code, op_code, exact, length, lanes, root, detail, in_pieces = self
+        flags = exact | _LANES_FLAGS[lanes] | in_pieces << 2 | op_code << 4
         return _LAYOUT.pack(_CODES[kind], type_code, flags, root, detail, length)
 
     def __str__(self) -> str:
@@ -54,7 +55,7 @@ class Signature(NamedTuple):
         words += [f"layout {self.detail.hex()}"] * (self.detail != NO_DETAIL)
         words += [f"root={self.root}"] * ("root" in shown)
         words += [f"op={OPERATORS[self.op_code]}"] * ("op" in shown)
-        words += ["exact=True"] * self.exact + ["lanes=16"] * self.narrow
+        words += ["exact=True"] * self.exact + [f"lanes={self.lanes}"] * (self.lanes != 32)
         words += ["on a device"] * self.in_pieces
         return f"{self.kind}({', '.join(words)})"
 
@@ -85,6 +86,6 @@ def _describe(kind: int, type_code: int, flags: int, root: int, detail: bytes, l
     op_code = flags >> 4
     if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):
         return "something else"
-    exact, narrow = bool(flags & 1), bool(flags & 2)
-    fields = type_code, op_code, exact, length, narrow, root, detail, bool(flags & 4)
+    lanes = next((bits for bits, flag in _LANES_FLAGS.items() if flags & flag), 32)
+    fields = type_code, op_code, bool(flags & 1), length, lanes, root, detail, bool(flags & 4)
     return str(Signature(list(_KINDS)[kind - 1], *fields))

@@ -22,8 +22,9 @@ from wiresum.common.elements import OPERATORS, Array
 
 # A slab holds two of these: a piece's input and its output.
 PIECE_BYTES = 4_000_000
-# Sums are cut between blocks, of either width of lane, so that their bits do not change.
-_BLOCK_VALUES = 704
+# Sums are cut between blocks, so that their bits do not change. Ranks of every release must cut
+# alike, which is why 32-bit lanes are cut only between pairs of blocks.
+_VALUES_BETWEEN_CUTS = {32: 704, 16: 704, 8: 1408}
 
 
 class Operand(NamedTuple):
@@ -127,7 +128,7 @@ def _byte_lengths(views: Sequence[Tensor], size: int) -> list[int]:
 
 
 def _settings(signature: Signature) -> tuple[str, bool, int]:
-    return OPERATORS[signature.op_code], signature.exact, 16 if signature.narrow else 32
+    return OPERATORS[signature.op_code], signature.exact, signature.lanes
 
 
 def _cut_sum(layout: Layout, signature: Signature) -> Iterator[Piece]:
@@ -142,8 +143,8 @@ def _cut_sum(layout: Layout, signature: Signature) -> Iterator[Piece]:
         loss = None if residual is None else residual.view("float32")
         return reductions.allreduce(tensor, *settings, loss)
 
-    width = dtype.itemsize
-    for start, stop in _ranges(signature.length, _BLOCK_VALUES, PIECE_BYTES // width):
+    width, block = dtype.itemsize, _VALUES_BETWEEN_CUTS[signature.lanes]
+    for start, stop in _ranges(signature.length, block, PIECE_BYTES // width):
         operands = [_part(values, start * width, stop * width)]
         yield Piece(operands + [_part(each, start * 4, stop * 4) for each in losses], describe)
 
@@ -161,7 +162,7 @@ def _cut_reduce_scatter(layout: Layout, signature: Signature) -> Iterator[Piece]
         kept = target.view(dtype)
         return reductions.reduce_scatter(layout.rank, layout.size, parts, kept, *settings)
 
-    block = _BLOCK_VALUES * dtype.itemsize
+    block = _VALUES_BETWEEN_CUTS[signature.lanes] * dtype.itemsize
     for start, stop in _ranges(whole.data.size, block, PIECE_BYTES):
         lengths = [max(min(b, stop) - max(a, start), 0) for a, b in itertools.pairwise(ends)]
         operands = _part(whole, start, stop), _part(kept, start - first, stop - first)

@@ -13,6 +13,8 @@ def of_job(size: int, exact: bool | None, lanes: int | None) -> tuple[bool, int]
     is_exact = environment.boolean("exact", exact, "WIRESUM_EXACT")
     if lanes is not None:
         return of_subgroup(size, exact, lanes, (is_exact, 32))
+    if environment.text("lanes", None, "WIRESUM_LANES") == "8":
+        _arguments.job_lanes(8, exact, "WIRESUM_LANES")  # Which says why not.
     if environment.choice("lanes", None, "WIRESUM_LANES", ("32", "16")) == "32":
         return is_exact, 32
     if is_exact and exact is None:
@@ -30,7 +32,7 @@ def of_subgroup(
     is_exact = inherited[0] if exact is None else _arguments.boolean("exact", exact)
     if lanes is None:
         return is_exact, 32 if is_exact else inherited[1]
-    if _arguments.lanes(lanes, exact) == 32:
+    if _arguments.job_lanes(lanes, exact) == 32:
         return is_exact, 32
     _check_size("lanes", size)
     return False, 16

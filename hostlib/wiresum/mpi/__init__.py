@@ -61,7 +61,7 @@ def wrap(
     if options.keys() & {"rank", "size"}:
         raise InputError("wrap takes the rank and size from the MPI communicator")
     if options.get("lanes") is not None:
-        _arguments.lanes(options["lanes"], exact)
+        _arguments.job_lanes(options["lanes"], exact)
     # One program may wrap several communicators, so the launcher's name alone would clash.
     name = comm.bcast(f"{os.environ.get('WIRESUM_JOB') or 'mpi'}-{secrets.token_hex(4)}")
     wrapped = _WITH_TOPOLOGY.get(comm.topology, Comm)(comm)

@@ -1,4 +1,4 @@
-"""DDP's gradients in 16-bit lanes, with error feedback."""
+"""DDP's gradients in 16-bit or 8-bit lanes, with error feedback."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -18,9 +18,10 @@ Layout = list[int]
 
 
 class ErrorFeedback:
-    """The state of `lanes16_hook` for one model: what rounding has so far kept from being sent.
+    """What rounding has so far kept one model's hook from sending.
 
-    It differs from rank to rank, so each rank saves its own.
+    It is the state of `lanes16_hook` or `lanes8_hook`. It differs from rank to rank, so each
+    rank saves its own.
     """
 
     def __init__(self, process_group: dist.ProcessGroup | None = None) -> None:
@@ -60,7 +61,7 @@ class ErrorFeedback:
         self.load_state_dict(saved["state"])
 
     @uncompiled
-    def _reduce(self, bucket: GradBucket) -> Future[torch.Tensor]:
+    def _reduce(self, bucket: GradBucket, lanes: int) -> Future[torch.Tensor]:
         if bucket.index() == 0:
             self._begin_step()
         gradients, parameters = bucket.buffer(), bucket.parameters()
@@ -75,11 +76,11 @@ class ErrorFeedback:
                 self._held.update(zip(layout, gradients.split(lengths), strict=True))
                 future = self._released.then(lambda _: gradients)
             else:
-                call = self._average(bucket.index(), layout, lengths, gradients)
-                future = call.future().then(lambda done: self._note(done.value()[0]))
+                call = self._average(bucket.index(), layout, lengths, gradients, lanes)
+                future = call.future().then(lambda done: self._note(done.value()[0], lanes))
         if bucket.is_last():
             if self._resumed:
-                self._average_as_saved()
+                self._average_as_saved(lanes)
             else:
                 self._forget_buckets_after(bucket.index())
         return future
@@ -97,30 +98,30 @@ class ErrorFeedback:
         self._of_bucket = {index: each for index, each in self._of_bucket.items() if index <= last}
 
     def _average(
-        self, index: int, layout: Layout, lengths: list[int], gradients: torch.Tensor
+        self, index: int, layout: Layout, lengths: list[int], gradients: torch.Tensor, lanes: int
     ) -> Pending:
         if layout != self._layouts.get(index):
             self._layouts[index] = layout
             self._of_bucket.pop(index, None)
-            if gradients.dtype == torch.float32:
+            if _has_feedback(gradients, lanes):
                 self._of_bucket[index] = self._regroup(layout, lengths, gradients)
         collectives = collectives_of(self._group)
         with as_backend_errors():
             averaging = collectives.comm.iallreduce(
-                gradients, "avg", exact=False, lanes=16, residual=self._of_bucket.get(index)
+                gradients, "avg", exact=False, lanes=lanes, residual=self._of_bucket.get(index)
             )
         return collectives.collective([averaging], [gradients])
 
     def _regroup(self, layout: Layout, lengths: list[int], gradients: torch.Tensor) -> torch.Tensor:
         """DDP regroups the parameters after the first step, and their residuals follow them."""
-        residual = torch.zeros_like(gradients)
+        residual = torch.zeros_like(gradients, dtype=torch.float32)
         for number, part in zip(layout, residual.split(lengths), strict=True):
             if number in self._of_parameter:
                 part.copy_(self._of_parameter[number])
             self._of_parameter[number] = part
         return residual
 
-    def _average_as_saved(self) -> None:
+    def _average_as_saved(self, lanes: int) -> None:
         """Rounding depends on a value's neighbours, and DDP's first step has its own buckets.
 
         So the first step after loading holds its gradients back, and sends them as the run that
@@ -134,18 +135,29 @@ class ErrorFeedback:
         for index, layout in enumerate(layouts):
             parts = [held[number] for number in layout]
             lengths, gradients = list(map(len, parts)), torch.cat(parts)
-            self._average(index, layout, lengths, gradients).wait()
-            for part, average in zip(parts, self._note(gradients).split(lengths), strict=True):
+            self._average(index, layout, lengths, gradients, lanes).wait()
+            self._note(gradients, lanes)
+            for part, average in zip(parts, gradients.split(lengths), strict=True):
                 part.copy_(average)
         self._held, self._resumed = {}, []
         self._released.set_result(None)
 
-    def _note(self, gradients: torch.Tensor) -> torch.Tensor:
-        if gradients.dtype == torch.float32 and not gradients.sum().isfinite():
+    def _note(self, gradients: torch.Tensor, lanes: int) -> torch.Tensor:
+        if _has_feedback(gradients, lanes) and not gradients.sum(dtype=torch.float32).isfinite():
             self._overflowed = True
         return gradients
 
 
+def _has_feedback(gradients: torch.Tensor, lanes: int) -> bool:
+    """Sixteen-bit lanes round a 16-bit type about as much as the type itself does."""
+    return lanes == 8 or gradients.dtype == torch.float32
+
+
 def lanes16_hook(state: ErrorFeedback, bucket: GradBucket) -> Future[torch.Tensor]:
     """For `model.register_comm_hook(ErrorFeedback(), lanes16_hook)`."""
-    return state._reduce(bucket)
+    return state._reduce(bucket, 16)
+
+
+def lanes8_hook(state: ErrorFeedback, bucket: GradBucket) -> Future[torch.Tensor]:
+    """For `model.register_comm_hook(ErrorFeedback(), lanes8_hook)`, with up to 16 ranks."""
+    return state._reduce(bucket, 8)

@@ -61,7 +61,8 @@ typedef enum {
 enum {
     WIRESUM_EXACT = 1,       /* As floats, in rank order. */
     WIRESUM_FIXED_POINT = 2, /* As 32-bit block fixed point, which switches can add. */
-    WIRESUM_LANES_16 = 4     /* The same in half the bytes, with more rounding. */
+    WIRESUM_LANES_16 = 4,    /* The same in half the bytes, with more rounding. */
+    WIRESUM_LANES_8 = 8      /* In a quarter, for up to 16 ranks, with far more. */
 };
 
 /* Why this thread's latest failed call failed. The text lasts until its next call. */

@@ -55,12 +55,15 @@ typedef struct {
 
 static wiresum_status check_reduction(reduction given) {
     const unsigned both = WIRESUM_EXACT | WIRESUM_FIXED_POINT;
+    const unsigned narrow = WIRESUM_LANES_16 | WIRESUM_LANES_8;
     if ((size_t)given.op - WIRESUM_SUM >= LENGTH(OPERATORS))
         return ws_fail(WIRESUM_ERROR_INPUT, "%d is not a wiresum_op", (int)given.op);
-    if (given.flags & ~(both | WIRESUM_LANES_16))
+    if (given.flags & ~(both | narrow))
         return ws_fail(WIRESUM_ERROR_INPUT, "the flags %#x are not all known", given.flags);
     if ((given.flags & both) == both)
         return ws_fail(WIRESUM_ERROR_INPUT, "WIRESUM_EXACT cannot go with WIRESUM_FIXED_POINT");
+    if ((given.flags & narrow) == narrow)
+        return ws_fail(WIRESUM_ERROR_INPUT, "WIRESUM_LANES_16 cannot go with WIRESUM_LANES_8");
     return WIRESUM_OK;
 }
 
@@ -98,8 +101,11 @@ static void describe(const collective *call, char *end) {
     end += sprintf(end, ",\"op\":\"%s\"", OPERATORS[call->reduction->op - WIRESUM_SUM]);
     if (flags & WIRESUM_EXACT) end += sprintf(end, ",\"exact\":true");
     if (flags & WIRESUM_FIXED_POINT) end += sprintf(end, ",\"exact\":false");
-    if (flags & (WIRESUM_FIXED_POINT | WIRESUM_LANES_16))
-        sprintf(end, ",\"lanes\":%d", flags & WIRESUM_LANES_16 ? 16 : 32);
+    if (flags & (WIRESUM_FIXED_POINT | WIRESUM_LANES_16 | WIRESUM_LANES_8))
+        sprintf(end, ",\"lanes\":%d",
+                flags & WIRESUM_LANES_8    ? 8
+                : flags & WIRESUM_LANES_16 ? 16
+                                           : 32);
 }
 
 static wiresum_status prepare(wiresum_comm *comm, wiresum_request **request) {

@@ -1,16 +1,17 @@
-/* Sixteen-bit lanes: two values share each integer that a switch adds. See docs/numbers.md. */
+/* Lanes of 16 or 8 bits: two or four values share each integer that a switch adds. Eight-bit ones
+ * hold the values rotated. See docs/numbers.md. */
 #pragma once
 
 #include "codec/lanes.h"
 
-#define WS_NARROW_VALUES (2 * WS_BLOCK_VALUES)
+#define WS_MOST_NARROW_VALUES (4 * WS_BLOCK_VALUES)
 
 /* `residual` may be NULL. It is added to the values, and encoding replaces it with what was lost.
  */
 uint8_t ws_narrow_exponent(const ws_format *format, const void *values, const float *residual,
                            size_t count);
-/* Fills a whole block: with integers, or if the exponent is WS_NON_FINITE with 16-bit floats.
- * Returns what ws_block_encode does. */
+/* Fills a whole block: with integers, or if the exponent is WS_NON_FINITE with 16-bit floats, for
+ * which 8-bit lanes have no room. Returns what ws_block_encode does, or 0 for rotated values. */
 unsigned ws_narrow_encode(const ws_format *format, uint8_t *block, const void *values,
                           float *residual, size_t count, uint8_t exponent);
 void ws_narrow_decode(const ws_format *format, void *values, const uint8_t *block, size_t count,

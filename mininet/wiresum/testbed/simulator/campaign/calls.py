@@ -56,7 +56,7 @@ class Reduction(Call):
     dtype: np.dtype[np.generic]
     op: str
     exact: bool
-    narrow: bool  # 16-bit lanes.
+    lanes: int  # Those that apply.
     has_residual: bool
     as_list: bool  # Whether the tensor is given in pieces.
     exponents: tuple[int, ...]  # The scales that its floats take in turn.
@@ -74,7 +74,7 @@ class Reduction(Call):
         given = [tensor[self._part(each, len(tensor))] for each in range(self.ranks * bool(is_cut))]
         arguments: dict[str, Any] = {"tensor": given or tensor, "op": self.op, "exact": self.exact}
         if not self.inherits_lanes:
-            arguments["lanes"] = 16 if self.narrow else 32
+            arguments["lanes"] = self.lanes
         if self.name == "reduce":
             arguments["root"] = self.root
         if self.has_residual:
@@ -125,11 +125,11 @@ class Reduction(Call):
 
     @cached_property
     def _expected(self) -> Array:
-        return reference.expected(self._addends, self.op, self.exact, self.narrow)
+        return reference.expected(self._addends, self.op, self.exact, self.lanes)
 
     @cached_property
     def _next_residuals(self) -> Array:
-        return reference.residuals(self._addends)
+        return reference.residuals(self._addends, self.lanes)
 
 
 @dataclass(kw_only=True)

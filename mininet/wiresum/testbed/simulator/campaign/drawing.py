@@ -26,6 +26,7 @@ _TYPES: dict[type, int] = {
 _OPERATORS = {"sum": 14, "avg": 3, "min": 1, "max": 1, "prod": 1}
 _MESSAGE_BYTES = {(0, 0): 1, (1, 3000): 8, (3000, 40_000): 4, (135_000, 200_000): 2}
 _TAGS = (0, 1, 2**63 - 1)
+_MOST_RANKS_IN_8_BITS = 16
 
 
 class Dice(random.Random):
@@ -70,7 +71,26 @@ def leave_lanes_to_job(dice: Dice, drawn: list[calls.Call]) -> None:
     for call in drawn:
         if isinstance(call, calls.Reduction) and dice.happens(0.8):
             call.inherits_lanes = True
-            call.narrow = _can_be_narrow(call.dtype, call.op, call.exact)
+            call.lanes = 16 if _can_be_narrow(call.dtype, call.op, call.exact) else 32
+
+
+def narrow_to_eight_bits(dice: Dice, drawn: list[calls.Call]) -> None:
+    """Some reductions that can take `lanes=8` ask for it, and grow to fill as many packets."""
+    for call in drawn:
+        if (
+            isinstance(call, calls.Reduction)
+            and _can_be_narrow(call.dtype, call.op, call.exact)
+            and call.ranks <= _MOST_RANKS_IN_8_BITS
+            and not call.dissenter
+            and dice.happens(0.1)
+        ):
+            growth = call.lanes // 8
+            call.lanes, call.inherits_lanes, call.count = 8, False, call.count * growth
+            call.non_finite = tuple((rank, at * growth, x) for rank, at, x in call.non_finite)
+            is_rounded = (
+                call.dtype == np.float32 and 4 * call.count > INLINE_BYTES and call.ranks > 1
+            )
+            call.has_residual = call.name == "allreduce" and is_rounded and dice.happens(0.7)
 
 
 def _can_be_narrow(dtype: np.dtype[np.generic], op: str, exact: bool) -> bool:
@@ -162,7 +182,7 @@ def _reduction(
         dtype=dtype,
         op=op,
         exact=exact,
-        narrow=narrow,
+        lanes=16 if narrow else 32,
         has_residual=has_residual and dice.happens(0.5),
         as_list=dice.happens(0.08),
         exponents=tuple(dice.randint(lowest, highest) * is_scaled for _ in range(5)),

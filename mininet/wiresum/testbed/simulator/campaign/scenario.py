@@ -8,7 +8,12 @@ from functools import cache
 from wiresum import p4
 from wiresum.controller.topology import JUMBO_MTU, Topology, load_topology
 from wiresum.testbed.simulator.campaign.calls import Call
-from wiresum.testbed.simulator.campaign.drawing import Dice, draw_calls, leave_lanes_to_job
+from wiresum.testbed.simulator.campaign.drawing import (
+    Dice,
+    draw_calls,
+    leave_lanes_to_job,
+    narrow_to_eight_bits,
+)
 from wiresum.testbed.simulator.campaign.reference import BLOCK_VALUES
 from wiresum.testbed.simulator.wires import Faults
 
@@ -145,6 +150,7 @@ class Scenario(ABC):
         self.faults = self._faults(dice, hops)
         # Dice of their own, so that tests can name a seed for the rest of what it draws.
         self._lanes_dice = Dice(f"{seed} lanes")
+        self._eight_bit_dice = Dice(f"{seed} eight bits")
         sharing = self._sharing_dice = Dice(f"{seed} sharing")
         self.sharing_loss = sharing.spread(1e-3, 0.05) if self.loses and sharing.happens(0.5) else 0
 
@@ -228,6 +234,8 @@ class Scenario(ABC):
         calls = draw_calls(dice, ranks, chunks * self.profile.blocks * BLOCK_VALUES, members)
         if (lanes := self._lanes_dice.pick(_LANES)) == 16:
             leave_lanes_to_job(self._lanes_dice, calls)
+        if algorithm != "plan":  # Such jobs are rare, and a plan sums only 32-bit lanes.
+            narrow_to_eight_bits(self._eight_bit_dice, calls)
         steps = []
         while calls:
             together = dice.randint(1, 3)

@@ -12,7 +12,7 @@ from wiresum.controller.core.entries import Entry
 from wiresum.controller.core.jobs import Layout
 from wiresum.controller.core.tables import STALE_AFTER_MICROSECONDS
 from wiresum.testbed.simulator.base import BaseSimulation
-from wiresum.testbed.simulator.campaign.calls import Call, Invocation, Push
+from wiresum.testbed.simulator.campaign.calls import Call, Invocation, Push, Reduction
 from wiresum.testbed.simulator.campaign.mishaps import CabledSaboteur, Saboteur
 from wiresum.testbed.simulator.campaign.scenario import (
     CabledScenario,
@@ -41,6 +41,7 @@ ACTIONS = (
     *(f"wire: {name}" for name in _WIRE_FAULTS),
     *(f"incident: {mishap}" for mishap in Mishap),
     *("job: striped", "job: one shared host", "job: several shared hosts", "job: lanes=16"),
+    *("job: lanes=8", "job: lanes=8 with a residual"),
     *(f"switch: {event}" for event in p4.EVENTS),
     *(f"engine: {name}" for name in _ENGINE_PATHS),
     *(f"outcome: {end}" for end in ("done", "mismatch", *(each.name.lower() for each in _CAUSES))),
@@ -129,6 +130,9 @@ class JobsTrial(Trial):
 
     def _start(self, plan: JobPlan) -> None:
         self._verdict.counts["job: lanes=16"] += plan.lanes == 16
+        for call in (call for step in plan.steps for call in step.calls):
+            if isinstance(call, Reduction) and call.lanes == 8:
+                self._verdict.counts["job: lanes=8" + " with a residual" * call.has_residual] += 1
         self._workers[plan.name] = self._simulation.start_job(
             plan.name,
             plan.hosts,
