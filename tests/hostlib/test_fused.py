@@ -59,6 +59,50 @@ def test_other_types_and_numbers_of_pieces(three, dtype, pieces):
     check(three, (2,), 10, True, dtype, pieces=pieces)
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+@pytest.mark.parametrize(
+    ("shape", "pieces"), [((38, 70), 1), ((38, 70), 2), ((2, 14, 70), 2), ((6, 5, 70), 2)], ids=str
+)
+def test_the_bits_are_those_of_one_tall_product_a_piece(three, library, shape, pieces):
+    """BLAS rounds by a product's shape, so any other cut would change released results."""
+    axis = 0 if shape[0] > shape[-2] else -2
+
+    def cut(array):
+        return [np.ascontiguousarray(piece) for piece in np.split(array, pieces, axis)]
+
+    def run(comm):
+        generator = np.random.default_rng(comm.rank)
+        lefts = generator.standard_normal((comm.size, *shape), np.float32)
+        weight = as_library(library, generator.standard_normal((shape[-1], 45), np.float32))
+
+        def times_weight(by_rank):
+            product = as_library(library, np.concatenate(by_rank, axis=-2)) @ weight
+            return np.stack(np.split(np.asarray(product), comm.size, axis=-2))
+
+        gathered = [times_weight(comm.allgather(piece)) for piece in cut(lefts[0])]
+        wanted = np.concatenate(np.concatenate(gathered, axis + (axis == 0)), axis=-2)
+        found = comm.allgather_matmul(as_library(library, lefts[0]), weight, pieces=pieces)
+        np.testing.assert_array_equal(found, wanted)
+
+        by_piece = zip(*map(cut, lefts), strict=True)
+        sums = [comm.reduce_scatter(times_weight(piece))[0] for piece in by_piece]
+        left = as_library(library, np.concatenate(lefts, axis=-2))
+        found = comm.matmul_reduce_scatter(left, weight, pieces=pieces)
+        np.testing.assert_array_equal(found, np.concatenate(sums, axis))
+
+    three.each(run)
+
+
+def test_autocast_reaches_a_product_that_could_be_made_in_place(three):
+    torch = pytest.importorskip("torch")
+
+    def run(comm):
+        with torch.autocast("cpu", torch.bfloat16):
+            return comm.allgather_matmul(torch.full((1, 1), 1.001), torch.ones(1, 1), pieces=1)
+
+    assert [result.tolist() for result in three.each(run)] == [[[1.0]] * 3] * 3
+
+
 def test_one_rank(fabric):
     with Ranks(fabric, 1) as alone:
         check(alone, (2,), 10, False)

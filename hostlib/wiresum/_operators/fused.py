@@ -17,6 +17,7 @@ from wiresum._calls.work import Work
 from wiresum._errors import InputError
 
 PIECES = 8
+_TORCH_ALIGNMENT = 64
 Index = tuple[Any, ...]
 
 
@@ -29,7 +30,8 @@ def allgather_matmul(comm: Collectives, shard: Any, weight: Any, pieces: int) ->
     with _pending_pieces(comm) as works:
         works.extend(comm.iallgather(shard[part]) for part, _ in cuts)
         for (part, weights), work in zip(cuts, works, strict=True):
-            by_rank[:, *part] = _multiply(library, comm._wait(work), weights)
+            place = library.moveaxis(by_rank[:, *part], 0, -3)
+            _multiply_into(library, _tall(library, comm._wait(work)), weights, place)
     return result.reshape(*batch, comm.size * rows, weight.shape[-1])
 
 
@@ -44,14 +46,18 @@ def matmul_reduce_scatter(
     by_rank = library.moveaxis(left.reshape(*batch, comm.size, rows, inner), -3, 0)
     result = _empty(left, (*batch, rows, weight.shape[-1]))
     cuts = _cuts(result.shape, weight, pieces)
+    places = [result[part] for part, _ in cuts]
     with _pending_pieces(comm) as works:
-        for part, weights in cuts:
-            products = _multiply(library, by_rank[:, *part], weights)
-            # Pieces of `result` may interleave, and a call waits for any whose memory it spans.
-            total = _empty(left, products.shape[1:])
-            works.append(comm.ireduce_scatter(products, total, op, exact=exact, lanes=lanes))
-        for (part, _), work in zip(cuts, works, strict=True):
-            result[part] = comm._wait(work)
+        for (part, weights), place in zip(cuts, places, strict=True):
+            product = _multiply(library, _tall(library, by_rank[:, *part]), weights)
+            by_keeper = product.reshape(*place.shape[:-2], comm.size, *place.shape[-2:])
+            # Places with gaps interleave, and a call waits for any whose memory it spans.
+            total = place if _is_contiguous(place) else _empty(left, place.shape)
+            parts = library.moveaxis(by_keeper, -3, 0)
+            works.append(comm.ireduce_scatter(parts, total, op, exact=exact, lanes=lanes))
+        for place, work in zip(places, works, strict=True):
+            if (total := comm._wait(work)) is not place:
+                place[...] = total
     return result
 
 
@@ -88,15 +94,41 @@ def _pending_pieces(comm: Collectives) -> Iterator[list[Work[Any]]]:
         raise
 
 
-def _multiply(library: ModuleType, by_rank: Any, weight: Any) -> Any:
-    """One tall product for all the ranks' rows, since BLAS repacks `weight` for each product."""
+def _tall(library: ModuleType, by_rank: Any) -> Any:
+    """All the ranks' rows of a piece as one matrix, which is a copy unless they lie so already.
+
+    A product for each rank would need no copy. But BLAS repacks the weight for each product, which
+    costs as much, and rounds differently when the number of rows changes.
+    """
     ranks, *batch, rows, inner = by_rank.shape
-    tall = library.moveaxis(by_rank, 0, -3).reshape(*batch, ranks * rows, inner)
-    product = (tall @ weight).reshape(*batch, ranks, rows, weight.shape[-1])
+    return library.moveaxis(by_rank, 0, -3).reshape(*batch, ranks * rows, inner)
+
+
+def _multiply(library: ModuleType, tall: Any, weight: Any) -> Any:
+    product = tall @ weight
     if library is np:
         # NumPy gives float32 for a product of bfloat16.
-        product = product.astype(weight.dtype.newbyteorder("="), copy=False)
-    return library.moveaxis(product, -3, 0)
+        return product.astype(weight.dtype.newbyteorder("="), copy=False)
+    return product
+
+
+def _multiply_into(library: ModuleType, tall: Any, weight: Any, place: Any) -> None:
+    """`place` has an axis for the ranks before its rows. Without gaps, it needs no copy."""
+    if _is_contiguous(place) and (library is np or _out_keeps_bits(library, tall, place)):
+        library.matmul(tall, weight, out=place.reshape(*tall.shape[:-1], weight.shape[-1]))
+    else:
+        place[...] = _multiply(library, tall, weight).reshape(place.shape)
+
+
+def _out_keeps_bits(torch: ModuleType, tall: Any, out: Any) -> bool:
+    """With `out`, PyTorch skips autocast, and chooses its kernel by gaps and by alignment."""
+    is_like_new = out.data_ptr() % _TORCH_ALIGNMENT == 0
+    return is_like_new and tall.is_contiguous() and not torch.is_autocast_enabled(out.device.type)
+
+
+def _is_contiguous(tensor: Any) -> bool:
+    is_array = isinstance(tensor, np.ndarray)
+    return bool(tensor.flags.c_contiguous if is_array else tensor.is_contiguous())
 
 
 def _empty(like: Any, shape: tuple[int, ...]) -> Any:
