@@ -1,7 +1,7 @@
 """Reproduces the figures in docs/measurements.md.
 
     sudo python benchmarks/pytorch.py speed      # DDP's step on shaped links, against Gloo
-    python benchmarks/pytorch.py digits          # Accuracy with 16-bit lanes
+    python benchmarks/pytorch.py digits          # Accuracy with 16-bit and 8-bit lanes
     python benchmarks/pytorch.py distilgpt2      # Needs `pip install transformers`
     python benchmarks/pytorch.py bfloat16        # The error of its sums. Needs that too
     python benchmarks/pytorch.py pending         # Time to start 1,000 and 10,000 calls
@@ -38,13 +38,14 @@ def variants(model: Any, hooks: bool = True) -> Iterator[tuple[str, Any]]:
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
     from torch.nn.parallel import DistributedDataParallel
 
-    from wiresum.torch import ErrorFeedback, lanes16_hook
+    from wiresum.torch import ErrorFeedback, lanes8_hook, lanes16_hook
 
     gloo = dist.new_group(backend="gloo")
     choices: dict[str, tuple[Any, Any]] = {"gloo": (gloo, None), "wiresum": (None, None)}
     if hooks:
         choices["gloo, float16 hook"] = gloo, (gloo, fp16_compress_hook)
         choices["wiresum, 16-bit lanes"] = None, (ErrorFeedback(), lanes16_hook)
+        choices["wiresum, 8-bit lanes"] = None, (ErrorFeedback(), lanes8_hook)
     for name, (group, hook) in choices.items():
         parallel = DistributedDataParallel(
             copy.deepcopy(model), process_group=group, gradient_as_bucket_view=True, init_sync=False
@@ -55,26 +56,41 @@ def variants(model: Any, hooks: bool = True) -> Iterator[tuple[str, Any]]:
 
 
 def speed(rank: int, size: int) -> Iterator[str]:
+    """Between the timed steps, each rank works out alone what the gradients should have been."""
     import torch
+    from torch.nn.utils import parameters_to_vector as flatten
 
-    width, warm_up, timed = 1024, 2, 5
+    width, warm_up, timed, draining, tolerance = 1024, 2, 5, 2, 2e-3
     layers = [torch.nn.Linear(64, width), torch.nn.ReLU(), torch.nn.Linear(width, width)]
     model = torch.nn.Sequential(*layers, torch.nn.ReLU(), torch.nn.Linear(width, width))
     bits = 32 * sum(parameter.numel() for parameter in model.parameters())
-    inputs = torch.randn(size, 16, 64)[rank]
+    inputs = torch.randn(size, 16, 64)
     medians = {}
     for name, parallel in variants(model):
-        optimizer = torch.optim.SGD(parallel.parameters(), lr=0.01)
-        seconds = []
+        parameters = list(parallel.parameters())
+        optimizer = torch.optim.SGD(parameters, lr=0.01)
+        seconds, true, received = [], torch.zeros(bits // 32), torch.zeros(bits // 32)
         for _ in range(warm_up + timed):
+            # Each rank's rows apart, since a product of another shape may round a ReLU's input
+            # to the other side of zero.
+            loss = torch.stack([parallel.module(rows).square().mean() for rows in inputs]).mean()
+            true += flatten(torch.autograd.grad(loss, parameters))
             torch.distributed.barrier()
             start = time.perf_counter()
             optimizer.zero_grad()
-            parallel(inputs).square().mean().backward()
+            parallel(inputs[rank]).square().mean().backward()
             optimizer.step()
             slowest = torch.tensor(time.perf_counter() - start)
             torch.distributed.all_reduce(slowest, torch.distributed.ReduceOp.MAX)
             seconds.append(slowest.item())
+            received += flatten(each.grad for each in parameters)
+        for _ in range(draining * ("lanes" in name)):  # Gradients of zero send the residuals.
+            optimizer.zero_grad()
+            (0 * parallel(inputs[rank]).sum()).backward()
+            received += flatten(each.grad for each in parameters)
+        error = (received - true).abs().max() / true.abs().max()
+        if not error <= tolerance:
+            sys.exit(f"{name}: a total of gradients is wrong by {error:.1e} of the largest")
         seconds = seconds[warm_up:]
         median = medians[name] = statistics.median(seconds)
         line = f"{name}: {median:.3f} s ({min(seconds):.3f} to {max(seconds):.3f})"
@@ -82,7 +98,7 @@ def speed(rank: int, size: int) -> Iterator[str]:
         if name.startswith("gloo"):
             sent = bits / (2 if "float16" in name else 1) * 2 * (size - 1) / size
             line += f", {sent / (RATE * TCP_PAYLOAD_SHARE) / median:.1%} of a ring's limit"
-        yield line
+        yield f"{line}, no element off by over {error:.0e} of the largest"
     yield f"gradients: {bits / 8e6:.1f} MB"
 
 
