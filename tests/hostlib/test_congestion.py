@@ -136,3 +136,39 @@ def test_a_small_job_is_not_starved_beside_a_large_one():
         return np.diff(ends[25:]).mean()
 
     assert small_jobs_mean("mlcc") < 1.06 * small_jobs_mean("reno")
+
+
+@pytest.mark.parametrize("call", ["allgather", "alltoall"])
+def test_the_messages_of_a_collective_keep_in_step_and_so_fill_every_link(call):
+    part, ranks, times = 1500 * CHUNK, 4, []
+
+    def program(worker):
+        whole, out = np.full(ranks * part, worker.rank, np.uint8), np.empty(ranks * part, np.uint8)
+        for _ in range(2):
+            start = worker.now
+            getattr(worker.comm, call)(whole[:part] if call == "allgather" else whole, out)
+            times.append(worker.now - start)
+        assert (np.arange(ranks) == out.reshape(ranks, part).T).all()
+
+    with Simulation(load_topology(f"star:{ranks}"), rate=RATE, delay=25e-6) as simulation:
+        simulation.start_job("job", [f"h{n + 1}" for n in range(ranks)], program)
+        assert simulation.run()
+    assert max(times) < 1.04 * (ranks - 1) * part / CHUNK * 1514 * 8 / RATE
+
+
+def test_an_allgather_that_keeps_in_step_still_gets_its_share_beside_a_sum():
+    ends = {}
+
+    def program(worker):
+        data = np.ones(3000 * CHUNK // 4, np.int32)
+        if worker.job.name == "sum":
+            worker.comm.allreduce(np.tile(data, 2))
+        else:
+            worker.comm.allgather(data[: data.size // 3])
+        ends[worker.job.name] = worker.now
+
+    with Simulation(load_topology("star:4"), rate=RATE, delay=25e-6) as simulation:
+        for name in ("sum", "allgather"):
+            simulation.start_job(name, ["h1", "h2", "h3", "h4"], program)
+        assert simulation.run()
+    assert ends["allgather"] < 3 * 3000 * 1514 * 8 / RATE

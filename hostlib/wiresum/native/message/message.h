@@ -34,4 +34,5 @@ typedef struct ws_message {
     bool is_grant, started;
     bool is_broadcast; /* A multicast whose sender expects nothing, unlike in an allgather. */
     uint64_t offset, bytes_done;
+    ws_time started_at;
 } ws_message;

@@ -5,6 +5,7 @@ bool ws_messages_init(ws_messages *messages, ws_endpoint *endpoint,
     unsigned size = endpoint->config.size;
     *messages = (ws_messages){.out = {.endpoint = endpoint,
                                       .manager = manager,
+                                      .pending = &messages->pending,
                                       .flows = calloc(size + 1, sizeof(ws_outflow *))},
                               .in = {.endpoint = endpoint,
                                      .out = &messages->out,
@@ -19,6 +20,7 @@ void ws_messages_free(ws_messages *messages) {
 }
 
 void ws_messages_start(ws_messages *messages, ws_message *message) {
+    message->started_at = messages->in.endpoint->now;
     if (!message->is_receive && message->peer == WS_ALL_PEERS) {
         ws_ranks senders = ws_inflow_awaited(&messages->in);
         message->is_broadcast =

@@ -1,6 +1,7 @@
 #include "message/outflow.h"
 
 #include "congestion/loss_timer.h"
+#include "message/pace.h"
 
 #define EAGER_BLOCKS 96
 #define LOSS_FLOOR_PACKETS 4
@@ -35,10 +36,17 @@ struct ws_outflow {
     ws_ranks lacking[]; /* For each segment, in the flow to all. */
 };
 
+/* Each rank begins with the next, or all would send their first windows to rank 0 together. */
+static unsigned place_in_turn(const ws_config *config, unsigned turn) {
+    unsigned peer = config->rank + turn;
+    return turn == config->size ? turn : peer < config->size ? peer : peer - config->size;
+}
+
 /* Visits each flow that exists: those to single peers, then the one to all. */
 #define EACH_FLOW(out, flow)                                                                       \
     for (unsigned i_ = 0, size_ = out->endpoint->config.size; out->has_flows && i_ <= size_; i_++) \
-        for (ws_outflow *flow = out->flows[i_]; flow; flow = NULL)
+        for (ws_outflow *flow = out->flows[place_in_turn(&out->endpoint->config, i_)]; flow;       \
+             flow = NULL)
 
 uint64_t ws_eager_bytes(const ws_endpoint *endpoint) {
     return EAGER_BLOCKS / endpoint->config.blocks * endpoint->payload_bytes;
@@ -163,7 +171,7 @@ static bool awaits_grant(const ws_endpoint *endpoint, const ws_message *message)
 }
 
 /* Returns whether it sent a segment. */
-static bool send_next(ws_outflow *flow, unsigned share) {
+static bool send_next(ws_outflow *flow, unsigned share, ws_pace pace) {
     const ws_endpoint *endpoint = flow->endpoint;
     ws_loss_timer *loss = &flow->loss;
     unsigned room = ws_smaller(flow->room, share);
@@ -173,6 +181,11 @@ static bool send_next(ws_outflow *flow, unsigned share) {
     if (!message || loss->next == loss->base + WS_FLOW_SPAN || loss->in_flight >= room ||
         !ws_congestion_allows(&flow->congestion, loss->in_flight))
         return false;
+    if (ws_pace_holds(pace, message, flow->congestion.cwnd.size * endpoint->payload_bytes)) {
+        /* The window must go on growing, or other jobs' flows would take the link. */
+        flow->congestion.cwnd.was_full = true;
+        return false;
+    }
     uint64_t sequence = ws_loss_sent(loss);
     flow->segments[sequence % WS_FLOW_SPAN] =
         (segment){.message = message, .offset = message->offset, .lacking = flow->receiver_count};
@@ -253,10 +266,11 @@ ws_time ws_outflow_advance(ws_outflows *out) {
     unsigned flows = 0;
     EACH_FLOW (out, flow) flows += flow->messages && !flow->messages->is_grant;
     unsigned share = ws_capacity_share(out->manager, flows);
+    ws_pace pace = ws_pace_now(out->pending, out->endpoint->now);
     uint64_t *timeouts = &out->endpoint->statistics.segment_timeouts;
     EACH_FLOW (out, flow) {
         ws_loss_advance(&flow->loss, &(ws_loss_handler){resend_overdue, resend, flow, timeouts});
-        while (send_next(flow, share)) continue;
+        while (send_next(flow, share, pace)) continue;
         next = ws_earlier(next, ws_earlier(flow->loss.overdue_at, flow->loss.timeout_at));
     }
     return next;

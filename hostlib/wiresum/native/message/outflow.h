@@ -8,10 +8,11 @@
 
 typedef struct ws_outflow ws_outflow;
 
-/* Zero it, and fill in the first three members. */
+/* Zero it, and fill in the first four members. */
 typedef struct {
     ws_endpoint *endpoint;
     ws_congestion_manager *manager;
+    const ws_pending *pending;
     ws_outflow **flows; /* By rank, and then the one to all. Each is made on first use. */
     bool has_flows;
 } ws_outflows;
