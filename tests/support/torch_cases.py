@@ -18,6 +18,7 @@ import traceback
 import weakref
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 CASES = {}
 
@@ -159,6 +160,44 @@ def fsdp2_follows_gloo(gloo):
         fully_shard(module)
     assert_close(losses(model), losses(DistributedDataParallel(network(), process_group=gloo)))
     assert model[0].weight.full_tensor().shape == (200, 30)
+
+
+@case
+def fsdp2_leaves_an_allgather_in_flight_beside_a_reduce_scatter(gloo):
+    from torch.distributed.fsdp import fully_shard
+
+    from wiresum.torch import communicator
+
+    model, comm, calls = network(), communicator(), []
+    for module in (model[0], model[2], model[3], model):
+        fully_shard(module)
+    model._set_unshard_async_op(True)
+    wanted = losses(DistributedDataParallel(network(), process_group=gloo))
+    assert_close(losses(model), wanted)
+
+    # Rank 1 stops after the backward pass's first allgather, until the rest have posted two more.
+    def posted_ahead(before):
+        try:
+            calls.append(eventually(lambda: comm._poster.collectives == before + 3, 20))
+        finally:
+            dist.barrier(gloo)
+
+    loss = model(own(8, 30)).sum()
+    before, post = comm.collectives_started, comm._poster.post
+
+    def hold_back(call):
+        if RANK == 1 and comm.collectives_started == before + 1:
+            dist.barrier(gloo)
+        return post(call)
+
+    watcher = threading.Thread(target=posted_ahead, args=[before])
+    if RANK != 1:
+        watcher.start()
+    with mock.patch.object(comm._poster, "post", hold_back):
+        loss.backward()
+    if RANK != 1:
+        watcher.join()
+        assert calls
 
 
 @case
