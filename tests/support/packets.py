@@ -16,6 +16,7 @@ from wiresum.p4 import SERVICE_PORT
 CONTRIBUTION = 1
 RESULT = 2
 HOST_KIND = 7  # Any kind that only hosts understand.
+FOR_OWNER = 2  # In `host_flags`, which begin at the fourth bit of the byte.
 
 SERVICE_IP = "10.255.0.1"
 SERVICE_MAC = "02:00:00:00:ff:01"

@@ -117,7 +117,8 @@ control Admission(inout headers_t hdr, inout metadata_t meta, in standard_metada
                               && hdr.wiresum.by_switch == 0;
             meta.next = ends_chunk && meta.has_tickets ? Step.AGGREGATE : Step.STEER;
         } else if (hdr.ipv4.length != CONTRIBUTION_IP_BYTES || hdr.wiresum.ranks == 0
-                   || (hdr.wiresum.host_flags ++ hdr.wiresum.by_switch ++ hdr.wiresum.to_all) != 0) {
+                   || (hdr.wiresum.host_flags ++ hdr.wiresum.repair ++ hdr.wiresum.by_switch
+                       ++ hdr.wiresum.to_all) != 0) {
             record(job, DROPPED_MALFORMED);
         } else if (hdr.wiresum.ranks & ~behind_port != 0) {
             record(job, DROPPED_NOT_MEMBER);

@@ -6,10 +6,10 @@
     ip.checksum, HashAlgorithm.csum16
 
 #define WIRESUM_CRC(ws) ws.isValid(), \
-    { ws.version, ws.kind, ws.host_flags, ws.by_switch, ws.to_all, ws.congested, ws.job, \
-      ws.epoch, ws.source_local, ws.target_local, ws.sequence, ws.source, ws.target, \
-      ws.exponent0, ws.exponent1, ws.exponent2, ws.exponent3, ws.exponent4, ws.exponent5, \
-      ws.ranks, ws.payload_check }, \
+    { ws.version, ws.kind, ws.host_flags, ws.for_owner, ws.repair, ws.by_switch, ws.to_all, \
+      ws.congested, ws.job, ws.epoch, ws.source_local, ws.target_local, ws.sequence, ws.source, \
+      ws.target, ws.exponent0, ws.exponent1, ws.exponent2, ws.exponent3, ws.exponent4, \
+      ws.exponent5, ws.ranks, ws.payload_check }, \
     ws.header_crc, HashAlgorithm.crc32
 
 control VerifyChecksums(inout headers_t hdr, inout metadata_t meta) {

@@ -22,6 +22,9 @@ control Completion(in headers_t hdr, inout metadata_t meta, inout ticket_t ticke
         ticket.passed = ticket.passed | hdr.wiresum.ranks;
         write_ticket(ticket.index, hdr.wiresum.epoch, hdr.wiresum.sequence, ticket.passed);
         subtrees.apply();
+        if (hdr.wiresum.for_owner == 1) {
+            meta.ranks_below = meta.ranks_below & ~((ranks_t) 1 << hdr.wiresum.target);
+        }
         completes = meta.ranks_below & ~ticket.passed == 0;
     }
 }

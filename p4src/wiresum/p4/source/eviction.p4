@@ -11,6 +11,11 @@ control Eviction(inout headers_t hdr, inout metadata_t meta, in standard_metadat
                  in ticket_t ticket) {
     apply {
         job_t preemptor = hdr.wiresum.job;
+        flags_t victims;
+        read_flags(ticket.slot, victims);
+        store_flags(ticket.slot, hdr.wiresum.for_owner, hdr.wiresum.congested);
+        hdr.wiresum.for_owner = victims.for_owner;
+        hdr.wiresum.congested = victims.congested;
         EACH_SLOT_FIELD(SWAP_FIELD)
         EACH_WORD(SWAP_WORD)
         slot_time.write(ticket.slot, std.ingress_global_timestamp);

@@ -50,7 +50,9 @@ header udp_t {
 header wiresum_t {
     bit<4> version;
     bit<4> kind;
-    bit<5> host_flags;
+    bit<3> host_flags;
+    bit<1> for_owner;  // In a contribution: the owner adds its own values, and keeps the sum.
+    bit<1> repair;
     bit<1> by_switch;  // A switch completed this result.
     bit<1> to_all;     // For every domain but the source, not for `target`.
     bit<1> congested;

@@ -13,13 +13,13 @@
 control Merging(inout headers_t hdr, inout metadata_t meta, in ticket_t ticket) {
     apply {
         bit<32> check;
-        bit<1> congested;
+        flags_t flags;
         bit<8> exponent;
         slot_check.read(check, ticket.slot);
-        slot_congested.read(congested, ticket.slot);
+        read_flags(ticket.slot, flags);
         hdr.wiresum.ranks = hdr.wiresum.ranks | ticket.in_slot;
         hdr.wiresum.payload_check = hdr.wiresum.payload_check + check;
-        hdr.wiresum.congested = hdr.wiresum.congested | congested;
+        hdr.wiresum.congested = hdr.wiresum.congested | flags.congested;
         EACH_EXPONENT(MERGE_EXPONENT)
         EACH_WORD(ADD_WORD)
     }

@@ -9,7 +9,6 @@
     F(sequence_t, slot_sequence,     hdr.wiresum.sequence) \
     F(ranks_t,    slot_ranks,        hdr.wiresum.ranks) \
     F(bit<32>,    slot_check,        hdr.wiresum.payload_check) \
-    F(bit<1>,     slot_congested,    hdr.wiresum.congested) \
     F(bit<8>,     slot_source,       hdr.wiresum.source) \
     F(bit<8>,     slot_target,       hdr.wiresum.target) \
     F(local_t,    slot_source_local, hdr.wiresum.source_local) \
@@ -26,6 +25,24 @@
 EACH_SLOT_FIELD(DECLARE_SLOT_FIELD)
 @name(".slot_time") register<microseconds_t>(SLOTS) slot_time;
 @name(".slot_words") register<word_t>(SLOTS * WORDS) slot_words;
+
+// A slot also keeps two of the packet's flags. They share a cell, since each cell takes a byte.
+@name(".slot_flags") register<bit<2>>(SLOTS) slot_flags;
+
+struct flags_t {
+    bit<1> for_owner;
+    bit<1> congested;
+}
+
+action store_flags(in bit<32> slot, in bit<1> for_owner, in bit<1> congested) {
+    slot_flags.write(slot, for_owner ++ congested);
+}
+
+action read_flags(in bit<32> slot, out flags_t flags) {
+    bit<2> cell;
+    slot_flags.read(cell, slot);
+    flags = { cell[1:1], cell[0:0] };
+}
 
 #define WORD(B, W) hdr.payload.word##B##W
 #define WORD_INDEX(slot, B, W) (slot * WORDS + (B * WORDS_PER_BLOCK + W))

@@ -6,6 +6,7 @@ control Storing(in headers_t hdr, in metadata_t meta, in standard_metadata_t std
                 in ticket_t ticket) {
     apply {
         EACH_SLOT_FIELD(STORE_FIELD)
+        store_flags(ticket.slot, hdr.wiresum.for_owner, hdr.wiresum.congested);
         EACH_WORD(STORE_WORD)
         slot_time.write(ticket.slot, std.ingress_global_timestamp);
         ticket_slot.write(ticket.index, ticket.slot);
