@@ -196,7 +196,8 @@ class Communicator(Collectives):
         except OSError as error:
             membership.leave()
             raise Error(f"rank {rank} cannot start its engine: {error.strerror}") from None
-        poster = Poster(engine, rank, size, self._votes_ring, self._votes_raw, membership.wait)
+        votes = self._votes_ring, self._votes_raw
+        poster = Poster(engine, rank, size, *votes, membership.scatters, membership.wait)
         super().__init__(engine, poster, rank, size, settings.exact, settings.lanes)
         self._started = self._membership.now()
         self.set_remaining(settings.remaining)

@@ -70,6 +70,7 @@ class Engine:
         offer: int = 0,
         plan_sums: bool = False,
         raw: bool = False,
+        part_ends: npt.NDArray[Any] | None = None,
     ) -> Operation:
         """Posts a ws_collective of native/reduce/collective.h, which explains the arguments.
 

@@ -35,6 +35,7 @@ class Stats(Mapping[str, int]):
         values_zeroed: Nonzero values that fixed point rounded to zero: this rank's, or where values
             travel as they are, those of the chunks that it owns.
         bytes_shared: What this rank gave to others on its host through shared memory.
+        chunks_skipped: Chunks that no rank sent, since they were zero on all.
     """
 
     bytes_sent: int
@@ -59,6 +60,7 @@ class Stats(Mapping[str, int]):
     collectives_planned: int
     values_zeroed: int = 0
     bytes_shared: int = 0
+    chunks_skipped: int = 0
 
     def __getitem__(self, name: str) -> int:
         return int(vars(self)[name])

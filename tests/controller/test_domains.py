@@ -152,6 +152,15 @@ def test_forecasts_send_nothing_within_a_domain(collective, tensors):
     assert ours["switch"] == pytest.approx(tensors * broadcast["switch"])
 
 
+@pytest.mark.parametrize(("tree", "allreduces"), [({}, 3 / 4), (None, 1 / 2)])
+def test_a_forecast_brings_no_sums_back_in_a_reduce_scatter(tree, allreduces):
+    hosts = ["h1", "h2", "h3", "h4"]
+    forecaster = Forecaster(fabric_graph(load_topology("star:4"), rate=10**9), hosts)
+    ours, whole = (forecaster.seconds(c, 1 << 20, 0, tree) for c in ("reduce_scatter", "allreduce"))
+    assert ours["switch"] == pytest.approx(allreduces * whole["switch"])
+    assert ours["ring"] == pytest.approx(whole["ring"] / 2)
+
+
 def test_survivors_share_only_with_those_that_they_shared_with():
     plane = make_plane()
     job = join_all(plane, ["h1"] * 18 + ["h2"], "a" * 19)

@@ -147,6 +147,20 @@ static void deliver_altered(bool mends) {
     deliver(place, datagram, length);
 }
 
+/* Long enough for a survey. Each rank has a run of zeros, and may keep only a part. */
+static void make_sparse(ws_collective *collective, unsigned rank, bool scatters) {
+    static uint64_t part_ends[MOST_WORK][MOST_RANKS];
+    uint64_t *ends = part_ends[collective_count];
+    size_t width = ws_type_bytes(collective->type);
+    memset(collective->output, 0, collective->count * take_byte() / 255 * width);
+    if (!scatters) return;
+    for (unsigned each = 0; each < size; each++) ends[each] = collective->count * (each + 1) / size;
+    collective->part_ends = ends;
+    collective->first_kept = rank ? ends[rank - 1] : 0;
+    collective->kept = ends[rank] - collective->first_kept;
+    collective->output = (uint8_t *)collective->output + collective->first_kept * width;
+}
+
 static void reduce(unsigned ranks) {
     unsigned choices = take_byte();
     ws_collective shape = {.type = take_byte() % WS_TYPE_COUNT,
@@ -155,6 +169,8 @@ static void reduce(unsigned ranks) {
                            .route = choices & 16 ? WS_AROUND_RING : WS_THROUGH_SWITCHES,
                            .votes_raw = choices & 128,
                            .count = take_word() % 3000};
+    bool is_sparse = shape.count >= 2000 && shape.count % 2;
+    if (is_sparse) shape.count *= 8;
     shape.kept = shape.count;
     if (ws_fits_lane(shape.type) && shape.op <= WS_AVG && !(choices & 8))
         shape.lane_bits = choices & 32 && !ws_is_integer(shape.type) ? 8 << shape.count % 2 : 32;
@@ -165,6 +181,7 @@ static void reduce(unsigned ranks) {
         shape.input = shape.output =
             new_buffer(shape.count * ws_type_bytes(shape.type), take_byte());
         collectives[collective_count] = shape;
+        if (is_sparse) make_sparse(&collectives[collective_count], rank, shape.count & 16);
         latest[rank] = &collectives[collective_count];
         ws_engine_reduce(engines[rank], &collectives[collective_count++], now);
     }

@@ -62,6 +62,14 @@ def test_a_planned_sum_counts_only_the_chunks_that_it_sent(rivals):
     assert plan.total("chunks_on_host") == before + 3  # One chunk of exponents on each rank.
 
 
+def test_a_sum_that_is_mostly_zeros_leaves_the_plan(rivals):
+    _, plan = rivals
+    before, values = plan.total("collectives_planned"), np.zeros(100_000, np.float32)
+    values[500] = 1
+    assert np.array_equal(plan.allreduce([values] * 3), 3 * values)
+    assert plan.total("collectives_planned") == before
+
+
 def test_a_sum_with_an_infinity_leaves_the_plan_and_keeps_its_bits(rivals):
     tree, plan = rivals
     inputs = random_inputs(3, 9000, np.dtype(np.float32), 2)

@@ -4,20 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from wiresum.testbed import FabricOptions
-from wiresum.testbed.routed import Machine, Trunk
-from wiresum.testbed.simulator import Faults, RoutedSimulation, Simulation
+from support.traffic import cabled, routed
+from wiresum.testbed.simulator import Faults
 
 VALUES = 30_001
-
-
-def cabled(topology, mtu=None):
-    return Simulation(FabricOptions(topology=topology, mtu=mtu).resolve())
-
-
-def routed(sites):
-    machines = [Machine(f"h{number}", site=site) for number, site in enumerate(sites, 1)]
-    return RoutedSimulation(machines, trunk=Trunk(10**8, 0.01))
 
 
 def run(simulation, hosts, dtype, algorithm="auto", op="sum", loss=0.0, abstains=None):

@@ -13,18 +13,23 @@ from wiresum.testbed.simulator.campaign import ACTIONS, run_seed
 
 CAMPAIGN = [sys.executable, "-m", "wiresum.testbed.simulator.campaign"]
 SEED_WITH_MARKS = 906  # They are rare, and the search for one would be most of this file's time.
+# Each lists actions that one seed must have, whose replay is then compared.
+REPLAYED = [
+    ("incident: cut uplink", "engine: collectives_planned"),
+    ("incident: passing partition", "incident: server that dies", "intruder: replayed"),
+]
 SANITIZERS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 
 @pytest.fixture(scope="module")
 def verdicts():
     """At least 400 seeds, and more until even the rarest action has happened."""
-    verdicts, missing = {}, set(ACTIONS)
+    verdicts, missing = {}, {(action,) for action in ACTIONS} | set(REPLAYED)
     for seed in (SEED_WITH_MARKS, *range(3000)):
         if len(verdicts) > 400 and not missing:
             break
         verdicts[seed] = run_seed(seed)
-        missing -= set(+verdicts[seed].counts)
+        missing = {each for each in missing if not all(map(verdicts[seed].counts.get, each))}
     return verdicts
 
 
@@ -56,13 +61,7 @@ def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
     assert [name for name in public if not totals[f"call: Communicator.{name}"]] == []
 
 
-@pytest.mark.parametrize(
-    "wanted",
-    [
-        ("incident: cut uplink", "engine: collectives_planned"),
-        ("incident: passing partition", "incident: server that dies", "intruder: replayed"),
-    ],
-)
+@pytest.mark.parametrize("wanted", REPLAYED)
 def test_a_seed_replays_exactly_in_another_process(verdicts, wanted):
     seed = next(n for n, each in verdicts.items() if all(map(each.counts.get, wanted)))
     verdict = run_seed(seed, traces=True)

@@ -82,6 +82,21 @@ BUGS = {
         "hostlib/wiresum/native/reduce/leader.c",
         {"ws_merge_exponents(&header, &sum->packet.header);": ""},
     ),
+    "survey overlooks a residual": (
+        ("wrong result",),
+        "hostlib/wiresum/native/reduce/payload.c",
+        {"(!collective->residual ||": "(true ||"},
+    ),
+    "chunk across two parts goes to one keeper": (
+        ("wrong result",),
+        "hostlib/wiresum/native/reduce/homes.c",
+        {"if (addresses[before - 1].domain != domain) return NO_HOME;": "continue;"},
+    ),
+    "previews need not agree": (
+        ("wrong result", "wrong outcome", "needless failure", "hang", "needs a timer"),
+        "hostlib/wiresum/native/reduce/previews.c",
+        {"tally->agreeing == size && !tally->imbalance": "tally->agreeing"},
+    ),
     "low priority wears high down": (
         ("wrong eviction",),
         "p4src/wiresum/p4/source/allocation.p4",

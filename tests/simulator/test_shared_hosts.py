@@ -72,7 +72,7 @@ def test_ranks_that_cannot_share_memory_each_use_the_link(sum_on_own_hosts):
         (lambda comm, x: comm.alltoall(x), 2),
         (lambda comm, x: comm.gather(x[: LENGTH // 8], root=1), 0.5),
         (lambda comm, x: comm.scatter(x, out=x[: LENGTH // 8].copy(), root=1), 0.5),
-        (lambda comm, x: comm.reduce_scatter(x), 1),
+        (lambda comm, x: comm.reduce_scatter(x), 0.5),
     ],
     ids=["broadcast", "allgather", "alltoall", "gather", "scatter", "reduce_scatter"],
 )

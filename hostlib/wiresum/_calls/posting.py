@@ -77,6 +77,7 @@ class Poster:
     """Numbers one rank's collectives and messages.
 
     `votes_ring` gets a reduction's bytes. `votes_raw` says whether 16-bit floats skip the lanes.
+    With `scatters`, a part's sum may go to its keeper alone.
     """
 
     def __init__(
@@ -86,6 +87,7 @@ class Poster:
         size: int,
         votes_ring: Callable[[int], bool],
         votes_raw: Callable[[], bool],
+        scatters: bool,
         wait: Wait,
     ) -> None:
         self._engine = engine
@@ -93,6 +95,7 @@ class Poster:
         self._size = size
         self._votes_ring = votes_ring
         self._votes_raw = votes_raw
+        self._scatters = scatters
         self.offers: Callable[[Collective], Offer | None] | None = None
         self.wait = wait
         self.collectives = 0
@@ -139,7 +142,7 @@ class Poster:
     ) -> Posting:
         engine = self._engine
         signature, reduction, sends, receives, _, explain_imbalance = steps
-        source, target, type_code, op_code, first_kept, residual, _ = reduction
+        source, target, type_code, op_code, first_kept, residual, part_ends = reduction
         offer = (self.offers and not signature.in_pieces and self.offers(steps)) or _NO_OFFER
         handshake = engine.reduce(
             signature.pack(),
@@ -149,6 +152,7 @@ class Poster:
             op=op_code,
             lane_bits=lane_bits(steps, self._size),
             first_kept=first_kept,
+            part_ends=part_ends if self._scatters else None,
             residual=residual,
             must_cancel=explain_imbalance is not None,
             ring=offer.ring or self._votes_ring(source.size),

@@ -64,6 +64,7 @@ class ControllerMembership:
         crosses_network = self.routed and any(self.domains)
         self.routing = Routing(session, self.lease, first) if crosses_network else None
         self._slots, self.raw_halves = first.slots, first.raw_halves
+        self.scatters = first.scatters
         self.lost = frozenset(first.lost)
         self.connections = 0
         self._receipt = first.receipt

@@ -22,6 +22,7 @@ class Membership(Protocol):
     routed: bool  # Whether the network is an ordinary one, and not a cabled fabric.
     unequal_links: bool  # Whether the topology's links differ enough for plans to help.
     raw_halves: bool  # Whether 16-bit floats load the links less as they are than in lanes.
+    scatters: bool  # False under an earlier release's controller, whose switches cannot.
     connections: int  # Counts reconnections, after which the controller may have forgotten plans.
 
     @property

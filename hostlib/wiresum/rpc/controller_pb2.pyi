@@ -662,6 +662,7 @@ class MemberUpdate(_message.Message):
     DIRECTORY_FIELD_NUMBER: _builtins.int
     ROUTES_FIELD_NUMBER: _builtins.int
     RAW_HALVES_FIELD_NUMBER: _builtins.int
+    SCATTERS_FIELD_NUMBER: _builtins.int
     obstacle: _builtins.str
     """What a complete job still waits for."""
     slots: _builtins.int
@@ -669,6 +670,8 @@ class MemberUpdate(_message.Message):
     """Restores the job if the controller forgets it. Empty: unchanged."""
     raw_halves: _builtins.bool
     """Whether 16-bit floats load the links less as they are than in lanes."""
+    scatters: _builtins.bool
+    """The switches' program can sum a chunk for its owner alone."""
     @_builtins.property
     def admission(self) -> Global___Admission:
         """Unset until the job's tree is installed."""
@@ -707,10 +710,11 @@ class MemberUpdate(_message.Message):
         directory: Global___Directory | None = ...,
         routes: Global___Routes | None = ...,
         raw_halves: _builtins.bool = ...,
+        scatters: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "directory", b"directory", "routes", b"routes", "survivors", b"survivors"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "directory", b"directory", "lost", b"lost", "obstacle", b"obstacle", "raw_halves", b"raw_halves", "receipt", b"receipt", "routes", b"routes", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["absent", b"absent", "admission", b"admission", "directory", b"directory", "lost", b"lost", "obstacle", b"obstacle", "raw_halves", b"raw_halves", "receipt", b"receipt", "routes", b"routes", "scatters", b"scatters", "silent", b"silent", "slots", b"slots", "survivors", b"survivors"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

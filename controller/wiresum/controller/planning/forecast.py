@@ -43,9 +43,13 @@ class Forecaster:
             ring = list(itertools.pairwise([*hosts, hosts[0]]))
             lap = sum(_delay(self._routes[pair]) for pair in ring)
             passing = self._unicasts(dict.fromkeys(ring, 1 - share))
+            if collective == "reduce_scatter":
+                summing, round_ring = [self._scattering(spread, tree)], [passing]
+            else:
+                summing, round_ring = self._summing(spread, tree), [passing, spread]
             return {
-                "switch": _busiest(self._summing(spread, tree), size) + self.round_trip,
-                "ring": _busiest([passing, spread], size) + lap,
+                "switch": _busiest(summing, size) + self.round_trip,
+                "ring": _busiest(round_ring, size) + lap,
             }
         ranks, at_root = self._ranks_on, self._host_of_rank[root]
         part = {host: count / len(self._host_of_rank) for host, count in ranks.items()}
@@ -64,6 +68,15 @@ class Forecaster:
             return [{edge: tree.get((edge.source, edge.target), 1.0) for edge in spread}]
         pairs = itertools.permutations(self._hosts, 2)
         return [self._unicasts(dict.fromkeys(pairs, 1 / len(self._hosts))), spread]
+
+    def _scattering(self, spread: _Load, tree: Mapping[tuple[str, str], float] | None) -> _Load:
+        """No result comes back, and a host does not send the part that it keeps."""
+        load = self._summing(spread, tree)[0]
+        if tree is not None:
+            share = 1 / len(self._hosts)
+            load |= {edge: 1 - share for edge in load if edge.source in self._ranks_on}
+            load |= {edge: share for edge in load if edge.target in self._ranks_on}
+        return load
 
     def _unicasts(self, shares: Mapping[tuple[str, str], float]) -> _Load:
         load: _Load = defaultdict(float)
@@ -95,6 +108,10 @@ class RoutedForecaster(Forecaster):
         # Contributions take the results' way backwards.
         copies = self._copies(dict.fromkeys(self._hosts, 1 / len(self._hosts)))
         return [self._unicasts({(b, a): share for (a, b), share in copies.items()}), spread]
+
+    def _scattering(self, spread: _Load, tree: Mapping[tuple[str, str], float] | None) -> _Load:
+        """Servers take no part."""
+        return super()._scattering(spread, None)
 
     def _multicasts(self, shares: Mapping[str, float]) -> _Load:
         return self._unicasts(self._copies(shares))

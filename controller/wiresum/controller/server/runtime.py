@@ -332,6 +332,7 @@ class Runtime(ABC):
         slots = self._plane.fewest_slots(job)
         update = pb.MemberUpdate(admission=admission, lost=job.lost, silent=job.silent, slots=slots)
         update.raw_halves = self._plane.suits_raw_halves(job)
+        update.scatters = True
         self._describe_network(job, update)
         return update
 

@@ -4,6 +4,7 @@
 
 #include "congestion/algorithms.h"
 #include "congestion/mlcc.h"
+#include "congestion/scatter_pace.h"
 
 typedef struct {
     unsigned algorithm;                /* A position in WS_ALGORITHMS. */
@@ -14,6 +15,7 @@ typedef struct {
 typedef struct {
     const ws_algorithm *algorithm;
     ws_mlcc mlcc;
+    ws_scatter_pace scatter_pace;
     unsigned capacity; /* The packets that the transport can hold, or 0 if it has no limit. */
     unsigned in_flight;
 } ws_congestion_manager;

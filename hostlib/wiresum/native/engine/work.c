@@ -26,6 +26,7 @@ void ws_work_receive(ws_work *work, const ws_packet *packet) {
     case WS_PART: ws_stream_take_part(&work->stream, packet); break;
     case WS_ASK: ws_repair_take_ask(&work->stream, header->sequence, header->source); break;
     case WS_COLLECT: ws_repair_take_collect(&work->stream, header->sequence); break;
+    case WS_PREVIEW: ws_stream_take_preview(&work->stream, header); break;
     case WS_SEGMENT: ws_messages_take_segment(&work->messages, packet); break;
     case WS_ACK: ws_outflow_take_ack(&work->messages.out, header); break;
     }
@@ -79,9 +80,7 @@ bool ws_has_pending(const ws_work *work) {
     return work->messages.pending.idle.first || ws_is_waiting(work);
 }
 
-uint64_t ws_collectives_finished(const ws_work *work) {
-    return work->stream.first ? work->stream.first->number : work->stream.posted;
-}
+uint64_t ws_collectives_finished(const ws_work *work) { return ws_stream_finished(&work->stream); }
 
 ws_ranks ws_awaited(const ws_work *work) {
     if (work->stream.first) return work->endpoint->others;

@@ -186,6 +186,11 @@ static bool send_next(ws_outflow *flow, unsigned share, ws_pace pace) {
         flow->congestion.cwnd.was_full = true;
         return false;
     }
+    if (flow->peer == WS_ALL_PEERS && !message->is_broadcast) {
+        ws_scatter_pace *scatter_pace = &flow->congestion.manager->scatter_pace;
+        if (!ws_scatter_pace_allows(scatter_pace)) return false;
+        ws_scatter_pace_segment_sent(scatter_pace);
+    }
     uint64_t sequence = ws_loss_sent(loss);
     flow->segments[sequence % WS_FLOW_SPAN] =
         (segment){.message = message, .offset = message->offset, .lacking = flow->receiver_count};

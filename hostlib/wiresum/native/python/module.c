@@ -24,7 +24,7 @@ typedef struct {
     PyObject_HEAD
     Engine *engine;
     PyObject *after;
-    Py_buffer input, output, residual, ordinals;
+    Py_buffer input, output, residual, part_ends, ordinals;
     ws_collective collective, as_posted; /* The engine's thread may change the first. */
     ws_message message;
     ws_plan plan;
@@ -112,6 +112,7 @@ static void operation_free(Operation *self) {
     PyBuffer_Release(&self->input);
     PyBuffer_Release(&self->output);
     PyBuffer_Release(&self->residual);
+    PyBuffer_Release(&self->part_ends);
     PyBuffer_Release(&self->ordinals);
     Py_XDECREF(self->after);
     Py_DECREF(self->engine);
@@ -161,10 +162,16 @@ static bool find_exponents(ws_collective *sum) {
     return true;
 }
 
+/* False unless `array` is None or has so many bytes. */
+static bool hold_optional(PyObject *array, Py_buffer *buffer, int flags, size_t bytes) {
+    return array == Py_None ||
+           (!PyObject_GetBuffer(array, buffer, flags) && (size_t)buffer->len == bytes);
+}
+
 static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"",          "",           "",         "type",        "op",
                             "lane_bits", "first_kept", "residual", "must_cancel", "ring",
-                            "offer",     "plan_sums",  "raw",      NULL};
+                            "offer",     "plan_sums",  "raw",      "part_ends",   NULL};
     Operation *operation = new_operation(self);
     if (!operation) return NULL;
     ws_collective *sum = &operation->collective;
@@ -172,11 +179,11 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keyw
     const char *signature;
     Py_ssize_t signature_bytes;
     int must_cancel = false, ring = false, plan_sums = false, raw = false;
-    PyObject *residual = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "y#y*w*II|$IKOppKpp", names, &signature,
+    PyObject *residual = Py_None, *part_ends = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "y#y*w*II|$IKOppKppO", names, &signature,
                                      &signature_bytes, input, output, &sum->type, &sum->op,
                                      &sum->lane_bits, &sum->first_kept, &residual, &must_cancel,
-                                     &ring, &sum->offer, &plan_sums, &raw) ||
+                                     &ring, &sum->offer, &plan_sums, &raw, &part_ends) ||
         signature_bytes != WS_SIGNATURE_BYTES || !can_run(self, sum, plan_sums) ||
         (plan_sums && input->len <= WS_INLINE_BYTES))
         return refuse(operation);
@@ -188,10 +195,12 @@ static PyObject *engine_reduce(Engine *self, PyObject *arguments, PyObject *keyw
     sum->must_cancel = must_cancel;
     sum->route = ring ? WS_AROUND_RING : WS_THROUGH_SWITCHES;
     sum->votes_raw = raw && sum->lane_bits == 32;
-    if (residual != Py_None &&
-        (PyObject_GetBuffer(residual, &operation->residual, PyBUF_WRITABLE) ||
-         (size_t)operation->residual.len != sum->count * sizeof(float)))
+    if (!hold_optional(residual, &operation->residual, PyBUF_WRITABLE,
+                       sum->count * sizeof(float)) ||
+        !hold_optional(part_ends, &operation->part_ends, PyBUF_SIMPLE,
+                       self->size * sizeof(uint64_t)))
         return refuse(operation);
+    sum->part_ends = operation->part_ends.buf;
     sum->residual = operation->residual.buf;
     if (plan_sums && !find_exponents(sum)) return refuse(operation);
     operation->as_posted = *sum;

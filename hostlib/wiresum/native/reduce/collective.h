@@ -31,6 +31,9 @@ typedef struct ws_collective {
     const void *input;
     void *output; /* Receives `kept` elements of the result, from element `first_kept`. */
     uint64_t first_kept, kept;
+    /* In a scatter, where the part that each rank keeps ends. Only if all ranks give this does a
+     * sum go to its keeper alone. */
+    const uint64_t *part_ends;
     /* Names the plan that this rank would follow instead, or is 0. All must offer the same one. */
     uint64_t offer;
     /* With an offer to sum the tensor, one for each block. If all ranks make that offer, the
@@ -44,12 +47,14 @@ typedef struct ws_collective {
     uint8_t *signatures;
 
     struct ws_collective *next;
-    bool has_sent_handshake, agreed, planned, is_raw;
+    bool has_sent_handshake, agreed, planned, is_raw, is_surveyed;
+    bool has_sent_preview, is_previewed; /* See previews.h. */
     uint64_t chunk_values, chunks, chunks_sent, chunks_done;
 } ws_collective;
 
 /* The outcome as it counts for the messages and the plan that wait for the collective. */
 static inline ws_outcome ws_outcome_for_followers(const ws_collective *collective) {
+    if (collective->outcome == WS_PENDING && collective->is_previewed) return WS_DONE;
     if (collective->outcome != WS_DONE || !collective->must_cancel) return collective->outcome;
     for (size_t i = 0; i < collective->kept * ws_type_bytes(collective->type); i++)
         if (((const uint8_t *)collective->output)[i]) return WS_MISMATCH;

@@ -14,7 +14,7 @@ void ws_directions_init(ws_directions *directions, ws_window *window, ws_cwnd *c
 
 /* How many of its collective's chunks there are from `lead` after this one. */
 static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
-    uint64_t first = chunk->is_handshake ? 0 : chunk->index + lead;
+    uint64_t first = chunk->is_handshake ? 0 : chunk->ordinal + lead;
     return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
 }
 
@@ -60,7 +60,7 @@ void ws_directions_learn(ws_directions *directions, const ws_chunk *chunk, ws_ti
             directions->cwnd->ambient_rtt + directions->cwnd->lateness + WS_QUEUE_TARGET;
     }
     ws_time delay = endpoint->now - ws_sent_at(loss, header->sequence)->sent_at;
-    if (header->kind == WS_CONTRIBUTION)
+    if (header->kind == WS_CONTRIBUTION && chunk->role == WS_OWNER_BY_TURN)
         ws_balancer_take_result(&directions->balancer, header->sequence,
                                 chunk->exponents[WS_CHOICE], delay, is_repair);
 }
@@ -72,6 +72,7 @@ bool ws_directions_allow(ws_directions *directions) {
 }
 
 int ws_directed_server(const ws_endpoint *endpoint, const ws_chunk *chunk) {
+    if (chunk->role != WS_OWNER_BY_TURN) return -1;
     unsigned server = chunk->exponents[WS_CHOICE] - 1;
     return server < WS_MAX_SERVERS && endpoint->routes.own_servers >> server & 1 ? (int)server : -1;
 }

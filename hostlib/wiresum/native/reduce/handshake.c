@@ -2,13 +2,20 @@
 
 #include "codec/fold.h"
 #include "reduce/payload.h"
+#include "reduce/survey.h"
 
 /* Offsets in the payload, which begins with the signature. */
 #define BODY (WS_BLOCK_BYTES - WS_INLINE_BYTES)
 #define ROUTE WS_SIGNATURE_BYTES
 #define DISAGREED (ROUTE + 1)
+/* From here to the offer, the reply has the bits that every rank set. A rank of an earlier release
+ * leaves zero those that it does not know. */
 #define RAW (DISAGREED + 1)
+#define FEATURES (RAW + 1)
+#define ZERO_SAMPLE (FEATURES + 1)
 #define OFFER (BODY - 8)
+
+enum { OMITS_ZEROS = 1, SCATTERS = 2 }; /* The bits of FEATURES. */
 
 /* After a disagreement the reply has a table of the different signatures, and then each rank's row
  * in it. A large job has room for only half a byte a rank. */
@@ -47,6 +54,8 @@ void ws_handshake_fill(const ws_endpoint *endpoint, ws_balancer *balancer, ws_ch
     memcpy(payload, collective->signature, WS_SIGNATURE_BYTES);
     payload[ROUTE] = collective->route;
     payload[RAW] = collective->votes_raw;
+    payload[FEATURES] = OMITS_ZEROS | (collective->part_ends ? SCATTERS : 0);
+    ws_store_u32(payload + ZERO_SAMPLE, ws_survey_sample(collective));
     ws_store_u64(payload + OFFER, collective->offer);
     if (!collective->chunks && collective->count)
         memcpy(payload + BODY, collective->input, body_bytes(endpoint, collective));
@@ -84,7 +93,7 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
     size_t length = handshake_bytes(endpoint, collective);
     const void *bodies[size];
     memset(reply, 0, length);
-    reply[RAW] = true;
+    memset(reply + RAW, UINT8_MAX, OFFER - RAW);
     ws_store_u64(reply + OFFER, collective->offer);
     for (unsigned rank = 0; rank < size; rank++) {
         const uint8_t *handshake = handshakes[rank].payload;
@@ -93,7 +102,7 @@ size_t ws_handshake_reply(const ws_endpoint *endpoint, const ws_collective *coll
             return describe_disagreement(size, handshakes, reply);
         bodies[rank] = handshake + BODY;
         if (handshake[ROUTE] > reply[ROUTE]) reply[ROUTE] = handshake[ROUTE];
-        if (!handshake[RAW]) reply[RAW] = false;
+        for (unsigned at = RAW; at < OFFER; at++) reply[at] &= handshake[at];
         if (ws_load_u64(handshake + OFFER) != collective->offer) ws_store_u64(reply + OFFER, 0);
     }
     if (collective->chunks)
@@ -133,12 +142,17 @@ bool ws_handshake_accept(ws_window *window, ws_collective *collective, const ws_
     for (uint64_t index = 0; index < leading_chunks(endpoint, collective); index++)
         memcpy(ws_agreed_exponents(window, reply->header.sequence + 1 + index), body + index * each,
                each);
-    collective->planned =
-        collective->offer && ws_load_u64(reply->payload + OFFER) == collective->offer;
+    uint32_t zeros = ws_load_u32(reply->payload + ZERO_SAMPLE);
+    collective->planned = collective->offer && !ws_survey_beats_plans(zeros) &&
+                          ws_load_u64(reply->payload + OFFER) == collective->offer;
     endpoint->statistics.collectives_planned += collective->planned;
     if (collective->planned && collective->exponents)
         ws_payload_leave_to_plan(endpoint, collective);
     else if (is_raw)
         ws_payload_leave_raw(endpoint, collective);
+    endpoint->omits_zeros |= reply->payload[FEATURES] & OMITS_ZEROS;
+    if (!(reply->payload[FEATURES] & SCATTERS) || endpoint->domains.count == 1)
+        collective->part_ends = NULL;
+    collective->is_surveyed = !collective->planned && ws_survey_pays(endpoint, collective, zeros);
     return true;
 }

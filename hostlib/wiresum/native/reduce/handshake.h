@@ -1,8 +1,8 @@
 /* A collective's first chunk, in which the ranks agree on it.
  *
- * Each rank sends its signature, its vote for a route, its offer of a plan and a body. The chunk's
- * owner compares them, and replies to all. The body is the whole tensor where that fits, and
- * otherwise the exponents of the first window of chunks.
+ * Each rank sends its signature, its votes, a sample of its zeros, its offer of a plan and a body.
+ * The chunk's owner compares them, and replies to all. The body is the whole tensor where that
+ * fits, and otherwise the exponents of the first window of chunks.
  *
  * In a small job each rank multicasts its handshake instead, and works out the reply for itself.
  * That saves a crossing of the network, but the packets grow with the square of the job's size. */

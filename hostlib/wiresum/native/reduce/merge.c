@@ -32,6 +32,9 @@ struct ws_cached {
 #define ANY_SITE (-1)
 #define LONGEST_CROSSING (200 * WS_MILLISECOND)
 
+/* What a bare header stands for. */
+static const _Alignas(max_align_t) uint8_t zeros[WS_MAX_PAYLOAD];
+
 static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet *packet) {
     uint8_t *payload = ws_allocate(endpoint, packet->length);
     if (!payload) return false;
@@ -98,7 +101,9 @@ static void merge_headers(ws_header *sum, const ws_header *header) {
 static const ws_packet *publish(ws_merger *merger, const ws_packet *sum) {
     merger->result = *sum;
     merger->result.header.kind = WS_RESULT;
-    merger->result.header.flags &= WS_CONGESTED | WS_REPAIR;
+    merger->result.header.flags &= WS_CONGESTED | WS_REPAIR | WS_OTHERS_BY_SWITCH;
+    if (ws_chunk_at(merger->window, sum->header.sequence)->role == WS_OWNER_KEEPS)
+        merger->result.header.flags |= WS_FOR_OWNER;
     ws_transmit(merger->endpoint, &merger->result, WS_ALL_PEERS, 0);
     return &merger->result;
 }
@@ -120,6 +125,9 @@ static const ws_packet *add_sum(ws_merger *merger, ws_packet *sum, const ws_pack
         merge_headers(&sum->header, &packet->header);
         ws_lanes_add((uint8_t *)sum->payload, packet->payload, packet->length);
     }
+    if (packet->header.flags & WS_FOR_OWNER &&
+        ws_bitmap_count(&packet->header.domains) == domains->count - 1)
+        sum->header.flags |= WS_OTHERS_BY_SWITCH;
     if (ws_bitmap_count(&sum->header.domains) == domains->count) return publish(merger, sum);
     uint64_t sequence = sum->header.sequence;
     if (owns(merger, sequence)) return NULL;
@@ -150,8 +158,8 @@ static bool list_payloads(const void **payloads, const gathering *all, const uin
                           unsigned count, size_t length) {
     for (unsigned i = 0; i < count; i++) {
         const ws_packet *packet = &all->packets[indices ? indices[i] : i];
-        if (packet->length != length) return false;
-        payloads[i] = packet->payload;
+        if (packet->length && packet->length != length) return false;
+        payloads[i] = packet->length ? packet->payload : zeros;
     }
     return true;
 }
@@ -251,6 +259,12 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     }
     if (header->kind == WS_VALUES) return add_values(merger, claim(merger, sequence), packet);
     if (header->kind == WS_REDUCED) return add_domain(merger, claim(merger, sequence), packet);
+    ws_packet spelled_out;
+    if (!packet->length) {
+        spelled_out = (ws_packet){*header, zeros, endpoint->payload_bytes, false};
+        ws_seal(endpoint, &spelled_out);
+        packet = &spelled_out;
+    }
     if (packet->length != endpoint->payload_bytes) return NULL;
     if (domains->count == 1) return publish(merger, packet);
     ws_merge *merge = claim(merger, sequence);
@@ -299,7 +313,7 @@ static void answer_from_cache(ws_merger *merger, uint64_t sequence, unsigned ask
     ws_cached *cached = &merger->cache[ws_position(merger->window, sequence)];
     ws_packet *result = &cached->result;
     if (!result->payload || result->header.sequence != sequence) return;
-    result->header.flags &= WS_BY_SWITCH;
+    result->header.flags &= WS_BY_SWITCH | WS_FOR_OWNER | WS_OTHERS_BY_SWITCH;
     int site = endpoint->routes.sites[endpoint->domains.addresses[asker].domain];
     if (!ws_is_routed(endpoint) || site == (int)ws_own_site(&endpoint->routes)) {
         ws_transmit(endpoint, result, asker, WS_REPAIR);

@@ -1,5 +1,6 @@
 #include "reduce/payload.h"
 
+#include "base/zeros.h"
 #include "codec/fold.h"
 #include "codec/narrow.h"
 
@@ -34,13 +35,9 @@ static size_t available(const ws_collective *collective, uint64_t first, size_t 
     return first < collective->count ? ws_smaller(collective->count - first, most) : 0;
 }
 
-static bool is_in_lanes(const ws_collective *collective) {
-    return collective->lane_bits && !collective->is_raw;
-}
-
 void ws_payload_cut(const ws_endpoint *endpoint, ws_collective *collective) {
     size_t width = ws_type_bytes(collective->type);
-    collective->chunk_values = is_in_lanes(collective)
+    collective->chunk_values = ws_is_in_lanes(collective)
                                    ? endpoint->config.blocks * block_values(collective)
                                    : endpoint->payload_bytes / width;
     if (collective->count * width > WS_INLINE_BYTES)
@@ -63,6 +60,21 @@ void ws_payload_exponents(const ws_endpoint *endpoint, const ws_collective *coll
     }
 }
 
+/* Lanes have no negative zero, so there a float's sign does not count. */
+static uint64_t significant_bits(const ws_collective *collective) {
+    if (!collective->lane_bits || ws_is_integer(collective->type)) return UINT64_MAX;
+    return collective->type == WS_FLOAT32 ? 0x7fffffff7fffffff : 0x7fff7fff7fff7fff;
+}
+
+bool ws_payload_is_zero(const ws_collective *collective, uint64_t index) {
+    uint64_t first = index * collective->chunk_values;
+    size_t count = available(collective, first, collective->chunk_values);
+    return ws_is_zero_under(input_at(collective, first), count * ws_type_bytes(collective->type),
+                            significant_bits(collective)) &&
+           (!collective->residual ||
+            ws_is_zero(residual_at(collective, first), count * sizeof(float)));
+}
+
 static bool is_unencoded(const ws_chunk *chunk) {
     return chunk->contribution.header.kind == WS_VALUES && !is_narrow(chunk->collective);
 }
@@ -76,14 +88,17 @@ static size_t own_bytes(const ws_chunk *chunk) {
 void ws_payload_describe(const ws_endpoint *endpoint, ws_chunk *chunk) {
     const ws_collective *collective = chunk->collective;
     ws_packet *packet = &chunk->contribution;
-    if (is_in_lanes(collective))
+    if (ws_is_in_lanes(collective) && !collective->is_surveyed)
         ws_payload_exponents(endpoint, collective, chunk->index + endpoint->config.window,
                              packet->header.exponents);
 
-    bool is_summable = is_in_lanes(collective) &&
+    bool is_summable = ws_is_in_lanes(collective) &&
                        !memchr(chunk->exponents, WS_NON_FINITE, endpoint->config.blocks);
-    packet->header.kind = collective->route == WS_AROUND_RING ? WS_PIECE : WS_CONTRIBUTION;
-    if (!is_summable) packet->header.kind = WS_VALUES;
+    bool skips_switches = collective->route == WS_AROUND_RING || chunk->role == WS_OWNER_HOLDS;
+    packet->header.kind = !is_summable ? WS_VALUES : skips_switches ? WS_PIECE : WS_CONTRIBUTION;
+    if (packet->header.kind == WS_CONTRIBUTION && chunk->role == WS_OWNER_KEEPS &&
+        !ws_is_routed(endpoint))
+        packet->header.flags = WS_FOR_OWNER;
     packet->length = is_unencoded(chunk) ? ws_padded(own_bytes(chunk)) : endpoint->payload_bytes;
 }
 
@@ -160,20 +175,37 @@ void ws_payload_reduce_some(const ws_endpoint *endpoint, const ws_chunk *chunk, 
     if (is_last && op == WS_AVG) ws_divide(out, elements, type, endpoint->config.size);
 }
 
+/* The bytes that this rank keeps of `count` elements from `first`. They begin at element `from`. */
+static size_t kept_bytes(const ws_collective *collective, uint64_t first, size_t count,
+                         uint64_t *from) {
+    uint64_t to = ws_smaller(first + count, collective->first_kept + collective->kept);
+    *from = first > collective->first_kept ? first : collective->first_kept;
+    return *from < to ? (to - *from) * ws_type_bytes(collective->type) : 0;
+}
+
 void ws_payload_keep(const ws_collective *collective, const void *values, uint64_t first,
                      size_t count) {
-    size_t bytes = ws_type_bytes(collective->type);
-    uint64_t from = first > collective->first_kept ? first : collective->first_kept;
-    uint64_t to = ws_smaller(first + count, collective->first_kept + collective->kept);
-    if (from < to)
-        memcpy(output_at(collective, from), (const uint8_t *)values + (from - first) * bytes,
-               (to - from) * bytes);
+    uint64_t from;
+    size_t bytes = kept_bytes(collective, first, count, &from);
+    if (bytes)
+        memcpy(output_at(collective, from),
+               (const uint8_t *)values + (from - first) * ws_type_bytes(collective->type), bytes);
+}
+
+/* Pages that were never written stay so, and take no memory. */
+void ws_payload_deliver_zeros(const ws_collective *collective, uint64_t index) {
+    uint64_t first = index * collective->chunk_values, from;
+    size_t count = available(collective, first, collective->chunk_values);
+    size_t bytes = kept_bytes(collective, first, count, &from);
+    if (bytes && !ws_is_zero(output_at(collective, from), bytes))
+        memset(output_at(collective, from), 0, bytes);
 }
 
 void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
                         const uint8_t *payload) {
     const ws_collective *collective = chunk->collective;
-    uint64_t first = chunk->index * collective->chunk_values;
+    uint64_t first = chunk->index * collective->chunk_values, from;
+    if (!kept_bytes(collective, first, collective->chunk_values, &from)) return;
     if (is_unencoded(chunk)) {
         ws_payload_keep(collective, payload, first,
                         available(collective, first, collective->chunk_values));

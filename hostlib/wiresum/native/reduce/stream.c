@@ -13,7 +13,7 @@
 
 bool ws_stream_init(ws_stream *stream, ws_endpoint *endpoint, ws_congestion_manager *manager) {
     const ws_config *config = &endpoint->config;
-    stream->endpoint = endpoint;
+    stream->endpoint = stream->previews.endpoint = endpoint;
     ws_cwnd limits = {.size = INITIAL_BLOCKS / config->blocks,
                       .most = config->window,
                       .loss_floor = LOSS_FLOOR_PACKETS,
@@ -74,9 +74,12 @@ static bool has_switches(const ws_endpoint *endpoint) {
 /* Sends a domain's sum, or a rank's values. */
 static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned peer) {
     ws_endpoint *endpoint = stream->endpoint;
-    unsigned kind = packet->header.kind;
-    bool needs_switch = kind == WS_CONTRIBUTION && has_switches(endpoint);
-    if (kind == WS_PIECE || (peer == endpoint->config.rank && !needs_switch))
+    const ws_header *header = &packet->header;
+    ws_owner_role role = ws_chunk_at(&stream->window, header->sequence)->role;
+    bool is_for_ring = header->kind == WS_PIECE && role != WS_OWNER_HOLDS;
+    bool needs_switch =
+        header->kind == WS_CONTRIBUTION && has_switches(endpoint) && role != WS_OWNER_KEEPS;
+    if (is_for_ring || (peer == endpoint->config.rank && !needs_switch))
         ws_stream_merge(stream, packet);
     else
         ws_transmit_in_place(endpoint, packet, peer);
@@ -142,11 +145,20 @@ static void send_handshake(ws_stream *stream, ws_chunk *chunk) {
     }
 }
 
+static bool is_of_survey(const ws_stream *stream, const ws_chunk *chunk) {
+    return chunk->collective == &stream->survey.reduction;
+}
+
 static void send_data(ws_stream *stream, ws_chunk *chunk) {
     ws_endpoint *endpoint = stream->endpoint;
     ws_packet *packet = &chunk->contribution;
     memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, packet->header.sequence),
            WS_MAX_BLOCKS);
+    if (chunk->collective->is_surveyed) ws_homes_assign(&stream->homes, chunk);
+    if (chunk->collective->part_ends && chunk->collective->is_surveyed)
+        ws_scatter_pace_chunk_sent(&stream->congestion.manager->scatter_pace,
+                                   endpoint->config.size);
+    if (is_of_survey(stream, chunk)) ws_survey_fill(&stream->survey, chunk->index);
     ws_payload_describe(endpoint, chunk);
     ws_congestion_sent(&stream->congestion, endpoint->now);
     bool is_sum = packet->header.kind != WS_VALUES;
@@ -162,20 +174,29 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
         contribute(stream, packet);
 }
 
+static void forget_survey(ws_stream *stream) {
+    ws_homes_free(&stream->homes);
+    ws_survey_end(&stream->survey);
+    stream->congestion.manager->scatter_pace.is_scattering = false;
+}
+
 static void send_chunk(ws_stream *stream, ws_collective *collective) {
     ws_chunk *chunk = ws_window_add(&stream->window, collective);
     collective->has_sent_handshake = true;
-    if (!chunk->is_handshake) chunk->index = collective->chunks_sent++;
-    if (collective->chunks_sent == collective->chunks) stream->sending = collective->next;
+    if (!chunk->is_handshake) chunk->ordinal = chunk->index = collective->chunks_sent++;
+    bool is_last = collective == stream->sending && collective->chunks_sent == collective->chunks;
+    if (is_last) stream->sending = collective->next;
     ws_directions_add(&stream->directions, chunk);
     (chunk->is_handshake ? send_handshake : send_data)(stream, chunk);
+    if (is_last && stream->survey.subject) forget_survey(stream);
 }
 
-static bool may_send(ws_stream *stream) {
-    const ws_collective *collective = stream->sending;
+static bool may_send(ws_stream *stream, const ws_collective *collective) {
     const ws_loss_timer *loss = &stream->window.loss;
     /* Data waits for agreement, or ranks with different lengths would run into the next call. */
     if (!collective || (collective->has_sent_handshake && !collective->agreed)) return false;
+    if (collective->has_sent_handshake && collective->chunks_sent == collective->chunks)
+        return false;
     if (loss->next >= loss->base + loss->span) return false;
     if (!ws_directions_allow(&stream->directions)) return false;
     /* A chunk in repair has left the network, but repair too must stay bounded. */
@@ -192,11 +213,19 @@ static bool may_send(ws_stream *stream) {
 
 bool ws_stream_send(ws_stream *stream) {
     account_time(stream);
+    ws_previews_advance(&stream->previews, stream->sending, ws_stream_finished(stream));
     for (unsigned sent = 0; sent < WS_MAX_WINDOW; sent++) {
-        if (!may_send(stream)) return false;
-        send_chunk(stream, stream->sending);
+        bool surveys = ws_survey_is_running(&stream->survey);
+        ws_collective *collective = surveys ? &stream->survey.reduction : stream->sending;
+        if (!may_send(stream, collective)) return false;
+        send_chunk(stream, collective);
+        if (surveys) break; /* One such chunk has read hundreds of the tensor's. */
     }
     return true;
+}
+
+void ws_stream_take_preview(ws_stream *stream, const ws_header *preview) {
+    ws_previews_take(&stream->previews, preview, ws_stream_finished(stream));
 }
 
 static void complete_first(ws_stream *stream, ws_outcome outcome) {
@@ -207,7 +236,11 @@ static void complete_first(ws_stream *stream, ws_outcome outcome) {
 
 static bool take_reply(ws_stream *stream, ws_collective *collective, const ws_packet *reply) {
     if (!ws_handshake_accept(&stream->window, collective, reply)) return false;
+    if (collective->is_surveyed && !ws_survey_begin(&stream->survey, stream->endpoint, collective))
+        return false;
     collective->agreed = true;
+    if (collective->is_surveyed && collective->part_ends)
+        stream->congestion.manager->scatter_pace.is_scattering = true;
     if (collective->signatures) {
         collective->chunks = 0;
         if (stream->sending == collective) stream->sending = collective->next;
@@ -219,15 +252,34 @@ static bool take_reply(ws_stream *stream, ws_collective *collective, const ws_pa
     return true;
 }
 
+static bool has_due_length(const ws_endpoint *endpoint, const ws_chunk *chunk, size_t length) {
+    uint64_t sequence = chunk->contribution.header.sequence;
+    bool is_kept_elsewhere = chunk->role == WS_OWNER_KEEPS &&
+                             !ws_is_local(&endpoint->domains, ws_owner(endpoint, sequence));
+    return length == (is_kept_elsewhere ? 0 : chunk->contribution.length);
+}
+
+static void take_survey_result(ws_stream *stream, const ws_chunk *chunk) {
+    ws_collective *subject = stream->survey.subject;
+    ws_survey_take(&stream->survey, chunk->index);
+    if (ws_survey_is_running(&stream->survey)) return;
+    if (!ws_homes_find(&stream->homes, &stream->survey)) {
+        subject->agreed = false; /* Nothing more is sent before the engine fails. */
+    } else if (!subject->chunks) {
+        stream->sending = subject->next;
+        forget_survey(stream);
+    }
+}
+
 static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet *result) {
     ws_loss_timer *loss = &stream->window.loss;
     const ws_header *header = &result->header;
     bool is_repair = header->flags & WS_REPAIR, is_marked = header->flags & WS_CONGESTED;
-    bool is_by_switch = header->flags & WS_BY_SWITCH;
-    if (result->length != chunk->contribution.length) return false;
-    ws_payload_deliver(stream->endpoint, chunk, result->payload);
+    bool is_by_switch = header->flags & (WS_BY_SWITCH | WS_OTHERS_BY_SWITCH);
+    if (!has_due_length(stream->endpoint, chunk, result->length)) return false;
+    if (result->length) ws_payload_deliver(stream->endpoint, chunk, result->payload);
     chunk->collective->chunks_done++;
-    if (chunk->index + loss->span < chunk->collective->chunks)
+    if (chunk->ordinal + loss->span < chunk->collective->chunks)
         memcpy(ws_agreed_exponents(&stream->window, header->sequence), header->exponents,
                WS_MAX_BLOCKS);
 
@@ -241,6 +293,7 @@ static bool take_data(ws_stream *stream, const ws_chunk *chunk, const ws_packet 
         !ws_is_routed(stream->endpoint))
         ws_slot_limit_update(&stream->slots, sample);
     ws_statistics *statistics = &stream->endpoint->statistics;
+    if (is_of_survey(stream, chunk)) return true;
     ++*(is_by_switch ? &statistics->chunks_in_switch : &statistics->chunks_on_host);
     statistics->chunks_repaired += is_repair;
     statistics->chunks_marked += is_marked;
@@ -267,6 +320,7 @@ void ws_stream_take_result(ws_stream *stream, const ws_packet *result) {
     ws_directions_follow(&stream->directions, chunk, &result->header);
     ws_window_take_result(window, &result->header);
     ws_merger_finish(&stream->merger, result, ws_local_sums_hold(&stream->local_sums, result));
+    if (is_of_survey(stream, chunk)) take_survey_result(stream, chunk);
     /* Collectives end in the order in which they were posted. */
     while (stream->first && is_finished(stream->first))
         complete_first(stream, stream->first->signatures ? WS_MISMATCH : WS_DONE);
@@ -282,4 +336,5 @@ void ws_stream_fail(ws_stream *stream) {
     if (stream->first) stream->posted = stream->first->number;
     while (stream->first) complete_first(stream, WS_FAILED);
     stream->sending = NULL;
+    forget_survey(stream);
 }

@@ -8,12 +8,20 @@
 #include "congestion/loss_timer.h"
 #include "reduce/collective.h"
 
+/* What a chunk's owner has to do with it. See homes.h. */
+typedef enum {
+    WS_OWNER_BY_TURN,
+    WS_OWNER_KEEPS, /* No other domain needs the result. */
+    WS_OWNER_HOLDS, /* It is zero in every other domain. */
+} ws_owner_role;
+
 /* This rank's part in one chunk. */
 typedef struct {
     ws_packet contribution;    /* It has no payload if that went straight to the chunk's leader. */
     ws_collective *collective; /* Valid only until the result has come. */
     bool is_handshake;
-    uint64_t index;                   /* Among the collective's data chunks. */
+    ws_owner_role role;
+    uint64_t ordinal, index;          /* Among the data chunks: as sent, and in the tensor. */
     uint8_t exponents[WS_MAX_BLOCKS]; /* As agreed for this chunk. */
 } ws_chunk;
 

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/zeros.h"
+
 static bool open_tunnels(ws_endpoint *endpoint, const ws_config *config) {
     const ws_transport *transport = endpoint->transport;
     ws_routes *routes = &endpoint->routes;
@@ -123,7 +125,20 @@ static bool deliver_locally(ws_endpoint *endpoint, const ws_packet *packet, unsi
     return peer == WS_ALL_PEERS && domains->count > 1;
 }
 
-static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packet *packet) {
+/* A switch needs zeros spelled out: the last packet of a chunk must have room for the sum. */
+static bool can_omit_payload(const ws_endpoint *endpoint, const ws_packet *packet, bool to_switch) {
+    unsigned kind = packet->header.kind;
+    if (kind == WS_RESULT) return packet->header.flags & WS_FOR_OWNER;
+    bool is_for_rank_to_merge = kind == WS_PIECE || kind == WS_VALUES || kind == WS_REDUCED ||
+                                (kind == WS_CONTRIBUTION && !to_switch);
+    return endpoint->omits_zeros && is_for_rank_to_merge &&
+           ws_is_zero(packet->payload, packet->length);
+}
+
+static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packet *packet,
+                                bool to_switch) {
+    if (packet->length && can_omit_payload(endpoint, packet, to_switch))
+        *packet = (ws_packet){.header = packet->header, .payload = packet->payload};
     add_check(endpoint, packet);
     ws_write_header(header, &packet->header);
     if (packet->header.kind == WS_ECHO) return;
@@ -133,7 +148,7 @@ static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packe
 
 static void send_to_node(ws_endpoint *endpoint, ws_packet *packet, unsigned node) {
     uint8_t header[WS_HEADER_BYTES];
-    prepare_for_network(endpoint, header, packet);
+    prepare_for_network(endpoint, header, packet, node >= WS_FIRST_SERVER);
     ws_tunnels_send(endpoint->routes.tunnels, node, header, packet->payload, packet->length,
                     endpoint->now);
 }
@@ -194,7 +209,7 @@ void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, 
     if (!deliver_locally(endpoint, &copy, peer)) return;
     if (!ws_is_routed(endpoint)) {
         uint8_t header[WS_HEADER_BYTES];
-        prepare_for_network(endpoint, header, &copy);
+        prepare_for_network(endpoint, header, &copy, true);
         transport->send(transport->context, peer, header, copy.payload, copy.length);
     } else if (peer == WS_ALL_PEERS) {
         fan_out(endpoint, &copy);
@@ -212,7 +227,7 @@ void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsign
     ws_packet copy = addressed(endpoint, packet, peer, 0);
     if (!deliver_locally(endpoint, &copy, peer)) return;
     uint8_t *datagram = (uint8_t *)copy.payload - WS_HEADER_BYTES;
-    prepare_for_network(endpoint, datagram, &copy);
+    prepare_for_network(endpoint, datagram, &copy, true);
     transport->lend(transport->context, peer, datagram, WS_HEADER_BYTES + copy.length);
 }
 

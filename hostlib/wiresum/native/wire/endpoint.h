@@ -35,7 +35,7 @@ typedef struct {
     F(packets_foreign) F(chunks_in_switch) F(chunks_on_host) F(chunks_repaired) F(chunks_marked)   \
     F(retransmits) F(repair_requests) F(repair_timeouts) F(repairs_from_cache)                     \
     F(repairs_collected) F(segments_resent) F(segment_timeouts) F(collective_nanoseconds)          \
-    F(step_bytes) F(collectives_planned) F(values_zeroed) F(bytes_shared)
+    F(step_bytes) F(collectives_planned) F(values_zeroed) F(bytes_shared) F(chunks_skipped)
 /* clang-format on */
 
 typedef struct {
@@ -55,6 +55,7 @@ typedef struct {
     ws_time progress_at; /* When any work last moved. Timeouts count from here. */
     uint64_t completions, random;
     bool out_of_memory;
+    bool omits_zeros; /* A handshake has shown that every rank takes a bare header for zeros. */
     ws_statistics statistics;
 } ws_endpoint;
 
@@ -73,7 +74,8 @@ void ws_complete(ws_endpoint *endpoint, ws_outcome *outcome, ws_outcome value);
 
 /* Gives a domain's contribution its payload check, so that merging can add it to others. */
 void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
-/* Sends through memory to ranks of this domain, and over the network to all others. */
+/* Sends through memory to ranks of this domain, and over the network to all others. The network
+ * carries just the header of a result that is WS_FOR_OWNER, and of zeros for a rank to merge. */
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
 /* Saves the copy, for a payload that stays in place and has room for its header before it. */
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);

@@ -24,6 +24,7 @@ typedef enum {
     WS_ECHO,    /* Tries a path's MTU. */
     WS_PART,    /* One rank's integers, for the chunk's leader in its domain. */
     WS_REDUCED, /* A domain's values, reduced by its leader for the chunk's owner. */
+    WS_PREVIEW, /* Of a collective whose handshake must wait. */
 } ws_kind;
 
 enum {
@@ -35,6 +36,12 @@ enum {
     WS_MULTICAST = 32, /* In a segment or an acknowledgement: of the flow to all ranks. */
     WS_URGENT = 64,    /* In a segment: its sender can send no more until it is acknowledged. */
     WS_RELAY = 128,    /* In a multicast on a routed network: pass it on to the rest of the site. */
+};
+
+/* Sums have other uses for the bits that only messages need. */
+enum {
+    WS_FOR_OWNER = 16,        /* In a contribution or a result: only the owner's domain keeps it. */
+    WS_OTHERS_BY_SWITCH = 32, /* In such a result: switches added up all but the owner's values. */
 };
 
 typedef struct {
@@ -80,6 +87,8 @@ typedef struct {
 static inline uint64_t ws_smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static inline size_t ws_padded(size_t length) { return (length + 3) & ~(size_t)3; }
 
+void ws_store_u32(uint8_t *bytes, uint32_t value);
+uint32_t ws_load_u32(const uint8_t *bytes);
 void ws_store_u64(uint8_t *bytes, uint64_t value);
 uint64_t ws_load_u64(const uint8_t *bytes);
 /* A set travels as one big-endian number of `count` words. */

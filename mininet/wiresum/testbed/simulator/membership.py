@@ -37,6 +37,7 @@ class Membership:
     unequal_links = False  # So a rank asks for plans only under the algorithm "plan".
     connections = 0
     routed = raw_halves = False
+    scatters = True
 
     def __init__(self, registry: "Registry", process: Process, job: ManagedJob, rank: int) -> None:
         host = job.members[rank].host

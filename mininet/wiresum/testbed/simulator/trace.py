@@ -16,8 +16,10 @@ _DATAGRAM = struct.Struct("!16xH6sH6s8x2sH16s46s")
 _TYPES = ("garbage", "data", "ping", "pong")
 _FATES = ("sent", "lost", "queue full", "corrupted", "sent late", "arrived", "too long")
 _SUMS = ("contribution", "result", "piece", "values")
-_KINDS = dict(enumerate((*_SUMS, "ask", "collect", "probe", "status", "segment", "ack"), 1))
+_OTHERS = ("ask", "collect", "probe", "status", "segment", "ack", "echo", "part", "reduced")
+_KINDS = dict(enumerate((*_SUMS, *_OTHERS, "preview"), 1))
 _FLAGS = ("congested", "to-all", "by-switch", "repair", "grant", "multicast", "urgent", "relay")
+_FLAGS_OF_SUMS = (*_FLAGS[:4], "for-owner", "others-by-switch", *_FLAGS[6:])
 
 
 class Record(NamedTuple):
@@ -59,7 +61,8 @@ def _describe(header: bytes) -> str:
     words = [f"job {job} {kind} {int.from_bytes(sequence)} {route}"]
     if kind in _SUMS:
         words.append(f"of {_runs(int.from_bytes(domains))}")
-    words += [name for bit, name in enumerate(_FLAGS) if flags >> bit & 1]
+    names = _FLAGS_OF_SUMS if kind in _SUMS else _FLAGS
+    words += [name for bit, name in enumerate(names) if flags >> bit & 1]
     return " ".join(words)
 
 

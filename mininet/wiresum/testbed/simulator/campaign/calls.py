@@ -63,6 +63,7 @@ class Reduction(Call):
     non_finite: tuple[tuple[int, int, float], ...]  # Rank, element and value.
     dissenter: tuple[int, int] | None  # A rank, and the other count that it gives.
     inherits_lanes: bool = False  # Whether it leaves `lanes` to its job.
+    zeros: tuple[int, float] | None = None  # The length of a row, and the share that are zero.
     _first_result: bytes | None = field(default=None, repr=False)
 
     def invocations(self, rank: int) -> Iterator[Invocation]:
@@ -103,16 +104,26 @@ class Reduction(Call):
         values = self.ranks * self.count
         if self.dtype.kind in "iu":
             data = _noise(values * self.dtype.itemsize, self.salt).copy()
-            return data.view(self.dtype).reshape(self.ranks, self.count)
+            return self._thinned(data.view(self.dtype).reshape(self.ranks, self.count))
         inputs = _noise(values, self.salt, normal=True).reshape(self.ranks, self.count)
         runs = range(self.count // _RUN_VALUES + 1)
         scales = [2.0 ** self.exponents[run % len(self.exponents)] for run in runs]
         with np.errstate(all="ignore"):
             inputs = inputs * np.array(scales, np.float32).repeat(_RUN_VALUES)[: self.count]
-            scaled: Array = inputs.astype(self.dtype, copy=False)
+            scaled = self._thinned(inputs.astype(self.dtype, copy=False))
         for rank, element, value in self.non_finite:
             scaled[rank, element] = value
         return scaled
+
+    def _thinned(self, inputs: Array) -> Array:
+        if self.zeros:
+            length, share = self.zeros
+            rows = np.random.default_rng(self.salt).random((self.ranks, self.count // length + 1))
+            is_zero = (rows < share).repeat(length, axis=1)[:, : self.count]
+            # NumPy leaves open which of two zeros is the smaller.
+            is_negative = self.salt % 2 and self.op in ("sum", "avg")
+            inputs[is_zero] = -0.0 if is_negative else 0
+        return inputs
 
     @cached_property
     def _residuals(self) -> Array:

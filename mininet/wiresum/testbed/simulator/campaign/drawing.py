@@ -25,6 +25,8 @@ _TYPES: dict[type, int] = {
 }
 _OPERATORS = {"sum": 14, "avg": 3, "min": 1, "max": 1, "prod": 1}
 _MESSAGE_BYTES = {(0, 0): 1, (1, 3000): 8, (3000, 40_000): 4, (135_000, 200_000): 2}
+_SURVEYED_CHUNKS = {(16, 80): 30, (500, 1000): 1}  # One chunk of a survey describes 469.
+_MOST_SURVEYED_VALUES = 2 << 20  # Over all ranks.
 _TAGS = (0, 1, 2**63 - 1)
 _MOST_RANKS_IN_8_BITS = 16
 
@@ -91,6 +93,21 @@ def narrow_to_eight_bits(dice: Dice, drawn: list[calls.Call]) -> None:
                 call.dtype == np.float32 and 4 * call.count > INLINE_BYTES and call.ranks > 1
             )
             call.has_residual = call.name == "allreduce" and is_rounded and dice.happens(0.7)
+
+
+def call_for_surveys(dice: Dice, drawn: list[calls.Call], chunk_values: int) -> None:
+    """Some reductions get rows of zeros. Those and some scatters grow enough to have a survey."""
+    for call in drawn:
+        if not isinstance(call, calls.Reduction) or call.dissenter:
+            continue
+        values = chunk_values * 32 // call.lanes
+        if dice.happens(0.12):
+            call.zeros = round(dice.spread(0.3, 8) * values), 1 - dice.spread(0.01, 1) / call.ranks
+        elif call.name != "reduce_scatter" or dice.happens(0.5):
+            continue
+        chunks = dice.randint(*dice.pick(_SURVEYED_CHUNKS))
+        if call.ranks * chunks * values <= _MOST_SURVEYED_VALUES:
+            call.count = max(call.count, chunks * values + dice.randrange(values))
 
 
 def _can_be_narrow(dtype: np.dtype[np.generic], op: str, exact: bool) -> bool:

@@ -10,6 +10,7 @@ from wiresum.controller.topology import JUMBO_MTU, Topology, load_topology
 from wiresum.testbed.simulator.campaign.calls import Call
 from wiresum.testbed.simulator.campaign.drawing import (
     Dice,
+    call_for_surveys,
     draw_calls,
     leave_lanes_to_job,
     narrow_to_eight_bits,
@@ -151,6 +152,7 @@ class Scenario(ABC):
         # Dice of their own, so that tests can name a seed for the rest of what it draws.
         self._lanes_dice = Dice(f"{seed} lanes")
         self._eight_bit_dice = Dice(f"{seed} eight bits")
+        self._survey_dice = Dice(f"{seed} surveys")
         sharing = self._sharing_dice = Dice(f"{seed} sharing")
         self.sharing_loss = sharing.spread(1e-3, 0.05) if self.loses and sharing.happens(0.5) else 0
 
@@ -236,6 +238,7 @@ class Scenario(ABC):
             leave_lanes_to_job(self._lanes_dice, calls)
         if algorithm != "plan":  # Such jobs are rare, and a plan sums only 32-bit lanes.
             narrow_to_eight_bits(self._eight_bit_dice, calls)
+        call_for_surveys(self._survey_dice, calls, self.profile.blocks * BLOCK_VALUES)
         steps = []
         while calls:
             together = dice.randint(1, 3)

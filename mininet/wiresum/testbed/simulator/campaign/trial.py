@@ -33,7 +33,7 @@ _ENGINE_PATHS = (
     *("chunks_in_switch", "chunks_on_host", "chunks_marked", "chunks_repaired"),
     *("repair_requests", "repair_timeouts", "repairs_from_cache", "repairs_collected"),
     *("segments_resent", "segment_timeouts", "packets_damaged", "collectives_planned"),
-    "bytes_shared",
+    *("bytes_shared", "chunks_skipped"),
 )
 _CAUSES = (Cause.TIMED_OUT, Cause.PEER_CLOSED, Cause.PEER_DIED)
 # What a campaign must see happen.
