@@ -369,7 +369,7 @@ class Communicator(Collectives):
         Returns:
             A new tensor of shape (..., size * m, n).
         """
-        return cast(T, fused.allgather_matmul(self, shard, weight, pieces))
+        return cast(T, fused.allgather_matmul(self, shard, weight, pieces, self._membership.now))
 
     def matmul_reduce_scatter(
         self,

@@ -1,9 +1,13 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from greenlet import getcurrent
 
 from support.ranks import Ranks
 from wiresum import InputError, MismatchError
+from wiresum._operators import fused
+from wiresum.controller.topology import load_topology
+from wiresum.testbed.simulator import Simulation
 
 # The batch, each rank's rows, and whether the weights have the batch's axes.
 SHAPES = [
@@ -115,6 +119,47 @@ def test_ranks_that_disagree_on_a_shape_stay_in_step(three, call):
 
     assert [type(error) for error in three.errors(program)] == [MismatchError] * 3
     check(three, (), 5, False)
+
+
+def simulate_gathering(monkeypatch, program, seconds_to_multiply):
+    """Two ranks at 100 Mbit/s, whose products take as long as each rank is told."""
+    multiply, workers, results = fused._multiply_into, {}, {}
+
+    def slowly(*arguments):
+        worker = workers[getcurrent()]
+        worker.sleep(seconds_to_multiply[worker.rank])
+        multiply(*arguments)
+
+    def run(worker):
+        workers[getcurrent()] = worker
+        results[worker.rank] = program(worker)
+
+    monkeypatch.setattr(fused, "_multiply_into", slowly)
+    with Simulation(load_topology("star:2"), rate=100e6) as simulation:
+        simulation.start_job("fused", ["h1", "h2"], run)
+        assert simulation.run(until=60)
+    return [results[rank] for rank in range(2)]
+
+
+@pytest.mark.parametrize(("each_product", "most"), [(0.023, 1.17), (0.0, 1.03)])
+def test_gathering_adds_little_to_the_slower_of_the_two_steps(monkeypatch, each_product, most):
+    def program(worker):
+        shard, start = np.ones((2048, 256), "f4"), worker.now
+        worker.comm.allgather(shard)
+        middle = worker.now
+        worker.comm.allgather_matmul(shard, np.ones((256, 1), "f4"))
+        return (worker.now - middle) / (middle - start)
+
+    assert max(simulate_gathering(monkeypatch, program, [each_product] * 2)) < most
+
+
+def test_ranks_that_gather_at_different_paces_stay_in_step_after_a_mismatch(monkeypatch):
+    def program(worker):
+        with pytest.raises(MismatchError, match="collective 4"):  # The first that differs.
+            worker.comm.allgather_matmul(np.ones((16 + 2 * worker.rank, 4)), np.ones((4, 4)))
+        return worker.comm.allreduce(np.ones(1)).item()
+
+    assert simulate_gathering(monkeypatch, program, [0.0, 0.01]) == [2, 2]
 
 
 @pytest.mark.parametrize(

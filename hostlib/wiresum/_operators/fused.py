@@ -3,8 +3,8 @@
 import itertools
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -21,18 +21,46 @@ _TORCH_ALIGNMENT = 64
 Index = tuple[Any, ...]
 
 
-def allgather_matmul(comm: Collectives, shard: Any, weight: Any, pieces: int) -> Any:
+def allgather_matmul(
+    comm: Collectives, shard: Any, weight: Any, pieces: int, now: Callable[[], float]
+) -> Any:
     library, shard, weight = _operands(shard, weight)
     *batch, rows, _ = shard.shape
     result = _empty(shard, (*batch, comm.size, rows, weight.shape[-1]))
     by_rank = library.moveaxis(result, -3, 0)
     cuts = _cuts(shard.shape, weight, pieces)
-    with _pending_pieces(comm) as works:
-        works.extend(comm.iallgather(shard[part]) for part, _ in cuts)
-        for (part, weights), work in zip(cuts, works, strict=True):
+    with (
+        _pending_pieces(comm) as works,
+        closing(_gather_ahead(comm, [shard[part] for part, _ in cuts], works, now)) as arrivals,
+    ):
+        for (part, weights), gathered in zip(cuts, arrivals, strict=True):
             place = library.moveaxis(by_rank[:, *part], 0, -3)
-            _multiply_into(library, _tall(library, comm._wait(work)), weights, place)
+            _multiply_into(library, _tall(library, gathered), weights, place)
     return result.reshape(*batch, comm.size * rows, weight.shape[-1])
+
+
+def _gather_ahead(
+    comm: Collectives, pieces: list[Any], works: list[Work[Any]], now: Callable[[], float]
+) -> Generator[Any, None, None]:
+    """Yields each piece from all ranks, while the next travels.
+
+    Pieces in flight together share the link, which delays the one that is needed first. So the rest
+    start at once only if the caller mostly waits, when the round trips between them cost more.
+    """
+    unstarted = map(comm.iallgather, pieces)
+    works.append(next(unstarted))
+    try:
+        comm._wait(works[0])
+        start, busy = now(), 0.0
+        for index in range(len(pieces)):
+            gathered = comm._wait(works[index])
+            mostly_waits = index > 0 and now() - start > 2 * busy
+            works.extend(itertools.islice(unstarted, None if mostly_waits else 1))
+            before = now()
+            yield gathered
+            busy += now() - before
+    finally:
+        works.extend(unstarted)  # After an error, too, every rank must have made the same calls.
 
 
 def matmul_reduce_scatter(
