@@ -66,15 +66,30 @@ def test_16_bit_lanes_halve_our_limit_and_nobody_elses(monkeypatch):
     assert shares() == pytest.approx([ours / 2, gloo])
 
 
-def judge(size, layout="12345678", library="gloo", **changes):
+@pytest.mark.parametrize(
+    ("datatype", "op", "tensors"),
+    [
+        ("int32", "sum", 1),
+        ("bfloat16", "sum", 1.75),
+        ("int64", "sum", 1.75),
+        ("float32", "max", 1.75),
+    ],
+)
+def test_our_limit_is_a_ring_s_where_the_hosts_reduce(datatype, op, tensors):
+    result = judge(MEBIBYTE, library="wiresum", datatype=datatype, op=op)
+    assert result.share_of_limit == pytest.approx(tensors * MEBIBYTE * 8 / 1e8 * 1514 / 1408 / 0.1)
+
+
+def judge(size, layout="12345678", library="gloo", datatype="float32", op="sum", **changes):
     """`layout` has the number of each rank's host."""
     topology = FabricOptions(topology="star:8", rate=10**8).resolve()
     hosts = [topology.host_by_name[f"h{number}"] for number in layout]
     traffic = {host.name: 3 * 2 * size for host in hosts}
     ours = Samples([0.1, 0.09, 0.2], [0.01], 3, sent_by_host=traffic, received_by_host=traffic)
     samples = {"wiresum": ours, "gloo": replace(ours, **changes)}
-    settings = Settings(min_bytes=size, max_bytes=size)
-    return summarise(samples, settings, hosts, topology.mtu, size // 4).results[library]
+    settings = Settings(min_bytes=size, max_bytes=size, datatype=datatype, op=op)
+    (count,) = settings.counts()
+    return summarise(samples, settings, hosts, topology.mtu, count).results[library]
 
 
 def test_a_peer_at_its_limit_gives_a_ratio_of_medians():
@@ -117,9 +132,9 @@ def test_the_busiest_link_is_reported_in_each_direction():
         ("allreduce", "11112222", 1, 1.75, 1),
         ("allreduce", "11123344", 1, 1.75, 1.5),
         ("allreduce", "12341234", 1, 3.5, 1.5),
-        ("reduce", "1234", 1, 1.5, 1.5),
-        ("reduce_scatter", "1122", 1, 1.5, 0.5),
-        ("broadcast", "12345", 1, 3, 3),
+        ("reduce", "1234", 1, 1.5, 1),
+        ("reduce_scatter", "1122", 0.5, 1.5, 0.5),
+        ("broadcast", "12345", 1, 3, 1),
         ("broadcast", "11112222", 1, 4, 1),
         ("allgather", "1122", 0.5, 0.75, 0.5),
         ("alltoall", "1122", 1, 1, 1),

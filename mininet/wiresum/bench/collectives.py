@@ -25,12 +25,17 @@ class Collective:
     """What each library's best algorithm moves over the busiest host link, in one direction."""
     least_received: Load
     """What must reach all the hosts together, whatever the algorithm."""
-    reduces: bool = False
+    load_if_hosts_reduce: Load | None = None
+    """For a reduction, our busiest link where the switches cannot do the arithmetic."""
     is_cut: bool = False
     """Whether the tensor has an equal part for each rank."""
     in_place: bool = True
     """If not, a call's tensor is twice as long: the input, and then room for the output."""
     same_everywhere: bool = False
+
+    @property
+    def reduces(self) -> bool:
+        return self.load_if_hosts_reduce is not None
 
     def fitting(self, count: int, ranks: int) -> int:
         return max(count - count % ranks, ranks) if self.is_cut else count
@@ -150,28 +155,28 @@ COLLECTIVES = {
         busiest_link=_links(_once, _among_ranks(_ring_twice), _among_hosts(_ring_twice))
         | {"ps": _among_ranks(_wholes_to_root)},
         least_received=lambda layout: layout.hosts * _once(layout),
-        reduces=True,
+        load_if_hosts_reduce=_among_hosts(_ring_twice),
         same_everywhere=True,
     ),
     "reduce": Collective(
         workload=partial(Reduction, kept=lambda rank, _, length: slice(0, 0 if rank else length)),
         bus=_whole,
-        busiest_link=_links(_once, _among_ranks(_ring_then_root), _among_hosts(_ring_then_root)),
+        busiest_link=_links(_once, _among_ranks(_ring_then_root), _once),
         least_received=_other_hosts,
-        reduces=True,
+        load_if_hosts_reduce=_among_hosts(_ring_then_root),
     ),
     "reduce_scatter": Collective(
         workload=partial(Reduction, kept=part),
         bus=_others_parts,
-        busiest_link=_links(_once, _among_ranks(_ring_twice), _other_hosts_parts),
+        busiest_link=_links(_other_hosts_parts, _among_ranks(_ring_twice), _other_hosts_parts),
         least_received=_other_hosts,
-        reduces=True,
+        load_if_hosts_reduce=_other_hosts_parts,
         is_cut=True,
     ),
     "broadcast": Collective(
         workload=partial(Movement, routes=_broadcast),
         bus=_whole,
-        busiest_link=_links(_once, _among_ranks(_binomial_tree), _among_hosts(_binomial_tree)),
+        busiest_link=_links(_once, _among_ranks(_binomial_tree), _once),
         least_received=_other_hosts,
         same_everywhere=True,
     ),

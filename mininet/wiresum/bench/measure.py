@@ -13,6 +13,7 @@ from wiresum.bench.worker_group import TIMEOUT, WorkerGroup
 # Calls run back to back, as in nccl-tests, while their tensors together fit in this.
 _BATCH_BYTES = 4 << 20
 _TRIAL_BYTES = 1 << 17
+_TRIAL_FRACTION = 16  # A much smaller trial would fit the burst that a shaped link allows.
 _TRIAL_CALLS = 20
 _TRIALS = 3
 _STEADY_SECONDS = 0.2  # A call this long needs no second trial.
@@ -81,20 +82,17 @@ class _Timer:
         self._untimed_calls = 0
 
     def choose_algorithm(self, count: int) -> None:
-        """Tries each algorithm at a small size, then the best few at the real one."""
+        """The fastest is found once for each collective and size, whatever the type."""
         if not (algorithms := self.group.ask("algorithms")[0]):
             return
-        small = min(count, _TRIAL_BYTES // self._settings.item_bytes)
-        small = COLLECTIVES[self._settings.collective].fitting(small, len(self.group.hosts.members))
-        ranked = sorted(algorithms, key=lambda name: self._trial(name, small))
-        if small < count:
-            finals: dict[str, float] = {}
-            for name in ranked:
-                if len(finals) < _FINALISTS or sum(finals.values()) < _FINAL_SECONDS:
-                    finals[name] = self._trial(name, count)
-            ranked = sorted(finals, key=finals.__getitem__)
-        self.samples.algorithm = ranked[0]
-        self.group.ask("use", ranked[0])
+        fastest, call = (
+            self.group.fastest,
+            (self._settings.collective, count * self._settings.item_bytes),
+        )
+        if call not in fastest:
+            fastest[call] = self._fastest(algorithms, count)
+        self.samples.algorithm = fastest[call]
+        self.group.ask("use", fastest[call])
 
     def take_turn(self, count: int) -> None:
         samples, hosts = self.samples, self.group.hosts
@@ -116,6 +114,19 @@ class _Timer:
         """Checks a batch that is not recorded, and returns its time per call."""
         self._untimed_calls += calls
         return self._run(count, calls, -self._untimed_calls)[0].seconds
+
+    def _fastest(self, algorithms: list[str], count: int) -> str:
+        """Tries each algorithm at a small size, then the best few at the real one."""
+        small = min(count, max(_TRIAL_BYTES // self._settings.item_bytes, count // _TRIAL_FRACTION))
+        small = COLLECTIVES[self._settings.collective].fitting(small, len(self.group.hosts.members))
+        ranked = sorted(algorithms, key=lambda name: self._trial(name, small))
+        if small < count:
+            finals: dict[str, float] = {}
+            for name in ranked:
+                if len(finals) < _FINALISTS or sum(finals.values()) < _FINAL_SECONDS:
+                    finals[name] = self._trial(name, count)
+            ranked = sorted(finals, key=finals.__getitem__)
+        return ranked[0]
 
     def _trial(self, algorithm: str, count: int) -> float:
         self.group.ask("use", algorithm)

@@ -54,7 +54,10 @@ def summarise(
     for library, taken in samples.items():
         seconds = statistics.median(taken.seconds)
         goodput = _goodput(library, hosts, mtu)
-        moved = size * collective.busiest_link[library](layout)
+        load = collective.busiest_link[library]
+        if library == OURS and not settings.is_summed_in_switches:
+            load = collective.load_if_hosts_reduce or load
+        moved = size * load(layout)
         if settings.in_16_bit_lanes(library) and size > INLINE_BYTES:
             moved *= 2 / settings.item_bytes
         share = moved / goodput / seconds if goodput and moved else None

@@ -1,8 +1,8 @@
 """A whole benchmark: the fabric, the workers and the sweep."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from wiresum import Error, InputError
@@ -52,15 +52,47 @@ class Report:
 def run_benchmark(
     options: FabricOptions, settings: Settings, announce: Callable[[str], None] = lambda step: None
 ) -> Report:
+    with start_workers(options, settings, announce) as run:
+        return run(settings)
+
+
+@contextmanager
+def start_workers(
+    options: FabricOptions, settings: Settings, announce: Callable[[str], None] = lambda step: None
+) -> Iterator[Callable[[Settings], Report]]:
+    """Gives a function that runs benchmarks, which may use any of the peers in `settings`."""
     topology = options.resolve()
     members = _place(settings, topology)
-    ranks = len(members)
-    _check_fits(options, settings, ranks)
+    _check_fits(options, settings, len(members))
     bridged = _wants_bridges(options, settings, topology)
     if bridged and options.loss:
         doctor.require([doctor.nftables_check()])
-    collective = COLLECTIVES[settings.collective]
-    counts = dict.fromkeys(collective.fitting(count, ranks) for count in settings.counts())
+    groups: dict[str, WorkerGroup] = {}
+
+    def run(chosen: Settings) -> Report:
+        racing = [groups[library] for library in (OURS, *chosen.against)]
+        for group in racing:
+            group.ask("configure", chosen)
+        collective = COLLECTIVES[chosen.collective]
+        rows = []
+        for count in dict.fromkeys(collective.fitting(n, len(members)) for n in chosen.counts()):
+            samples = measure(racing, chosen, count, announce)
+            rows.append(summarise(samples, chosen, members, topology.mtu, count))
+        return Report(
+            switch=options.switch,
+            fabric=options.fabric,
+            topology="custom" if isinstance(options.topology, Topology) else str(options.topology),
+            mtu=topology.mtu,
+            rate=min((host.rate for host in members if host.rate), default=None),
+            collective=chosen.collective,
+            datatype=chosen.datatype,
+            op=chosen.op if collective.reduces else "none",
+            workers=len(members),
+            hosts=[host.name for host in members],
+            bridged=bridged,
+            rows=rows,
+        )
+
     with ExitStack() as stack:
         announce("Starting the fabric")
         fabric = stack.enter_context(start_fabric(options))
@@ -71,33 +103,15 @@ def run_benchmark(
             bridges.bridge(options.loss)
             peer_hosts = replace(hosts, namespaces=bridges.host_namespaces)
         announce("Starting the workers")
-        groups = []
         for library in (OURS, *settings.against):
             where = hosts if library == OURS else peer_hosts
             group = WorkerGroup(library, where, fabric.directory, fabric.controller)
-            groups.append(stack.enter_context(closing(group)))
-        for group in groups:
+            groups[library] = stack.enter_context(closing(group))
+        for group in groups.values():
             group.join(settings)
-        rows = []
-        for count in counts:
-            samples = measure(groups, settings, count, announce)
-            rows.append(summarise(samples, settings, members, topology.mtu, count))
-        for group in groups:
+        yield run
+        for group in groups.values():
             group.ask("close")
-    return Report(
-        switch=options.switch,
-        fabric=options.fabric,
-        topology="custom" if isinstance(options.topology, Topology) else str(options.topology),
-        mtu=topology.mtu,
-        rate=min((host.rate for host in members if host.rate), default=None),
-        collective=settings.collective,
-        datatype=settings.datatype,
-        op=settings.op if collective.reduces else "none",
-        workers=ranks,
-        hosts=[host.name for host in members],
-        bridged=bridged,
-        rows=rows,
-    )
 
 
 def _place(settings: Settings, topology: Topology) -> Sequence[Host]:

@@ -16,9 +16,9 @@ OURS = "wiresum"
 MPI_PEERS = ("mpi", "mpi-shm")  # Inside a host the first uses TCP, and the second shared memory.
 PEERS = ("gloo", *MPI_PEERS, "ps")
 
-_DATATYPES = tuple(name for name in BY_NAME if re.fullmatch(r"(u?int|b?float)\d\d?", name))
+DATATYPES = tuple(name for name in BY_NAME if re.fullmatch(r"(u?int|b?float)\d\d?", name))
 _NCCL_NAMES = {"half": "float16", "float": "float32", "double": "float64"}
-_MISSING_TYPES = {
+MISSING_TYPES = {
     "gloo": ("int16", "uint16", "uint32", "uint64"),
     **dict.fromkeys(MPI_PEERS, ("float16", "bfloat16")),
 }
@@ -49,7 +49,7 @@ class Settings:
         object.__setattr__(self, "datatype", _NCCL_NAMES.get(self.datatype, self.datatype))
         _require_choice("--collective", self.collective, tuple(COLLECTIVES))
         _require_choice("--op", self.op, OPERATORS)
-        _require_choice("--datatype", self.datatype, _DATATYPES)
+        _require_choice("--datatype", self.datatype, DATATYPES)
         if self.step_factor < 2 or min(self.iterations, self.cycles) < 1:
             raise InputError(
                 "--stepfactor must be 2 or more, and --iters and --run_cycles 1 or more"
@@ -70,7 +70,7 @@ class Settings:
             _require_choice("each of --against", peer, PEERS)
             if peer not in COLLECTIVES[self.collective].busiest_link:
                 raise InputError(f"{peer} has no {self.collective}")
-            if self.datatype in _MISSING_TYPES.get(peer, ()):
+            if self.datatype in MISSING_TYPES.get(peer, ()):
                 raise InputError(f"{peer} cannot reduce {self.datatype}")
             _require_installed(peer)
 
@@ -91,6 +91,12 @@ class Settings:
             and self.op in ("sum", "avg")
             and self.datatype in ("float32", "float16", "bfloat16")
         )
+
+    @property
+    def is_summed_in_switches(self) -> bool:
+        """Whether wiresum's reduction is one that they take, as docs/numbers.md lists them."""
+        is_plain = self.op in ("sum", "avg") and self.datatype in ("float32", "int32", "uint32")
+        return is_plain or self.in_16_bit_lanes(OURS)
 
     def counts(self) -> list[int]:
         """The number of elements at each size of the sweep."""

@@ -36,14 +36,19 @@ class BatchCheck:
 
 class Worker:
     def __init__(self, library: str, place: Place, settings: Settings) -> None:
-        self._settings = settings
-        options = {"narrow": True} if settings.in_16_bit_lanes(library) else {}
-        self._workload = COLLECTIVES[settings.collective].workload(
-            place.rank, place.size, settings.dtype, settings.op, **options
-        )
+        self._name, self._place = library, place
+        self.configure(settings)
         module = importlib.import_module(f"wiresum.bench.libraries.{library.removesuffix('-shm')}")
         self._memory_before = _peak_memory()
         self._library: Library = module.Adapter(place)
+
+    def configure(self, settings: Settings) -> None:
+        """Chooses the collective, the type and the operator of the batches that follow."""
+        self._settings = settings
+        options = {"narrow": True} if settings.in_16_bit_lanes(self._name) else {}
+        self._workload = COLLECTIVES[settings.collective].workload(
+            self._place.rank, self._place.size, settings.dtype, settings.op, **options
+        )
         self._tensors: Array = np.empty((0, 0))
         self._calls: list[Call] = []
         self._first_call = 0

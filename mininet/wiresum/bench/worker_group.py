@@ -24,6 +24,8 @@ class WorkerGroup:
         """Starts the workers without waiting, so that all groups load their libraries at once."""
         self.library = library
         self.hosts = hosts
+        self.fastest: dict[tuple[str, int], str] = {}
+        """The algorithm that won its trials, by collective and bytes."""
         self._directory = directory / library
         self._directory.mkdir()
         self._log = self._directory / "log"

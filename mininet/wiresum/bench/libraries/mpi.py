@@ -11,18 +11,26 @@ from wiresum.bench.libraries import Call, Library, Place
 from wiresum.common.elements import Array
 
 _OPERATORS = {"sum": MPI.SUM, "avg": MPI.SUM, "min": MPI.MIN, "max": MPI.MAX, "prod": MPI.PROD}
-# In the order of Open MPI's `coll_tuned_COLLECTIVE_algorithm`.
+# Those worth trying, with their numbers in Open MPI's `coll_tuned_COLLECTIVE_algorithm`.
 _ALGORITHMS = {
-    "allreduce": [
-        "default",
-        "linear",
-        "reduce and broadcast",
-        "recursive doubling",
-        "ring",
-        "segmented ring",
-        "Rabenseifner",
-    ],
+    "allreduce": {
+        "linear": 1,
+        "reduce and broadcast": 2,
+        "recursive doubling": 3,
+        "ring": 4,
+        "segmented ring": 5,
+        "Rabenseifner": 6,
+    },
+    "reduce": {"pipeline": 3, "Rabenseifner": 7},
+    "reduce_scatter": {"recursive halving": 2, "ring": 3},
+    "broadcast": {"pipeline": 3, "scatter and ring": 9},
+    "allgather": {"recursive doubling": 3, "ring": 4},
+    "alltoall": {"linear": 1, "pairwise": 2},
+    "gather": {"linear": 1},
+    "scatter": {"linear": 3},
 }
+_DEFAULT = "default"
+_PIPELINE_SEGMENT_BYTES = 1 << 15  # Unless it is given a size, a pipeline has only one segment.
 # For shared hosts. HAN is Open MPI's hierarchical component. The other is what programs write by
 # hand: it reduces to each host's first rank, sums round a ring of those, and broadcasts.
 _HAN, _LEADERS = "han", "ring of hosts"
@@ -42,12 +50,12 @@ class Adapter(Library):
         self._hosts: int = MPI.COMM_WORLD.allreduce(int(self._host.rank == 0))
 
     def algorithms(self, collective: str) -> list[str]:
-        flat = _ALGORITHMS.get(collective, [])
+        flat = [_DEFAULT, *_ALGORITHMS[collective]] if collective in _ALGORITHMS else []
         if self._hosts in (1, self._place.size):
             return flat
         if collective == "allreduce":
             return [*flat, _HAN, _LEADERS]
-        return ["default", _HAN] if collective in _HAN_COLLECTIVES else flat
+        return [*flat, _HAN] if collective in _HAN_COLLECTIVES else flat
 
     def use(self, collective: str, algorithm: str) -> None:
         if (collective, algorithm) not in self._comms:
@@ -70,7 +78,8 @@ class Adapter(Library):
         room = np.empty_like(own)  # In place, MPI would leave every rank's part at the front.
 
         def call() -> None:
-            self._comm.Reduce_scatter_block(tensor, room, _OPERATORS[op])
+            # Reduce_scatter_block would do, but it has no ring.
+            self._comm.Reduce_scatter(tensor, room, [own.size] * self._place.size, _OPERATORS[op])
             own[:] = room
 
         return self._averaging(call, own, op)
@@ -95,7 +104,7 @@ class Adapter(Library):
     def sendrecv(self, tensor: Array, op: str) -> Call:
         sent, room = np.split(tensor, 2)
         neighbour = self._place.neighbour
-        return partial(self._comm.Sendrecv, sent, neighbour(1), 0, room, neighbour(-1))
+        return partial(MPI.COMM_WORLD.Sendrecv, sent, neighbour(1), 0, room, neighbour(-1))
 
     def barrier(self) -> None:
         MPI.COMM_WORLD.Barrier()
@@ -106,9 +115,11 @@ class Adapter(Library):
 
     def _communicator(self, collective: str, algorithm: str) -> MPI.Intracomm:
         """A communicator keeps the algorithm that was set when it was made."""
-        if names := _ALGORITHMS.get(collective):
-            tuned = {_HAN: "default", _LEADERS: "ring"}.get(algorithm, algorithm)
-            self._set(f"coll_tuned_{collective}_algorithm", names.index(tuned))
+        variable = f"coll_tuned_{'bcast' if collective == 'broadcast' else collective}_algorithm"
+        tuned = "ring" if algorithm == _LEADERS else algorithm
+        self._set(variable, _ALGORITHMS[collective].get(tuned, 0))
+        if tuned == "pipeline":
+            self._set(f"{variable}_segmentsize", _PIPELINE_SEGMENT_BYTES)
         if algorithm == _LEADERS:
             return MPI.Intracomm(MPI.COMM_WORLD.Split(min(self._host.rank, 1)))
         if algorithm == _HAN:
