@@ -172,3 +172,16 @@ def test_an_allgather_that_keeps_in_step_still_gets_its_share_beside_a_sum():
             simulation.start_job(name, ["h1", "h2", "h3", "h4"], program)
         assert simulation.run()
     assert ends["allgather"] < 3 * 3000 * 1514 * 8 / RATE
+
+
+def test_a_slow_flow_is_acknowledged_for_several_segments_at_once():
+    segments = 500
+
+    def program(worker):
+        post = worker.engine.expect if worker.rank else worker.engine.send
+        yield post(1 - worker.rank, (1, 1), np.zeros(segments * CHUNK, np.uint8))
+
+    with Simulation(load_topology("star:2"), rate=RATE / 10) as simulation:
+        _, receiver = simulation.start_job("job", ["h1", "h2"], program)
+        assert simulation.run()
+        assert receiver.engine.statistics()["packets_sent"] < segments / 4

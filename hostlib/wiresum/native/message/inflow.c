@@ -2,14 +2,18 @@
 
 #include "message/index.h"
 
-#define ACK_DELAY (2 * WS_MILLISECOND)
+/* With less, a slow flow, or one of many, is acknowledged at every other segment. */
+#define ACK_DELAY (6 * WS_MILLISECOND)
+/* A sender's waits for lost segments grow with the delay, so it is short where there is loss. */
+#define ACK_DELAY_AFTER_LOSS (2 * WS_MILLISECOND)
 #define ACTIVE_FOR (100 * WS_MILLISECOND)
 /* Beyond this, messages that nobody expects yet are not acknowledged, and so come again. */
 #define MOST_EARLY_BYTES (64 << 20)
 
 typedef struct {
-    uint64_t base;      /* The first segment that is missing. */
-    ws_bitmap received; /* Counted from `base`. */
+    uint64_t base;        /* The first segment that is missing. */
+    ws_bitmap received;   /* Counted from `base`. */
+    uint64_t lossy_until; /* A span beyond the last segment that came out of order. */
     unsigned unacknowledged, marks;
     ws_time ack_at, active_until;
 } inflow;
@@ -141,7 +145,9 @@ bool ws_inflow_take_segment(ws_inflows *in, const ws_packet *segment) {
     flow->marks += header->flags & WS_CONGESTED;
     bool is_due = ++flow->unacknowledged * in->endpoint->config.blocks >= WS_BLOCKS_PER_ACK ||
                   header->flags & WS_URGENT || taken & ENDS;
-    flow->ack_at = ws_earlier(flow->ack_at, in->endpoint->now + (is_due ? 0 : ACK_DELAY));
+    if (ahead) flow->lossy_until = header->sequence + WS_FLOW_SPAN;
+    ws_time delay = flow->base < flow->lossy_until ? ACK_DELAY_AFTER_LOSS : ACK_DELAY;
+    flow->ack_at = ws_earlier(flow->ack_at, in->endpoint->now + (is_due ? 0 : delay));
     return taken & EARLY;
 }
 
