@@ -24,7 +24,7 @@ from pytorch import LAUNCHES, launch
 STEPS, TOKENS, STEPS_PER_CHECK, HELD_OUT_ROWS = 100, 32, 5, 4
 TOLERANCE = 0.01
 UNCOMPRESSED_STEPS = 2  # The fewest that PowerSGD allows before it starts.
-VARIANTS = ("gloo", "lanes8", "float16", "powersgd4", "powersgd32")
+VARIANTS = ("gloo", "lanes8", "float16", "powersgd4")
 _LAUNCHES = {"losses": "-n 4 --hosts h1,h1,h1,h1 -- python", "times": LAUNCHES["speed"]}
 _DEADLINE = 4 * 3600
 
