@@ -21,6 +21,7 @@ from typing import Any
 
 from pytorch import LAUNCHES, launch
 
+MODEL = "distilbert/distilgpt2"
 STEPS, TOKENS, STEPS_PER_CHECK, HELD_OUT_ROWS = 100, 32, 5, 4
 TOLERANCE = 0.01
 UNCOMPRESSED_STEPS = 2  # The fewest that PowerSGD allows before it starts.
@@ -35,7 +36,7 @@ def rows_of_text(rank: int, size: int) -> tuple[Any, Any]:
     from transformers import AutoTokenizer
 
     text = " ".join(" ".join(dict.fromkeys(topics.values())).split())
-    tokens = AutoTokenizer.from_pretrained("distilbert/distilgpt2")(text, verbose=False).input_ids
+    tokens = AutoTokenizer.from_pretrained(MODEL)(text, verbose=False).input_ids
     rows = torch.tensor(tokens[: len(tokens) // TOKENS * TOKENS]).view(-1, TOKENS)
     own = rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))][rank::size]
     return own[:HELD_OUT_ROWS], own[HELD_OUT_ROWS:][:STEPS]
@@ -48,7 +49,7 @@ def trainer(variant: str, uncompressed_steps: int) -> tuple[Any, Callable[[Any],
     from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
     from transformers import AutoModelForCausalLM
 
-    model: Any = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
+    model: Any = AutoModelForCausalLM.from_pretrained(MODEL)
     group = None if variant == "lanes8" else dist.new_group(backend="gloo")
     is_low_rank = variant.startswith("powersgd")
     parallel = torch.nn.parallel.DistributedDataParallel(
@@ -119,6 +120,8 @@ def times(variant: str, held_out: Any, rows: Any) -> float:
         step(row)
         dist.all_reduce(slowest := torch.tensor(time.perf_counter() - start), dist.ReduceOp.MAX)
         seconds.append(slowest.item())
+        if dist.get_rank() == 0:
+            print(f"{variant}, step {len(seconds)}: {seconds[-1]:.2f} s", flush=True)
     return statistics.median(seconds[1:])
 
 
@@ -160,6 +163,15 @@ def worker(part: str, path: Path, variant: str) -> None:
     dist.destroy_process_group()
 
 
+def download() -> None:
+    """Mininet's hosts cannot reach the model's hub, so the ranks must find it in the cache."""
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    AutoTokenizer.from_pretrained(MODEL)
+    AutoModelForCausalLM.from_pretrained(MODEL)
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+
 def main(arguments: list[str]) -> int | str:
     if len(arguments) < 2 or arguments[0] not in _LAUNCHES or set(arguments[2:]) - set(VARIANTS):
         return f"usage: time_to_loss.py losses|times FILE [{' '.join(VARIANTS)}]"
@@ -167,6 +179,7 @@ def main(arguments: list[str]) -> int | str:
     if "RANK" in os.environ:
         worker(part, path, variants[0])
         return 0
+    download()
     for variant in variants:  # Each has processes of its own, which give their memory back.
         if status := launch(_LAUNCHES[part], [__file__, part, str(path), variant], _DEADLINE):
             return status
