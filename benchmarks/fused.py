@@ -6,8 +6,8 @@ For each operator it first finds the width at which the product takes as long as
 then times the two in turn and the fused operator alternately, at 100 Mbit/s under Mininet, and
 checks every element of each result.
 
-`engine_cores=1` keeps one core for the ranks' engines, and the ranks multiply on the others, fused
-or not. On a machine with two cores they therefore share one, and the switch finds the other idle.
+The switch and the ranks' engines have the last core, and the ranks multiply on the others, fused or
+not. On a machine with two cores they therefore share one.
 """
 
 import os
@@ -118,7 +118,8 @@ def measure(comm: wiresum.Communicator, operator: Callable[..., Steps], batch: i
     )
 
 
-def worker() -> None:
+def worker(cores: list[int]) -> None:
+    os.sched_setaffinity(0, cores)
     with wiresum.init(engine_cores=1) as comm:
         print(f"rank {comm.rank}: {comm.cores}", flush=True)
         for operator in (allgather_matmul, matmul_reduce_scatter):
@@ -130,8 +131,10 @@ def worker() -> None:
 
 if __name__ == "__main__":
     if "RANK" in os.environ:
-        worker()
+        worker(list(map(int, sys.argv[1:])))
     else:
         count = sys.argv[1] if sys.argv[1:] else "2"
         options = f"-n {count} --topology star:{count} --fabric mininet --rate 100mbit -- python"
-        sys.exit(launch(options, [__file__], _DEADLINE))
+        allowed = sorted(os.sched_getaffinity(0))
+        os.sched_setaffinity(0, allowed[-1:])  # The switch inherits it, and the ranks undo it.
+        sys.exit(launch(options, [__file__, *map(str, allowed)], _DEADLINE))
