@@ -1,8 +1,10 @@
 """Policies, priorities and aging, on the controller's logic alone."""
 
+import itertools
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from support.planes import admit, finish
@@ -13,6 +15,7 @@ from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.scheduler import AGING_SECONDS
 from wiresum.controller.policies import BUILT_IN, Share, load_policy
 from wiresum.controller.topology import load_topology
+from wiresum.rpc.limits import MAX_PRIORITY
 
 GUIDE = Path(__file__).parents[2] / "docs/scheduling.md"
 
@@ -121,11 +124,46 @@ def test_the_guides_policy_is_found_through_its_entry_point(tmp_path, monkeypatc
     assert type(load_policy(target)) is type(plane.scheduler.policy)
 
 
-def test_a_faulty_policy_is_reported_and_jobs_still_run(monkeypatch):
-    monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: [])
+RANGE = f"an integer from 0 to {MAX_PRIORITY}"
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ([Share(quota=8 / 1)], f"job 'one' quota=8.0, but quota must be None or {RANGE}: divide"),
+        ([Share(priority=-1)], f"priority=-1, but priority must be {RANGE}"),
+        ([Share(priority=None)], f"priority=None, but priority must be {RANGE}"),
+        ([Share(guarantee="2")], f"guarantee='2', but guarantee must be {RANGE}"),
+        ([Share(guarantee=MAX_PRIORITY + 1)], f"but guarantee must be {RANGE}"),
+        ([4], "gave job 'one' 4, not a Share"),
+        (None, "returned None, not a list"),
+        (Share(), "not a list"),
+        ({"one": Share()}, "not a list"),
+        ([], "0 shares for 1 jobs"),
+        (itertools.repeat(Share(1)), "more than 1 shares for 1 jobs"),
+    ],
+)
+def test_a_bad_answer_is_explained_and_jobs_still_run(monkeypatch, answer, cause):
+    monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: answer)
+    plane = star(policy="static")
+    assert shares(plane, admit(plane, ["h1", "h2"], "one")) == [Share()]
+    assert plane.scheduler.problem.startswith("the policy Static ")
+    assert cause in plane.scheduler.problem
+
+
+def test_a_policy_that_raises_is_reported_with_its_line(monkeypatch):
+    monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: slots // 0)
     plane = star(policy="static")
     assert shares(plane, admit(plane, ["h1", "h2"])) == [Share()]
-    assert "0 shares for 1 jobs" in plane.scheduler.problem
+    assert re.search(r"test_scheduling.py:\d+: ZeroDivisionError", plane.scheduler.problem)
+
+
+def test_a_policy_may_yield_numpys_integers(monkeypatch):
+    answer = iter([Share(np.int64(3), quota=np.uint8(2))])
+    monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: answer)
+    plane = star(policy="static")
+    [share] = shares(plane, admit(plane, ["h1", "h2"]))
+    assert (share, type(share.quota)) == (Share(3, 0, 2), int)
 
 
 @pytest.mark.parametrize(

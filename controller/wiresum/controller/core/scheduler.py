@@ -1,7 +1,6 @@
 """Decides, switch by switch, which jobs have tickets and what share of the slots each gets."""
 
 import functools
-import operator
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.memory import SwitchMemory
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.policies import Demand, Policy, Share
+from wiresum.controller.policies.answers import AnswerError, checked_shares
 from wiresum.rpc.limits import MAX_PRIORITY
 
 # A raised priority lasts about one tick, so aging costs the other jobs only a few percent.
@@ -87,14 +87,15 @@ class Scheduler:
         """Asks the policy. If that fails, every job gets the default share."""
         slots = self._memory[switch].slots
         try:
-            shares = list(map(_checked, self.policy.divide(slots, demands))) if demands else []
-            if len(shares) != len(demands):
-                raise ValueError(f"{len(shares)} shares for {len(demands)} jobs")
+            return checked_shares(self.policy.divide(slots, demands), demands) if demands else []
         except Exception as error:
-            name = type(self.policy).__name__
-            self.problem = f"the policy {name} failed{_place_of(error)}: {error!r}"
+            self._report(error)
             return [Share()] * len(demands)
-        return shares
+
+    def _report(self, error: Exception) -> None:
+        is_answer = isinstance(error, AnswerError)
+        fault = str(error) if is_answer else f"failed{_place_of(error)}: {error!r}"
+        self.problem = f"the policy {type(self.policy).__name__} {fault}"
 
 
 @functools.lru_cache
@@ -137,16 +138,6 @@ def _place_of(error: Exception) -> str:
     """Where the policy's own code raised, if it did."""
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return "" if frame.filename == __file__ else f" at {frame.filename}:{frame.lineno}"
-
-
-def _checked(share: Share) -> Share:
-    quota = None if share.quota is None else operator.index(share.quota)
-    plain = Share(operator.index(share.priority), operator.index(share.guarantee), quota)
-    if not all(
-        0 <= value <= MAX_PRIORITY for value in (plain.priority, plain.guarantee, quota or 0)
-    ):
-        raise ValueError(f"{share} has a value outside 0 to {MAX_PRIORITY}")
-    return plain
 
 
 def _yields_to(holder: ManagedJob, job: ManagedJob, switch: str) -> bool:

@@ -42,6 +42,8 @@ class Share:
     priority: When the pool is full, a job with a larger one evicts a job with a smaller.
     guarantee: The slots that nobody evicts, and that the job may take from anybody.
     quota: The most slots that it may hold; None for the whole pool. The job's own cap also applies.
+
+    Each is an integer from 0 to 2**32 - 1.
     """
 
     priority: int = 0
@@ -62,6 +64,6 @@ class Policy(ABC):
     def divide(self, slots: int, jobs: Sequence[Demand]) -> Sequence[Share]:
         """A share of one switch's `slots` for each of `jobs`, which come oldest first.
 
-        It is called when the switch's jobs change, and every two seconds. If it raises, the
-        controller reports that as an event, and slots go to whoever comes first.
+        It is called when the switch's jobs change, and every two seconds. If it raises or gives
+        a bad answer, the controller reports that as an event, and slots go to whoever comes first.
         """
