@@ -2,6 +2,7 @@
 
 python benchmarks/scheduling.py memory      # throughput against memory
 python benchmarks/scheduling.py mixed [SEEDS]
+python benchmarks/scheduling.py baselines [SEEDS]   # the gain over atp and switchml
 """
 
 import random
@@ -12,6 +13,7 @@ from workloads import EXAMPLES, FRAME_BYTES, IMAGES, PAYLOAD_BYTES, workload
 
 from wiresum.common.plots import drawing
 from wiresum.controller.policies import BUILT_IN
+from wiresum.controller.policies.baselines import SwitchMl
 from wiresum.testbed.simulator.workload import Setting, compare, load_workload, run_trial
 from wiresum.testbed.simulator.workload.plot import plot
 
@@ -19,6 +21,16 @@ JOBS, RANKS, RATE, DELAY, CHUNKS = 4, 4, 10**10, 25e-6, 4000
 FRAME_SECONDS = FRAME_BYTES * 8 / RATE
 ROUND_TRIP = 2 * (DELAY + FRAME_SECONDS)
 GOAL = 0.9
+SCARCE_SLOTS = (32, 64, 128)
+ESA_GAIN = 1.35
+
+
+class Pools16(SwitchMl):
+    least_window = largest_window = 16
+
+
+class Pools32(SwitchMl):
+    least_window = largest_window = 32
 
 
 def our_share(memory: int) -> float:
@@ -85,8 +97,32 @@ def mixed(seeds: str = "20") -> None:
     plot(summaries, f"Simulated: mixed.yaml, {seeds} seeds", IMAGES / "mixed.svg")
 
 
+def baselines(seeds: str = "3") -> None:
+    """Gives SwitchML the best of several sizes of pool, as its operator would."""
+    jobs = load_workload(EXAMPLES / "mixed.yaml")
+
+    def milliseconds(policy: str, slots: int) -> float:
+        [summary] = compare(jobs, [Setting(policy, slots=slots)], range(int(seeds)))
+        return summary.mean_completion_seconds * 1e3
+
+    print(f"Simulated: mixed.yaml, {seeds} seeds. ESA reports up to {ESA_GAIN}× over ATP.")
+    print(f"With every job on the ring: {milliseconds('fcfs', 0):.1f} ms")
+    print("| Slots | preemptive | atp | switchml | Its best pools | Over atp | Over the best |")
+    print("|---" * 7 + "|")
+    for slots in SCARCE_SLOTS:
+        ours, atp, default = (milliseconds(p, slots) for p in ("preemptive", "atp", "switchml"))
+        tuned = {"the default": default} | {
+            str(window): milliseconds(f"{__name__}:{pools.__name__}", slots)
+            for pools in (Pools16, Pools32)
+            if 2 * (window := pools.largest_window) <= slots
+        }
+        best, size = min((time, size) for size, time in tuned.items())
+        times = f"{ours:.1f} ms | {atp:.1f} ms | {default:.1f} ms | {best:.1f} ms, with {size}"
+        print(f"| {slots} | {times} | {atp / ours:.2f}× | {best / ours:.2f}× |", flush=True)
+
+
 if __name__ == "__main__":
-    experiments = {"memory": memory, "mixed": mixed}
+    experiments = {"memory": memory, "mixed": mixed, "baselines": baselines}
     if not sys.argv[1:] or sys.argv[1] not in experiments:
         sys.exit(__doc__)
     experiments[sys.argv[1]](*sys.argv[2:])

@@ -158,6 +158,17 @@ def test_a_policy_that_raises_is_reported_with_its_line(monkeypatch):
     assert re.search(r"test_scheduling.py:\d+: ZeroDivisionError", plane.scheduler.problem)
 
 
+@pytest.mark.parametrize("window", [0, 24, 128, 8.0, None])
+def test_a_bad_window_is_explained_and_the_job_keeps_its_own(monkeypatch, window):
+    monkeypatch.setattr(BUILT_IN["static"], "choose_window", lambda self, wanted, pools: window)
+    plane = star(policy="static")
+    assert admit(plane, ["h1", "h2"], window=64).layout.window == 64
+    assert (
+        f"window={window}, but window must be a power of two from 1 to 64"
+        in plane.scheduler.problem
+    )
+
+
 def test_a_policy_may_yield_numpys_integers(monkeypatch):
     answer = iter([Share(np.int64(3), quota=np.uint8(2))])
     monkeypatch.setattr(BUILT_IN["static"], "divide", lambda self, slots, jobs: answer)

@@ -98,7 +98,7 @@ Policy = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="How jobs share the slots: preemptive, fcfs, static or a plug-in. "
+        help="How jobs share the slots: preemptive, fcfs, static, atp, switchml or a plug-in. "
         "[default: preemptive]",
     ),
 ]

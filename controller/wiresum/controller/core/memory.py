@@ -50,6 +50,10 @@ class SwitchMemory:
         room = max(least, min(wanted, fair, max(gaps), sum(gaps) // 2))
         return 1 << (room.bit_length() - 1)
 
+    def slots_after_admitting(self, wanted: int) -> int:
+        """The slots that remain once a job has taken the tickets of `offer(wanted)`."""
+        return self._slots_beside(self.ticket_bytes + self.offer(wanted) * p4.TICKET_BYTES)
+
     def window_to_await(self, wanted: int) -> int:
         """The window, up to `wanted`, for which there will be room once any job has left."""
         return min([wanted, *self._ranges.values()])
@@ -78,10 +82,13 @@ class SwitchMemory:
     def _update_totals(self) -> None:
         """Caches the figures that every job on the switch reads far more often than they change."""
         self.ticket_bytes = sum(self._ranges.values()) * p4.TICKET_BYTES
-        room = (self._bytes - self.ticket_bytes) // self._profile.slot_bytes
-        fixed = self._fixed_slots
-        self.slots = min(self._profile.slots, room) if fixed is None else fixed
+        self.slots = self._slots_beside(self.ticket_bytes)
         self._longest_gap = max(length for _, length in self._gaps())
+
+    def _slots_beside(self, ticket_bytes: int) -> int:
+        if self._fixed_slots is not None:
+            return self._fixed_slots
+        return min(self._profile.slots, (self._bytes - ticket_bytes) // self._profile.slot_bytes)
 
     def _gaps(self) -> Iterator[tuple[int, int]]:
         start = 0

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from wiresum import InputError, p4
 from wiresum.controller.core import admission, learning, tables
@@ -173,9 +174,15 @@ class ControlPlane(Plane):
     def _take_topology(self, topology: Topology) -> None:
         """Builds the network, the memory and the placer anew, with no job on any switch."""
         profile, (memory, slots) = p4.profile_for(topology.mtu), self._limits
+        switches = topology.switches
+        if not self.scheduler.policy.sums_above_racks:
+            racks = {host.switch for host in topology.hosts}
+            switches = tuple(
+                s if s.name in racks else replace(s, aggregate=False) for s in switches
+            )
         pools = {
             switch.name: SwitchMemory(switch, profile, memory=memory, slots=slots)
-            for switch in topology.switches
+            for switch in switches
         }
         self.topology, self.profile = topology, profile
         self.largest_window = _JUMBO_WINDOW if profile is p4.JUMBO else MAX_WINDOW
@@ -202,6 +209,10 @@ class ControlPlane(Plane):
 
     def _place(self, job: ManagedJob, wanted: int, now: float) -> None:
         forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)
+        summing = (node.switch for node in forest.nodes if job.sums and len(node.below) > 1)
+        wanted = self.scheduler.choose_window(job, wanted, {s: self.jobs_on(s) for s in summing})
+        if wanted < len(forest.stripes):
+            forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)
         window, first_tickets = reserve_tickets(
             {switch: self.memory[switch] for switch in forest.switches if job.sums},
             wanted,

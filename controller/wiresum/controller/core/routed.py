@@ -314,6 +314,8 @@ class RoutedPlane(Plane):
         return [member.machine or None for _, member in sorted(job.members.items())]
 
     def _place(self, job: ManagedJob, wanted: int, now: float) -> None:
+        summing = [server.name for server in self.servers.values() if job.sums and server.is_open]
+        wanted = self.scheduler.choose_window(job, wanted, {s: self.jobs_on(s) for s in summing})
         self._lay_out(job, wanted, self._random_bytes(_KEY_BYTES), now)
 
     def _hosts_of(self, saved: SavedJob) -> list[Host]:

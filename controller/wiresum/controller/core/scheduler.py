@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from wiresum.controller.core.activity import automatic_priority
@@ -10,7 +10,8 @@ from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.memory import SwitchMemory
 from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.policies import Demand, Policy, Share
-from wiresum.controller.policies.answers import AnswerError, checked_shares
+from wiresum.controller.policies.answers import AnswerError, checked_shares, checked_window
+from wiresum.controller.policies.base import Pool
 from wiresum.rpc.limits import MAX_PRIORITY
 
 # A raised priority lasts about one tick, so aging costs the other jobs only a few percent.
@@ -28,7 +29,7 @@ class Scheduler:
     def schedule(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Updates the tickets and shares of a switch's `jobs`. Returns those that changed."""
         changed = self._grant_tickets(switch, jobs)
-        merging = sorted((job for job in jobs if job.merges_on(switch)), key=lambda j: j.created)
+        merging = _merging(jobs, switch)
         demands = [_demand(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
         for job in jobs:
@@ -39,6 +40,23 @@ class Scheduler:
                 job.shares[switch] = share
                 changed.add(job)
         return changed
+
+    def choose_window(
+        self, job: ManagedJob, wanted: int, others: Mapping[str, Iterable[ManagedJob]]
+    ) -> int:
+        """Asks the policy about a new job. `others` has the jobs of each switch that may sum it."""
+        if type(self.policy).choose_window is Policy.choose_window:
+            return wanted  # Describing every job on every switch would only slow admission.
+        pools = [
+            Pool(slots, [_demand(other, switch) for other in _merging(jobs, switch)])
+            for switch, jobs in others.items()
+            if (slots := self._memory[switch].slots_after_admitting(wanted))
+        ]
+        try:
+            return checked_window(self.policy.choose_window(wanted, pools), wanted, job.name)
+        except Exception as error:
+            self._report(error)
+            return wanted
 
     def age(self, job: ManagedJob, rivals: Sequence[ManagedJob], now: float) -> None:
         """Raises a starving job above its next rival, every AGING_SECONDS, until it gets slots.
@@ -117,6 +135,10 @@ def rank_automatically(job: ManagedJob) -> None:
     job.automatic = automatic_priority(job.ratio, job.remaining)
 
 
+def _merging(jobs: Iterable[ManagedJob], switch: str) -> list[ManagedJob]:
+    return sorted((job for job in jobs if job.merges_on(switch)), key=lambda job: job.created)
+
+
 def _demand(job: ManagedJob, switch: str) -> Demand:
     pressure = job.pressure.get(switch, Pressure())
     return Demand(
@@ -131,6 +153,7 @@ def _demand(job: ManagedJob, switch: str) -> Demand:
         requests=pressure.requests,
         misses=pressure.misses,
         need=pressure.need,
+        share=job.shares.get(switch),
     )
 
 

@@ -9,7 +9,8 @@ and answers with a `Share`, which the switch then enforces on every packet.
             return [Share(priority=2048 - job.size) for job in jobs]
 
 Name your own as `--policy MODULE:CLASS`, or register it as an entry point in `wiresum.policies`.
-`Preemptive`, the default, `FirstComeFirstServed` and `Static` are built in.
+`Preemptive`, the default, `FirstComeFirstServed` and `Static` are built in, and so are two
+baselines to compare with, `atp` and `switchml`.
 """
 
 import re
@@ -17,9 +18,11 @@ from importlib import metadata
 
 from wiresum import InputError
 from wiresum.controller.policies.base import Demand, Policy, Share
+from wiresum.controller.policies.baselines import Atp, SwitchMl
 from wiresum.controller.policies.builtin import FirstComeFirstServed, Preemptive, Static
 
 __all__ = [
+    "BASELINES",
     "BUILT_IN",
     "DEFAULT_POLICY",
     "Demand",
@@ -37,6 +40,8 @@ BUILT_IN: dict[str, type[Policy]] = {
     "fcfs": FirstComeFirstServed,
     "preemptive": Preemptive,
 }
+# These have no entry points, so that a package's own policy of the same name comes first.
+BASELINES: dict[str, type[Policy]] = {"atp": Atp, "switchml": SwitchMl}
 _GROUP = "wiresum.policies"
 
 
@@ -44,6 +49,8 @@ def load_policy(name: str) -> Policy:
     """Makes a built-in policy, one that an installed package registers, or `MODULE:CLASS`."""
     if name in BUILT_IN:
         return BUILT_IN[name]()
+    if name in BASELINES and not metadata.entry_points(group=_GROUP, name=name):
+        return BASELINES[name]()
     entry_point = _find(name)
     try:
         policy = entry_point.load()()
@@ -59,6 +66,6 @@ def _find(name: str) -> metadata.EntryPoint:
         return metadata.EntryPoint(name, name, _GROUP)
     installed = metadata.entry_points(group=_GROUP)
     if name not in installed.names:
-        names = ", ".join([*BUILT_IN, *sorted(installed.names - BUILT_IN.keys())])
+        names = ", ".join(dict.fromkeys([*BUILT_IN, *BASELINES, *sorted(installed.names)]))
         raise InputError(f"there is no policy {name[:40]!r}: give one of {names}, or MODULE:CLASS")
     return installed[name]

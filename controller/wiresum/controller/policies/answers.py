@@ -28,6 +28,17 @@ def checked_shares(answer: object, jobs: Sequence[Demand]) -> list[Share]:
     return list(map(_checked_share, shares, jobs))
 
 
+def checked_window(answer: object, wanted: int, job: str) -> int:
+    """What `choose_window` returned."""
+    window = _whole(answer)
+    if window is None or not 1 <= window <= wanted or window.bit_count() != 1:
+        raise AnswerError(
+            f"gave job {job!r} window={reprlib.repr(answer)}, "
+            f"but window must be a power of two from 1 to {wanted}"
+        )
+    return window
+
+
 def _checked_share(share: Any, job: Demand) -> Share:
     try:
         priority, guarantee, quota = share.priority, share.guarantee, share.quota

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Demand:
     requests: How often it needed a slot on this switch in the last period.
     misses: How often it found none then, or was evicted.
     need: The slots to keep clear for it. This grows while it misses, and then decays.
+    share: What it has had on this switch until now; None if it is new here.
     """
 
     name: str
@@ -33,6 +35,7 @@ class Demand:
     requests: int
     misses: int
     need: int
+    share: "Share | None" = None
 
 
 @dataclass(frozen=True)
@@ -51,14 +54,30 @@ class Share:
     quota: int | None = None
 
 
+class Pool(NamedTuple):
+    """One switch's slots, and the jobs that have sums to make there, oldest first."""
+
+    slots: int
+    jobs: Sequence[Demand]
+
+
 class Policy(ABC):
     """Divides each switch's slots. Subclass it and write `divide`.
 
     The controller makes one instance, with no arguments. Set `evicts` to False if a job should
-    never lose a slot that has gone stale, or its tickets to a job of higher priority.
+    never lose a slot that has gone stale, or its tickets to a job of higher priority. Set
+    `sums_above_racks` to False if a switch that has no hosts should only forward.
     """
 
     evicts = True
+    sums_above_racks = True
+
+    def choose_window(self, wanted: int, pools: Sequence[Pool]) -> int:
+        """The window that a new job keeps for life: a power of two, up to `wanted`.
+
+        `pools` has the slots and the other jobs of each switch that would sum for it.
+        """
+        return wanted
 
     @abstractmethod
     def divide(self, slots: int, jobs: Sequence[Demand]) -> Sequence[Share]:
