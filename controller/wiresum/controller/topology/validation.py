@@ -3,7 +3,7 @@
 import difflib
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
@@ -38,27 +38,30 @@ def integer(least: int, most: int) -> PlainValidator:
 
 
 def one_or_more_numbers(*, often_thousands: bool) -> BeforeValidator:
+    def validate(value: object) -> object:
+        if not isinstance(value, list):
+            return [value]
+        check_commas(value, often_thousands=often_thousands)
+        return value
+
+    return BeforeValidator(validate)
+
+
+def check_commas(items: Sequence[object], *, often_thousands: bool) -> None:
     """Refuses a list in which a comma may belong to a number, as in `[12,5MB]` or `[1,024]`.
 
     With `often_thousands`, even `[65,536]` is in doubt, though powers of two like `[256,512]` are
     not.
     """
-
-    def validate(value: object) -> object:
-        if not isinstance(value, list):
-            return [value]
-        has_spaces = not all(isinstance(item, AfterComma) for item in value[1:])
-        digits = "[0-9]+" if has_spaces else "[0-9]{1,3}"
-        for first, second in itertools.pairwise(value):
-            if not (isinstance(second, AfterComma) and re.fullmatch(digits, first)):
-                continue
-            is_plain = isinstance(second, AfterJsonComma) or {first, second} <= _POWERS_OF_TWO
-            may_group = first != "0" and (has_spaces or (often_thousands and not is_plain))
-            if _UNIT_OR_ZERO.match(second) or (may_group and re.fullmatch("[0-9]{3}", second)):
-                raise ambiguous_comma(f"{first},{second}", "put a space between two values")
-        return value
-
-    return BeforeValidator(validate)
+    has_spaces = not all(isinstance(item, AfterComma) for item in items[1:])
+    digits = "[0-9]+" if has_spaces else "[0-9]{1,3}"
+    for first, second in itertools.pairwise(items):
+        if not (isinstance(second, AfterComma) and re.fullmatch(digits, str(first))):
+            continue
+        is_plain = isinstance(second, AfterJsonComma) or {first, second} <= _POWERS_OF_TWO
+        may_group = first != "0" and (has_spaces or (often_thousands and not is_plain))
+        if _UNIT_OR_ZERO.match(second) or (may_group and re.fullmatch("[0-9]{3}", second)):
+            raise ambiguous_comma(f"{first},{second}", "put a space between two values")
 
 
 Name = Annotated[str, scalar(check_node_name)]

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from wiresum.controller.core.plane import ControlPlane
-from wiresum.testbed.simulator.workload.files import Workload
+from wiresum.testbed.simulator.workload.files import SweptValue, Workload
 from wiresum.testbed.simulator.workload.trial import JobResult, Setting, Trial, run_trial
 
 _SAMPLES, _PLOTTED = 50, 1000  # The first seed is sampled more often, since its rates are plotted.
@@ -16,7 +16,7 @@ _SAMPLES, _PLOTTED = 50, 1000  # The first seed is sampled more often, since its
 
 @dataclass(frozen=True)
 class JobSummary:
-    """One job's results under one setting, averaged over the seeds."""
+    """The results of one job of the file under one setting, over its copies and the seeds."""
 
     name: str
     completion_seconds: float
@@ -42,6 +42,7 @@ class Summary:
     drops: float
     jobs: list[JobSummary]
     first_trial: Trial
+    swept: dict[str, SweptValue]
 
 
 def compare(
@@ -51,7 +52,15 @@ def compare(
     on_step: Callable[[str], None] = lambda step: None,
 ) -> list[Summary]:
     """Returns a summary for each setting. `on_step` gets a line of progress now and then."""
-    for setting in settings:
+    return compare_cases([(workload, setting) for setting in settings], seeds, on_step)
+
+
+def compare_cases(
+    cases: Sequence[tuple[Workload, Setting]], seeds: Sequence[int], on_step: Callable[[str], None]
+) -> list[Summary]:
+    """As `compare`, where the workloads differ too."""
+    distinct = {(case.file.topology, setting): case for case, setting in cases}
+    for (_, setting), workload in distinct.items():
         # A bad setting is refused now, and not after all the runs that come before it.
         ControlPlane(
             workload.topology,
@@ -61,23 +70,31 @@ def compare(
             policy=setting.policy,
         )
     summaries = []
-    for number, setting in enumerate(settings):
+    for number, (workload, setting) in enumerate(cases):
         trials: list[Trial] = []
         for count, seed in enumerate(seeds, number * len(seeds) + 1):
-            report = partial(_report, on_step, f"Run {count} of {len(settings) * len(seeds)}")
+            report = partial(_report, on_step, f"Run {count} of {len(cases) * len(seeds)}")
             report(0)
             samples = _SAMPLES if trials else _PLOTTED
             trials.append(run_trial(workload, setting, seed, samples, report))
-        summaries.append(_summarise(setting, trials))
+        summaries.append(_summarise(workload, setting, trials))
     return summaries
+
+
+def job_names(summaries: Sequence[Summary]) -> list[str]:
+    """A summary lacks the kinds of job that none of its runs drew."""
+    return list(dict.fromkeys(job.name for summary in summaries for job in summary.jobs))
 
 
 def _report(on_step: Callable[[str], None], run: str, seconds: float) -> None:
     on_step(f"{run}, at {seconds:.3g} simulated seconds")
 
 
-def _summarise(setting: Setting, trials: Sequence[Trial]) -> Summary:
+def _summarise(workload: Workload, setting: Setting, trials: Sequence[Trial]) -> Summary:
     results = [job for trial in trials for job in trial.jobs]
+    by_kind: dict[str, list[JobResult]] = {job.name: [] for job in workload.file.jobs}
+    for result in results:
+        by_kind[result.kind].append(result)
     by_seed = [fmean(job.completion_seconds for job in trial.jobs) for trial in trials]
     loads = {link: fmean(t.link_loads[link] for t in trials) for link in trials[0].link_loads}
     iterations = [seconds for job in results for seconds in job.iteration_seconds]
@@ -97,12 +114,12 @@ def _summarise(setting: Setting, trials: Sequence[Trial]) -> Summary:
         marks=sum(job.chunks_marked for job in results) / len(trials),
         drops=fmean(trial.drops for trial in trials),
         jobs=[
-            JobSummary(
-                runs[0].name, fmean(run.completion_seconds for run in runs), _share_in_switch(runs)
-            )
-            for runs in zip(*(trial.jobs for trial in trials), strict=True)
+            JobSummary(kind, fmean(run.completion_seconds for run in runs), _share_in_switch(runs))
+            for kind, runs in by_kind.items()
+            if runs
         ],
         first_trial=trials[0],
+        swept=workload.swept,
     )
 
 

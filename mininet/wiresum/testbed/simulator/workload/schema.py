@@ -24,6 +24,8 @@ FORMAT_VERSION = 1
 _LONGEST_SECONDS = 86_400
 _SHORTEST_PERIOD = 1e-5
 _ALGORITHMS = ("auto", "switch", "ring")
+_DRAWS = ("turns", "random")
+_MOST_JOBS = 1000
 
 
 def _time(least: float) -> PlainValidator:
@@ -120,7 +122,15 @@ class WorkloadFile(Entry):
     memory: Annotated[list[Annotated[int, scalar(parse_size)]], _Sizes] = Field([])
     slots: Annotated[list[Count], _Counts] = Field([])
     period: Annotated[float, _time(_SHORTEST_PERIOD)] = TICK_SECONDS
+    job_count: Annotated[int, integer(1, _MOST_JOBS)] | None = None
+    draw: Annotated[str, scalar(_one_of(_DRAWS))] = _DRAWS[0]
+    mean_gap: Time = 0.0
     jobs: Annotated[list[JobEntry], _NotEmpty]
+
+    @property
+    def makes_copies(self) -> bool:
+        """Whether `jobs` lists kinds, each of which may run any number of times."""
+        return self.job_count is not None or self.draw == "random"
 
     @model_validator(mode="after")
     def _one_limit(self) -> Self:

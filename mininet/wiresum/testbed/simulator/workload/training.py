@@ -7,7 +7,7 @@ import numpy as np
 
 from wiresum import Error
 from wiresum.testbed.simulator.workers import Worker
-from wiresum.testbed.simulator.workload.schema import JobEntry
+from wiresum.testbed.simulator.workload.arrivals import DrawnJob
 
 # The forward pass's share of the computation. With overlap, the rest produces the tensors in turn.
 _FORWARD_SHARE = 1 / 3
@@ -16,8 +16,9 @@ _FORWARD_SHARE = 1 / 3
 class Training:
     """One job of a workload: the program that its workers run, and what they measured."""
 
-    def __init__(self, entry: JobEntry, rate: float, seed: int) -> None:
-        self.entry = entry
+    def __init__(self, job: DrawnJob, rate: float, seed: int) -> None:
+        self.entry = entry = job.entry
+        self.kind, self.hosts = job.kind, job.hosts
         self.workers: list[Worker] = []
         self.arrival = entry.arrival + entry.arrival_jitter * self._chance(seed, "job").random()
         self.ideal_iteration = entry.compute + sum(entry.tensors) * 8 / rate

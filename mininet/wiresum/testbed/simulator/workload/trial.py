@@ -9,6 +9,7 @@ from wiresum import DeadlineError, InputError
 from wiresum.common.congestion import DEFAULT_CONTROL
 from wiresum.controller.policies import DEFAULT_POLICY
 from wiresum.testbed.simulator import Faults, Simulation
+from wiresum.testbed.simulator.workload.arrivals import draw_jobs
 from wiresum.testbed.simulator.workload.files import Workload
 from wiresum.testbed.simulator.workload.training import Training
 
@@ -33,6 +34,7 @@ class JobResult:
     """What one job achieved in one run."""
 
     name: str
+    kind: str  # the name in the file, of which it may be one copy
     arrival: float
     completion_seconds: float  # from its arrival
     iteration_seconds: list[float]
@@ -97,7 +99,8 @@ class _Run:
         self._congestion = congestion
         self._simulation = simulation
         file = workload.file
-        self._jobs = [Training(entry, file.rate, seed) for entry in file.jobs]
+        drawn = draw_jobs(file, list(workload.topology.host_by_name), seed)
+        self._jobs = [Training(job, file.rate, seed) for job in drawn]
         self._slots_in_use: list[int] = []
         self._chunks: dict[Training, list[int]] = {job: [0] for job in self._jobs}
         shortest = max(job.earliest_end for job in self._jobs)
@@ -136,7 +139,7 @@ class _Run:
         entry = job.entry
         job.workers = self._simulation.start_job(
             entry.name,
-            self._workload.hosts[entry.name],
+            job.hosts,
             job.program,
             timeout=_TIMEOUT_SECONDS + entry.compute + entry.compute_jitter + job.stall,
             priority=entry.priority,
@@ -171,6 +174,7 @@ class _Run:
         chunk_rate = self._simulation.plane.profile.payload_bytes * 8 / self._sampling_period
         return JobResult(
             name=job.entry.name,
+            kind=job.kind,
             arrival=job.arrival,
             completion_seconds=max(worker.finished or 0 for worker in job.workers) - job.arrival,
             iteration_seconds=job.iteration_times,
