@@ -6,6 +6,7 @@ Each job has 10 ranks, on hosts of its own. The time is the processor's, for joi
 placing the job and making its entries.
 """
 
+import gc
 import random
 import statistics
 import time
@@ -26,12 +27,13 @@ def admit(plane: ControlPlane, hosts: Sequence[str]) -> ManagedJob:
     return job
 
 
-def run(topology: Topology, hosts: Sequence[str]) -> tuple[float, float, list[int]]:
-    """The seconds for the first 10 jobs and for all 100, and the switches that each rewrote."""
+def run(topology: Topology, hosts: Sequence[str]) -> tuple[float, float, list[int], float]:
+    """The seconds for 10 jobs and for 100, the switches that each rewrote, and the worst load."""
     plane = ControlPlane(topology, wall_clock=0)
     for switch in topology.switch_by_name:
         # A controller that has programmed its routes knows these already.
         plane.network.distances(switch)
+    gc.collect()  # Otherwise the first jobs may pay for the garbage of the run before.
     seconds, rewritten = [], []
     for first in range(0, 100 * RANKS, RANKS):
         began = time.process_time()
@@ -41,7 +43,8 @@ def run(topology: Topology, hosts: Sequence[str]) -> tuple[float, float, list[in
         assert job.layout is not None
         assert changed == set(job.layout.forest.switches)
         rewritten.append(len(changed))
-    return sum(seconds[:10]), sum(seconds), rewritten
+    fabric = plane.placer.fabric
+    return sum(seconds[:10]), sum(seconds), rewritten, max(map(fabric.load, fabric.traffic))
 
 
 def main() -> None:
@@ -54,12 +57,13 @@ def main() -> None:
                 random.Random(seed).shuffle(hosts)
             runs.append(run(topology, hosts))
         ten, hundred = (statistics.median(r[column] for r in runs) for column in (0, 1))
-        rewritten = [count for _, _, counts in runs for count in counts]
+        rewritten = [count for _, _, counts, _ in runs for count in counts]
         print(
             f"hosts {label}: 10 jobs {ten:.3f} s, 100 jobs {hundred:.3f} s, "
             f"{hundred / ten:.1f} times as long; a job rewrote only its own switches: "
             f"median {statistics.median(rewritten):g}, at most {max(rewritten)} "
-            f"of {len(topology.switches)}"
+            f"of {len(topology.switches)}; the worst link's load: "
+            + ", ".join(f"{load:.2f}" for *_, load in runs)
         )
 
 

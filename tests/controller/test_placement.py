@@ -13,6 +13,8 @@ from wiresum.controller.core.placer import REST_SECONDS
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
 from wiresum.controller.core.snapshots import save_job
+from wiresum.controller.placement import search
+from wiresum.controller.placement.growth import Growth
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.topology import load_topology
 from wiresum.testbed.simulator import Faults, Simulation
@@ -193,3 +195,22 @@ def test_a_job_that_wants_no_slots_is_placed_for_the_traffic_that_it_makes():
     wanting = admit(ControlPlane(fabric(rates=(50,)), wall_clock=0), FOUR, quota=0)
     lacking = admit(ControlPlane(fabric(rates=(50,)), wall_clock=0, slots=0), FOUR)
     assert wanting.layout.forest == lacking.layout.forest
+
+
+def test_screening_the_roots_grows_few_trees_and_places_as_well_as_growing_all(monkeypatch):
+    topology, grown, tree = fabric("leafspine:24,4,24", (20,)), [], Growth.tree
+    monkeypatch.setattr(Growth, "tree", lambda *call: (grown.append(1), tree(*call))[1])
+    monkeypatch.setattr(search, "_DETOUR_STEPS", 0)  # As on a fabric too large for detours.
+
+    def place():
+        grown.clear()
+        plane = ControlPlane(topology, wall_clock=0)
+        for first in range(1, 7):
+            admit(plane, [f"h{first + 24 * leaf}" for leaf in range(4)])
+        return max(map(plane.placer.fabric.load, plane.placer.fabric.traffic)), len(grown)
+
+    screened_load, screened_trees = place()
+    monkeypatch.setattr(search, "_UNSCREENED_ROOTS", 24)
+    load, trees = place()
+    assert 1 < screened_load <= load
+    assert screened_trees < trees

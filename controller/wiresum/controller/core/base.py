@@ -34,7 +34,7 @@ from wiresum.controller.core.jobs import (
     watched,
 )
 from wiresum.controller.core.memory import SwitchMemory
-from wiresum.controller.core.scheduler import Scheduler, measure, rank_automatically
+from wiresum.controller.core.scheduler import Scheduler, describer, measure, rank_automatically
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
 from wiresum.controller.policies import Share, load_policy
 from wiresum.controller.topology import Host, Link
@@ -246,10 +246,13 @@ class Plane(ABC):
         It is a step of its own so that a batch of changes is judged as a whole: no job takes the
         tickets of one that is about to be restored, and a thousand departures cost one pass.
         """
+        if not self._unscheduled:
+            return
+        describe = describer()
         while self._unscheduled:
             switch = self._unscheduled.pop()
             layouts = {job: job.layout for job in self._job_entries[switch]}
-            for job in self.scheduler.schedule(switch, list(layouts)):
+            for job in self.scheduler.schedule(switch, list(layouts), describe):
                 self._job_entries[switch][job] = frozenset(self._entries_of(job, switch))
                 self._changes.switches.add(switch)
                 self._changes.jobs.add(job)

@@ -224,7 +224,7 @@ class ManagedJob:
         """Whether the job has tickets on the switch, and more than one domain to sum there."""
         if self.layout is None or switch not in self.layout.first_tickets:
             return False
-        return any(len(t[switch].below) > 1 for t in self.layout.forest.trees if switch in t)
+        return switch in self.layout.forest.shared_switches
 
     @property
     def absent(self) -> list[int]:

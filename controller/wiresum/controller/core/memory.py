@@ -41,13 +41,12 @@ class SwitchMemory:
 
     def offer(self, wanted: int) -> int:
         """The window, up to `wanted`, for which there are tickets here; 0 if there is no room."""
-        gaps = [length for _, length in self._gaps()]
         least = min(wanted, _LEAST_WINDOW)
-        if max(gaps) < least:
+        if self._longest_gap < least:
             return 0
         # Leaving half of what is free lets many later jobs in.
         fair = self._ticket_limit // _JOBS_WORTH_OF_TICKETS
-        room = max(least, min(wanted, fair, max(gaps), sum(gaps) // 2))
+        room = max(least, min(wanted, fair, self._longest_gap, self._free_tickets // 2))
         return 1 << (room.bit_length() - 1)
 
     def slots_after_admitting(self, wanted: int) -> int:
@@ -81,7 +80,8 @@ class SwitchMemory:
 
     def _update_totals(self) -> None:
         """Caches the figures that every job on the switch reads far more often than they change."""
-        self.ticket_bytes = sum(self._ranges.values()) * p4.TICKET_BYTES
+        taken = sum(self._ranges.values())
+        self.ticket_bytes, self._free_tickets = taken * p4.TICKET_BYTES, self._ticket_limit - taken
         self.slots = self._slots_beside(self.ticket_bytes)
         self._longest_gap = max(length for _, length in self._gaps())
 

@@ -209,7 +209,7 @@ class ControlPlane(Plane):
 
     def _place(self, job: ManagedJob, wanted: int, now: float) -> None:
         forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)
-        summing = (node.switch for node in forest.nodes if job.sums and len(node.below) > 1)
+        summing = sorted(forest.shared_switches) if job.sums else []
         wanted = self.scheduler.choose_window(job, wanted, {s: self.jobs_on(s) for s in summing})
         if wanted < len(forest.stripes):
             forest = self.placer.place(job.domain_hosts, wanted, sums=job.sums)

@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from wiresum.controller.core.activity import automatic_priority
@@ -16,6 +16,10 @@ from wiresum.rpc.limits import MAX_PRIORITY
 
 # A raised priority lasts about one tick, so aging costs the other jobs only a few percent.
 AGING_SECONDS = 30.0
+_NO_PRESSURE = Pressure()
+
+Describe = Callable[[ManagedJob, str], Demand]
+"""What a policy is told about a job on a switch."""
 
 
 class Scheduler:
@@ -26,11 +30,13 @@ class Scheduler:
         self.problem = ""  # how the policy last failed
         self._memory = memory
 
-    def schedule(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
+    def schedule(
+        self, switch: str, jobs: Sequence[ManagedJob], describe: Describe
+    ) -> set[ManagedJob]:
         """Updates the tickets and shares of a switch's `jobs`. Returns those that changed."""
         changed = self._grant_tickets(switch, jobs)
         merging = _merging(jobs, switch)
-        demands = [_demand(job, switch) for job in merging]
+        demands = [describe(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
         for job in jobs:
             share = shares.get(job) or _plain_share(job.priority)
@@ -47,8 +53,9 @@ class Scheduler:
         """Asks the policy about a new job. `others` has the jobs of each switch that may sum it."""
         if type(self.policy).choose_window is Policy.choose_window:
             return wanted  # Describing every job on every switch would only slow admission.
+        describe = describer()
         pools = [
-            Pool(slots, [_demand(other, switch) for other in _merging(jobs, switch)])
+            Pool(slots, [describe(other, switch) for other in _merging(jobs, switch)])
             for switch, jobs in others.items()
             if (slots := self._memory[switch].slots_after_admitting(wanted))
         ]
@@ -83,8 +90,9 @@ class Scheduler:
 
     def _grant_tickets(self, switch: str, jobs: Sequence[ManagedJob]) -> set[ManagedJob]:
         """Gives tickets to the jobs that lack them, if need be at the cost of lower ones."""
+        if not (waiting := [job for job in jobs if self._waits(job, switch)]):
+            return set()
         changed, memory = set(), self._memory[switch]
-        waiting = [job for job in jobs if self._waits(job, switch)]
         holders = [job for job in jobs if switch in job.placed.first_tickets]
         lowest = min((job.priority for job in holders), default=MAX_PRIORITY)
         for job in sorted(waiting, key=lambda job: (-job.priority, job.created)):
@@ -139,8 +147,13 @@ def _merging(jobs: Iterable[ManagedJob], switch: str) -> list[ManagedJob]:
     return sorted((job for job in jobs if job.merges_on(switch)), key=lambda job: job.created)
 
 
-def _demand(job: ManagedJob, switch: str) -> Demand:
-    pressure = job.pressure.get(switch, Pressure())
+def describer() -> Describe:
+    """Serves one pass over the switches, on most of which a job's demand is the same."""
+    demand = functools.cache(_demand)
+    return lambda job, s: demand(job, job.pressure.get(s, _NO_PRESSURE), job.shares.get(s))
+
+
+def _demand(job: ManagedJob, pressure: Pressure, share: Share | None) -> Demand:
     return Demand(
         name=job.name,
         size=job.terms.size,
@@ -153,7 +166,7 @@ def _demand(job: ManagedJob, switch: str) -> Demand:
         requests=pressure.requests,
         misses=pressure.misses,
         need=pressure.need,
-        share=job.shares.get(switch),
+        share=share,
     )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from wiresum.controller.placement.growth import Growth, Price
 from wiresum.controller.placement.loads import FabricLoad, TrafficDemand, junctions, streams
+from wiresum.controller.placement.screening import Screen
 from wiresum.controller.placement.striping import STEEPNESS, Allocation, StripeAllocator
 from wiresum.controller.placement.trees import MAX_STRIPES, Forest, Tree
 from wiresum.controller.topology.network import FAULT_HOPS, End
@@ -17,6 +18,7 @@ REAL_GAIN = 1.05
 
 # These bound the work for one job, however large the fabric is.
 _ROOTS = 64
+_UNSCREENED_ROOTS = 16
 _DETOUR_STEPS = 2_000
 _ROUNDS = 24
 _IDLE_CANDIDATES = 16
@@ -108,10 +110,22 @@ class Search:
 
     def _best_tree(self) -> _Candidate:
         price = self._price({}, self._stream_rate)
-        self._grow(self._central, price, detours=False)
-        if self._ranked()[0].cost.worst_load > self._floor:
+        if len(self._central) <= _UNSCREENED_ROOTS:
+            self._grow(self._central, price, detours=False)
+        else:
+            screen = Screen(
+                self._fabric, self._racks, self._central, self._stream_rate, self._floor
+            )
+            self._grow(screen.free_roots(), price, detours=False)
+            if self._is_held_back():
+                self._grow(screen.sharing_roots(self._stripes), price, detours=False)
+        if self._is_held_back():
             self._grow(self._detour_roots, price, detours=True)
         return self._ranked()[0]
+
+    def _is_held_back(self) -> bool:
+        """Whether a link between switches would limit the job on its best tree so far."""
+        return not self._pool or self._ranked()[0].cost.worst_load > self._floor
 
     def _spread(
         self, used: list[_Candidate], allocated: list[int]
@@ -133,7 +147,11 @@ class Search:
                 end: rate - lifted.get(end, 0) * stripe for end, rate in allocation.traffic.items()
             }
             price = self._price(rest, stripe)
-            roots = self._detour_roots or dict.fromkeys(next(iter(c.tree)) for c in used)
+            roots = self._detour_roots or dict.fromkeys(
+                next(iter(c.tree)) for c in used if self._has_other_paths(c.tree)
+            )
+            if not roots and len(candidates) == len(self._pool):
+                break
             self._grow(roots, price, detours=bool(self._detour_roots), turn=turn)
             idle = sorted(self._idle(used), key=lambda c: sum(starmap(price, c.streams.items())))
             wider = used + idle[:_IDLE_CANDIDATES]
@@ -143,6 +161,11 @@ class Search:
             fruitless = 0 if again.strain < 0.99 * allocation.strain else fruitless + 1
             candidates, allocation = wider, again
         return candidates, allocation
+
+    def _has_other_paths(self, tree: Tree) -> bool:
+        """If not, growing from its root without detours can only give the same tree."""
+        root = next(iter(tree))
+        return any(len(self._network.steps_toward(switch, root)) > 1 for switch in tree)
 
     def _idle(self, used: list[_Candidate]) -> list[_Candidate]:
         return [c for c in self._ranked() if not any(c.streams == u.streams for u in used)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import gcd
 from typing import Self
 
@@ -86,6 +87,11 @@ class Forest:
     @property
     def nodes(self) -> Iterator[Node]:
         return (node for tree in self.trees for node in tree.values())
+
+    @cached_property
+    def shared_switches(self) -> frozenset[str]:
+        """Those that several domains' contributions pass in some tree."""
+        return frozenset(node.switch for node in self.nodes if len(node.below) > 1)
 
     @property
     def uplinks(self) -> list[End]:
