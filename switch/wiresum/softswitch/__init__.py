@@ -9,6 +9,7 @@ From the bottom up:
     translate   turns the JSON into C, which `program` compiles and caches
     datapath    one running program with its tables and counters: a frame in, frames out, no I/O
     ports       the sockets, each with a model of its link, and the forwarding thread (`native/`)
+    tap         gives copies of the ports' frames to a capture
     p4runtime   the gRPC service, which applies a controller's writes to the datapath
     daemon      runs the switches that a `config.SwitchConfig` describes, in this process
     launch      runs them in a child process

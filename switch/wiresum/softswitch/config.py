@@ -157,6 +157,8 @@ class SwitchConfig:
         cpu_port: The port number of packet-in and packet-out.
         mtu: The ports' MTU. Longer frames are dropped and counted.
         seed: Faults are drawn from this, the device id, the port and the direction.
+        tap_socket: Where a testbed's switch listens for `wiresum capture`: a path in a private
+            folder, since whoever can connect sees every frame.
     """
 
     name: str
@@ -166,6 +168,7 @@ class SwitchConfig:
     cpu_port: int = CPU_PORT
     mtu: int = 1500
     seed: int = 0
+    tap_socket: str | None = None
 
     def __post_init__(self) -> None:
         _require("the device id", self.device_id, 0, 2**64 - 1)

@@ -12,6 +12,7 @@ from wiresum.rpc.serving import Security, listen
 from wiresum.softswitch.config import SwitchConfig
 from wiresum.softswitch.p4runtime.service import Service
 from wiresum.softswitch.ports import Ports
+from wiresum.softswitch.tap import serving_taps
 
 _GRACE_SECONDS = 0.5
 _LOCAL_ONLY = Security()
@@ -73,6 +74,8 @@ async def _start(
     config: SwitchConfig, security: Security, stack: contextlib.AsyncExitStack
 ) -> RunningSwitch:
     ports = stack.enter_context(contextlib.closing(Ports(config)))
+    if config.tap_socket:
+        await stack.enter_async_context(serving_taps(ports, config.tap_socket))
     try:
         server, address = listen(config.address, security, _SERVER_OPTIONS)
     except InputError as error:

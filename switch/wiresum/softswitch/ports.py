@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -62,6 +62,21 @@ class Ports:
 
     def close_job(self, port: int, job: int, epoch: int) -> None:
         self._forwarder.close_job(port, job, epoch)
+
+    @contextlib.contextmanager
+    def tapping(self, port: int) -> Iterator[Callable[[], tuple[bytes, int]]]:
+        """Keeps copies of a port's frames, or with -1 of every port's, for the length of a block.
+
+        It gives a function that takes them, as native/tap.h packs them, with the number missed.
+        """
+        try:
+            tap = self._forwarder.open_tap(port)
+        except ValueError as error:
+            raise InputError(str(error)) from None
+        try:
+            yield lambda: self._forwarder.take_tap(tap)
+        finally:
+            self._forwarder.close_tap(tap)
 
     def counts(self) -> dict[str, Any]:
         """For each port and direction, its frames, bytes and losses by cause.

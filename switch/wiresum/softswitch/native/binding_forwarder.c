@@ -159,6 +159,53 @@ static PyObject *Forwarder_close_job(ForwarderObject *self, PyObject *args) {
     return start(self) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *Forwarder_open_tap(ForwarderObject *self, PyObject *args) {
+    int port;
+    if (!PyArg_ParseTuple(args, "i", &port) || !stop(self)) return NULL;
+    Forwarder *forwarder = self->forwarder;
+    bool is_known = port == TAP_EVERY_PORT ||
+                    ((unsigned)port < DATAPATH_DROP_PORT && forwarder->by_number[port]);
+    size_t index = 0;
+    while (index < FORWARDER_TAPS && forwarder->taps[index]) index++;
+    Tap *tap = is_known && index < FORWARDER_TAPS ? tap_create(port) : NULL;
+    if (tap) {
+        forwarder->taps[index] = tap;
+        forwarder->tap_count++;
+    }
+    if (!start(self)) return NULL;
+    if (tap) return PyLong_FromSize_t(index);
+    if (!is_known) return PyErr_Format(PyExc_ValueError, "it has no port %d", port);
+    if (index < FORWARDER_TAPS) return PyErr_Format(PyExc_ValueError, "memory is short");
+    return PyErr_Format(PyExc_ValueError, "it has %d captures already", FORWARDER_TAPS);
+}
+
+/* The place of the open tap that `args` names, or NULL with an exception set. */
+static Tap **find_tap(ForwarderObject *self, PyObject *args) {
+    unsigned index;
+    if (!PyArg_ParseTuple(args, "I", &index)) return NULL;
+    if (self->forwarder && index < FORWARDER_TAPS && self->forwarder->taps[index])
+        return &self->forwarder->taps[index];
+    PyErr_Format(PyExc_ValueError, "tap %u is not open", index);
+    return NULL;
+}
+
+static PyObject *Forwarder_take_tap(ForwarderObject *self, PyObject *args) {
+    Tap **tap = find_tap(self, args);
+    if (!tap) return NULL;
+    TapBatch batch = tap_take(*tap);
+    return Py_BuildValue("y#K", batch.bytes, (Py_ssize_t)batch.used,
+                         (unsigned long long)batch.missed);
+}
+
+static PyObject *Forwarder_close_tap(ForwarderObject *self, PyObject *args) {
+    Tap **tap = find_tap(self, args);
+    if (!tap || !stop(self)) return NULL;
+    tap_destroy(*tap);
+    *tap = NULL;
+    self->forwarder->tap_count--;
+    return start(self) ? Py_NewRef(Py_None) : NULL;
+}
+
 #define COUNT(source, name) #name, (unsigned long long)(source).name
 
 static PyObject *refusals(const Port *port) {
@@ -206,6 +253,9 @@ static PyMethodDef Forwarder_methods[] = {
     {"run", (PyCFunction)Forwarder_run, METH_VARARGS, NULL},
     {"open_job", (PyCFunction)Forwarder_open_job, METH_VARARGS, NULL},
     {"close_job", (PyCFunction)Forwarder_close_job, METH_VARARGS, NULL},
+    {"open_tap", (PyCFunction)Forwarder_open_tap, METH_VARARGS, NULL},
+    {"take_tap", (PyCFunction)Forwarder_take_tap, METH_VARARGS, NULL},
+    {"close_tap", (PyCFunction)Forwarder_close_tap, METH_VARARGS, NULL},
     {"counts", (PyCFunction)Forwarder_counts, METH_NOARGS, NULL},
     {"close", (PyCFunction)Forwarder_close, METH_NOARGS, NULL},
     {0},

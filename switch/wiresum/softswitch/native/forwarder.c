@@ -34,6 +34,7 @@ static void destroy_port(Port *port) {
 void forwarder_destroy(Forwarder *forwarder) {
     forwarder_set_datapath(forwarder, NULL, NULL);
     for (size_t i = 0; i < forwarder->port_count; i++) destroy_port(&forwarder->ports[i]);
+    for (size_t i = 0; i < FORWARDER_TAPS; i++) tap_destroy(forwarder->taps[i]);
     close(forwarder->stop_fd);
     free(forwarder->replicas);
     free(forwarder);
@@ -72,6 +73,21 @@ static uint8_t *reserve(Forwarder *forwarder, Port *port) {
     return port_reserve(port);
 }
 
+static void show_taps(Forwarder *forwarder, const Port *port, bool is_leaving, const uint8_t *frame,
+                      size_t length) {
+    if (port == &forwarder->ports[0]) return; /* The CPU port carries no Ethernet. */
+    for (size_t i = 0; i < FORWARDER_TAPS; i++)
+        if (forwarder->taps[i])
+            tap_add(forwarder->taps[i], port->number, is_leaving, frame, length);
+}
+
+static void commit(Forwarder *forwarder, Port *port, const uint8_t *frame, size_t length,
+                   unsigned copies) {
+    for (unsigned i = 0; forwarder->tap_count && i < copies; i++)
+        show_taps(forwarder, port, true, frame, length);
+    port_commit(port, length, copies);
+}
+
 static void discard(Forwarder *forwarder, const Replica *replica) {
     hold_datapath(forwarder);
     datapath_discard(forwarder->datapath, replica);
@@ -107,7 +123,7 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
     } else {
         unsigned copies =
             link_transmit(&port->egress, frame, length, visit.enqueued_ns, visit.dequeued_ns);
-        port_commit(port, length, copies);
+        commit(forwarder, port, frame, length, copies);
     }
 }
 
@@ -150,6 +166,7 @@ static size_t keep_replicas(Forwarder *forwarder, const Replica *replicas, size_
 }
 
 static void run_ingress(Forwarder *forwarder, Port *port, const uint8_t *frame, size_t length) {
+    if (forwarder->tap_count) show_taps(forwarder, port, false, frame, length);
     if (!forwarder->datapath) {
         port->ingress_losses.no_program++;
         return;
@@ -216,7 +233,7 @@ void forwarder_deliver(Forwarder *forwarder, Port *port) {
     while (link_next_arrival(&port->egress) <= now_ns && (room = reserve(forwarder, port))) {
         Frame *frame = link_arrival(&port->egress, now_ns);
         memcpy(room, frame->bytes, frame->length);
-        port_commit(port, frame->length, 1);
+        commit(forwarder, port, room, frame->length, 1);
         free(frame);
     }
 }

@@ -5,6 +5,7 @@
  *   forwarder_thread.c   when the thread wakes, and what it does in one round
  *   forwarder.c          one frame's path through the switch
  *   port*.c, offload.c   sockets
+ *   tap.c                copies of frames, for a capture
  *   gateway.c            a summing server's tunnels, with no socket or clock
  *   edge.c               a worker's headers
  *   link.c               queues, rates and faults, with no socket or clock
@@ -15,6 +16,9 @@
 #include <pthread.h>
 
 #include "port.h"
+#include "tap.h"
+
+#define FORWARDER_TAPS 8
 
 /* Other threads may read or change this only while the forwarding thread is stopped. */
 typedef struct {
@@ -27,6 +31,9 @@ typedef struct {
     bool holds_datapath;
     Replica *replicas;
     size_t replica_capacity;
+
+    size_t tap_count;
+    Tap *taps[FORWARDER_TAPS]; /* NULL where there is none */
 
     uint64_t started_ns, now_ns;
     uint64_t next_tick_ns;
