@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from wiresum.cli.commands.bench import bench
+from wiresum.cli.commands.capture import capture
 from wiresum.cli.commands.config import config
 from wiresum.cli.commands.controller import controller
 from wiresum.cli.commands.demo import demo
@@ -73,6 +74,7 @@ for _command in (
     events,
     top,
     priority,
+    capture,
     bench,
     simulate,
     probe,

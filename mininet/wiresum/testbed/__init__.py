@@ -16,6 +16,7 @@ again and `down` stops it. However its owner ends, a fabric leaves no process or
 workers on it, and `persistent` keeps it in the background. `simulator` runs the same engine, P4 and
 controller in virtual time, with no processes or sockets. `routed` has no fabric: it puts machines
 behind kernel routers. `doctor` checks this machine, and `checkup` the network between real ones.
+`packets` captures frames and decodes them.
 """
 
 from wiresum.testbed.doctor import Check, run_checks

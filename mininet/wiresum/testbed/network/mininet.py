@@ -28,6 +28,10 @@ _FIRST_LINUX_WITH_UDP_BURSTS = (6, 2)
 _NO_IPV6 = "echo 1 > /proc/sys/net/ipv6/conf/default/disable_ipv6"
 
 
+def interface_name(switch_number: int, port: int) -> str:
+    return f"s{switch_number}-eth{port}"
+
+
 class MininetNetwork:
     hosts_shape_egress = True
 
@@ -50,7 +54,9 @@ class MininetNetwork:
             raise
 
     def wire(self, switch: str, port: int) -> Interface:
-        return Interface(f"s{self._numbers[switch]}-eth{port}", (switch, port) in self._offloaded)
+        return Interface(
+            interface_name(self._numbers[switch], port), (switch, port) in self._offloaded
+        )
 
     def shape_switch_ports(self) -> None:
         """Limits each port's egress to its link's rate, for switches that cannot."""

@@ -1,6 +1,5 @@
 """A machine's or a router's own network, host name and mounts, which one idle process holds."""
 
-import ctypes
 import os
 import select
 import shlex
@@ -9,11 +8,11 @@ import stat
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
 from wiresum import Error
+from wiresum.testbed.network.entering import open_inside
 from wiresum.testbed.network.tools import run_tool
 from wiresum.testbed.processes.children import Children
 
@@ -21,7 +20,6 @@ NOBODY = 65534
 
 _KINDS = ("--net", "--uts", "--mount")
 _TOOLS = ("unshare", "nsenter", "mount", "sysctl", "ip", "tc", "ethtool", "nft")
-_CLONE_NEWNET = 0x40000000
 _START_SECONDS = 60
 
 
@@ -68,16 +66,7 @@ class Namespaces:
         return Path(f"/proc/{self.pid}/net/{name}").read_text()
 
     def open_tun(self) -> int:
-        """On a thread of its own, since only a thread that opens it inside can make it there."""
-
-        def enter_and_open() -> int:
-            with Path(f"/proc/{self.pid}/ns/net").open("rb") as network:
-                if ctypes.CDLL(None, use_errno=True).setns(network.fileno(), _CLONE_NEWNET):
-                    raise OSError(ctypes.get_errno(), "cannot enter the namespace")
-            return os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
-
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(enter_and_open).result()
+        return open_inside(self.pid, lambda: os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK))
 
 
 def machine_mounts(staging: Path, files: Mapping[str, Path]) -> Iterator[str]:

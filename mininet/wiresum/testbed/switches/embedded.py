@@ -14,6 +14,10 @@ from wiresum.testbed.processes.children import Children
 from wiresum.testbed.processes.daemons import Daemon
 
 
+def tap_socket(directory: Path, switch: Switch) -> str:
+    return f"{directory}/tap-{switch.device_id}.sock"
+
+
 class EmbeddedSwitches:
     def __init__(
         self, network: Network, options: FabricOptions, children: Children, directory: Path
@@ -70,6 +74,7 @@ class EmbeddedSwitches:
             address=switch.address,
             mtu=topology.mtu,
             seed=self._options.seed,
+            tap_socket=tap_socket(self._directory, switch),
         )
 
     def _port(self, end: CableEnd) -> Port:
