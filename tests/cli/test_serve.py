@@ -106,6 +106,8 @@ def test_only_its_controller_may_program_a_server(alone):
         ("--join --cores 0", "--join needs a server"),
         ("--join --policy fcfs", "--policy is the controller's"),
         ("--join --state-dir here", "--state-dir is the controller's"),
+        ("--join --max-priority 3", "--max-priority is the controller's"),
+        ("--listen 127.0.0.1:0 --max-priority -1", "--max-priority"),
         ("--listen 127.0.0.1:0 --cores 65", "--cores"),
         ("--listen 127.0.0.1:0 --cores 0 --slots 4", "--slots needs a server"),
         ("--listen 127.0.0.1:0 --memory 1MB --slots 4", "not both"),

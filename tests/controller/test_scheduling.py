@@ -13,7 +13,7 @@ from wiresum.controller.core.activity import RankReport, automatic_priority
 from wiresum.controller.core.base import TICK_SECONDS
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.scheduler import AGING_SECONDS
-from wiresum.controller.policies import BUILT_IN, Share, load_policy
+from wiresum.controller.policies import BUILT_IN, Policy, Share, load_policy
 from wiresum.controller.topology import load_topology
 from wiresum.rpc.limits import MAX_PRIORITY
 
@@ -86,6 +86,52 @@ def test_a_starving_job_is_lifted_for_one_turn():
     assert low.shares["s1"].priority == 6
     tick(plane, now + TICK_SECONDS, low={"taken": 100})
     assert low.shares["s1"].priority == 0
+
+
+@pytest.mark.parametrize("sums", [{"taken": 100}, {}], ids=["sums", "only messages"])
+def test_a_job_that_always_yields_its_links_is_lifted_for_one_turn(sums):
+    plane = star()
+    low, _ = admit(plane, ["h1", "h2"], "low"), admit(plane, ["h3", "h4"], priority=5)
+    ticks = round(AGING_SECONDS / TICK_SECONDS) + 1
+    for count in range(1, ticks + 1):
+        assert link_priorities(plane) == [5]
+        tick(plane, count * TICK_SECONDS, low=sums | {"marked": 100, "yielded": 100})
+    assert link_priorities(plane) == [5, 6]
+    tick(plane, (ticks + 1) * TICK_SECONDS, low=sums | {"marked": 10})
+    assert (low.priority, link_priorities(plane)) == (0, [5])
+
+
+class LinksAlone(Policy):
+    evicts = False
+
+    def divide(self, slots, jobs):
+        return [Share(link_priority=job.size) for job in jobs]
+
+
+@pytest.mark.parametrize(
+    ("policy", "wanted"), [("preemptive", [5]), ("fcfs", []), ("static", []), (LinksAlone, [2, 3])]
+)
+def test_a_policy_decides_the_priorities_on_links(policy, wanted):
+    plane = star(policy=policy if isinstance(policy, str) else "fcfs")
+    if policy is LinksAlone:
+        plane.scheduler.policy = LinksAlone()
+    admit(plane, ["h1", "h2"], "low"), admit(plane, ["h3", "h4", "h5"], priority=5)
+    assert link_priorities(plane) == wanted
+
+
+def link_priorities(plane):
+    plane.take_changes()
+    entries = [e for e in plane.entries("s1") if getattr(e, "table", "") == "link_priorities"]
+    return sorted(dict(entry.arguments)["priority"] for entry in entries)
+
+
+def test_the_operator_caps_what_jobs_ask_for_but_may_give_more():
+    plane = star(max_priority=3)
+    asked = {"modest": 2, "greedy": 1000, "automatic": "auto"}
+    jobs = [admit(plane, ["h1", "h2"], name, priority=each) for name, each in asked.items()]
+    assert [share.priority for share in shares(plane, *jobs)] == [2, 3, 3]
+    plane.set_priority("modest", 9)
+    assert link_priorities(plane) == [3, 3, 9]
 
 
 def test_automatic_priority_favours_communication_and_a_near_end():

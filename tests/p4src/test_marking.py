@@ -17,6 +17,8 @@ COPIES = 24
 JOB = Job(ports=(*[1] * COPIES, *[2] * COPIES, UP))
 NOTICE = JOB.chunk(2 * COPIES, kind=HOST_KIND, to_all=1, congested=0)
 MARKED = NOTICE.but(congested=1)
+OTHER = JOB.but(id=2)
+EACH_KIND = pytest.mark.parametrize("kind", ["embedded", pytest.param("bmv2", marks=needs_bmv2)])
 
 
 def mark_port_1_above(bench, packets):
@@ -67,7 +69,7 @@ def test_bmv2_marks_when_ingress_outruns_egress():
         assert bench.events(JOB) == {"marked": len(marked)}
 
 
-@pytest.mark.parametrize("kind", ["embedded", pytest.param("bmv2", marks=needs_bmv2)])
+@EACH_KIND
 def test_a_port_with_a_rate_marks_what_would_wait_too_long(kind):
     """A packet takes 0.3 s at this rate, so the first burst's fifth waits over a second."""
     rate = {"nanoseconds_per_byte": 3 * 10**8 // len(JOB.packet(NOTICE)), "nanoseconds": 10**9}
@@ -78,3 +80,36 @@ def test_a_port_with_a_rate_marks_what_would_wait_too_long(kind):
         left = Counter(copy.congested for port, copy in bench.send(NOTICE) if port == 1)
         assert left[0] + left[1] == COPIES
         assert 4 <= left[0] <= 6
+
+
+def marks_of_a_second_burst(kind, seconds_each, priorities):
+    """Two jobs send in turn through a port that usually marks at a wait of 4 s."""
+    byte_time = round(seconds_each * 10**9 / len(JOB.packet(NOTICE)))
+    rate = {"packets": 8 * COPIES, "nanoseconds_per_byte": byte_time, "nanoseconds": 4 * 10**9}
+    with start_switch(kind) as switch:
+        bench = Bench(switch, STANDARD)
+        switch.insert("queues", {"port": 1}, "mark_by_rate", rate)
+        for job, priority in zip((JOB, OTHER), priorities, strict=True):
+            bench.install(job)
+            if priority:
+                switch.insert("link_priorities", {"job": job.id}, "precede", {"priority": priority})
+        frames = [bytes(job.packet(NOTICE.but(job=job.id))) for job in (JOB, OTHER)]
+        for frame in frames:
+            switch.send(UP, frame)
+        return bench.events(OTHER)
+
+
+@EACH_KIND
+@pytest.mark.parametrize(
+    ("priorities", "events"), [((5, 0), {"marked": COPIES, "yielded": COPIES}), ((5, 5), {})]
+)
+def test_a_lower_priority_is_marked_at_a_shorter_queue(kind, priorities, events):
+    assert marks_of_a_second_burst(kind, 0.08, priorities) == events
+
+
+@EACH_KIND
+def test_a_higher_priority_is_marked_at_a_longer_queue(kind):
+    """Its packets wait from 6 s to 12 s, and an equal's would all be marked."""
+    events = marks_of_a_second_burst(kind, 0.25, (1, 2))
+    assert list(events) == ["marked"]
+    assert COPIES // 3 <= events["marked"] <= 2 * COPIES // 3

@@ -98,8 +98,16 @@ Policy = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="How jobs share the slots: preemptive, fcfs, static, atp, switchml or a plug-in. "
-        "[default: preemptive]",
+        help="How jobs share slots and links: preemptive, fcfs, static, atp, switchml or a "
+        "plug-in. [default: preemptive]",
+    ),
+]
+MaxPriority = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N",
+        min=0,
+        help="The highest priority that jobs get by asking. 'wiresum priority' may give more.",
     ),
 ]
 Congestion = Annotated[

@@ -63,7 +63,9 @@ class Machine:
         self._as_json = as_json
         self._summers: list[Summer] = []
 
-    async def listen(self, address: str, directory: Path | None, policy: str | None) -> NoReturn:
+    async def listen(
+        self, address: str, directory: Path | None, policy: str | None, max_priority: int | None
+    ) -> NoReturn:
         from wiresum.controller.policies import DEFAULT_POLICY
         from wiresum.controller.server.routed import routed_controller
 
@@ -74,7 +76,11 @@ class Machine:
         # Jobs would never find the successor of a controller that takes any port.
         state = directory / f"serve-{port}.db" if port else None
         async with routed_controller(
-            address, credentials.security, state=state, policy=policy or DEFAULT_POLICY
+            address,
+            credentials.security,
+            state=state,
+            policy=policy or DEFAULT_POLICY,
+            max_priority=max_priority,
         ) as controller:
             address = controller.address
             workers, operator, lines = give_out(

@@ -42,6 +42,7 @@ EVENTS = (
     "dropped_not_member",
     "dropped_malformed",
     "dropped_no_route",
+    "yielded",
 )
 
 

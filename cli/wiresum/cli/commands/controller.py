@@ -7,6 +7,7 @@ from wiresum import InputError
 from wiresum.cli.options import (
     SWITCH_TOKEN,
     Insecure,
+    MaxPriority,
     Memory,
     Metrics,
     Policy,
@@ -32,6 +33,7 @@ def controller(
     memory: Memory = None,
     slots: Slots = None,
     policy: Policy = None,
+    max_priority: MaxPriority = None,
     state: Annotated[
         Path | None,
         file_option(
@@ -109,6 +111,7 @@ def controller(
         memory=memory,
         slots=slots,
         policy=policy or DEFAULT_POLICY,
+        max_priority=max_priority,
         state=state or directory / f"{Path(topology).stem}.db",
         security=security,
         metrics=metrics,

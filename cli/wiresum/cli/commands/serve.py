@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from wiresum import InputError
-from wiresum.cli.options import Metrics, Policy, size_option
+from wiresum.cli.options import MaxPriority, Metrics, Policy, size_option
 
 _MOST_CORES = 64
 
@@ -36,6 +36,7 @@ def serve(
         typer.Option(metavar="K", min=0, help="Each server's slots, instead of --memory."),
     ] = None,
     policy: Policy = None,
+    max_priority: MaxPriority = None,
     state_dir: Annotated[
         Path | None,
         typer.Option(
@@ -76,9 +77,9 @@ def serve(
     if not cores and (join or memory is not None or slots is not None):
         option = "--join" if join else "--memory" if slots is None else "--slots"
         raise InputError(f"{option} needs a server, but --cores 0 runs none")
-    if join and (policy is not None or state_dir is not None):
-        option = "--state-dir" if policy is None else "--policy"
-        raise InputError(f"{option} is the controller's: give it with --listen, not with --join")
+    controllers = {"--policy": policy, "--max-priority": max_priority, "--state-dir": state_dir}
+    if join and (given := [name for name, value in controllers.items() if value is not None]):
+        raise InputError(f"{given[0]} is the controller's: give it with --listen, not with --join")
     controller = os.environ.get("WIRESUM_CONTROLLER", "").strip()
     if join and not controller:
         raise InputError(
@@ -93,4 +94,4 @@ def serve(
     if listen is None:
         serving.until_stopped(machine.join(controller))
     else:
-        serving.until_stopped(machine.listen(listen, state_dir, policy))
+        serving.until_stopped(machine.listen(listen, state_dir, policy, max_priority))

@@ -38,7 +38,14 @@ from wiresum.controller.core.scheduler import Scheduler, describer, measure, ran
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
 from wiresum.controller.policies import Share, load_policy
 from wiresum.controller.topology import Host, Link
-from wiresum.rpc.limits import MAX_MACHINE_BYTES, MAX_WINDOW, Priority, check_job_name, check_join
+from wiresum.rpc.limits import (
+    MAX_MACHINE_BYTES,
+    MAX_PRIORITY,
+    MAX_WINDOW,
+    Priority,
+    check_job_name,
+    check_join,
+)
 
 TICK_SECONDS = 2.0
 FINISHED_JOBS_KEPT = 64
@@ -62,13 +69,14 @@ class Plane(ABC):
     profile: p4.Profile
     largest_window: int
 
-    def __init__(self, wall_clock: float, policy: str) -> None:
+    def __init__(self, wall_clock: float, policy: str, max_priority: int | None) -> None:
         self.jobs: dict[int, ManagedJob] = {}  # by epoch, oldest first
         self.finished: deque[ManagedJob] = deque(maxlen=FINISHED_JOBS_KEPT)
         self.faults: dict[Link, str] = {}  # the links to avoid, and why
         self.learned: tuple[Host, ...] = ()  # the hosts that have been added to a topology
         self.memory: dict[str, SwitchMemory] = {}
         self.scheduler = Scheduler(load_policy(policy), self.memory)
+        self._cap = MAX_PRIORITY if max_priority is None else max_priority
         self._epochs = Epochs(wall_clock)
         self._job_ids = JobIds(p4.JOBS - 1)
         self._changes = Changes()
@@ -86,6 +94,7 @@ class Plane(ABC):
         job = admission.job_to_join(namesakes, rank, terms)
         if job is None:
             job = ManagedJob(name, terms, self._job_ids.take(), self._epochs.take(self.jobs), now)
+            job.cap = self._cap
             self.jobs[job.epoch] = job
         job.members[rank] = member
         if len(job.members) == terms.size:
@@ -225,7 +234,7 @@ class Plane(ABC):
         job = ManagedJob(
             saved.name, saved.terms, saved.job_id, saved.epoch, created, JobState.RUNNING
         )
-        job.override, job.protocol = saved.override, saved.protocol
+        job.override, job.protocol, job.cap = saved.override, saved.protocol, self._cap
         job.set_domains(domains)
         for rank, (host, old) in enumerate(zip(hosts, saved.members, strict=True)):
             state = RankState.LIVE if old.state is RankState.EXPIRED else old.state

@@ -12,7 +12,7 @@ from wiresum.controller.core.pressure import Pressure
 from wiresum.controller.placement.trees import Forest
 from wiresum.controller.policies import Share
 from wiresum.controller.topology import Host
-from wiresum.rpc.limits import AUTO, PROTOCOL, Priority
+from wiresum.rpc.limits import AUTO, MAX_PRIORITY, PROTOCOL, Priority
 
 LEASE_SECONDS = 30.0
 # A machine that loses power closes no connection, so a silent rank is given up after this long.
@@ -139,6 +139,7 @@ class ManagedJob:
     pressure: dict[str, Pressure] = field(default_factory=dict)  # by switch
     shares: dict[str, Share] = field(default_factory=dict)  # by switch
     override: Priority | None = None  # the operator's, in place of the priority in its terms
+    cap: int = MAX_PRIORITY  # the highest priority that its own terms can give it
     automatic: int = automatic_priority(None, None)
     lifted: int = 0  # the priority to which aging has raised it
     starving_since: float | None = None
@@ -196,7 +197,8 @@ class ManagedJob:
     def priority(self) -> int:
         """The priority in effect."""
         chosen = self._chosen_priority
-        return max(self.automatic if chosen == AUTO else chosen, self.lifted)
+        wanted = self.automatic if chosen == AUTO else chosen
+        return max(min(wanted, self.cap) if self.override is None else wanted, self.lifted)
 
     @property
     def is_automatic(self) -> bool:

@@ -35,13 +35,14 @@ class ControlPlane(Plane):
         memory: int | None = None,
         slots: int | None = None,
         policy: str = DEFAULT_POLICY,
+        max_priority: int | None = None,
     ) -> None:
         """`memory` in bytes, or `slots`, limits each switch. `wall_clock` seeds the epochs."""
         if memory is not None and slots is not None:
             raise InputError("give a switch's memory or its slots, not both")
         if memory is not None and memory < 0:
             raise InputError(f"a switch's memory cannot be {memory} bytes")
-        super().__init__(wall_clock, policy)
+        super().__init__(wall_clock, policy, max_priority)
         self._limits = memory, slots
         self.declared = topology  # without the hosts that have been learned
         self._take_topology(topology)
@@ -143,7 +144,8 @@ class ControlPlane(Plane):
         return self._fabric_entries[switch] | {self._settings(switch, self.topology.service_ip)}
 
     def _entries_of(self, job: ManagedJob, switch: str) -> Iterable[Entry]:
-        return tables.job_entries(job, job.placed, switch)
+        yield from tables.job_entries(job, job.placed, switch)
+        yield from tables.link_entries(job, switch, evicts=self.scheduler.policy.evicts)
 
     def _on_new_tickets(self, job: ManagedJob) -> None:
         self.placer.record(job)

@@ -1,4 +1,4 @@
-"""How hard a job presses on one switch's pool, from that switch's counters."""
+"""How hard a job presses on one switch's pool and links, from that switch's counters."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,21 +12,29 @@ _IDLE_DECAY = 1 / 2
 
 @dataclass(frozen=True)
 class Pressure:
-    """How often a job needed a slot in the last period, and how often in vain."""
+    """How often a job needed a slot in the last period, and how often in vain.
+
+    `marks` counts its packets that met a queue, and `yields` those that met a higher priority's.
+    """
 
     requests: int = 0
     misses: int = 0
     need: int = 0
-    totals: tuple[int, int] = (0, 0)
+    marks: int = 0
+    yields: int = 0
+    totals: tuple[int, ...] = (0, 0, 0, 0)
 
     def after(self, counters: Mapping[str, int], slots: int) -> "Pressure":
         totals = (
             counters["taken"] + counters["evictions_made"] + counters["bypassed"],
             counters["bypassed"] + counters["evictions_suffered"],
+            counters["marked"],
+            counters["yielded"],
         )
-        requests, misses = (max(0, new - old) for new, old in zip(totals, self.totals, strict=True))
+        changes = (max(0, new - old) for new, old in zip(totals, self.totals, strict=True))
+        requests, misses, marks, yields = changes
         if misses > _TOLERATED_MISSES * requests:
             need = max(self.need * _GROWTH, _FIRST_NEED)
         else:
             need = self.need * (_CALM_DECAY if requests else _IDLE_DECAY)
-        return Pressure(requests, misses, min(int(need), slots), totals)
+        return Pressure(requests, misses, min(int(need), slots), marks, yields, totals)

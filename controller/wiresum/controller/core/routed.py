@@ -124,10 +124,11 @@ class RoutedPlane(Plane):
         *,
         wall_clock: float,
         policy: str = DEFAULT_POLICY,
+        max_priority: int | None = None,
         random_bytes: Callable[[int], bytes] = secrets.token_bytes,
     ) -> None:
         """`wall_clock` seeds the epochs, and `random_bytes` makes the keys."""
-        super().__init__(wall_clock, policy)
+        super().__init__(wall_clock, policy, max_priority)
         self.servers: dict[str, Server] = {}
         self._random_bytes = random_bytes
         # Reused as late as possible, so that a late report is not taken for a newcomer's.

@@ -66,17 +66,19 @@ class Scheduler:
             return wanted
 
     def age(self, job: ManagedJob, rivals: Sequence[ManagedJob], now: float) -> None:
-        """Raises a starving job above its next rival, every AGING_SECONDS, until it gets slots.
+        """Raises a starving job above its next rival, every AGING_SECONDS, until it has a turn.
 
-        A job starves if it lacks tickets, or misses more than half of the slots that it asks for.
+        A job starves if it lacks tickets, or if most of its chunks miss a slot or yield a link.
         """
         requests = sum(pressure.requests for pressure in job.pressure.values())
         misses = sum(pressure.misses for pressure in job.pressure.values())
+        yields = sum(pressure.yields for pressure in job.pressure.values())
+        is_marked = any(pressure.marks for pressure in job.pressure.values())
         waits = any(self._waits(job, switch) for switch in job.shares)
-        if rivals and not waits and not requests:
+        if rivals and not waits and not requests and not is_marked:
             return  # It sent nothing, which does not show that it has stopped starving.
         above = [rival.priority for rival in rivals if rival.priority >= job.priority]
-        if not (self.policy.evicts and above and (waits or 2 * misses > requests)):
+        if not (self.policy.evicts and above and (waits or 2 * max(misses, yields) > requests)):
             job.starving_since, job.lifted = None, 0
         elif job.starving_since is None:
             job.starving_since = now

@@ -96,6 +96,14 @@ def job_entries(job: ManagedJob, layout: Layout, switch: str) -> Iterator[Entry]
                 yield TableEntry.of("directory", match, "address", ip=ip, udp_port=udp_port)
 
 
+def link_entries(job: ManagedJob, switch: str, *, evicts: bool) -> Iterator[Entry]:
+    """A job's priority for the links out of one switch. Unless a policy evicts, all are equal."""
+    share = job.shares[switch]
+    priority = share.priority * evicts if share.link_priority is None else share.link_priority
+    if priority:
+        yield TableEntry.of("link_priorities", {"job": job.job_id}, "precede", priority=priority)
+
+
 def _udp_ports(job: ManagedJob, domain: int) -> Iterator[tuple[int, int]]:
     """Each local rank that a packet may name, and its port. A smaller domain's ranks take turns."""
     ranks = job.domain_ranks[domain]

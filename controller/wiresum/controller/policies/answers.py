@@ -10,6 +10,7 @@ from wiresum.controller.policies.base import Demand, Share
 from wiresum.rpc.limits import MAX_PRIORITY
 
 _FIELDS = ("priority", "guarantee", "quota")
+_OPTIONAL = ("quota", "link_priority")
 
 
 class AnswerError(Exception):
@@ -46,17 +47,19 @@ def _checked_share(share: Any, job: Demand) -> Share:
         raise AnswerError(
             f"gave job {job.name!r} {reprlib.repr(share)}, not a Share({', '.join(_FIELDS)})"
         ) from None
+    link_priority = getattr(share, "link_priority", None)  # A look-alike may lack it.
     return Share(
         _checked_field(job, "priority", priority),
         _checked_field(job, "guarantee", guarantee),
         None if quota is None else _checked_field(job, "quota", quota),
+        None if link_priority is None else _checked_field(job, "link_priority", link_priority),
     )
 
 
 def _checked_field(job: Demand, field: str, value: object) -> int:
     if (number := _whole(value)) is not None and 0 <= number <= MAX_PRIORITY:
         return number
-    allowed = f"{'None or ' if field == 'quota' else ''}an integer from 0 to {MAX_PRIORITY}"
+    allowed = f"{'None or ' if field in _OPTIONAL else ''}an integer from 0 to {MAX_PRIORITY}"
     hint = ": divide with //, or use round()" if isinstance(value, float) else ""
     raise AnswerError(
         f"gave job {job.name!r} {field}={reprlib.repr(value)}, but {field} must be {allowed}{hint}"

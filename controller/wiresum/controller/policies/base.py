@@ -45,6 +45,8 @@ class Share:
     priority: When the pool is full, a job with a larger one evicts a job with a smaller.
     guarantee: The slots that nobody evicts, and that the job may take from anybody.
     quota: The most slots that it may hold; None for the whole pool. The job's own cap also applies.
+    link_priority: A job with a larger one gets a busy link out of the switch, and the others get
+        what it leaves. None stands for `priority`, or for 0 in a policy that does not evict.
 
     Each is an integer from 0 to 2**32 - 1.
     """
@@ -52,6 +54,7 @@ class Share:
     priority: int = 0
     guarantee: int = 0
     quota: int | None = None
+    link_priority: int | None = None
 
 
 class Pool(NamedTuple):

@@ -27,6 +27,7 @@ def serve(
     memory: int | None = None,
     slots: int | None = None,
     policy: str = DEFAULT_POLICY,
+    max_priority: int | None = None,
     state: Path | None = None,
     security: serving.Security | None = None,
     switch_access: SwitchAccess | None = None,
@@ -40,13 +41,19 @@ def serve(
     `on_listening` gets the address once workers can join; switches may connect later. `memory`,
     in bytes, or `slots` limits each switch that has no limit of its own. A controller that is
     given its predecessor's `state` file carries on the running jobs. `metrics` is a `HOST:PORT`
-    for Prometheus. On SIGHUP it changes to the topology that `reread` returns.
+    for Prometheus. On SIGHUP it changes to the topology that `reread` returns. A job that asks
+    for more than `max_priority` gets that.
     """
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wiresum.controller").setLevel(logging.INFO)
     security = security or serving.Security()
     plane = ControlPlane(
-        topology, wall_clock=time.time(), memory=memory, slots=slots, policy=policy
+        topology,
+        wall_clock=time.time(),
+        memory=memory,
+        slots=slots,
+        policy=policy,
+        max_priority=max_priority,
     )
     hangup = asyncio.Event()
 

@@ -56,12 +56,13 @@ async def routed_controller(
     *,
     state: Path | None = None,
     policy: str = DEFAULT_POLICY,
+    max_priority: int | None = None,
 ) -> AsyncIterator[RoutedController]:
     """Runs a controller during the block. Its running jobs go on afterwards.
 
     The arguments are as for `daemon.serve`.
     """
-    plane = RoutedPlane(wall_clock=time.time(), policy=policy)
+    plane = RoutedPlane(wall_clock=time.time(), policy=policy, max_priority=max_priority)
     with contextlib.closing(StateFile(state)) as file:
         runtime = RoutedRuntime(plane, file, Signer(security.token))
         queries = RoutedQueries(plane, runtime.drivers)

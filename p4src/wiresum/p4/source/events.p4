@@ -22,7 +22,8 @@ const event_t DROPPED_UNKNOWN_JOB = 12;
 const event_t DROPPED_NOT_MEMBER = 13;
 const event_t DROPPED_MALFORMED = 14;
 const event_t DROPPED_NO_ROUTE = 15;
-#define LAST_EVENT DROPPED_NO_ROUTE
+const event_t YIELDED = 16;
+#define LAST_EVENT YIELDED
 
 // Job 0 stands for packets that belong to no job.
 @name(".job_events") counter(JOBS * (LAST_EVENT + 1), CounterType.packets) job_events;

@@ -1,7 +1,16 @@
+#include "precedence.p4"
+
+#define EXCEEDS(scaled) (std.deq_qdepth > (threshold scaled) || wait > (longest_wait scaled))
+
 // Marks a job's packets that leave a long queue behind. Marks survive merging and multicast.
+//
+// Where priorities meet, the lower ones are marked at a quarter of the threshold and the highest at
+// twice it. The lower ones then send almost nothing for as long as the highest fills the link.
 control Marking(inout headers_t hdr, in standard_metadata_t std) {
     // When each port will have sent all that it was given. One thread serves a port's egress.
     @name(".drained_at") register<nanoseconds_t>(PORTS) drained_at;
+
+    Precedence() precedence;
 
     bit<19> threshold = 0;
     nanoseconds_t byte_time = 0;
@@ -33,22 +42,30 @@ control Marking(inout headers_t hdr, in standard_metadata_t std) {
         if (!queues.apply().hit) {
             return;
         }
-        bool is_long = std.deq_qdepth > threshold;
+        nanoseconds_t wait = 0;
         if (byte_time != 0) {
             nanoseconds_t now = (nanoseconds_t) std.egress_global_timestamp * 1000;
             nanoseconds_t drained;
             drained_at.read(drained, (bit<32>) std.egress_port);
-            nanoseconds_t wait = drained |-| now;
-            is_long = is_long || wait > longest_wait;
+            wait = drained |-| now;
+            drained = now + wait;
             // The real queue drops what it cannot hold, so a flood is not remembered for ever.
             if (wait < longest_wait << 4) {
-                wait = wait + (nanoseconds_t) std.packet_length * byte_time;
+                drained = drained + (nanoseconds_t) std.packet_length * byte_time;
             }
-            drained_at.write((bit<32>) std.egress_port, now + wait);
+            drained_at.write((bit<32>) std.egress_port, drained);
         }
-        if (is_long && hdr.wiresum.isValid()) {
-            hdr.wiresum.congested = 1;
-            record(hdr.wiresum.job, MARKED);
+        if (!hdr.wiresum.isValid() || !EXCEEDS(>> 2)) {
+            return;
         }
+        Standing standing;
+        precedence.apply(hdr, std, standing);
+        if (standing == Standing.BELOW) {
+            record(hdr.wiresum.job, YIELDED);
+        } else if (!EXCEEDS(<< 0) || (standing == Standing.ABOVE && !EXCEEDS(<< 1))) {
+            return;
+        }
+        hdr.wiresum.congested = 1;
+        record(hdr.wiresum.job, MARKED);
     }
 }
