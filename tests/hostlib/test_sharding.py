@@ -52,6 +52,20 @@ def test_parts_may_be_uneven_or_empty(ends):
     assert_parts_agree(run(cabled("star:4"), HOSTS, scatter(inputs, ends)), inputs)
 
 
+@pytest.mark.parametrize("shift", [-30_000, -1000, 0, 1000, 30_000])
+def test_the_output_may_overlap_the_input_anywhere(shift):
+    inputs = np.arange(4 * VALUES, dtype=np.int32).reshape(4, VALUES)
+    inputs[:, 20_000:50_000] = 0
+    margin, length = 30_000, VALUES // 4
+
+    def call(comm):
+        memory = np.pad(inputs[comm.rank], margin)
+        out = memory[margin + comm.rank * length + shift :][:length]
+        return comm.reduce_scatter(memory[margin:-margin], out)
+
+    assert_parts_agree(run(cabled("star:4"), HOSTS, call), inputs)
+
+
 @pytest.mark.parametrize(
     ("dtype", "op", "lanes", "sent", "received"),
     [

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 
 from support.traffic import cabled, routed, run
+from wiresum.testbed.routed import Machine
+from wiresum.testbed.simulator import RoutedSimulation
 from wiresum.testbed.simulator.campaign import reference
 
 ROWS, WIDTH = 2000, 100
@@ -95,6 +97,21 @@ def test_a_tensor_of_zeros_costs_under_a_hundredth():
 def test_a_dense_tensor_has_no_survey():
     done = run(cabled("star:4"), HOSTS, allreduce(np.ones((4, 100 * 352), np.float32)))
     assert done.most("packets_sent") == done.most("chunks_in_switch") + 1 == 101
+
+
+def test_zeros_do_not_turn_one_holders_chunks_away_from_a_server():
+    def seconds(zeros):
+        inputs = np.zeros((4, 300_000), np.float32)
+        inputs[0, zeros:] = 1
+        simulation = RoutedSimulation(
+            [*(Machine(f"h{n}") for n in HOSTS), Machine("spare", rate=10**10)]
+        )
+        simulation.start_server("spare")
+        done = run(simulation, HOSTS, lambda comm: [allreduce(inputs)(comm) for _ in range(8)][-1])
+        assert_all_agree(done.results, inputs[0])
+        return done.seconds
+
+    assert seconds(50_000) < seconds(0)
 
 
 def test_an_exact_sum_keeps_its_negative_zeros():

@@ -97,8 +97,8 @@ def reduce_scatter(
     def steps() -> Collective:
         source, target, element = whole.flat_bytes(), part.flat_bytes(), whole.type
         start = skipped * element.dtype.itemsize
-        # The result must not overwrite another rank's part, which the engine may have yet to send.
-        if overlap([target], [source[:start], source[start + target.size :]]):
+        # Chunks go in any order, so a result may overwrite only the values that it is the sum of.
+        if overlap([target], [source]) and target.ctypes.data != source.ctypes.data + start:
             source = source.copy()
         values = 2 if element.dtype.kind == "c" else 1  # The engine's, in one element.
         ends = np.cumsum(lengths, dtype=np.uint64) * np.uint64(values)

@@ -9,9 +9,7 @@
 #include "codec/scaling.h"
 #include "wire/packet.h"
 
-static size_t block_values(const ws_format *format) {
-    return WS_BLOCK_VALUES * 32 / format->lane_bits;
-}
+static size_t block_values(const ws_format *format) { return ws_narrow_values(format->lane_bits); }
 
 static bool is_rotated(const ws_format *format) { return format->lane_bits == 8; }
 

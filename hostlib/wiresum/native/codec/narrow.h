@@ -6,6 +6,10 @@
 
 #define WS_MOST_NARROW_VALUES (4 * WS_BLOCK_VALUES)
 
+static inline size_t ws_narrow_values(unsigned lane_bits) {
+    return WS_BLOCK_VALUES * 32 / lane_bits;
+}
+
 /* `residual` may be NULL. It is added to the values, and encoding replaces it with what was lost.
  */
 uint8_t ws_narrow_exponent(const ws_format *format, const void *values, const float *residual,

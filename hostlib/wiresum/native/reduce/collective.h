@@ -52,6 +52,11 @@ typedef struct ws_collective {
     uint64_t chunk_values, chunks, chunks_sent, chunks_done;
 } ws_collective;
 
+/* Whether its sums go to their keepers alone. Known once the ranks have agreed. */
+static inline bool ws_is_scattered(const ws_collective *collective) {
+    return collective->is_surveyed && collective->part_ends;
+}
+
 /* The outcome as it counts for the messages and the plan that wait for the collective. */
 static inline ws_outcome ws_outcome_for_followers(const ws_collective *collective) {
     if (collective->outcome == WS_PENDING && collective->is_previewed) return WS_DONE;

@@ -1,5 +1,7 @@
 #include "reduce/homes.h"
 
+#include "reduce/balancer.h"
+
 #define NO_HOME (-1)
 
 /* Call it for falling indices. `rank` follows them, from the last rank down. */
@@ -52,12 +54,17 @@ static ws_chunk_queue *spare_queue(ws_homes *homes, unsigned domains) {
 }
 
 void ws_homes_assign(ws_homes *homes, ws_chunk *chunk) {
-    unsigned domains = homes->survey->endpoint->domains.count;
+    const ws_endpoint *endpoint = homes->survey->endpoint;
+    unsigned domains = endpoint->domains.count;
     ws_chunk_queue *queue = &homes->queues[chunk->contribution.header.sequence % domains];
-    if (queue->length)
-        chunk->role = chunk->collective->part_ends ? WS_OWNER_KEEPS : WS_OWNER_HOLDS;
-    else
+    /* A server spares a holder the copies of its result. */
+    bool is_for_server = ws_is_routed(endpoint) && chunk->exponents[WS_CHOICE] != WS_ON_WORKERS;
+    if (!queue->length)
         queue = spare_queue(homes, domains);
+    else if (ws_is_scattered(chunk->collective))
+        chunk->role = WS_OWNER_KEEPS;
+    else if (!is_for_server)
+        chunk->role = WS_OWNER_HOLDS;
     chunk->index = queue->first;
     *queue = (ws_chunk_queue){homes->next[queue->first], queue->length - 1};
     ws_survey_exponents(homes->survey, chunk->index, chunk->exponents);

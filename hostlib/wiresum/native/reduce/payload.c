@@ -27,7 +27,7 @@ static bool is_narrow(const ws_collective *collective) {
 }
 
 static size_t block_values(const ws_collective *collective) {
-    return is_narrow(collective) ? WS_BLOCK_VALUES * 32 / collective->lane_bits : WS_BLOCK_VALUES;
+    return is_narrow(collective) ? ws_narrow_values(collective->lane_bits) : WS_BLOCK_VALUES;
 }
 
 /* How many of `most` elements from `first` exist. */
@@ -213,7 +213,7 @@ void ws_payload_deliver(const ws_endpoint *endpoint, const ws_chunk *chunk,
     }
     ws_format format = format_of(endpoint, collective);
     for (unsigned block = 0; block < endpoint->config.blocks; block++, payload += WS_BLOCK_BYTES) {
-        _Alignas(64) uint8_t scratch[WS_BLOCK_BYTES * sizeof(float)];
+        _Alignas(64) uint8_t scratch[WS_MOST_NARROW_VALUES * sizeof(float)];
         size_t count = available(collective, first, block_values(collective));
         bool is_all_kept = count && first >= collective->first_kept &&
                            first + count <= collective->first_kept + collective->kept;

@@ -155,7 +155,7 @@ static void send_data(ws_stream *stream, ws_chunk *chunk) {
     memcpy(chunk->exponents, ws_agreed_exponents(&stream->window, packet->header.sequence),
            WS_MAX_BLOCKS);
     if (chunk->collective->is_surveyed) ws_homes_assign(&stream->homes, chunk);
-    if (chunk->collective->part_ends && chunk->collective->is_surveyed)
+    if (ws_is_scattered(chunk->collective))
         ws_scatter_pace_chunk_sent(&stream->congestion.manager->scatter_pace,
                                    endpoint->config.size);
     if (is_of_survey(stream, chunk)) ws_survey_fill(&stream->survey, chunk->index);
@@ -239,8 +239,7 @@ static bool take_reply(ws_stream *stream, ws_collective *collective, const ws_pa
     if (collective->is_surveyed && !ws_survey_begin(&stream->survey, stream->endpoint, collective))
         return false;
     collective->agreed = true;
-    if (collective->is_surveyed && collective->part_ends)
-        stream->congestion.manager->scatter_pace.is_scattering = true;
+    if (ws_is_scattered(collective)) stream->congestion.manager->scatter_pace.is_scattering = true;
     if (collective->signatures) {
         collective->chunks = 0;
         if (stream->sending == collective) stream->sending = collective->next;
@@ -336,5 +335,5 @@ void ws_stream_fail(ws_stream *stream) {
     if (stream->first) stream->posted = stream->first->number;
     while (stream->first) complete_first(stream, WS_FAILED);
     stream->sending = NULL;
-    forget_survey(stream);
+    if (stream->survey.subject) forget_survey(stream);
 }
