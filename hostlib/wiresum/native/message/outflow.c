@@ -162,6 +162,10 @@ static void transmit(const ws_outflow *flow, uint64_t sequence, unsigned peer, u
     ws_transmit(flow->endpoint, &packet, peer, flags);
 }
 
+static bool is_of_allgather(const ws_outflow *flow, const ws_message *message) {
+    return flow->peer == WS_ALL_PEERS && !message->is_broadcast;
+}
+
 static bool is_all_sent(const ws_message *message) {
     return message->started && message->offset == message->length;
 }
@@ -186,7 +190,7 @@ static bool send_next(ws_outflow *flow, unsigned share, ws_pace pace) {
         flow->congestion.cwnd.was_full = true;
         return false;
     }
-    if (flow->peer == WS_ALL_PEERS && !message->is_broadcast) {
+    if (is_of_allgather(flow, message)) {
         ws_scatter_pace *scatter_pace = &flow->congestion.manager->scatter_pace;
         if (!ws_scatter_pace_allows(scatter_pace)) return false;
         ws_scatter_pace_segment_sent(scatter_pace);
@@ -231,7 +235,10 @@ static void delivered(ws_outflow *flow, uint64_t sequence, segment *part) {
     ws_loss_timer *loss = &flow->loss;
     ws_message *message = part->message;
     ws_time rtt = ws_sent_at(loss, sequence)->retries ? 0 : ws_loss_sample(loss, sequence);
-    ws_congestion_delivered(&flow->congestion, flow->endpoint->now, rtt, part->marked);
+    /* A scatter that sets the pace meets the same marks, and slows down for both. */
+    bool is_paced =
+        is_of_allgather(flow, message) && flow->congestion.manager->scatter_pace.is_scattering;
+    ws_congestion_delivered(&flow->congestion, flow->endpoint->now, rtt, part->marked && !is_paced);
     ws_loss_answered(loss, sequence);
     part->message = NULL;
     if (!--message->unacknowledged && is_all_sent(message)) finish(flow, message, WS_DONE);
