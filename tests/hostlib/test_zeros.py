@@ -162,3 +162,13 @@ def test_zeros_on_their_way_to_a_host_are_bare_headers():
     assert_all_agree(done.results, inputs[0])
     assert done.most("chunks_skipped") == 0
     assert max(stats.bytes_sent for stats in done.stats[1:]) < 0.35 * inputs[0].nbytes
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_payload_travels_without_the_zeros_at_its_end(dtype):
+    rows = np.zeros((4, 200, 1408 // np.dtype(dtype).itemsize), dtype)
+    rows[..., :9] = np.arange(1, 10)
+    inputs = rows.reshape(4, -1)
+    done = run(cabled("star:4"), HOSTS, allreduce(inputs), algorithm="ring", loss=0.01)
+    assert_all_agree(done.results, 4 * inputs[0])
+    assert done.most("bytes_received") < inputs[0].nbytes / 3

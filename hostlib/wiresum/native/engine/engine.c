@@ -78,7 +78,9 @@ void ws_engine_set_timeout(ws_engine *engine, ws_time timeout) {
     engine->endpoint.config.timeout = timeout;
 }
 
-static void dispatch(ws_engine *engine, const ws_packet *packet) {
+static void dispatch(ws_engine *engine, ws_packet *packet) {
+    _Alignas(64) uint8_t room[WS_MAX_PAYLOAD];
+    ws_restore_zeros(&engine->endpoint, packet, room);
     if (packet->header.kind == WS_ECHO)
         ws_echo_receive(&engine->echoes, packet);
     else if (packet->header.kind == WS_PROBE || packet->header.kind == WS_STATUS)

@@ -32,9 +32,6 @@ struct ws_cached {
 #define ANY_SITE (-1)
 #define LONGEST_CROSSING (200 * WS_MILLISECOND)
 
-/* What a bare header stands for. */
-static const _Alignas(max_align_t) uint8_t zeros[WS_MAX_PAYLOAD];
-
 static bool copy_packet(ws_endpoint *endpoint, ws_packet *copy, const ws_packet *packet) {
     uint8_t *payload = ws_allocate(endpoint, packet->length);
     if (!payload) return false;
@@ -158,8 +155,8 @@ static bool list_payloads(const void **payloads, const gathering *all, const uin
                           unsigned count, size_t length) {
     for (unsigned i = 0; i < count; i++) {
         const ws_packet *packet = &all->packets[indices ? indices[i] : i];
-        if (packet->length && packet->length != length) return false;
-        payloads[i] = packet->length ? packet->payload : zeros;
+        if (packet->length != length) return false;
+        payloads[i] = packet->payload;
     }
     return true;
 }
@@ -259,12 +256,6 @@ const ws_packet *ws_merger_add(ws_merger *merger, const ws_packet *packet) {
     }
     if (header->kind == WS_VALUES) return add_values(merger, claim(merger, sequence), packet);
     if (header->kind == WS_REDUCED) return add_domain(merger, claim(merger, sequence), packet);
-    ws_packet spelled_out;
-    if (!packet->length) {
-        spelled_out = (ws_packet){*header, zeros, endpoint->payload_bytes, false};
-        ws_seal(endpoint, &spelled_out);
-        packet = &spelled_out;
-    }
     if (packet->length != endpoint->payload_bytes) return NULL;
     if (domains->count == 1) return publish(merger, packet);
     ws_merge *merge = claim(merger, sequence);

@@ -4,6 +4,10 @@
 
 #include "base/zeros.h"
 
+#define TRIM_STEP 64 /* It divides a block. */
+/* A shorter packet ends a burst that the kernel sends as one, which a few bytes do not repay. */
+#define LEAST_TRIMMED 256
+
 static bool open_tunnels(ws_endpoint *endpoint, const ws_config *config) {
     const ws_transport *transport = endpoint->transport;
     ws_routes *routes = &endpoint->routes;
@@ -125,20 +129,42 @@ static bool deliver_locally(ws_endpoint *endpoint, const ws_packet *packet, unsi
     return peer == WS_ALL_PEERS && domains->count > 1;
 }
 
+static bool is_of_reduction(const ws_header *header) {
+    return header->kind <= WS_VALUES || header->kind == WS_REDUCED;
+}
+
 /* A switch needs zeros spelled out: the last packet of a chunk must have room for the sum. */
-static bool can_omit_payload(const ws_endpoint *endpoint, const ws_packet *packet, bool to_switch) {
-    unsigned kind = packet->header.kind;
-    if (kind == WS_RESULT) return packet->header.flags & WS_FOR_OWNER;
-    bool is_for_rank_to_merge = kind == WS_PIECE || kind == WS_VALUES || kind == WS_REDUCED ||
-                                (kind == WS_CONTRIBUTION && !to_switch);
-    return endpoint->omits_zeros && is_for_rank_to_merge &&
-           ws_is_zero(packet->payload, packet->length);
+static bool can_trim(const ws_endpoint *endpoint, const ws_packet *packet, bool to_switch) {
+    return endpoint->omits_zeros && packet->length == endpoint->payload_bytes &&
+           is_of_reduction(&packet->header) &&
+           !(packet->header.kind == WS_CONTRIBUTION && to_switch);
+}
+
+static void trim(ws_packet *packet) {
+    size_t length = packet->length;
+    while (length && ws_is_zero(packet->payload + length - TRIM_STEP, TRIM_STEP))
+        length -= TRIM_STEP;
+    if (packet->length - length < LEAST_TRIMMED) return;
+    packet->header.flags |= WS_TRIMMED;
+    packet->length = length;
+    packet->has_check = false;
+}
+
+void ws_restore_zeros(const ws_endpoint *endpoint, ws_packet *packet, uint8_t *room) {
+    if (!is_of_reduction(&packet->header) || !(packet->header.flags & WS_TRIMMED)) return;
+    memcpy(room, packet->payload, packet->length);
+    memset(room + packet->length, 0, endpoint->payload_bytes - packet->length);
+    *packet = (ws_packet){packet->header, room, endpoint->payload_bytes, false};
+    packet->header.flags &= ~WS_TRIMMED;
+    ws_seal(endpoint, packet);
 }
 
 static void prepare_for_network(ws_endpoint *endpoint, uint8_t *header, ws_packet *packet,
                                 bool to_switch) {
-    if (packet->length && can_omit_payload(endpoint, packet, to_switch))
+    if (packet->header.kind == WS_RESULT && packet->header.flags & WS_FOR_OWNER)
         *packet = (ws_packet){.header = packet->header, .payload = packet->payload};
+    else if (can_trim(endpoint, packet, to_switch))
+        trim(packet);
     add_check(endpoint, packet);
     ws_write_header(header, &packet->header);
     if (packet->header.kind == WS_ECHO) return;

@@ -55,7 +55,7 @@ typedef struct {
     ws_time progress_at; /* When any work last moved. Timeouts count from here. */
     uint64_t completions, random;
     bool out_of_memory;
-    bool omits_zeros; /* A handshake has shown that every rank takes a bare header for zeros. */
+    bool omits_zeros; /* A handshake has shown that every rank takes WS_TRIMMED. */
     ws_statistics statistics;
 } ws_endpoint;
 
@@ -75,7 +75,7 @@ void ws_complete(ws_endpoint *endpoint, ws_outcome *outcome, ws_outcome value);
 /* Gives a domain's contribution its payload check, so that merging can add it to others. */
 void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
 /* Sends through memory to ranks of this domain, and over the network to all others. The network
- * carries just the header of a result that is WS_FOR_OWNER, and of zeros for a rank to merge. */
+ * carries just the header of a result that is WS_FOR_OWNER, and may trim other sums' zeros. */
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
 /* Saves the copy, for a payload that stays in place and has room for its header before it. */
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
@@ -95,5 +95,7 @@ void ws_request(ws_endpoint *endpoint, ws_kind kind, uint64_t sequence, unsigned
 /* Gives a datagram to the other ranks of this domain. */
 void ws_share_with_domain(ws_endpoint *endpoint, const uint8_t *header, const uint8_t *payload,
                           size_t length);
+/* Gives a packet that came WS_TRIMMED its full payload again, in `room`. */
+void ws_restore_zeros(const ws_endpoint *endpoint, ws_packet *packet, uint8_t *room);
 /* Whether a packet is of this job, and for this rank. If so, fills in its `source`. */
 bool ws_accept(const ws_endpoint *endpoint, ws_packet *packet);

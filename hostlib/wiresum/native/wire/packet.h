@@ -42,6 +42,7 @@ enum {
 enum {
     WS_FOR_OWNER = 16,        /* In a contribution or a result: only the owner's domain keeps it. */
     WS_OTHERS_BY_SWITCH = 32, /* In such a result: switches added up all but the owner's values. */
+    WS_TRIMMED = 64,          /* The payload is a full one, less the zeros at its end. */
 };
 
 typedef struct {

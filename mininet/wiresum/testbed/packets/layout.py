@@ -16,7 +16,7 @@ _OTHERS = ("ask", "collect", "probe", "status", "segment", "ack", "echo", "part"
 KINDS = dict(enumerate((*_SUMS, *_OTHERS, "preview"), 1))
 # From the lowest bit up.
 _FLAGS = ("congested", "to_all", "by_switch", "repair", "grant", "multicast", "urgent", "relay")
-_FLAGS_OF_SUMS = (*_FLAGS[:4], "for_owner", "others_by_switch", *_FLAGS[6:])
+_FLAGS_OF_SUMS = (*_FLAGS[:4], "for_owner", "others_by_switch", "trimmed", *_FLAGS[7:])
 
 DATAGRAM_TYPES = {1: "data", 2: "ping", 3: "pong"}
 DATAGRAM_HEADER_BYTES = 24
