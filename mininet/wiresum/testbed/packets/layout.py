@@ -98,7 +98,7 @@ def fields_of(kind: str) -> Mapping[str, Field]:
 
 def flags_of(kind: str) -> tuple[str, ...]:
     """The flags' names in one kind, from the lowest bit up."""
-    return _FLAGS_OF_SUMS if is_sum(kind) else _FLAGS
+    return _FLAGS_OF_SUMS if is_sum(kind) or kind == "reduced" else _FLAGS
 
 
 def is_sum(kind: str) -> bool:
