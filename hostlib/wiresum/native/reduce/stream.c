@@ -81,6 +81,9 @@ static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned p
         header->kind == WS_CONTRIBUTION && has_switches(endpoint) && role != WS_OWNER_KEEPS;
     if (is_for_ring || (peer == endpoint->config.rank && !needs_switch))
         ws_stream_merge(stream, packet);
+    else if (role != WS_OWNER_BY_TURN)
+        /* This rank's own chunks leave gaps in the window, and only a copy makes long bursts. */
+        ws_transmit(endpoint, packet, peer, 0);
     else
         ws_transmit_in_place(endpoint, packet, peer);
 }
