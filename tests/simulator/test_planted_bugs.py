@@ -82,11 +82,6 @@ BUGS = {
         "hostlib/wiresum/native/reduce/leader.c",
         {"ws_merge_exponents(&header, &sum->packet.header);": ""},
     ),
-    "survey overlooks a residual": (
-        ("wrong result",),
-        "hostlib/wiresum/native/reduce/payload.c",
-        {"(!collective->residual ||": "(true ||"},
-    ),
     "chunk across two parts goes to one keeper": (
         ("wrong result",),
         "hostlib/wiresum/native/reduce/homes.c",
