@@ -26,7 +26,8 @@ with wiresum.init(timeout=60) as comm:
         may_stop = call >= {CALLS} and all(map(os.path.exists, sys.argv[1:]))
         if comm.allreduce(np.array([may_stop]), "min"):
             break
-        assert (comm.allreduce(values * comm.rank) == values * sum(range(comm.size))).all()
+        total = comm.allreduce(values * (comm.rank + 1))  # Zeros would not load the links.
+        assert (total == values * sum(range(comm.size + 1))).all()
         print(json.dumps({{
             "served": comm.stats().chunks_in_switch > 0,
             "mtus": [comm._engine.path(peer)[3] for peer in range(comm.size) if peer != comm.rank],
