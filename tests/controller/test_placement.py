@@ -113,6 +113,78 @@ def test_jobs_spread_into_the_room_that_others_leave_and_then_stay():
         assert all_entries(plane) == settled
 
 
+def across_racks(plane, jobs):
+    return [admit(plane, [f"h{n}", f"h{n + jobs}"]) for n in range(1, jobs + 1)]
+
+
+def are_apart(jobs):
+    uplinks = [end for job in jobs for end in job.layout.forest.uplinks]
+    return len(set(uplinks)) == len(uplinks)
+
+
+def tick_for_long(plane, start=0):
+    for seconds in range(0, int(3 * REST_SECONDS), 2):
+        plane.tick(start + seconds)
+
+
+@pytest.mark.parametrize(
+    "topology",
+    [
+        fabric("leafspine:4,2,4"),
+        fabric("leafspine:4,2,4", (1000,)),
+        fabric("leafspine:8,2,4", (50,)),
+        fabric("leafspine:4,2,4", (1000,), spine1={"slots": 4096}, spine2={"slots": 64}),
+        load_topology("leafspine:4,2,4"),
+    ],
+    ids=["equal rates", "fast uplinks", "slow uplinks", "unequal memory", "no rates"],
+)
+def test_jobs_get_uplinks_of_their_own_where_there_are_enough(topology):
+    assert are_apart(across_racks(ControlPlane(topology, wall_clock=0), 4))
+
+
+@pytest.mark.parametrize(("spines", "rate"), [(2, 100), (2, 400), (4, 50)])
+def test_jobs_part_when_others_leave_room_and_then_stay(spines, rate):
+    plane = ControlPlane(fabric(f"leafspine:{spines},2,4", (rate,)), wall_clock=0)
+    jobs = across_racks(plane, 4)
+    for leaving in jobs[1::2]:
+        finish(plane, leaving)
+    assert not are_apart(jobs[::2])
+    tick_for_long(plane)
+    assert are_apart(jobs[::2])
+    assert max(map(plane.placer.fabric.load, plane.placer.fabric.traffic)) == 1
+    parted = all_entries(plane)
+    tick_for_long(plane, start=3 * REST_SECONDS)
+    assert all_entries(plane) == parted
+
+
+def test_jobs_keep_sharing_uplinks_where_one_each_would_slow_them():
+    plane = ControlPlane(fabric(rates=(50,)), wall_clock=0)
+    jobs = across_racks(plane, 2)
+    tick_for_long(plane)
+    assert [shares(job) for job in jobs] == [[0.5, 0.5]] * 2
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ([4], "h1 h2 h3 h4"),
+        ([2, 2], "h4 h5"),
+        ([2, 2, 1], "h3"),
+        ([4, 4], "h7 h8 h9 h10"),
+        ([12, 2, 2], "h4 h5"),
+    ],
+)
+def test_a_job_that_names_no_hosts_keeps_off_the_uplinks_of_others(sizes, expected):
+    topology = load_topology("leafspine:1,4,3")
+    hosts = tuple(replace(host, gateway=f"127.0.0.1:{host.port}") for host in topology.hosts)
+    plane = ControlPlane(replace(topology, hosts=hosts), wall_clock=0)
+    for number, size in enumerate(sizes):
+        previewed = {rank.host for node in preview(plane, size).nodes for rank in node.ranks}
+        job = admit(plane, [None] * size, name=f"job{number}")
+    assert [host.name for host in job.hosts] == expected.split()
+    assert previewed == set(expected.split())
+
+
 @pytest.mark.parametrize("seed", [23, 30, 51, 67, 138, 169])
 def test_the_worst_link_is_close_to_the_optimum(seed):
     """In these cases, placing each job as it comes is not enough."""
@@ -160,7 +232,7 @@ def test_a_preview_changes_nothing_and_comes_true():
     before = all_entries(plane)
     report = preview(plane, 5)
     assert all_entries(plane) == before
-    forest = admit(plane, ["h2", "h3", "h4", "h6", "h7"]).layout.forest
+    forest = admit(plane, ["h3", "h4", "h7", "h8", "h9"]).layout.forest
     assert [(n.switch, n.parent) for n in report.nodes] == [
         (n.switch, n.parent) for n in forest.nodes
     ]

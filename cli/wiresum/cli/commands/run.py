@@ -26,7 +26,7 @@ def run(
     workers: Annotated[int, workers_option("The number of workers.", least=1)],
     hosts: Annotated[
         str | None,
-        hosts_option("Each rank's host; repeat a name to share it.", "idle hosts, in order"),
+        hosts_option("Each rank's host; repeat a name to share it.", "idle hosts, in few racks"),
     ] = None,
     job: Annotated[
         str | None, typer.Option(metavar="NAME", help="The job's name. [default: a unique one]")

@@ -27,7 +27,7 @@ def tree(
     ] = False,
     workers: Annotated[int | None, workers_option("The new job's size.", least=1)] = None,
     hosts: Annotated[
-        str | None, hosts_option("Each new rank's host.", "idle hosts, in order")
+        str | None, hosts_option("Each new rank's host.", "idle hosts, in few racks")
     ] = None,
     topology: Annotated[
         str | None,

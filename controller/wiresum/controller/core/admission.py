@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 from wiresum import InputError
 from wiresum.controller.core.jobs import JobState, ManagedJob, Terms, occupied_hosts
+from wiresum.controller.placement.hosts import choose_hosts
 from wiresum.controller.topology import Host, Topology
 
 
@@ -51,10 +52,13 @@ def known_host(topology: Topology, name: str) -> Host:
 
 
 def assign_hosts(topology: Topology, job: ManagedJob, all_jobs: Iterable[ManagedJob]) -> None:
-    """Gives the ranks that named no host the least busy ones, in order."""
+    """Gives the ranks that named no host the least busy ones."""
     busy = Counter(host for host, _ in occupied_hosts(all_jobs))
     local_hosts = [host for host in topology.hosts if host.gateway]
-    for _, member in sorted(job.members.items()):
-        if member.host is None:
-            member.host = min(local_hosts, key=lambda host: busy[host.name])
-            busy[member.host.name] += 1
+    waiting = [member for _, member in sorted(job.members.items()) if member.host is None]
+    while waiting:
+        least = min(busy[host.name] for host in local_hosts)
+        chosen = choose_hosts(local_hosts, busy, len(waiting))
+        for host in [host for host in chosen if busy[host.name] == least]:
+            waiting.pop(0).host = host
+            busy[host.name] += 1

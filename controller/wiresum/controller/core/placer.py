@@ -6,6 +6,7 @@ from dataclasses import replace
 from wiresum.controller.core.jobs import JobState, ManagedJob, watched
 from wiresum.controller.core.memory import SwitchMemory
 from wiresum.controller.placement.loads import FabricLoad, Footprint, TrafficDemand
+from wiresum.controller.placement.parting import part
 from wiresum.controller.placement.rebalancing import Rebalancer
 from wiresum.controller.placement.search import REAL_GAIN, Search
 from wiresum.controller.placement.trees import Forest
@@ -27,6 +28,7 @@ class Placer:
         self._footprints: dict[ManagedJob, Footprint] = {}
         self._moved_at: dict[ManagedJob, float] = {}
         self._settled: set[ManagedJob] = set()  # no move would help these, as things stand
+        self._as_far_apart: set[ManagedJob] = set()  # as these can be from the others
 
     def demand(self, hosts: Sequence[Host], window: int, *, sums: bool = True) -> TrafficDemand:
         """A new job's demand. Its window may still shrink. `sums` is as in `ManagedJob`."""
@@ -72,13 +74,17 @@ class Placer:
     def reconsider(self) -> None:
         """Says that the fabric has changed, so that moves are worth another look."""
         self._settled.clear()
+        self._as_far_apart.clear()
 
     def faults_in(self, forest: Forest) -> list[Link]:
         faulty = self._network.faulty_ends
         return list(dict.fromkeys(faulty[end] for end in forest.uplinks if end in faulty))
 
     def rebalance(self, now: float) -> dict[ManagedJob, Forest]:
-        """The moves, to be made together, that help the job which is worst off. Often none."""
+        """The moves, to be made together, that help the job which is worst off. Often none.
+
+        Once no job can be helped, they part jobs that share a link without need.
+        """
         for job in [job for job, at in self._moved_at.items() if now - at >= REST_SECONDS]:
             del self._moved_at[job]
             self.reconsider()
@@ -89,6 +95,8 @@ class Placer:
         ]
         waiting = [job for job in movable if job not in self._settled]
         moves = self._into_switches(waiting) or self._off_busy_links(waiting, movable)
+        if not moves and self._settled.issuperset(movable):
+            moves = self._apart(movable)
         self._moved_at.update(dict.fromkeys(moves, now))
         return moves
 
@@ -119,11 +127,32 @@ class Placer:
             shared = max(map(self.fabric.load, ends & own), default=0)
             return job is worst, shared, sum(switch in switches for switch, _ in own)
 
-        group = {
-            job: (self._demand_of(job), job.placed.forest, self._footprints[job])
-            for job in sorted(movable, key=closeness, reverse=True)[:_JOBS_MOVED_TOGETHER]
-        }
+        group = self._group(sorted(movable, key=closeness, reverse=True))
         return Rebalancer(self.fabric, group, self._slots).moves()
+
+    def _apart(self, movable: list[ManagedJob]) -> dict[ManagedJob, Forest]:
+        """Tries to part one job from those that it shares a link with."""
+        for job in movable:
+            if job in self._as_far_apart:
+                continue
+            self._as_far_apart.add(job)
+            own = self._footprints[job]
+            if all(self.fabric.traffic[end] == own.traffic[end] for end in own.trunks):
+                continue
+            met = (j for j in movable if j is not job and own.trunks & self._footprints[j].trunks)
+            group = self._group([job, *met])
+            self._as_far_apart.update(group)
+            return part(self.fabric, group, self._slots)
+        return {}
+
+    def _group(
+        self, jobs: list[ManagedJob]
+    ) -> dict[ManagedJob, tuple[TrafficDemand, Forest, Footprint]]:
+        """As many of the first jobs as may move together."""
+        return {
+            job: (self._demand_of(job), job.placed.forest, self._footprints[job])
+            for job in jobs[:_JOBS_MOVED_TOGETHER]
+        }
 
     def _bottleneck(self, job: ManagedJob) -> float:
         """The job's worst load, if that is clearly above its hosts'; otherwise 0."""

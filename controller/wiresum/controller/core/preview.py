@@ -10,12 +10,13 @@ from wiresum.controller.core.domains import form_domains
 from wiresum.controller.core.jobs import occupied_hosts
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.placement.description import describe
+from wiresum.controller.placement.hosts import choose_hosts
 from wiresum.controller.topology import Host
 from wiresum.rpc.limits import check_size
 
 
 def preview(plane: ControlPlane, size: int, names: Sequence[str] = ()) -> reports.Tree:
-    """`names` gives each rank's host. By default the ranks take the least busy hosts, in order.
+    """`names` gives each rank's host. By default the ranks take the least busy hosts.
 
     Ranks on one host are taken to share memory.
     """
@@ -44,4 +45,4 @@ def _least_busy(plane: ControlPlane, size: int) -> list[Host]:
             "repeat a name in --hosts to share a host"
         )
     busy = Counter(host for host, _ in occupied_hosts(plane.jobs.values()))
-    return sorted(hosts, key=lambda host: busy[host.name])[:size]
+    return choose_hosts(hosts, busy, size)

@@ -8,7 +8,9 @@ and stripes may take different trees, so one job can use several uplinks.
 Ranks that share memory send one stream between them, so a "rank" here is a whole domain.
 
     trees, loads            the data: trees, and the traffic that they cause
+    hosts                   the hosts for a job that names none
     search                  the best trees for one job, from `screening`, `growth` and `striping`
     rebalancing, exchange   moves of several jobs at once
+    parting                 moves that only take jobs off each other's links
     description             the report that `wiresum tree` shows
 """

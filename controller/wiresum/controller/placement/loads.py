@@ -31,6 +31,7 @@ class Footprint:
 
     traffic: Counter[End]  # bits per second out of each port
     sums: Counter[str]  # the stripes that need slots on each switch
+    trunks: frozenset[End]  # the ports of `traffic` that lead to other switches
 
 
 def streams(network: Network, tree: Tree, merges: Callable[[str], bool]) -> dict[End, int]:
@@ -99,12 +100,14 @@ class FabricLoad:
             {end: stream_rate * ranks for end, ranks in _host_ports(demand.hosts).items()}
         )
         sums: Counter[str] = Counter()
+        trunks = set()
         for number, tree in enumerate(forest.trees):
             share = forest.share(number)
             for end, count in streams(self.network, tree, demand.merges).items():
                 traffic[end] += round(stream_rate * share * count)
+                trunks.add(end)
             sums.update(dict.fromkeys(junctions(tree, demand.merges), int(share * MAX_STRIPES)))
-        return Footprint(traffic, sums)
+        return Footprint(traffic, sums, frozenset(trunks))
 
 
 def _host_ports(hosts: Sequence[Host]) -> Counter[End]:

@@ -32,6 +32,7 @@ class _Cost(NamedTuple):
     worst_load: float
     streams: int
     depth: int
+    shared: int  # the links that other jobs use too
     crowding: float  # stripes for each slot, on the switches that sum
     strain: float  # the sum of its links' loads to the power of STEEPNESS
 
@@ -220,6 +221,7 @@ class Search:
             worst_load=max([self._floor, *loads]),
             streams=sum(counts.values()),
             depth=max(depths.values()),
+            shared=sum(bool(fabric.traffic.get(end)) for end in counts),
             crowding=sum(
                 sorted(
                     (fabric.sums[switch] + MAX_STRIPES) / max(1, self._slots(switch))

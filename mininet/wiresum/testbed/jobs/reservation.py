@@ -13,6 +13,7 @@ from typing import IO
 
 from wiresum import DeadlineError
 from wiresum.controller.client import Client
+from wiresum.controller.placement.hosts import choose_hosts
 from wiresum.testbed.jobs.job import Job
 from wiresum.testbed.testbed import Testbed
 
@@ -21,7 +22,7 @@ _LOCK_SECONDS = 30.0
 
 @contextmanager
 def reserve_hosts(testbed: Testbed, job: Job) -> Iterator[tuple[str, ...]]:
-    """Idle hosts in order, then those with the fewest jobs, unless the job names its own."""
+    """Idle hosts, then those with the fewest jobs, unless the job names its own."""
     job.check_fits(testbed.topology)
     with Client(testbed.controller) as client:
         jobs_on = {host.name: len(host.jobs) for host in client.fabric().hosts}
@@ -30,7 +31,9 @@ def reserve_hosts(testbed: Testbed, job: Job) -> Iterator[tuple[str, ...]]:
         with (testbed.directory / "hosts.lock").open("a") as choosing:
             _lock(choosing, fcntl.LOCK_EX)
             load = {name: max(jobs, _is_locked(locks[name])) for name, jobs in jobs_on.items()}
-            hosts = tuple(job.hosts or sorted(load, key=load.__getitem__)[: job.size])
+            known = [host for host in testbed.topology.hosts if host.name in load]
+            chosen = choose_hosts(known, load, job.size)
+            hosts = tuple(job.hosts or (host.name for host in chosen))
             for name in set(hosts):
                 _lock(held.enter_context(locks[name].open("a")), fcntl.LOCK_SH)
         yield hosts
