@@ -9,6 +9,9 @@ FIRST_SERVER: int  # A node is a rank, or this plus a server's number.
 INLINE_BYTES: int
 LANE_TYPES: int  # Has the bit of each type code whose sums can travel as integers.
 
+def thread_times() -> list[tuple[int, float, float]]:
+    """Each thread's id, and the seconds for which it has run and has waited for a processor."""
+
 @final
 class Operation:
     """Posted work. Dropping it while it is pending aborts the engine."""
@@ -133,3 +136,5 @@ class Engine:
         """The ws_cause, the witness, and the absent and late ranks as big-endian sets."""
 
     def statistics(self) -> dict[str, int]: ...
+    def take_vitals(self) -> dict[str, Any]:
+        """The engine's fields of the message `Vitals`, with the spans since the last call."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 from wiresum._calls.posting import Posting
+from wiresum._calls.signature import describe_call
 from wiresum._calls.work import Work
 from wiresum._communicator import Communicator
 from wiresum._engine import FIRST_SERVER, INLINE_BYTES, Engine, Operation
@@ -25,6 +26,7 @@ __all__ = [
     "Operation",
     "Pinger",
     "Settings",
+    "describe_call",
 ]
 
 

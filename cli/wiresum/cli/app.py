@@ -12,6 +12,7 @@ from wiresum.cli.commands.demo import demo
 from wiresum.cli.commands.doctor import doctor
 from wiresum.cli.commands.down import down
 from wiresum.cli.commands.events import events
+from wiresum.cli.commands.explain import explain
 from wiresum.cli.commands.jobs import jobs
 from wiresum.cli.commands.plan import plan
 from wiresum.cli.commands.priority import priority
@@ -22,6 +23,7 @@ from wiresum.cli.commands.simulate import simulate
 from wiresum.cli.commands.slots import slots
 from wiresum.cli.commands.solve import solve
 from wiresum.cli.commands.switch import switch
+from wiresum.cli.commands.timeline import timeline
 from wiresum.cli.commands.top import top
 from wiresum.cli.commands.tree import tree
 from wiresum.cli.commands.up import up
@@ -73,6 +75,8 @@ for _command in (
     slots,
     events,
     top,
+    explain,
+    timeline,
     priority,
     capture,
     bench,

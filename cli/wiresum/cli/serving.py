@@ -22,7 +22,7 @@ from wiresum.softswitch.server.enrolment import enrolled, require_routed
 from wiresum.softswitch.server.summer import Pool, Summer, summing
 
 if TYPE_CHECKING:
-    from wiresum.controller.server.queries import Queries
+    from wiresum.controller.server.metrics import Sources
 
 _OPEN_FILES = 4096  # Each server has about thirty.
 
@@ -86,7 +86,7 @@ class Machine:
             workers, operator, lines = give_out(
                 credentials, directory, address, "wiresum serve --join"
             )
-            async with self._serving(operator, controller.queries) as refusals:
+            async with self._serving(operator, controller.sources) as refusals:
                 self._announce(
                     address,
                     {"controller": workers, "operator": operator},
@@ -107,11 +107,11 @@ class Machine:
 
     @contextlib.asynccontextmanager
     async def _serving(
-        self, controller: str, queries: "Queries | None"
+        self, controller: str, sources: "Sources | None"
     ) -> AsyncIterator[list[asyncio.Task[NoReturn]]]:
         async with contextlib.AsyncExitStack() as switches, contextlib.AsyncExitStack() as streams:
             if self._metrics is not None:
-                switches.enter_context(self._serving_metrics(self._metrics, queries))
+                switches.enter_context(self._serving_metrics(self._metrics, sources))
             # Every port is taken before any job hears of this machine.
             summers = [
                 await switches.enter_async_context(summing(controller, self._pool))
@@ -127,13 +127,13 @@ class Machine:
                     _log_drops(summer)
 
     def _serving_metrics(
-        self, address: str, queries: "Queries | None"
+        self, address: str, sources: "Sources | None"
     ) -> contextlib.AbstractContextManager[None]:
         from wiresum.controller.server.metrics import serving_metrics
         from wiresum.softswitch.server.metrics import drop_metrics
 
         return serving_metrics(
-            address, queries, insecure=self._insecure, more=lambda: drop_metrics(self._summers)
+            address, sources, insecure=self._insecure, more=lambda: drop_metrics(self._summers)
         )
 
     def _announce(self, address: str, values: dict[str, str], *lines: str) -> None:

@@ -19,7 +19,14 @@ from wiresum.controller import reports
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import error_of, open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
-from wiresum.rpc.limits import AUTO, Priority, check_job_name, check_size, parse_priority
+from wiresum.rpc.limits import (
+    AUTO,
+    Priority,
+    check_job_name,
+    check_size,
+    check_watch_seconds,
+    parse_priority,
+)
 
 _POLL_SECONDS = 0.05
 
@@ -132,9 +139,31 @@ class Client:
         reply = self._call(self._stub.ListEvents, pb.EventsRequest(after=after))
         return [_report(reports.Event, event) for event in reply.events]
 
-    def _call(self, method: Callable[..., Any], request: Message) -> Any:
+    def explain(self, job: str, *, seconds: float = 3.0) -> reports.Explanation:
+        """Watches a running job for `seconds`, and says what limits its speed.
+
+        Raises InputError if the job is not running, or ends meanwhile.
+        """
+        check_job_name(job)
+        check_watch_seconds(seconds)
+        request = pb.ExplainRequest(job=job, seconds=seconds)
+        return _report(reports.Explanation, self._call(self._stub.Explain, request, seconds))
+
+    def losses(self) -> list[reports.RankLoss]:
+        """For each running rank, the share of packets that its host's link has lately lost."""
+        reply = self._call(self._stub.ReadLosses, pb.Empty())
+        return [_report(reports.RankLoss, rank) for rank in reply.ranks]
+
+    def timeline(self) -> dict[str, Any]:
+        """Recent jobs, calls and events. Written with `json.dump`, it opens in Perfetto."""
+        from wiresum.controller.reports import timeline
+
+        calls = self._call(self._stub.ReadCalls, pb.Empty())
+        return timeline.build(self.jobs(), self.events(), calls, time.time())
+
+    def _call(self, method: Callable[..., Any], request: Message, longer: float = 0.0) -> Any:
         try:
-            return method(request, timeout=self._timeout)
+            return method(request, timeout=self._timeout + longer)
         except grpc.RpcError as failure:
             raise error_of(failure, self.address) from None
 

@@ -82,6 +82,10 @@ def mismatch_error(number: int, signatures: bytes) -> MismatchError:
     return disagreement(number, calls)
 
 
+def describe_call(packed: bytes) -> str:
+    return _describe(*_LAYOUT.unpack(packed))
+
+
 def _describe(kind: int, type_code: int, flags: int, root: int, detail: bytes, length: int) -> str:
     op_code = flags >> 4
     if not (0 < kind <= len(_KINDS) and op_code < len(OPERATORS)):

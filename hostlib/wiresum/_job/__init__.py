@@ -8,7 +8,8 @@ named, rank 0 first starts a `private_controller`, and tells the others of it in
 
 A rank's place is a lease. A `Session` renews the leases of a communicator and its subgroups from
 one thread, and brings the controller's updates, such as which ranks have died. The job keeps
-running while the controller is down, and the session reconnects when it is back.
+running while the controller is down, and the session reconnects when it is back. Each renewal also
+carries the rank's `vitals`.
 
 `membership` is the interface that a communicator sees, and `controller` implements it.
 """

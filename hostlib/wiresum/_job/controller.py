@@ -72,6 +72,7 @@ class ControllerMembership:
         self._join_stream: _Updates | None = stream
         self._on_lost: _Watcher | None = None
         self._reporter: Callable[[], pb.Report] | None = None
+        self._engine: Engine | None = None
         self._at_exit: Callable[[], None] | None = None
         self._callback_lock = threading.RLock()
         self._has_left = False
@@ -116,6 +117,7 @@ class ControllerMembership:
         )
         if self.routing:
             self.routing.attach(engine)
+        self._engine = engine
         return engine
 
     def watch(self, on_lost: _Watcher) -> None:
@@ -164,25 +166,31 @@ class ControllerMembership:
             if self._has_left:
                 return
             self._has_left = True
+            last_lease = self._with_vitals()
+            self._engine = None
         if self.routing:
             self.routing.detach()
         if self._at_exit:
             atexit.unregister(self._at_exit)
         try:
-            self.session.remove_lease(self.lease)
+            self.session.remove_lease(last_lease)
         finally:
             self._close_join_stream()
             self.session.release()
 
     def renewal(self, *, with_receipt: bool) -> pb.Lease:
         """The lease to send, with the rank's report. A rank that has left sends no receipt."""
-        lease = pb.Lease(receipt=self._receipt if with_receipt else b"")
-        lease.MergeFrom(self.lease)
         with self._callback_lock:
-            if self._has_left:
-                lease.ClearField("receipt")
-            elif self._reporter is not None:
-                lease.report.CopyFrom(self._reporter())
+            lease = self._with_vitals()
+            if not self._has_left:
+                lease.receipt = self._receipt if with_receipt else b""
+                if self._reporter is not None:
+                    lease.report.CopyFrom(self._reporter())
+        return lease
+
+    def _with_vitals(self) -> pb.Lease:
+        lease = pb.Lease(vitals=self._engine and self.session.vitals.read(self._engine, self.rank))
+        lease.MergeFrom(self.lease)
         return lease
 
     def apply_update(self, update: pb.MemberUpdate, *, is_first: bool) -> None:

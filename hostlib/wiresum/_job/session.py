@@ -10,23 +10,25 @@ import os
 import socket as sockets
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol, Self
 
 import grpc
 
 from wiresum._errors import ClosedError, ControllerError
 from wiresum._job.shared_memory import SharedMemory
+from wiresum._job.vitals import VitalsReader
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import is_local, open_channel
 from wiresum.rpc.controller_pb2_grpc import ControllerStub
+from wiresum.rpc.limits import MAX_REQUEST_BYTES
 
 _SHORT_CALL_SECONDS = 2.0
 _RETRY_SECONDS = 0.5
 _SILENCE_SECONDS = 10.0  # A live controller sends updates more often.
-# Both keep a request well below the controller's limit.
 _LEASES_PER_CALL = 256
 _RECEIPTS_PER_CALL = 4
+_BYTES_PER_CALL = MAX_REQUEST_BYTES // 2
 
 
 class Leaseholder(Protocol):
@@ -41,7 +43,9 @@ class Leaseholder(Protocol):
 class Session:
     """It counts its users. It starts with one, and closes when the last has called `release`."""
 
-    socket: sockets.socket  # From `adopt_socket` on.
+    # From `adopt_socket` on.
+    socket: sockets.socket
+    vitals: VitalsReader
 
     def __init__(self, controller: str, timeout: float) -> None:
         self._resources = contextlib.ExitStack()
@@ -85,6 +89,7 @@ class Session:
     def adopt_socket(self, datagrams: sockets.socket, peer: pb.Peer | None = None) -> None:
         """`peer` is where others reach it on a routed network."""
         self.socket, self.peer = self._resources.enter_context(datagrams), peer
+        self.vitals = VitalsReader(datagrams)
 
     def adopt(self, shared_memory: SharedMemory) -> None:
         """Keeps the memory open until the session closes."""
@@ -143,9 +148,8 @@ class Session:
     ) -> list[Leaseholder]:
         """Returns the holders whose leases the controller refused."""
         refused: set[int] = set()
-        step = _RECEIPTS_PER_CALL if with_receipt else _LEASES_PER_CALL
-        for start in range(0, len(holders), step):
-            leases = [each.renewal(with_receipt=with_receipt) for each in holders[start:][:step]]
+        most = _RECEIPTS_PER_CALL if with_receipt else _LEASES_PER_CALL
+        for leases in _in_calls((h.renewal(with_receipt=with_receipt) for h in holders), most):
             request = pb.Renewals(session=key, leases=leases)
             refused.update(self.stub.RenewAll(request, timeout=_SHORT_CALL_SECONDS).epochs)
         return [holder for holder in holders if holder.epoch in refused]
@@ -203,6 +207,20 @@ class Session:
         self.renew(due)
         while self._unsent_leaves and self._leave(self._unsent_leaves[0]):
             del self._unsent_leaves[0]
+
+
+def _in_calls(leases: Iterable[pb.Lease], most: int) -> Iterator[list[pb.Lease]]:
+    """Keeps each request well below the controller's limit."""
+    batch: list[pb.Lease] = []
+    size = 0
+    for lease in leases:
+        if batch and (len(batch) == most or size + lease.ByteSize() > _BYTES_PER_CALL):
+            yield batch
+            batch, size = [], 0
+        batch.append(lease)
+        size += lease.ByteSize()
+    if batch:
+        yield batch
 
 
 def _close_memory_in_child() -> None:

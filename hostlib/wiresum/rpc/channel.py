@@ -183,7 +183,9 @@ def error_of(failure: grpc.RpcError, address: str) -> Error:
                 f"the controller at {address} refused the call: {call.details()} ({advice})"
             )
         case grpc.StatusCode.UNIMPLEMENTED:
-            return ControllerError(f"the server at {address} is not a wiresum controller")
+            return ControllerError(
+                f"the server at {address} is not a wiresum controller, or is too old for this"
+            )
         case grpc.StatusCode.DEADLINE_EXCEEDED:
             return ControllerError(f"no controller at {address} answered in time")
         case _:

@@ -496,6 +496,7 @@ class Lease(_message.Message):
     KEY_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
+    VITALS_FIELD_NUMBER: _builtins.int
     epoch: _builtins.int
     rank: _builtins.int
     key: _builtins.bytes
@@ -505,6 +506,10 @@ class Lease(_message.Message):
     def report(self) -> Global___Report:
         """With Renew."""
 
+    @_builtins.property
+    def vitals(self) -> Global___Vitals:
+        """With Renew and Leave. Earlier releases send none."""
+
     def __init__(
         self,
         *,
@@ -513,14 +518,179 @@ class Lease(_message.Message):
         key: _builtins.bytes = ...,
         report: Global___Report | None = ...,
         receipt: _builtins.bytes = ...,
+        vitals: Global___Vitals | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["report", b"report", "vitals", b"vitals"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank", "receipt", b"receipt", "report", b"report"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "key", b"key", "rank", b"rank", "receipt", b"receipt", "report", b"report", "vitals", b"vitals"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Lease: _TypeAlias = Lease  # noqa: Y015
+
+@_typing.final
+class Vitals(_message.Message):
+    """How fast a rank runs. Times are seconds. Counts and durations are totals, unless they say not."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLOCK_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    CALLING_FIELD_NUMBER: _builtins.int
+    MOVING_FIELD_NUMBER: _builtins.int
+    IS_MOVING_FIELD_NUMBER: _builtins.int
+    ROUND_TRIP_FIELD_NUMBER: _builtins.int
+    PACKETS_SENT_FIELD_NUMBER: _builtins.int
+    PACKETS_RECEIVED_FIELD_NUMBER: _builtins.int
+    BYTES_SENT_FIELD_NUMBER: _builtins.int
+    BYTES_RECEIVED_FIELD_NUMBER: _builtins.int
+    BYTES_SHARED_FIELD_NUMBER: _builtins.int
+    CHUNKS_IN_SWITCH_FIELD_NUMBER: _builtins.int
+    CHUNKS_FIELD_NUMBER: _builtins.int
+    REPAIRED_FIELD_NUMBER: _builtins.int
+    RESENT_FIELD_NUMBER: _builtins.int
+    UNSENT_FIELD_NUMBER: _builtins.int
+    RUNNING_FIELD_NUMBER: _builtins.int
+    STALLED_FIELD_NUMBER: _builtins.int
+    SENDERS_FIELD_NUMBER: _builtins.int
+    SPANS_FIELD_NUMBER: _builtins.int
+    clock: _builtins.float
+    """The time now, on a monotonic clock of the rank's."""
+    calls: _builtins.int
+    """Collectives."""
+    calling: _builtins.float
+    """The time for which one was pending."""
+    moving: _builtins.float
+    """The part of that after all ranks had made the call."""
+    is_moving: _builtins.bool
+    """Now."""
+    round_trip: _builtins.float
+    """From sending a chunk to having its result, lately."""
+    packets_sent: _builtins.int
+    """From here to `chunks_in_switch`, as in wiresum.Stats."""
+    packets_received: _builtins.int
+    bytes_sent: _builtins.int
+    bytes_received: _builtins.int
+    bytes_shared: _builtins.int
+    chunks_in_switch: _builtins.int
+    chunks: _builtins.int
+    repaired: _builtins.int
+    """Chunks."""
+    resent: _builtins.int
+    """Packets."""
+    unsent: _builtins.int
+    """The kernel's bytes for what now waits to leave the host."""
+    running: _builtins.float
+    """The time for which its busiest thread ran, and for which its most delayed one waited to run."""
+    stalled: _builtins.float
+    @_builtins.property
+    def senders(self) -> _containers.RepeatedCompositeFieldContainer[Global___Sender]:
+        """On a routed network: up to 32 ranks, and the servers."""
+
+    @_builtins.property
+    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]:
+        """Those that have ended since the last report."""
+
+    def __init__(
+        self,
+        *,
+        clock: _builtins.float = ...,
+        calls: _builtins.int = ...,
+        calling: _builtins.float = ...,
+        moving: _builtins.float = ...,
+        is_moving: _builtins.bool = ...,
+        round_trip: _builtins.float = ...,
+        packets_sent: _builtins.int = ...,
+        packets_received: _builtins.int = ...,
+        bytes_sent: _builtins.int = ...,
+        bytes_received: _builtins.int = ...,
+        bytes_shared: _builtins.int = ...,
+        chunks_in_switch: _builtins.int = ...,
+        chunks: _builtins.int = ...,
+        repaired: _builtins.int = ...,
+        resent: _builtins.int = ...,
+        unsent: _builtins.int = ...,
+        running: _builtins.float | None = ...,
+        stalled: _builtins.float | None = ...,
+        senders: _abc.Iterable[Global___Sender] | None = ...,
+        spans: _abc.Iterable[Global___Span] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_running", b"_running", "_stalled", b"_stalled", "running", b"running", "stalled", b"stalled"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_running", b"_running", "_stalled", b"_stalled", "bytes_received", b"bytes_received", "bytes_sent", b"bytes_sent", "bytes_shared", b"bytes_shared", "calling", b"calling", "calls", b"calls", "chunks", b"chunks", "chunks_in_switch", b"chunks_in_switch", "clock", b"clock", "is_moving", b"is_moving", "moving", b"moving", "packets_received", b"packets_received", "packets_sent", b"packets_sent", "repaired", b"repaired", "resent", b"resent", "round_trip", b"round_trip", "running", b"running", "senders", b"senders", "spans", b"spans", "stalled", b"stalled", "unsent", b"unsent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__running: _TypeAlias = _typing.Literal["running"]  # noqa: Y015
+    _WhichOneofArgType__running: _TypeAlias = _typing.Literal["_running", b"_running"]  # noqa: Y015
+    _WhichOneofReturnType__stalled: _TypeAlias = _typing.Literal["stalled"]  # noqa: Y015
+    _WhichOneofArgType__stalled: _TypeAlias = _typing.Literal["_stalled", b"_stalled"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__running) -> _WhichOneofReturnType__running | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__stalled) -> _WhichOneofReturnType__stalled | None: ...
+
+Global___Vitals: _TypeAlias = Vitals  # noqa: Y015
+
+@_typing.final
+class Sender(_message.Message):
+    """What a rank has had from one node."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NODE_FIELD_NUMBER: _builtins.int
+    TAKEN_FIELD_NUMBER: _builtins.int
+    MISSED_FIELD_NUMBER: _builtins.int
+    node: _builtins.int
+    """A rank, or 4,096 plus a server's number."""
+    taken: _builtins.int
+    """Datagrams."""
+    missed: _builtins.int
+    def __init__(
+        self,
+        *,
+        node: _builtins.int = ...,
+        taken: _builtins.int = ...,
+        missed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["missed", b"missed", "node", b"node", "taken", b"taken"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sender: _TypeAlias = Sender  # noqa: Y015
+
+@_typing.final
+class Span(_message.Message):
+    """Mirrors ws_span in the engine's journal.h. Its times are on the rank's clock."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SIGNATURE_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    BEGAN_FIELD_NUMBER: _builtins.int
+    AGREED_FIELD_NUMBER: _builtins.int
+    ENDED_FIELD_NUMBER: _builtins.int
+    signature: _builtins.bytes
+    calls: _builtins.int
+    began: _builtins.float
+    agreed: _builtins.float
+    ended: _builtins.float
+    def __init__(
+        self,
+        *,
+        signature: _builtins.bytes = ...,
+        calls: _builtins.int = ...,
+        began: _builtins.float = ...,
+        agreed: _builtins.float = ...,
+        ended: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agreed", b"agreed", "began", b"began", "calls", b"calls", "ended", b"ended", "signature", b"signature"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Span: _TypeAlias = Span  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):
@@ -1996,6 +2166,7 @@ class LinkLoad(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     BYTES_FIELD_NUMBER: _builtins.int
     PACKETS_FIELD_NUMBER: _builtins.int
+    RATE_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """The host or switch that sends."""
     target: _builtins.str
@@ -2004,6 +2175,8 @@ class LinkLoad(_message.Message):
     """Of whole frames."""
     packets: _builtins.int
     """The number of frames."""
+    rate: _builtins.int
+    """In bits a second, if the topology states one."""
     def __init__(
         self,
         *,
@@ -2011,14 +2184,280 @@ class LinkLoad(_message.Message):
         target: _builtins.str = ...,
         bytes: _builtins.int = ...,
         packets: _builtins.int = ...,
+        rate: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "rate", b"rate"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rate", b"_rate", "bytes", b"bytes", "packets", b"packets", "rate", b"rate", "source", b"source", "target", b"target"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rate: _TypeAlias = _typing.Literal["rate"]  # noqa: Y015
+    _WhichOneofArgType__rate: _TypeAlias = _typing.Literal["_rate", b"_rate"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rate) -> _WhichOneofReturnType__rate | None: ...
+
+Global___LinkLoad: _TypeAlias = LinkLoad  # noqa: Y015
+
+@_typing.final
+class RankLossList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RANKS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedCompositeFieldContainer[Global___RankLoss]: ...
+    def __init__(
+        self,
+        *,
+        ranks: _abc.Iterable[Global___RankLoss] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes", b"bytes", "packets", b"packets", "source", b"source", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ranks", b"ranks"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___LinkLoad: _TypeAlias = LinkLoad  # noqa: Y015
+Global___RankLossList: _TypeAlias = RankLossList  # noqa: Y015
+
+@_typing.final
+class RankLoss(_message.Message):
+    """The share of packets that the link of a rank's host has lately lost. None where it is not known."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
+    REPAIRED_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    """The job's name."""
+    rank: _builtins.int
+    """From 0."""
+    host: _builtins.str
+    """The host's name."""
+    sent: _builtins.float
+    """Of those from the host."""
+    received: _builtins.float
+    """Of those to it."""
+    repaired: _builtins.float
+    """The share of the rank's chunks that needed repair, for any cause."""
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        rank: _builtins.int = ...,
+        host: _builtins.str = ...,
+        sent: _builtins.float | None = ...,
+        received: _builtins.float | None = ...,
+        repaired: _builtins.float | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_received", b"_received", "_repaired", b"_repaired", "_sent", b"_sent", "received", b"received", "repaired", b"repaired", "sent", b"sent"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_received", b"_received", "_repaired", b"_repaired", "_sent", b"_sent", "host", b"host", "job", b"job", "rank", b"rank", "received", b"received", "repaired", b"repaired", "sent", b"sent"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__received: _TypeAlias = _typing.Literal["received"]  # noqa: Y015
+    _WhichOneofArgType__received: _TypeAlias = _typing.Literal["_received", b"_received"]  # noqa: Y015
+    _WhichOneofReturnType__repaired: _TypeAlias = _typing.Literal["repaired"]  # noqa: Y015
+    _WhichOneofArgType__repaired: _TypeAlias = _typing.Literal["_repaired", b"_repaired"]  # noqa: Y015
+    _WhichOneofReturnType__sent: _TypeAlias = _typing.Literal["sent"]  # noqa: Y015
+    _WhichOneofArgType__sent: _TypeAlias = _typing.Literal["_sent", b"_sent"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__received) -> _WhichOneofReturnType__received | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__repaired) -> _WhichOneofReturnType__repaired | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sent) -> _WhichOneofReturnType__sent | None: ...
+
+Global___RankLoss: _TypeAlias = RankLoss  # noqa: Y015
+
+@_typing.final
+class ExplainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "seconds", b"seconds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class Explanation(_message.Message):
+    """What limits a job's speed, judged from watching it for a few seconds."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    CAUSE_FIELD_NUMBER: _builtins.int
+    UNKNOWN_FIELD_NUMBER: _builtins.int
+    FINDINGS_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    """Its name."""
+    seconds: _builtins.float
+    """How long it was watched."""
+    cause: _builtins.str
+    """That of the first finding."""
+    @_builtins.property
+    def unknown(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What could not be seen, in sentences."""
+
+    @_builtins.property
+    def findings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Finding]:
+        """At least one, and the most costly first."""
+
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        cause: _builtins.str = ...,
+        unknown: _abc.Iterable[_builtins.str] | None = ...,
+        findings: _abc.Iterable[Global___Finding] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cause", b"cause", "findings", b"findings", "job", b"job", "seconds", b"seconds", "unknown", b"unknown"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class Finding(_message.Message):
+    """One thing that limits a job."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CAUSE_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    SPEEDUP_FIELD_NUMBER: _builtins.int
+    ADVICE_FIELD_NUMBER: _builtins.int
+    RANKS_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
+    LINKS_FIELD_NUMBER: _builtins.int
+    JOBS_FIELD_NUMBER: _builtins.int
+    cause: _builtins.str
+    """"late_rank", "slow_link", "lossy_link", "shared_link", "slots", "busy_processor",
+    "small_calls", or else "none", "idle" or "unknown".
+    """
+    summary: _builtins.str
+    """The cause and its culprit, in a sentence."""
+    speedup: _builtins.float
+    """At most how many times as fast the job would run without it."""
+    advice: _builtins.str
+    """What to do. Empty if there is nothing."""
+    @_builtins.property
+    def evidence(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What was measured, in sentences."""
+
+    @_builtins.property
+    def ranks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The ranks at fault."""
+
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The hosts at fault."""
+
+    @_builtins.property
+    def links(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """As "h1 > leaf1" for one direction, or "h1 - leaf1" for either."""
+
+    @_builtins.property
+    def jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The other jobs that take what this one lacks."""
+
+    def __init__(
+        self,
+        *,
+        cause: _builtins.str = ...,
+        summary: _builtins.str = ...,
+        evidence: _abc.Iterable[_builtins.str] | None = ...,
+        speedup: _builtins.float | None = ...,
+        advice: _builtins.str = ...,
+        ranks: _abc.Iterable[_builtins.int] | None = ...,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
+        links: _abc.Iterable[_builtins.str] | None = ...,
+        jobs: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_speedup", b"_speedup", "speedup", b"speedup"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_speedup", b"_speedup", "advice", b"advice", "cause", b"cause", "evidence", b"evidence", "hosts", b"hosts", "jobs", b"jobs", "links", b"links", "ranks", b"ranks", "speedup", b"speedup", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__speedup: _TypeAlias = _typing.Literal["speedup"]  # noqa: Y015
+    _WhichOneofArgType__speedup: _TypeAlias = _typing.Literal["_speedup", b"_speedup"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__speedup) -> _WhichOneofReturnType__speedup | None: ...
+
+Global___Finding: _TypeAlias = Finding  # noqa: Y015
+
+@_typing.final
+class CallLog(_message.Message):
+    """The calls that ranks have reported, oldest first, as far back as the controller keeps them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BATCHES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def batches(self) -> _containers.RepeatedCompositeFieldContainer[Global___CallBatch]: ...
+    def __init__(
+        self,
+        *,
+        batches: _abc.Iterable[Global___CallBatch] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batches", b"batches"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallLog: _TypeAlias = CallLog  # noqa: Y015
+
+@_typing.final
+class CallBatch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JOB_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    RANK_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    SPANS_FIELD_NUMBER: _builtins.int
+    job: _builtins.str
+    epoch: _builtins.int
+    rank: _builtins.int
+    host: _builtins.str
+    offset: _builtins.float
+    """Added to the rank's clock, it gives seconds since 1970."""
+    @_builtins.property
+    def spans(self) -> _containers.RepeatedCompositeFieldContainer[Global___Span]: ...
+    def __init__(
+        self,
+        *,
+        job: _builtins.str = ...,
+        epoch: _builtins.int = ...,
+        rank: _builtins.int = ...,
+        host: _builtins.str = ...,
+        offset: _builtins.float = ...,
+        spans: _abc.Iterable[Global___Span] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["epoch", b"epoch", "host", b"host", "job", b"job", "offset", b"offset", "rank", b"rank", "spans", b"spans"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CallBatch: _TypeAlias = CallBatch  # noqa: Y015
 
 @_typing.final
 class EventsRequest(_message.Message):

@@ -139,6 +139,21 @@ class ControllerStub:
                 request_serializer=wiresum_dot_rpc_dot_controller__pb2.EventsRequest.SerializeToString,
                 response_deserializer=wiresum_dot_rpc_dot_controller__pb2.EventList.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/wiresum.v1.Controller/Explain',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.Explanation.FromString,
+                _registered_method=True)
+        self.ReadLosses = channel.unary_unary(
+                '/wiresum.v1.Controller/ReadLosses',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.Empty.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.RankLossList.FromString,
+                _registered_method=True)
+        self.ReadCalls = channel.unary_unary(
+                '/wiresum.v1.Controller/ReadCalls',
+                request_serializer=wiresum_dot_rpc_dot_controller__pb2.Empty.SerializeToString,
+                response_deserializer=wiresum_dot_rpc_dot_controller__pb2.CallLog.FromString,
+                _registered_method=True)
 
 
 class ControllerServicer:
@@ -284,6 +299,25 @@ class ControllerServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Answers once it has watched the job for as long as was asked.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadLosses(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadCalls(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ControllerServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -391,6 +425,21 @@ def add_ControllerServicer_to_server(servicer, server):
                     servicer.ListEvents,
                     request_deserializer=wiresum_dot_rpc_dot_controller__pb2.EventsRequest.FromString,
                     response_serializer=wiresum_dot_rpc_dot_controller__pb2.EventList.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.ExplainRequest.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.Explanation.SerializeToString,
+            ),
+            'ReadLosses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadLosses,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.Empty.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.RankLossList.SerializeToString,
+            ),
+            'ReadCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadCalls,
+                    request_deserializer=wiresum_dot_rpc_dot_controller__pb2.Empty.FromString,
+                    response_serializer=wiresum_dot_rpc_dot_controller__pb2.CallLog.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -960,6 +1009,87 @@ class Controller:
             '/wiresum.v1.Controller/ListEvents',
             wiresum_dot_rpc_dot_controller__pb2.EventsRequest.SerializeToString,
             wiresum_dot_rpc_dot_controller__pb2.EventList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/Explain',
+            wiresum_dot_rpc_dot_controller__pb2.ExplainRequest.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.Explanation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLosses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/ReadLosses',
+            wiresum_dot_rpc_dot_controller__pb2.Empty.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.RankLossList.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/wiresum.v1.Controller/ReadCalls',
+            wiresum_dot_rpc_dot_controller__pb2.Empty.SerializeToString,
+            wiresum_dot_rpc_dot_controller__pb2.CallLog.FromString,
             options,
             channel_credentials,
             insecure,

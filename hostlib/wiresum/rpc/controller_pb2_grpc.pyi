@@ -70,6 +70,10 @@ class ControllerStub:
     ReadLiveSlots: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]
     ReadLinks: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LinkLoadList]
     ListEvents: _grpc.UnaryUnaryMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.EventList]
+    Explain: _grpc.UnaryUnaryMultiCallable[_controller_pb2.ExplainRequest, _controller_pb2.Explanation]
+    """Answers once it has watched the job for as long as was asked."""
+    ReadLosses: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.RankLossList]
+    ReadCalls: _grpc.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.CallLog]
 
 @_typing.type_check_only
 class ControllerAsyncStub(ControllerStub):
@@ -113,6 +117,10 @@ class ControllerAsyncStub(ControllerStub):
     ReadLiveSlots: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LiveSlotList]  # type: ignore[assignment]
     ReadLinks: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.LinkLoadList]  # type: ignore[assignment]
     ListEvents: _aio.UnaryUnaryMultiCallable[_controller_pb2.EventsRequest, _controller_pb2.EventList]  # type: ignore[assignment]
+    Explain: _aio.UnaryUnaryMultiCallable[_controller_pb2.ExplainRequest, _controller_pb2.Explanation]  # type: ignore[assignment]
+    """Answers once it has watched the job for as long as was asked."""
+    ReadLosses: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.RankLossList]  # type: ignore[assignment]
+    ReadCalls: _aio.UnaryUnaryMultiCallable[_controller_pb2.Empty, _controller_pb2.CallLog]  # type: ignore[assignment]
 
 class ControllerServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
@@ -279,5 +287,27 @@ class ControllerServicer(metaclass=_abc_1.ABCMeta):
         request: _controller_pb2.EventsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_controller_pb2.EventList, _abc.Awaitable[_controller_pb2.EventList]]: ...
+
+    @_abc_1.abstractmethod
+    def Explain(
+        self,
+        request: _controller_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.Explanation, _abc.Awaitable[_controller_pb2.Explanation]]:
+        """Answers once it has watched the job for as long as was asked."""
+
+    @_abc_1.abstractmethod
+    def ReadLosses(
+        self,
+        request: _controller_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.RankLossList, _abc.Awaitable[_controller_pb2.RankLossList]]: ...
+
+    @_abc_1.abstractmethod
+    def ReadCalls(
+        self,
+        request: _controller_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_controller_pb2.CallLog, _abc.Awaitable[_controller_pb2.CallLog]]: ...
 
 def add_ControllerServicer_to_server(servicer: ControllerServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -37,6 +37,11 @@ def _check_range(name: str, value: Priority | None) -> None:
         raise InputError(f"the {name} must be from 0 to {_MAX_UINT32}, not {value}")
 
 
+def check_watch_seconds(seconds: float) -> None:
+    if not 0.5 <= seconds <= 600:
+        raise InputError(f"a job can be watched for 0.5 to 600 s, not {seconds:g}")
+
+
 def check_job_name(job: str) -> None:
     if not is_name(job):
         raise InputError(

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from rich.console import Group
+from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from wiresum.cli.output import format_bytes, format_count, table
+from wiresum.cli.output import format_bytes, format_count, heading, table
 from wiresum.common.failures import name_ranks
 from wiresum.controller import reports
 
@@ -89,3 +89,25 @@ def draw_event(event: reports.Event) -> Text:
     when = datetime.fromtimestamp(event.time).strftime("%b %d %H:%M:%S")
     kind = (f"  {event.kind:10}  ", _EVENT_STYLES.get(event.kind, ""))
     return Text.assemble((when, "dim"), kind, event.message)
+
+
+def draw_explanation(explanation: reports.Explanation) -> Group:
+    parts: list[RenderableType] = []
+    for finding in explanation.findings:
+        rows = [["" if n else "Evidence", fact] for n, fact in enumerate(finding.evidence)]
+        if finding.speedup:
+            rows.append(["Could be", f"Up to {finding.speedup:.2f} times as fast."])
+        rows += [["To do", finding.advice]] * bool(finding.advice)
+        parts += [heading(f"\n{finding.summary}"), _labelled(rows)]
+    if explanation.unknown:
+        parts += ["", _labelled(["Not known", fact] for fact in explanation.unknown)]
+    return Group(*parts)
+
+
+def _labelled(rows: Iterable[Sequence[str]]) -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="dim", min_width=9, no_wrap=True)
+    grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*row)
+    return grid

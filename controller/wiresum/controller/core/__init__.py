@@ -16,5 +16,5 @@ reserves its own range of tickets. A switch on which a job has no tickets only f
     Memory      memory, scheduler, and what that goes by: activity, pressure
     Switches    entries, tables, reconciler, inspection
     Restarts    snapshots, receipts, reloading
-    Operators   events, preemptions, diagnosis
+    Operators   events, preemptions, diagnosis, explaining, call_log
 """

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from wiresum.rpc import controller_pb2 as pb
+
 LOWEST_AUTOMATIC, HIGHEST_AUTOMATIC = 1, 99
 _STEPS_PER_DOUBLING = 2
 _ASSUMED_REMAINING_SECONDS = 3600.0
@@ -10,6 +12,7 @@ _ASSUMED_REMAINING_SECONDS = 3600.0
 _LEAST_SHARE = 0.05
 _DECAY = 0.8  # Each report multiplies the weight of the earlier ones by this.
 _IDLE_AFTER_SECONDS = 6.0
+_MOST_DRIFT = 1e-4  # Of one machine's clock from another's.
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Activity:
     """How much of its time one rank has lately spent in collectives, as a moving average."""
 
     report: RankReport | None = None
+    vitals: pb.Vitals | None = None
+    clock_offset: float = math.inf  # From the rank's clock to seconds since 1970.
     _elapsed: float = 0.0
     _communicating: float = 0.0
     _active_at: float = -math.inf
@@ -39,6 +44,12 @@ class Activity:
             self._elapsed = self._elapsed * _DECAY + report.elapsed - last.elapsed
             self._communicating *= _DECAY
             self._communicating += report.communicating - last.communicating
+
+    def take_vitals(self, vitals: pb.Vitals, wall_clock: float) -> None:
+        """The report that was least delayed gives the best offset."""
+        drift = _MOST_DRIFT * abs(vitals.clock - self.vitals.clock) if self.vitals else 0
+        self.clock_offset = min(self.clock_offset + drift, wall_clock - vitals.clock)
+        self.vitals = vitals
 
     @property
     def is_idle(self) -> bool:

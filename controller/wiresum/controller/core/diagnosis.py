@@ -8,7 +8,7 @@ from wiresum.controller import reports
 from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import JobState, ManagedJob
 
-_STRAGGLING_SHARE = 0.1
+STRAGGLING_SHARE = 0.1
 
 
 def choices(plane: Plane, job: ManagedJob) -> tuple[reports.Choice, ...]:
@@ -80,7 +80,7 @@ def straggler(job: ManagedJob) -> tuple[int | None, str]:
     rank = min(shares, key=shares.__getitem__)
     own = shares.pop(rank)
     waited = statistics.median(shares.values()) - own
-    if waited < _STRAGGLING_SHARE:
+    if waited < STRAGGLING_SHARE:
         return None, ""
     host = job.members[rank].host
     assert host is not None

@@ -56,10 +56,15 @@ async def live_slots(connection: SwitchConnection) -> list[Slot]:
     pool = await read_pool(connection)
     count = pool["ever_used"] if pool["in_use"] else 0
     return [
-        Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], _domains(reply))
+        _slot(reply)
         async for reply in connection.ask_each(p4.Operation.READ_SLOT, 0, count)
         if reply["epoch"]
     ]
+
+
+async def read_slot(connection: SwitchConnection, index: int) -> Slot:
+    """A free slot has the epoch 0."""
+    return _slot(await connection.ask(p4.Operation.READ_SLOT, index=index))
 
 
 async def free_slots(connection: SwitchConnection, job_id: int) -> None:
@@ -71,6 +76,7 @@ async def free_slots(connection: SwitchConnection, job_id: int) -> None:
             return
 
 
-def _domains(reply: Reply) -> frozenset[int]:
+def _slot(reply: Reply) -> Slot:
     bitmap = reply["ranks"]
-    return frozenset(bit for bit in range(bitmap.bit_length()) if bitmap >> bit & 1)
+    domains = frozenset(bit for bit in range(bitmap.bit_length()) if bitmap >> bit & 1)
+    return Slot(reply["index"], reply["job"], reply["epoch"], reply["sequence"], domains)

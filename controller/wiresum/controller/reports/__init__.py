@@ -8,13 +8,15 @@
     LiveSlot      a partial sum that waits in a switch
     LinkLoad      what a link has carried
     Event         something that happened, such as a preemption
+    RankLoss      the packets that a rank's link has lately lost
+    Explanation   what limits a job's speed
 
 Each class is generated from the message of its name in `wiresum/rpc/controller.proto`, so a new
 field is added there alone. Later versions may add fields.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from wiresum.controller.reports.classes_pb2 import *  # noqa: F403
 from wiresum.controller.reports.classes_pb2 import LinkLoad
@@ -27,3 +29,12 @@ def bytes_between(loads: Iterable[LinkLoad]) -> Counter[tuple[str, str]]:
     for load in loads:
         sent[load.source, load.target] += load.bytes
     return sent
+
+
+def rates_between(loads: Sequence[LinkLoad]) -> dict[tuple[str, str], int]:
+    """The stated rates, likewise. They leave out neighbours between which any cable has none."""
+    rates: Counter[tuple[str, str]] = Counter()
+    for load in loads:
+        rates[load.source, load.target] += load.rate or 0
+    unrated = {(load.source, load.target) for load in loads if not load.rate}
+    return {ends: rate for ends, rate in rates.items() if ends not in unrated}

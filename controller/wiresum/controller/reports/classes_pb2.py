@@ -22,6 +22,9 @@ __all__ = [
     "LiveSlot",
     "LinkLoad",
     "Event",
+    "RankLoss",
+    "Finding",
+    "Explanation",
 ]
 
 
@@ -337,12 +340,14 @@ class LinkLoad:
     target: The one that receives.
     bytes: Of whole frames.
     packets: The number of frames.
+    rate: In bits a second, if the topology states one.
     """
 
     source: str
     target: str
     bytes: int
     packets: int
+    rate: int | None = None
 
 
 @dataclass(frozen=True)
@@ -365,3 +370,68 @@ class Event:
     job: str | None
     victim: str | None
     switch: str | None
+
+
+@dataclass(frozen=True)
+class RankLoss:
+    """The share of packets that the link of a rank's host has lately lost. None where it is not known.
+
+    job: The job's name.
+    rank: From 0.
+    host: The host's name.
+    sent: Of those from the host.
+    received: Of those to it.
+    repaired: The share of the rank's chunks that needed repair, for any cause.
+    """
+
+    job: str
+    rank: int
+    host: str
+    sent: float | None
+    received: float | None
+    repaired: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that limits a job.
+
+    cause: "late_rank", "slow_link", "lossy_link", "shared_link", "slots", "busy_processor",
+    "small_calls", or else "none", "idle" or "unknown".
+    summary: The cause and its culprit, in a sentence.
+    evidence: What was measured, in sentences.
+    speedup: At most how many times as fast the job would run without it.
+    advice: What to do. Empty if there is nothing.
+    ranks: The ranks at fault.
+    hosts: The hosts at fault.
+    links: As "h1 > leaf1" for one direction, or "h1 - leaf1" for either.
+    jobs: The other jobs that take what this one lacks.
+    """
+
+    cause: str
+    summary: str
+    evidence: tuple[str, ...]
+    speedup: float | None
+    advice: str
+    ranks: tuple[int, ...] = ()
+    hosts: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What limits a job's speed, judged from watching it for a few seconds.
+
+    job: Its name.
+    seconds: How long it was watched.
+    cause: That of the first finding.
+    unknown: What could not be seen, in sentences.
+    findings: At least one, and the most costly first.
+    """
+
+    job: str
+    seconds: float
+    cause: str
+    unknown: tuple[str, ...]
+    findings: tuple[Finding, ...] = ()

@@ -18,7 +18,7 @@ OUTPUT = Path(__file__).with_name("classes_pb2.py")
 _REPORTS = (
     *("SwitchStatus", "HostStatus", "LinkFault", "Fabric", "RankStatus", "Choice", "JobStatus"),
     *("TreeNode", "TreeLink", "Site", "Tree", "Usage", "JobCounters", "Pool", "LiveSlot"),
-    *("LinkLoad", "Event"),
+    *("LinkLoad", "Event", "RankLoss", "Finding", "Explanation"),
 )
 # A program that makes a report without a later release's fields must keep working.
 _DEFAULTS = {
@@ -28,6 +28,10 @@ _DEFAULTS = {
     "JobStatus.choices": " = ()",
     "JobStatus.sites": " = 0",
     "Tree.links": " = ()",
+    "LinkLoad.rate": " = None",
+    "Finding.ranks": " = ()",
+    "Finding.hosts": " = ()",
+    "Finding.links": " = ()",
 }
 _SCALARS = {
     FieldDescriptor.TYPE_STRING: "str",

@@ -6,7 +6,7 @@ Everything runs on one asyncio loop. `daemon.serve` builds the parts for a cable
 and only then tells the switches and the ranks.
 
     Ranks       requests, sessions, roll_calls, restoring, plans
-    Operators   queries, observer, metrics
+    Operators   queries, observer, watcher, metrics
     All calls   listening, rate_limit
     Cabled      cabled, cabled_queries, locating
     Routed      routed, routed_queries, servers

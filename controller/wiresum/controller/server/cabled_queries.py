@@ -50,9 +50,10 @@ class CabledQueries(Queries):
         async with driver.reading() as connection:
             sent = await connection.read_counter("port_sent", peers)
             received = await connection.read_counter("port_received", hosts)
-        loads = [(host, name, *received[port]) for port, host in hosts.items()]
-        loads += [(name, peer, *sent[port]) for port, peer in peers.items()]
+        loads = [(host, name, port, *received[port]) for port, host in hosts.items()]
+        loads += [(name, peer, port, *sent[port]) for port, peer in peers.items()]
+        rates = self._plane.network.stated_rates
         return [
-            reports.LinkLoad(source, target, bytes=octets, packets=packets)
-            for source, target, packets, octets in loads
+            reports.LinkLoad(source, target, octets, packets, rates.get((name, port)))
+            for source, target, port, packets, octets in loads
         ]

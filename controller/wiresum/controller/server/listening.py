@@ -64,7 +64,8 @@ async def listening(
                 # Prometheus's client is slow to load, and most controllers never use it.
                 from wiresum.controller.server.metrics import serving_metrics
 
-                stack.enter_context(serving_metrics(metrics, queries, insecure=security.insecure))
+                sources = queries, runtime.watcher
+                stack.enter_context(serving_metrics(metrics, sources, insecure=security.insecure))
             yield address
     finally:
         running.remove_done_callback(interrupt)

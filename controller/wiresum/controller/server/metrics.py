@@ -14,7 +14,10 @@ from prometheus_client.registry import Collector
 from wiresum import InputError
 from wiresum.controller import reports
 from wiresum.controller.server.queries import Queries
+from wiresum.controller.server.watcher import Watcher
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
+
+Sources = tuple[Queries, Watcher]
 
 _SCRAPE_SECONDS = 15.0
 _POOL_GAUGES = {
@@ -35,7 +38,7 @@ _USAGE_GAUGES = {
 @contextlib.contextmanager
 def serving_metrics(
     address: str,
-    queries: Queries | None,
+    sources: Sources | None,
     *,
     insecure: bool,
     more: Callable[[], list[Metric]] = list,
@@ -49,7 +52,7 @@ def serving_metrics(
             "so beyond loopback they need --insecure"
         )
     registry = CollectorRegistry()
-    registry.register(_Collector(queries, more, asyncio.get_running_loop()))
+    registry.register(_Collector(sources, more, asyncio.get_running_loop()))
     host, port = host_and_port(address)
     try:
         server, _ = start_http_server(port, host, registry)
@@ -65,11 +68,11 @@ def serving_metrics(
 class _Collector(Collector):
     def __init__(
         self,
-        queries: Queries | None,
+        sources: Sources | None,
         more: Callable[[], list[Metric]],
         loop: asyncio.AbstractEventLoop,
     ) -> None:
-        self._queries = queries
+        self._sources = sources
         self._more = more
         self._loop = loop
 
@@ -77,14 +80,16 @@ class _Collector(Collector):
         return asyncio.run_coroutine_threadsafe(self._read(), self._loop).result(_SCRAPE_SECONDS)
 
     async def _read(self) -> list[Metric]:
-        if self._queries is None:
+        if self._sources is None:
             return self._more()
-        pools, links = await self._queries.pools(), await self._queries.links()
-        jobs = self._queries.jobs(finished=False, now=time.monotonic())
+        queries, watcher = self._sources
+        pools, links = await queries.pools(), await queries.links()
+        jobs = queries.jobs(finished=False, now=time.monotonic())
         faults = GaugeMetricFamily(
-            "wiresum_faulty_links", "Dead or miscabled links", len(self._queries.fabric().faults)
+            "wiresum_faulty_links", "Dead or miscabled links", len(queries.fabric().faults)
         )
-        return [*_of_pools(pools), _of_jobs(jobs), _of_links(links), faults, *self._more()]
+        of_jobs = [_of_jobs(jobs), *_of_losses(await watcher.losses())]
+        return [*_of_pools(pools), *of_jobs, *_of_links(links), faults, *self._more()]
 
 
 def _of_pools(pools: list[reports.Pool]) -> Iterator[Metric]:
@@ -109,13 +114,33 @@ def _of_jobs(jobs: list[reports.JobStatus]) -> Metric:
     return _filled(ranks, Counter((job.name, rank.state) for job in jobs for rank in job.ranks))
 
 
-def _of_links(links: list[reports.LinkLoad]) -> Metric:
+def _of_losses(losses: list[reports.RankLoss]) -> Iterator[Metric]:
+    ranks = {(loss.job, str(loss.rank), loss.host): loss for loss in losses}
+    labels = ["job_name", "rank", "host"]
+    lost = GaugeMetricFamily(
+        "wiresum_rank_loss_ratio", "Packets lost on its host's link", labels=[*labels, "direction"]
+    )
+    repaired = GaugeMetricFamily("wiresum_rank_repaired_ratio", "Of its chunks", labels=labels)
+    for rank, loss in ranks.items():
+        _filled(lost, {(*rank, "sent"): loss.sent, (*rank, "received"): loss.received})
+        _filled(repaired, {rank: loss.repaired})
+    yield from (lost, repaired)
+
+
+def _of_links(links: list[reports.LinkLoad]) -> Iterator[Metric]:
     sent = CounterMetricFamily("wiresum_link_bytes", "Whole frames", labels=["source", "target"])
-    return _filled(sent, reports.bytes_between(links))
+    yield _filled(sent, reports.bytes_between(links))
+    rates = GaugeMetricFamily(
+        "wiresum_link_rate_bytes_per_second", "As the topology states", labels=["source", "target"]
+    )
+    yield _filled(rates, {ends: rate / 8 for ends, rate in reports.rates_between(links).items()})
 
 
-def _filled(family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float]) -> Metric:
-    """Adds a series for each tuple of labels."""
+def _filled(
+    family: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float | None]
+) -> Metric:
+    """Adds a series for each tuple of labels whose value is known."""
     for labels, value in values.items():
-        family.add_metric(labels, value)
+        if value is not None:
+            family.add_metric(labels, value)
     return family

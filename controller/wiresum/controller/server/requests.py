@@ -12,6 +12,8 @@ from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import AUTO, PROTOCOL
 
 _LONGEST_LIFE_SECONDS = 1e12  # Keeps sums of reported times finite.
+_LONGEST_LIST = 1024
+_SIGNATURE_BYTES = 16
 
 
 def require_protocol(request: pb.JoinRequest | pb.ServerRequest) -> None:
@@ -50,6 +52,22 @@ def report_of(lease: pb.Lease) -> RankReport | None:
     if max(report.elapsed, report.communicating) > _LONGEST_LIFE_SECONDS:
         raise InputError(f"rank {lease.rank} reported more time than can have passed")
     return report
+
+
+def vitals_of(lease: pb.Lease) -> pb.Vitals:
+    """A copy without the spans, since any part of a request would keep all of it in memory."""
+    vitals = pb.Vitals()
+    vitals.CopyFrom(lease.vitals)
+    times = [value for _, value in vitals.ListFields() if isinstance(value, float)]
+    times += [time for span in vitals.spans for time in (span.began, span.agreed, span.ended)]
+    if not all(0 <= time < _LONGEST_LIFE_SECONDS for time in times):
+        raise InputError(f"rank {lease.rank} reported a time that is negative or too large")
+    if max(len(vitals.spans), len(vitals.senders)) > _LONGEST_LIST or any(
+        len(span.signature) != _SIGNATURE_BYTES for span in vitals.spans
+    ):
+        raise InputError(f"rank {lease.rank} reported too many calls or senders, or a damaged call")
+    vitals.ClearField("spans")
+    return pb.Vitals.FromString(vitals.SerializeToString())
 
 
 def require_key(lease: pb.Lease, key_digest: str) -> None:

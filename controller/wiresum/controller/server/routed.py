@@ -20,6 +20,7 @@ from wiresum.controller.server.listening import listening
 from wiresum.controller.server.routed_queries import RoutedQueries
 from wiresum.controller.server.runtime import Runtime
 from wiresum.controller.server.servers import Servers
+from wiresum.controller.server.watcher import Watcher
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Host
 from wiresum.rpc import controller_pb2 as pb
@@ -36,7 +37,7 @@ class RoutedController:
     """A running controller. `address` has the port that it took."""
 
     address: str
-    queries: RoutedQueries
+    sources: tuple[RoutedQueries, Watcher]  # Of its metrics.
     _plane: RoutedPlane
 
     async def until_idle(self, seconds: float) -> None:
@@ -67,7 +68,7 @@ async def routed_controller(
         runtime = RoutedRuntime(plane, file, Signer(security.token))
         queries = RoutedQueries(plane, runtime.drivers)
         async with listening(runtime, queries, listen, security) as address:
-            yield RoutedController(address, queries, plane)
+            yield RoutedController(address, (queries, runtime.watcher), plane)
 
 
 class RoutedRuntime(Runtime):

@@ -12,6 +12,7 @@ from wiresum import ControllerError, InputError
 from wiresum.common.failures import name_ranks
 from wiresum.controller.core.admission import ConflictError
 from wiresum.controller.core.base import TICK_SECONDS, Plane
+from wiresum.controller.core.call_log import CallLog
 from wiresum.controller.core.jobs import JobState, ManagedJob, Member, RankState, watched
 from wiresum.controller.core.receipts import Signer
 from wiresum.controller.core.shrinking import Outcome
@@ -22,6 +23,7 @@ from wiresum.controller.server.observer import Observer
 from wiresum.controller.server.plans import Plans
 from wiresum.controller.server.restoring import Restorer
 from wiresum.controller.server.roll_calls import RollCalls
+from wiresum.controller.server.watcher import Watcher
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Host
@@ -52,6 +54,8 @@ class Runtime(ABC):
         self._plans = Plans()
         self.drivers = drivers
         self._observer = Observer(plane, self.drivers, self._checkpointer.events)
+        self.watcher = Watcher(plane, self.drivers, self._wake)
+        self.calls = CallLog()
         self._restorer = Restorer(plane, self._checkpointer, self._observer, signer)
         self._roll_calls = RollCalls(plane, self._publish, self._on_shrink)
         self._tasks = asyncio.TaskGroup()
@@ -153,8 +157,10 @@ class Runtime(ABC):
         If the change cannot be stored it raises, but the rank has still left, or it would be taken
         for dead.
         """
-        self._authenticate(lease)
-        job = self._plane.jobs.get(lease.epoch)
+        member, job = self._authenticate(lease), self._plane.jobs.get(lease.epoch)
+        if member and job:
+            with contextlib.suppress(InputError):
+                self._take_vitals(job, lease)
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
@@ -283,7 +289,14 @@ class Runtime(ABC):
         )
         if self._plane.has_changes:
             self._publish()
+        self._take_vitals(job, lease)
         return job
+
+    def _take_vitals(self, job: ManagedJob, lease: pb.Lease) -> None:
+        if lease.HasField("vitals") and job.layout:
+            job.members[lease.rank].activity.take_vitals(requests.vitals_of(lease), time.time())
+            if lease.vitals.spans:
+                self.calls.add(job, lease.rank, lease.vitals.spans)
 
     def _join(self, request: pb.JoinRequest) -> ManagedJob:
         if self._checkpointer.problem:

@@ -145,6 +145,21 @@ class Service(ControllerServicer):
             events = await self._runtime.events(request.after)
             return pb.EventList(events=[pb.Event(**asdict(event)) for event in events])
 
+    async def Explain(self, request: pb.ExplainRequest, context: _Context) -> pb.Explanation:
+        async with self._serving(context):
+            explanation = await self._runtime.watcher.explain(request.job, request.seconds)
+            return pb.Explanation(**asdict(explanation))
+
+    async def ReadLosses(self, request: pb.Empty, context: _Context) -> pb.RankLossList:
+        async with self._serving(context):
+            losses = await self._runtime.watcher.losses()
+            return pb.RankLossList(ranks=[pb.RankLoss(**asdict(loss)) for loss in losses])
+
+    async def ReadCalls(self, request: pb.Empty, context: _Context) -> pb.CallLog:
+        async with self._serving(context):
+            await self._runtime.watcher.refresh()
+            return self._runtime.calls.read()
+
     @contextlib.asynccontextmanager
     async def _serving(self, context: _Context) -> AsyncIterator[None]:
         try:

@@ -27,10 +27,13 @@ def name_host(host: Host) -> str:
     return f"{host.name} ({host.ip}, {host.mac}, port {host.port} of {host.switch})"
 
 
-def _rates(topology: Topology) -> dict[End, int]:
-    """The bits per second of every port."""
+def _stated_rates(topology: Topology) -> dict[End, int | None]:
     given = {end: link.rate for link in topology.links for end in ends_of(link)}
-    given |= {(host.switch, host.port): host.rate for host in topology.hosts}
+    return given | {(host.switch, host.port): host.rate for host in topology.hosts}
+
+
+def _rates(given: dict[End, int | None]) -> dict[End, int]:
+    """The bits per second of every port."""
     unrated = _UNRATED_FACTOR * max(filter(None, given.values()), default=_NOMINAL_RATE)
     return {end: rate or unrated for end, rate in given.items()}
 
@@ -49,7 +52,8 @@ class Network:
         # For each switch, its port and the neighbour's name, once for each cable.
         self.cables: dict[str, list[tuple[int, str]]] = {name: [] for name in self._graph}
         self.far_end = {a: b for k in topology.links for a, b in permutations(ends_of(k))}
-        self.rates = _rates(topology)
+        self.stated_rates = _stated_rates(topology)
+        self.rates = _rates(self.stated_rates)
         for (switch, port), (neighbour, _) in self.far_end.items():
             self.cables[switch].append((port, neighbour))
         self.hosts_on: dict[str, list[Host]] = {name: [] for name in self._graph}

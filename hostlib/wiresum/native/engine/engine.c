@@ -12,6 +12,7 @@ struct ws_engine {
     ws_echoes echoes;
     ws_work work;
     ws_congestion_manager congestion;
+    ws_journal journal;
 };
 
 ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
@@ -155,7 +156,9 @@ static bool is_streaming(const ws_engine *engine) {
 ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
     ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
     engine->endpoint.now = now;
+    ws_journal_note(&engine->journal, &engine->work);
     ws_time next = advance_parts(engine, now);
+    ws_journal_note(&engine->journal, &engine->work);
     if (tunnels && is_streaming(engine))
         return ws_earlier(next, ws_tunnels_flush_whole(tunnels, now));
     if (tunnels) ws_tunnels_flush(tunnels);
@@ -225,4 +228,12 @@ ws_statistics ws_engine_statistics(const ws_engine *engine) {
     ws_statistics all = engine->endpoint.statistics;
     all.step_bytes = engine->congestion.mlcc.steps.step_packets * engine->endpoint.payload_bytes;
     return all;
+}
+
+void ws_engine_take_vitals(ws_engine *engine, ws_vitals *vitals, ws_time now) {
+    const ws_stream *stream = &engine->work.stream;
+    engine->endpoint.now = now;
+    ws_journal_note(&engine->journal, &engine->work);
+    *vitals = (ws_vitals){stream->posted, stream->window.loss.rtt.smoothed, engine->journal};
+    engine->journal.count = 0;
 }

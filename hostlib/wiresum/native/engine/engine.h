@@ -18,8 +18,15 @@
 #pragma once
 
 #include "engine/echo.h"
+#include "engine/journal.h"
 
 typedef struct ws_engine ws_engine;
+
+typedef struct {
+    uint64_t calls;
+    ws_time round_trip; /* Of a chunk, lately. */
+    ws_journal journal;
+} ws_vitals;
 
 /* NULL if an argument is out of range or memory is short. The transport must outlive it. */
 ws_engine *ws_engine_new(const ws_config *config, ws_congestion_rule rule,
@@ -70,3 +77,5 @@ const ws_failure *ws_engine_failure(const ws_engine *engine);
 int ws_engine_transport_error(const ws_engine *engine);
 ws_echo_report ws_engine_echoes(const ws_engine *engine, unsigned path);
 ws_statistics ws_engine_statistics(const ws_engine *engine);
+/* Leaves the engine's journal without spans. */
+void ws_engine_take_vitals(ws_engine *engine, ws_vitals *vitals, ws_time now);

@@ -57,8 +57,7 @@ void ws_work_abort(ws_work *work, ws_cause cause) {
     ws_work_fail(work, &(ws_failure){.cause = cause, .witness = work->endpoint->config.rank});
 }
 
-/* Later collectives queue behind it, so their own timeouts do not run yet. */
-static const ws_collective *oldest_collective(const ws_work *work) {
+const ws_collective *ws_oldest_collective(const ws_work *work) {
     const ws_plan *plan = work->plans.first;
     const ws_message *message = work->messages.pending.of_collectives.first;
     const ws_collective *oldest = work->stream.first;
@@ -69,7 +68,7 @@ static const ws_collective *oldest_collective(const ws_work *work) {
 }
 
 bool ws_is_in_collective(const ws_work *work) {
-    return work->messages.pending.gated.first || oldest_collective(work);
+    return work->messages.pending.gated.first || ws_oldest_collective(work);
 }
 
 bool ws_is_waiting(const ws_work *work) {
@@ -100,7 +99,7 @@ static void consider(const ws_work *work, ws_stall *first, ws_deadline deadline,
 
 ws_stall ws_first_stall(const ws_work *work, ws_time progress_at) {
     ws_stall first = {0};
-    const ws_collective *collective = oldest_collective(work);
+    const ws_collective *collective = ws_oldest_collective(work);
     if (collective) consider(work, &first, collective->deadline, progress_at, NULL);
     for (const ws_message *each = work->messages.pending.awaited.first; each; each = each->later)
         consider(work, &first, each->deadline, progress_at, each);

@@ -53,6 +53,8 @@ void ws_work_fail(ws_work *work, const ws_failure *failure);
 /* The same, for a cause that lies with this rank. */
 void ws_work_abort(ws_work *work, ws_cause cause);
 
+/* Or NULL. Later collectives queue behind it, so their own timeouts do not run yet. */
+const ws_collective *ws_oldest_collective(const ws_work *work);
 bool ws_is_in_collective(const ws_work *work);
 bool ws_is_waiting(const ws_work *work); /* Whether any pending work has a deadline. */
 bool ws_has_pending(const ws_work *work);

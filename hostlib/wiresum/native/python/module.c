@@ -8,6 +8,7 @@
 #include "io/driver.h"
 #include "python/directory.h"
 #include "python/plan_table.h"
+#include "python/vitals.h"
 #include "reduce/payload.h"
 
 /* How often a blocked call looks for Ctrl-C. */
@@ -412,6 +413,10 @@ static PyObject *engine_statistics(Engine *self, PyObject *Py_UNUSED(nothing)) {
     return Py_BuildValue("{" WS_EACH_STATISTIC(FORMAT) "}" WS_EACH_STATISTIC(ITEM));
 }
 
+static PyObject *engine_take_vitals(Engine *self, PyObject *Py_UNUSED(nothing)) {
+    return ws_read_vitals(self->driver, self->rank, self->size);
+}
+
 static bool read_shared_memory(PyObject *given, ws_shared_memory *shared) {
     PyObject *doorbells;
     if (!PyArg_Parse(given, "(iO!I)", &shared->memory, &PyTuple_Type, &doorbells,
@@ -489,6 +494,7 @@ static PyTypeObject engine_type = {
                                   METHOD("close", engine_close, METH_VARARGS),
                                   METHOD("failure", engine_failure, METH_NOARGS),
                                   METHOD("statistics", engine_statistics, METH_NOARGS),
+                                  METHOD("take_vitals", engine_take_vitals, METH_NOARGS),
                                   {0}},
 };
 
@@ -499,8 +505,10 @@ static long lane_types(void) {
 }
 
 PyMODINIT_FUNC PyInit__engine(void) {
+    static PyMethodDef functions[] = {METHOD("thread_times", ws_read_thread_times, METH_NOARGS),
+                                      {0}};
     static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "wiresum._engine",
-                                     .m_size = -1};
+                                     .m_size = -1, .m_methods = functions};
     if (pthread_atfork(NULL, NULL, count_fork)) return PyErr_NoMemory();
     PyObject *module = PyModule_Create(&definition);
     if (module &&

@@ -273,7 +273,9 @@ bool ws_tunnels_send(ws_tunnels *tunnels, unsigned node, const uint8_t *header,
 }
 
 static bool is_fresh(tunnel *way, uint64_t counter) {
-    if (counter > way->newest) {
+    bool is_newest = counter > way->newest;
+    if (is_newest) {
+        if (way->path.taken) way->path.missed += counter - way->newest - 1;
         way->seen =
             counter - way->newest < REPLAY_WINDOW ? way->seen << (counter - way->newest) : 0;
         way->newest = counter;
@@ -281,6 +283,8 @@ static bool is_fresh(tunnel *way, uint64_t counter) {
     uint64_t age = way->newest - counter;
     if (age >= REPLAY_WINDOW || way->seen >> age & 1) return false;
     way->seen |= UINT64_C(1) << age;
+    way->path.taken++;
+    if (!is_newest && way->path.missed) way->path.missed--;
     return true;
 }
 

@@ -30,12 +30,13 @@ typedef void ws_burst_sender(void *context, const ws_udp_address *to, const uint
 /* Takes a packet in the format of packet.h. The WS_HEADER_BYTES before it are the handler's too. */
 typedef void ws_packet_handler(void *context, uint8_t *packet, size_t length);
 
-/* What pings have shown of the path to a node. */
+/* What pings and datagrams have shown of the path to a node. */
 typedef struct {
     uint64_t answers;
-    ws_time shortest_rtt; /* WS_NEVER before the first answer. */
-    unsigned largest_mtu; /* Of any ping that was answered. */
-    unsigned mtu;         /* The one in use. */
+    ws_time shortest_rtt;   /* WS_NEVER before the first answer. */
+    unsigned largest_mtu;   /* Of any ping that was answered. */
+    unsigned mtu;           /* The one in use. */
+    uint64_t taken, missed; /* Its datagrams that came, and the gaps among their counters. */
 } ws_path;
 
 typedef struct ws_tunnels ws_tunnels;
