@@ -284,6 +284,17 @@ class Communicator(Collectives):
             if comm.rank in (3, 1):
                 pair = comm.subgroup([3, 1])  # Rank 3 becomes rank 0.
         """
+        return self._subgroup(ranks, timeout, exact, lanes)
+
+    def _subgroup(
+        self,
+        ranks: Iterable[int],
+        timeout: float | None = None,
+        exact: bool | None = None,
+        lanes: int | None = None,
+        label: int = 0,
+    ) -> "Communicator":
+        """Subgroups of the same ranks pair up by `label`, or else in the order of their making."""
         self._check_open()
         timeout = self._timeout_or_default(timeout)
         listed = _arguments.integers("ranks", ranks)
@@ -296,8 +307,9 @@ class Communicator(Collectives):
         exact, lanes = arithmetic.of_subgroup(len(members), exact, lanes, inherited)
         with self._lock:
             # Each member works out the same name alone, and a new one each time.
-            self._subgroups[members] += 1
-            suffix = digest((self._membership.epoch, members, self._subgroups[members]), 6).hex()
+            self._subgroups[members] += not label
+            which = f"label {label}" if label else self._subgroups[members]
+            suffix = digest((self._membership.epoch, members, which), 6).hex()
         settings = self._settings._replace(
             job=f"{self._settings.job[: MAX_NAME_LENGTH - len(suffix) - 1]}.{suffix}",
             rank=members.index(self._rank),

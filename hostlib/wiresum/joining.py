@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from wiresum._communicator import Communicator, init
 from wiresum._engine import FIRST_SERVER
+from wiresum._job.arithmetic import of_job as arithmetic_of_job
 from wiresum._job.controller import ControllerMembership, join
 from wiresum._job.environment import rank_and_size
 from wiresum._job.meeting.choice import through_launcher
@@ -23,8 +24,10 @@ __all__ = [
     "ControllerMembership",
     "Party",
     "Settings",
+    "arithmetic_of_job",
     "join",
     "join_probe",
+    "labelled_subgroup",
     "meet",
     "membership_of",
     "named_or_private",
@@ -39,6 +42,11 @@ _PROBE_TIMEOUT = 120.0
 def membership_of(comm: Communicator) -> Membership:
     """What the controller told the rank as it joined, such as its host and its payload's size."""
     return comm._membership
+
+
+def labelled_subgroup(comm: Communicator, ranks: list[int], label: int) -> Communicator:
+    """As `comm.subgroup`. With a new nonzero label for each, ranks may make them in any order."""
+    return comm._subgroup(ranks, label=label)
 
 
 def join_probe(settings: survey.Settings, announce: Callable[[str], None]) -> survey.Survey | None:

@@ -11,6 +11,7 @@ import pytest
 
 from support.c_programs import ROOT, SANITIZERS, WARNINGS
 from support.command import Command
+from support.preloading import CARRY_ALL, Mpi
 
 pytestmark = pytest.mark.slow
 
@@ -61,6 +62,13 @@ def test_as_cpp_with_the_flags_of_pkg_config(wiresum):
     env = wiresum.env | {"PKG_CONFIG_PATH": wiresum.json("config")["pkg_config_path"]}
     ask = ["pkg-config", "--cflags", "--libs", "wiresum"]
     check_the_example(wiresum, ["c++"], subprocess.check_output(ask, env=env, text=True))
+
+
+def test_an_mpi_program_with_the_library_that_config_builds(wiresum):
+    mpi = Mpi("openmpi", wiresum)
+    program = mpi.build("mpicc", "tests/clib/mpi_scenarios.c", "-pthread")
+    result = mpi.passes(program, "magnitudes", library=mpi.library(), env=CARRY_ALL)
+    assert result == ("0.75\n", {("MPI_Allreduce", "carried"): 1})
 
 
 def test_config_needs_a_flag(wiresum):

@@ -81,4 +81,4 @@ def test_init_finds_its_rank_under_mpirun(reports):
 
 @pytest.mark.slow
 def test_the_guide_runs():
-    assert "sum: 3.0" in run_guide("mpi.md", LOCAL_MPI)
+    assert "sum: 3.0" in run_guide("mpi.md", LOCAL_MPI, number=1)

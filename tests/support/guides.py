@@ -43,7 +43,7 @@ def run_script(script, env=None, timeout=DEADLINE):
     return output
 
 
-def run_guide(page, env=None):
-    """Runs the page's first `sh` block, but for the installing, which `make test` has done."""
-    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[1]
+def run_guide(page, env=None, number=0):
+    """Runs one of the page's `sh` blocks, but for the installing, which `make test` has done."""
+    block = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)[number]
     return run_script(re.sub(r"(?m)^pip install .*", "", block), env)

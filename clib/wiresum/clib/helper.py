@@ -1,4 +1,4 @@
-"""The process that makes the C library's calls, through the public Python API alone.
+"""The process that makes the C library's calls, through the Python API.
 
 It runs as `python -m wiresum.clib.helper PROTOCOL COUNT`, and each communicator has a packet
 socket to it. The first is its standard input, and starts with COUNT options, each NAME=VALUE and a
@@ -48,6 +48,7 @@ _LEAVING_SECONDS = 3.0
 
 # Waits for a call to end, and returns its value if it has one.
 Answer = Callable[[], object]
+Join = Callable[["Channel"], "wiresum.Communicator"]
 
 
 class Helper:
@@ -57,7 +58,7 @@ class Helper:
         self._channels: set[Channel] = set()
         self._finished = threading.Event()
 
-    def open(self, file: int, join: Callable[[], "wiresum.Communicator"]) -> None:
+    def open(self, file: int, join: Join) -> None:
         channel = Channel(self, socket.socket(fileno=file))
         self._channels.add(channel)
 
@@ -107,10 +108,17 @@ class Channel:
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
-    def serve(self, join: Callable[[], "wiresum.Communicator"]) -> None:
+    def converse(self, text: str) -> Any:
+        """While joining: answers the program with `text`, and returns its next request's words."""
+        self._reply(0, text=text)
+        request = self._socket.recv(_LONGEST_REQUEST)
+        self._asked += 1
+        return json.loads(request)["words"]
+
+    def serve(self, join: Join) -> None:
         with self._socket:
             try:
-                comm = join()
+                comm = join(self)
             except Exception as error:
                 self._refuse(error)
                 return
@@ -138,7 +146,12 @@ class Channel:
         if call == "close":
             return False
         if call == "subgroup":
-            self._helper.open(files[0], lambda: comm.subgroup(request["ranks"]))
+            from wiresum.joining import labelled_subgroup
+
+            self._helper.open(
+                files[0],
+                lambda _: labelled_subgroup(comm, request["ranks"], request.get("label", 0)),
+            )
             self._answers.put(lambda: None)
         elif call == "counter":
             self._answers.put(lambda: _read_counter(comm, request["name"]))
@@ -211,7 +224,8 @@ def _read_counter(comm: "wiresum.Communicator", name: str) -> int:
     return counters[name]
 
 
-def _join(protocol: str, *counts: str) -> "wiresum.Communicator":
+def read_options(protocol: str, *counts: str) -> dict[str, Any]:
+    """The arguments for `wiresum.init`, given those of this process."""
     if protocol != PROTOCOL:
         raise wiresum.Error(f"the C library is not of the wiresum that {sys.executable} has")
     from wiresum.rpc.access import shown
@@ -230,10 +244,10 @@ def _join(protocol: str, *counts: str) -> "wiresum.Communicator":
         if str not in typing.get_args(types[name]):
             with contextlib.suppress(ValueError):  # `init` says what it wanted instead.
                 arguments[name] = json.loads(value)
-    return wiresum.init(**arguments)
+    return arguments
 
 
-def main() -> None:
+def main(join: Join) -> None:
     parent = os.getppid()  # The program, or a script that stands for Python.
     # The program's pipes and sockets must close when it closes them.
     # The exception is MPICH's socket to its launcher, through which the ranks may have to meet.
@@ -244,10 +258,10 @@ def main() -> None:
     # NumPy is imported late, once this is set and the heartbeat has begun.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     helper = Helper()
-    helper.open(0, lambda: _join(*sys.argv[1:]))
+    helper.open(0, join)
     helper.watch(parent)
     os._exit(0)  # A thread may still be joining.
 
 
 if __name__ == "__main__":
-    main()
+    main(lambda _: wiresum.init(**read_options(*sys.argv[1:])))

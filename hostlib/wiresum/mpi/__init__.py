@@ -11,8 +11,6 @@ other call to MPI, so the rest of the program stays as it is.
         comm.Allreduce(MPI.IN_PLACE, gradient, op=MPI.SUM)
 """
 
-import os
-import secrets
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +23,8 @@ from wiresum._job import environment
 from wiresum._job.meeting.mpi import in_communicator
 from wiresum._job.meeting.party import Party
 from wiresum._job.private_controller import named_or_private
-from wiresum.common.elements import BY_NAME, Array
+from wiresum.common import mpi_rules
+from wiresum.common.elements import Array
 
 try:
     from mpi4py import MPI
@@ -38,8 +37,7 @@ __all__ = ["IN_PLACE", "Comm", "wrap"]
 
 IN_PLACE = MPI.IN_PLACE
 
-_OPERATORS = ((MPI.SUM, "sum"), (MPI.PROD, "prod"), (MPI.MIN, "min"), (MPI.MAX, "max"))
-_REDUCIBLE = BY_NAME.keys() - {"bool"}
+_OPERATORS = [(getattr(MPI, theirs), ours) for theirs, ours in mpi_rules.OPERATORS.items()]
 _PROGRESS_SECONDS = 0.002
 
 
@@ -62,8 +60,7 @@ def wrap(
         raise InputError("wrap takes the rank and size from the MPI communicator")
     if options.get("lanes") is not None:
         _arguments.job_lanes(options["lanes"], exact)
-    # One program may wrap several communicators, so the launcher's name alone would clash.
-    name = comm.bcast(f"{os.environ.get('WIRESUM_JOB') or 'mpi'}-{secrets.token_hex(4)}")
+    name = comm.bcast(mpi_rules.new_job_name())
     wrapped = _WITH_TOPOLOGY.get(comm.topology, Comm)(comm)
     named = environment.controller(options.get("controller"))
     timeout = _arguments.seconds("timeout", options.get("timeout", DEFAULT_TIMEOUT))
@@ -182,9 +179,9 @@ class Comm(MPI.Intracomm):
             return None
         buffer = Buffer(specification, self._loopback)
         dtype = buffer.dtype
-        if dtype is None or dtype.name not in _REDUCIBLE or not dtype.isnative:
+        if dtype is None or not dtype.isnative or not mpi_rules.can_reduce(dtype.name, name):
             return None
-        return None if dtype.kind == "c" and name != "sum" else (name, buffer)
+        return name, buffer
 
     def _filled(self, receiving: Buffer, sendbuf: Any) -> Array:
         """The receiving buffer's elements, holding this rank's contribution."""

@@ -15,15 +15,24 @@ def config(
     pkg_config_path: Annotated[
         bool, typer.Option("--pkg-config-path", help="The folder that holds wiresum.pc.")
     ] = False,
+    mpi_library: Annotated[
+        bool,
+        typer.Option(
+            "--mpi-library",
+            help="The library to preload into an MPI program. "
+            "It is built on first use, with $MPICC or else mpicc.",
+        ),
+    ] = False,
     json: Json = False,
 ) -> None:
-    """Print what a build needs to use the C library.
+    """Print what a build needs to use the C library, or what an MPI program preloads.
 
-    With --json and no other flag, it prints them all.
+    With --json and no other flag, it prints all but the MPI library.
 
     \b
     Example:
       cc program.c $(wiresum config --cflags --libs)
+      mpirun -x LD_PRELOAD=$(wiresum config --mpi-library) ./simulation
     """
     from wiresum.clib import INCLUDE, LIB
 
@@ -33,6 +42,10 @@ def config(
         "pkg_config_path": (pkg_config_path, str(LIB)),
     }
     chosen = {name: text for name, (is_wanted, text) in offers.items() if is_wanted}
+    if mpi_library:
+        from wiresum.clib.preload.build import find_or_build
+
+        chosen["mpi_library"] = str(find_or_build())
     if json:
         from wiresum.cli import output
 

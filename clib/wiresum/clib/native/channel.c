@@ -25,6 +25,7 @@ struct wiresum_request {
     ws_block block;
     void *out;
     ws_span out_span;
+    char *answer;
     wiresum_status status;
     int64_t values[2];
     char *text;
@@ -61,8 +62,10 @@ static void finish_oldest(wiresum_comm *comm, wiresum_status status, const char 
     if (status)
         request->text = strdup(text);
     else if (request->out)
-        memcpy(request->out, request->block.data + request->out_span.offset,
-               request->out_span.bytes);
+        comm->copy_out(request->out, request->block.data + request->out_span.offset,
+                       request->out_span.bytes);
+    else if (request->answer)
+        strcpy(request->answer, text);
     ws_ring_release(request->block);
     request->is_done = true;
 }
@@ -180,7 +183,8 @@ static wiresum_status await(wiresum_request *request) {
 /* `file` is for a call without a block, since a call with one may need to send a new ring. */
 static wiresum_status start(wiresum_comm *comm, const ws_call *call, int file,
                             wiresum_request *request) {
-    *request = (wiresum_request){.comm = comm, .out = call->out, .out_span = call->out_span};
+    *request = (wiresum_request){
+        .comm = comm, .out = call->out, .out_span = call->out_span, .answer = call->answer};
     int memfd = -1;
     pthread_mutex_lock(&comm->sending);
     pthread_mutex_lock(&comm->lock);
@@ -189,7 +193,8 @@ static wiresum_status start(wiresum_comm *comm, const ws_call *call, int file,
         status = ws_ring_take(&comm->ring, call->bytes, &request->block, &memfd);
     if (!status) {
         if (call->in)
-            memcpy(request->block.data + call->in_span.offset, call->in, call->in_span.bytes);
+            comm->copy_in(request->block.data + call->in_span.offset, call->in,
+                          call->in_span.bytes);
         post(comm, request, call->fields, memfd >= 0 ? memfd : file);
     }
     pthread_mutex_unlock(&comm->lock);
@@ -233,6 +238,8 @@ wiresum_status ws_channel_open(ws_process *process, int socket, const wiresum_co
     *comm = (wiresum_comm){
         .process = process,
         .socket = socket,
+        .copy_in = memcpy,
+        .copy_out = memcpy,
         .parent = parent,
         .sending = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,

@@ -10,9 +10,12 @@
 #include "process.h"
 #include "ring.h"
 
+typedef void *ws_copier(void *to, const void *from, size_t bytes);
+
 struct wiresum_comm {
     ws_process *process;
     int socket, rank, size;
+    ws_copier *copy_in, *copy_out; /* memcpy, unless `in` and `out` only describe buffers. */
     atomic_bool is_aborted;
     const wiresum_comm *parent; /* While a subgroup joins, since aborting that ends the wait. */
     pthread_mutex_t sending;    /* Held while a call starts, so that calls cross in their order. */
@@ -37,12 +40,16 @@ typedef struct {
     const void *in;     /* If not NULL, it is copied to `in_span` before the call. */
     void *out;          /* If not NULL, `out_span` is copied to it after a call that succeeds. */
     ws_span in_span, out_span;
+    char *answer; /* If not NULL, it gets the reply's text, of up to WS_MESSAGE_BYTES. */
 } ws_call;
 
 /* Takes over `process` and `socket`, and waits until the helper has joined. Only a subgroup has a
  * `parent`. */
 wiresum_status ws_channel_open(ws_process *process, int socket, const wiresum_comm *parent,
                                wiresum_comm **comm);
+/* As wiresum_subgroup. Ranks may make those with a nonzero `label`, new for each, in any order. */
+wiresum_status ws_subgroup(wiresum_comm *comm, const int *ranks, size_t count, uint64_t label,
+                           wiresum_comm **subgroup);
 void ws_channel_free(wiresum_comm *comm);
 /* Refuses a NULL, and a forked child. */
 wiresum_status ws_channel_check(const wiresum_comm *comm);

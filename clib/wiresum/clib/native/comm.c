@@ -1,5 +1,6 @@
 /* Making and ending communicators. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/param.h>
@@ -42,6 +43,11 @@ wiresum_status wiresum_init(const char *const *options, wiresum_comm **comm) {
 
 wiresum_status wiresum_subgroup(wiresum_comm *comm, const int *ranks, size_t count,
                                 wiresum_comm **subgroup) {
+    return ws_subgroup(comm, ranks, count, 0, subgroup);
+}
+
+wiresum_status ws_subgroup(wiresum_comm *comm, const int *ranks, size_t count, uint64_t label,
+                           wiresum_comm **subgroup) {
     if (!subgroup) return ws_fail(WIRESUM_ERROR_INPUT, "the place for the subgroup is NULL");
     *subgroup = NULL;
     wiresum_status status = ws_channel_check(comm);
@@ -50,10 +56,10 @@ wiresum_status wiresum_subgroup(wiresum_comm *comm, const int *ranks, size_t cou
     if (count > (size_t)MIN(comm->size, MOST_RANKS_LISTED))
         return ws_fail(WIRESUM_ERROR_INPUT, "a job of %d has no subgroup of %zu ranks", comm->size,
                        count);
-    char fields[64 + MOST_RANKS_LISTED * sizeof "-2147483648,"];
+    char fields[128 + MOST_RANKS_LISTED * sizeof "-2147483648,"];
     char *end = stpcpy(fields, "\"call\":\"subgroup\",\"ranks\":[");
     for (size_t i = 0; i < count; i++) end += sprintf(end, i ? ",%d" : "%d", ranks[i]);
-    strcpy(end, "]");
+    sprintf(end, "],\"label\":%" PRIu64, label);
 
     int sockets[2];
     if (make_sockets(sockets)) return WIRESUM_ERROR;

@@ -15,8 +15,11 @@
 
 #include "error.h"
 
-/* The build defines PYTHON_NAME, such as "python3.11". */
+/* The build defines PYTHON_NAME, such as "python3.11" or a whole path. */
 #define INSTALLED_AT "/" PYTHON_NAME "/site-packages/wiresum/clib/lib/"
+#ifndef HELPER_MODULE
+#define HELPER_MODULE "wiresum.clib.helper"
+#endif
 #define PROTOCOL "2" /* As in helper.py. */
 #define ADVICE "WIRESUM_PYTHON can name the Python in which wiresum is installed"
 
@@ -52,7 +55,7 @@ static void find_python(char python[PATH_MAX]) {
 static int spawn(ws_process *process, size_t options, int socket) {
     char count[sizeof "18446744073709551615"];
     snprintf(count, sizeof count, "%zu", options);
-    char *command[] = {process->python, "-P", "-m", "wiresum.clib.helper", PROTOCOL, count, NULL};
+    char *command[] = {process->python, "-P", "-m", HELPER_MODULE, PROTOCOL, count, NULL};
 
     /* A signal to the whole process group is for the program, which may go on to make calls. */
     sigset_t signals;
