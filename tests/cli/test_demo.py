@@ -28,7 +28,8 @@ def test_an_ordinary_users_demo_fits_80_columns_and_cleans_up(wiresum):
     lines = result.stdout.splitlines()
     assert max(map(len, lines)) <= 80
     assert sum(line.startswith("ok") for line in lines) == 3
-    assert re.search("urgent took .* from background on s1", result.stdout)
+    assert re.search("urgent took .* from busy1 on s1", result.stdout)
+    assert re.search(r"urgent kept \d+% of the [1-9]\d* Mbit/s", result.stdout)
     assert all(word in result.stdout for word in ("embedded", "spine", "Slots", "(computed)"))
     assert wiresum.files_left() == []
 
@@ -48,6 +49,9 @@ def test_the_demo_measures_links_and_computes_a_servers_load(wiresum):
     copies = {name: link["computed_server_bytes_each_way"] / once for name, link in links.items()}
     assert copies == {"h1": 3, "h2": 1, "h3": 1, "h4": 1, "leaf1": 2, "leaf2": 2}
     assert all(once < link["measured_bytes_from_a"] < 1.5 * once for link in links.values())
+    for stage, first in (("speeds_together", "urgent"), ("speeds_after_raise", "busy1")):
+        others = report["contest"][stage]
+        assert others.pop(first) > sum(others.values()) > 0
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-6, False), (np.nan, False)])

@@ -11,12 +11,15 @@ import numpy as np
 
 from wiresum import InputError
 from wiresum.bench.run import require_memory
+from wiresum.controller.topology import Topology, load_topology
+from wiresum.softswitch.config import RATES
 from wiresum.testbed import Fabric, FabricOptions, Job, start_fabric
 from wiresum.testbed.jobs.capture import run_for_report
 from wiresum.testbed.processes.children import python_module
 from wiresum.testbed.rate_plot import Rates
 
 SETTLING_ITERATIONS = 9
+_HOSTS_OVER_UPLINK = 10
 _SAMPLES = 1500
 _TENSORS_OF_A_WORKER = 4
 _POLL_SECONDS = 0.02
@@ -47,6 +50,19 @@ class ControlResult:
     retransmits: int
     iteration_seconds: list[list[float]]
     rates: Rates
+
+
+def two_racks(hosts_each: int, rate: int) -> Topology:
+    """Two racks joined by one cable of `rate`. The hosts are faster, so it is the bottleneck."""
+    racks = load_topology(f"leafspine:1,2,{hosts_each}")
+    left, right = racks.links
+    fast = min(_HOSTS_OVER_UPLINK * rate, RATES[1])
+    return replace(
+        racks,
+        hosts=tuple(replace(host, rate=fast) for host in racks.hosts),
+        switches=(racks.switch_by_name[left.a], racks.switch_by_name[right.a]),
+        links=(replace(left, b=right.a, b_port=right.a_port, rate=rate),),
+    )
 
 
 def time_controls(

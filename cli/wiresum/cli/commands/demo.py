@@ -7,7 +7,7 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
     """Sum real gradients in switches, check them and show how.
 
     Starts a fabric, trains a small network on up to eight workers, shows the tree, the slots and
-    the bytes on each link, lets an urgent job take slots from another, and cleans up.
+    the bytes on each link, lets an urgent job take a link and slots from others, and cleans up.
 
     \b
     Example:
@@ -30,4 +30,4 @@ def demo(flags: FabricFlags, json: Json = False) -> None:
     if not outcome.same_bits:
         raise Error("the ranks got different bits")
     if not outcome.contest.sums_right:
-        raise Error("a job that competed for slots got a wrong sum")
+        raise Error("a job that competed with others got a wrong sum")

@@ -5,7 +5,7 @@ import sys
 from rich.console import RenderableType
 from rich.text import Text
 
-from wiresum.cli.demo.contest import SLOTS, Contest
+from wiresum.cli.demo.contest import RAISED, RAISED_PRIORITY, SLOTS, URGENT, Contest
 from wiresum.cli.demo.run import Outcome
 from wiresum.cli.output import format_bytes, heading, name_switch, plural, table
 from wiresum.cli.reports import views
@@ -57,12 +57,30 @@ def _training(outcome: Outcome, switch: str) -> list[RenderableType]:
 
 
 def _contest(contest: Contest) -> list[RenderableType]:
-    return [
-        heading("Preemption", f"(two jobs on one switch that has only {SLOTS} slots)"),
-        views.draw_usage(contest.usage),
-        *(event.message for event in contest.preemptions),
-        _verdict(contest.sums_right, "every sum of both jobs is exact"),
+    def bar(speed: float, name: str, first: str) -> Text:
+        style = "green" if name == first else "yellow"
+        return _bar(f"{speed / 1e6:3.0f}", speed / contest.uplink_rate, style)
+
+    rows: list[list[RenderableType]] = [
+        [name, bar(speed, name, URGENT), bar(contest.speeds_after_raise[name], name, RAISED)]
+        for name, speed in contest.speeds_together.items()
     ]
+    kept = contest.speeds_together[URGENT] / max(1, contest.speed_alone)
+    uplink = f"{contest.uplink_rate / 1e6:g} Mbit/s"
+    raising = f"wiresum priority {RAISED} {RAISED_PRIORITY}"
+    return [
+        heading("Priorities", f"(three jobs share an uplink of {uplink})"),
+        table(["job", "Mbit/s summed", f"after `{raising}`"], [], rows),
+        f"Beside the others, {URGENT} kept {kept:.0%} of the "
+        f"{contest.speed_alone / 1e6:.0f} Mbit/s that it sums alone.",
+        *(f"With only {SLOTS} slots, {event.message}." for event in contest.preemptions[:1]),
+        _verdict(contest.sums_right, "every sum of these jobs is exact"),
+    ]
+
+
+def _bar(figure: str, share: float, style: str) -> Text:
+    block = "━" if sys.stdout.encoding.startswith("utf") else "="
+    return Text.assemble(f"{figure} ", (block * round(_BAR_WIDTH * share), style))
 
 
 def _verdict(passed: bool, claim: str) -> Text:
@@ -75,11 +93,9 @@ def _links(outcome: Outcome) -> list[RenderableType]:
     ]
     computed = [link.computed_server_bytes_each_way for link in outcome.links]
     longest = max(1, *measured, *computed)
-    block = "━" if sys.stdout.encoding.startswith("utf") else "="
 
     def bar(count: int, style: str) -> Text:
-        length = round(_BAR_WIDTH * count / longest)
-        return Text.assemble(f"{format_bytes(count):>8} ", (block * length, style))
+        return _bar(f"{format_bytes(count):>8}", count / longest, style)
 
     rows: list[list[RenderableType]] = [
         [f"{link.a} - {link.b}", bar(ours, "green"), bar(theirs, "yellow")]

@@ -48,7 +48,7 @@ def run_demo(options: FabricOptions, announce: Callable[[str], None]) -> Outcome
         tree, usage = client.tree(_JOB), client.counters(_JOB).switches
         pools, loads = client.slots(), client.links()
     ranks = [RankReport(**json.loads(line)) for line in lines]
-    announce("Letting two jobs compete")
+    announce("Letting jobs compete")
     gradient_bytes = units * WEIGHTS_PER_UNIT * _VALUE_BYTES
     steps = len(ranks[0].losses)
     return Outcome(

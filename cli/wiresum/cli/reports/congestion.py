@@ -1,26 +1,29 @@
 """`wiresum bench --congestion`: jobs that share a link, under each control."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from wiresum.bench.congestion import SETTLING_ITERATIONS, ControlResult, SharedLink, time_controls
+from wiresum.bench.congestion import (
+    SETTLING_ITERATIONS,
+    ControlResult,
+    SharedLink,
+    time_controls,
+    two_racks,
+)
 from wiresum.cli import output
 from wiresum.cli.options import FabricFlags, names
 from wiresum.cli.progress import progress
 from wiresum.common.congestion import CONTROLS
-from wiresum.controller.topology import Topology, load_topology
-from wiresum.softswitch.config import RATES
 from wiresum.testbed.rate_plot import draw_rates
 
 _DEFAULT_RATE = 100 * 10**6
-_HOSTS_OVER_UPLINK = 10
 
 
 def compare_controls(
     flags: FabricFlags, sharing: SharedLink, congestion: str, plot: Path | None, json: bool
 ) -> None:
     controls = names("--congestion", congestion, CONTROLS)
-    options = flags.options(topology=_two_racks(sharing.jobs, flags.rate), rate=_DEFAULT_RATE)
+    racks = two_racks(sharing.jobs, flags.rate or _DEFAULT_RATE)
+    options = flags.options(topology=racks, rate=_DEFAULT_RATE)
     with progress() as announce:
         results = time_controls(options, sharing, controls, announce)
     where = flags.topology or "one uplink"
@@ -42,19 +45,6 @@ def compare_controls(
         )
     if plot:
         draw_rates([result.rates for result in results], title, plot)
-
-
-def _two_racks(jobs: int, rate: int | None) -> Topology:
-    """Two racks joined by one cable. The hosts are faster, so it is the only bottleneck."""
-    racks = load_topology(f"leafspine:1,2,{jobs}")
-    left, right = racks.links
-    fast = min(_HOSTS_OVER_UPLINK * (rate or _DEFAULT_RATE), RATES[1])
-    return replace(
-        racks,
-        hosts=tuple(replace(host, rate=fast) for host in racks.hosts),
-        switches=(racks.switch_by_name[left.a], racks.switch_by_name[right.a]),
-        links=(replace(left, b=right.a, b_port=right.a_port),),
-    )
 
 
 def _row(result: ControlResult) -> list[str]:
