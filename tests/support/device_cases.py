@@ -180,6 +180,15 @@ def a_call_follows_the_work_on_its_stream():
 
 
 @case
+def a_result_that_pytorch_finishes_is_there_for_every_stream():
+    flags = torch.full((9,), 1 << RANK).to(DEVICE)
+    work = dist.all_reduce(flags, dist.ReduceOp.BOR, async_op=True)
+    with DRIVER.stream(DRIVER.Stream()):
+        work.wait()
+    assert flags.cpu().eq((1 << SIZE) - 1).all()
+
+
+@case
 def removing_any_wait_gives_a_wrong_sum():
     @contextlib.contextmanager
     def unawaited(device):
