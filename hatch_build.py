@@ -102,7 +102,7 @@ def build_clib() -> list[Path]:
 def build_simulator() -> list[Path]:
     """The engine without its socket and thread, and the switch without its ports."""
     engine = [path for path in HOST.glob("native/*/*.c") if path.parent.name != "io"]
-    names = ("datapath", "edge", "gateway", "link", "table")
+    names = ("datapath", "edge", "gateway", "link", "queue", "table")
     switch = [SWITCH / f"native/{name}.c" for name in names]
     return [build_extension(SIMULATOR / "_network", SIMULATOR / "native", *sorted(engine), *switch)]
 

@@ -109,7 +109,7 @@ def test_a_lower_priority_is_marked_at_a_shorter_queue(kind, priorities, events)
 
 @EACH_KIND
 def test_a_higher_priority_is_marked_at_a_longer_queue(kind):
-    """Its packets wait from 6 s to 12 s, and an equal's would all be marked."""
-    events = marks_of_a_second_burst(kind, 0.25, (1, 2))
+    """Its packets wait from 12 s to 24 s, and an equal's would all be marked."""
+    events = marks_of_a_second_burst(kind, 0.5, (1, 2))
     assert list(events) == ["marked"]
     assert COPIES // 3 <= events["marked"] <= 2 * COPIES // 3

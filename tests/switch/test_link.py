@@ -17,7 +17,7 @@ DEFAULTS |= {"queue": 10_000, "frames": 10_000, "gap": 0, "tick": 1}
 def trace(tmp_path_factory):
     """Returns the (time in ns, frame number) of each arrival."""
     program = tmp_path_factory.mktemp("link") / "trace"
-    sources = [Path(__file__).with_name("link_trace.c"), NATIVE / "link.c"]
+    sources = [Path(__file__).with_name("link_trace.c"), NATIVE / "link.c", NATIVE / "queue.c"]
     flags = ["-Wall", "-Wextra", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     subprocess.run(["cc", *flags, "-I", NATIVE, *sources, "-lm", "-o", program], check=True)
 

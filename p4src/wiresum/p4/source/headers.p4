@@ -130,6 +130,10 @@ struct metadata_t {
     bit<8> stripe;
     ranks_t ranks_below;
 
+    // The embedded switch finds these two by name, and orders its queues by them. BMv2 does not.
+    job_t queue_flow;
+    bit<32> queue_rank;
+
     // Scratch space. Controls share it, since each wide variable is cleared for every packet.
     word_t word;
 }

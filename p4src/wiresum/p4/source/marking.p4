@@ -1,12 +1,14 @@
 #include "precedence.p4"
 
-#define EXCEEDS(scaled) (std.deq_qdepth > (threshold scaled) || wait > (longest_wait scaled))
+// A queue that is ordered by priority shows a packet only its equals, so the wait must tell.
+const bit<32> YIELDING_MICROSECONDS = 1000;
 
 // Marks a job's packets that leave a long queue behind. Marks survive merging and multicast.
 //
-// Where priorities meet, the lower ones are marked at a quarter of the threshold and the highest at
-// twice it. The lower ones then send almost nothing for as long as the highest fills the link.
-control Marking(inout headers_t hdr, in standard_metadata_t std) {
+// Where priorities meet, the lower ones are marked at a quarter of the threshold. A queue beyond
+// the switch ignores priorities, so there the highest may also wait four times as long. The lower
+// ones then send almost nothing for as long as the highest fills the link.
+control Marking(inout headers_t hdr, in metadata_t meta, in standard_metadata_t std) {
     // When each port will have sent all that it was given. One thread serves a port's egress.
     @name(".drained_at") register<nanoseconds_t>(PORTS) drained_at;
 
@@ -55,17 +57,24 @@ control Marking(inout headers_t hdr, in standard_metadata_t std) {
             }
             drained_at.write((bit<32>) std.egress_port, drained);
         }
-        if (!hdr.wiresum.isValid() || !EXCEEDS(>> 2)) {
+        if (!hdr.wiresum.isValid()) {
             return;
         }
         Standing standing;
-        precedence.apply(hdr, std, standing);
+        precedence.apply(meta.queue_rank, std, standing);
         if (standing == Standing.BELOW) {
-            record(hdr.wiresum.job, YIELDED);
-        } else if (!EXCEEDS(<< 0) || (standing == Standing.ABOVE && !EXCEEDS(<< 1))) {
-            return;
+            threshold = threshold >> 2;
+            longest_wait = longest_wait >> 2;
+        } else if (standing == Standing.ABOVE) {
+            longest_wait = longest_wait << 2;
         }
-        hdr.wiresum.congested = 1;
-        record(hdr.wiresum.job, MARKED);
+        bool is_long = std.deq_qdepth > threshold || wait > longest_wait;
+        if (standing == Standing.BELOW && (is_long || std.deq_timedelta > YIELDING_MICROSECONDS)) {
+            record(hdr.wiresum.job, YIELDED);
+        }
+        if (is_long) {
+            hdr.wiresum.congested = 1;
+            record(hdr.wiresum.job, MARKED);
+        }
     }
 }

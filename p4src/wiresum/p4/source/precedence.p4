@@ -3,18 +3,11 @@ enum bit<2> Standing { EQUAL = 0, ABOVE = 1, BELOW = 2 }
 // A job that was seen at a port counts as present for so many more packets.
 const bit<8> PRESENCE_PACKETS = 64;
 
-// Says how a packet's job stands among those that have lately waited at its port.
-control Precedence(in headers_t hdr, in standard_metadata_t std, out Standing standing) {
-    // For each port: the highest priority present, and how much longer it and any lower one are.
-    @name(".top_priority") register<bit<32>>(PORTS) top_priority;
-    @name(".top_presence") register<bit<8>>(PORTS) top_presence;
-    @name(".lower_presence") register<bit<8>>(PORTS) lower_presence;
-
-    bit<32> own = 0;
-
+// Gives a packet its job's priority on links.
+control Ranking(in headers_t hdr, inout metadata_t meta) {
     @name(".precede")
     action precede(bit<32> priority) {
-        own = priority;
+        meta.queue_rank = priority;
     }
 
     // A job without an entry has the lowest.
@@ -27,11 +20,23 @@ control Precedence(in headers_t hdr, in standard_metadata_t std, out Standing st
     }
 
     apply {
+        meta.queue_flow = hdr.wiresum.job;
+        link_priorities.apply();
+    }
+}
+
+// Says how a priority stands among those that have lately left by a port.
+control Precedence(in bit<32> own, in standard_metadata_t std, out Standing standing) {
+    // For each port: the highest priority present, and how much longer it and any lower one are.
+    @name(".top_priority") register<bit<32>>(PORTS) top_priority;
+    @name(".top_presence") register<bit<8>>(PORTS) top_presence;
+    @name(".lower_presence") register<bit<8>>(PORTS) lower_presence;
+
+    apply {
         bit<32> port = (bit<32>) std.egress_port;
         bit<32> top;
         bit<8> top_left;
         bit<8> lower_left;
-        link_priorities.apply();
         top_priority.read(top, port);
         top_presence.read(top_left, port);
         lower_presence.read(lower_left, port);

@@ -25,6 +25,7 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
     Aggregation() aggregation;
     Steering() steering;
     Routing() routing;
+    Ranking() ranking;
     Arp() arp;
     Inspection() inspection;
 
@@ -47,6 +48,9 @@ control Receive(inout headers_t hdr, inout metadata_t meta, inout standard_metad
             if (meta.next == Step.ROUTE) {
                 routing.apply(hdr, std);
             }
+            if (hdr.wiresum.isValid()) {
+                ranking.apply(hdr, meta);
+            }
         } else if (std.parser_error != error.NoError) {
             record(0, DROPPED_MALFORMED);
         }
@@ -66,7 +70,7 @@ control Transmit(inout headers_t hdr, inout metadata_t meta, inout standard_meta
             replication.apply(hdr, meta, std, wanted);
         }
         if (wanted) {
-            marking.apply(hdr, std);
+            marking.apply(hdr, meta, std);
             port_sent.count((bit<32>) std.egress_port);
         } else {
             mark_to_drop(std);

@@ -219,7 +219,7 @@ static PyObject *direction_counts(const Link *link, const PortLosses *losses) {
     return Py_BuildValue(
         "{sKsKsKsKsIs{sKsKsKsKsKsKsKsKsK}}", COUNT(link->counts, frames),
         COUNT(link->counts, bytes), COUNT(link->counts, duplicated), COUNT(link->counts, reordered),
-        "waiting", (unsigned)(link->depth + link->delayed_count), "losses", "injected",
+        "waiting", (unsigned)(link->queue.depth + link->delayed_count), "losses", "injected",
         (unsigned long long)link->counts.lost, COUNT(link->counts, queue_full),
         COUNT(link->counts, delay_full), COUNT(*losses, too_long), COUNT(*losses, program),
         COUNT(*losses, no_program), COUNT(*losses, no_port), COUNT(*losses, not_udp),

@@ -124,6 +124,7 @@ size_t datapath_ingress(Datapath *datapath, uint16_t port, const uint8_t *frame,
     packet->arrival_length = length;
     for (size_t i = 0; i < targets.count; i++) {
         targets.members[i].packet = packet;
+        targets.members[i].ranking = verdict.ranking;
         targets.members[i].length = verdict.header_bytes + packet->rest_length;
     }
     *replicas = targets.members;

@@ -111,7 +111,7 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
         .enqueued_ns = waiting->enqueued_ns,
         .dequeued_ns = forwarder->now_ns,
         .enqueue_depth = waiting->enqueue_depth,
-        .dequeue_depth = port->egress.depth,
+        .dequeue_depth = waiting->dequeue_depth,
     };
     hold_datapath(forwarder);
     size_t length =
@@ -130,7 +130,7 @@ static void run_egress(Forwarder *forwarder, Port *port, const Waiting *waiting,
 static void drain_egress(Forwarder *forwarder, Port *port) {
     Waiting waiting;
     uint8_t *room;
-    while (port->egress.depth && (room = reserve(forwarder, port)) &&
+    while (port->egress.queue.depth && (room = reserve(forwarder, port)) &&
            link_dequeue(&port->egress, forwarder->now_ns, &waiting))
         run_egress(forwarder, port, &waiting, room);
 }
@@ -138,14 +138,14 @@ static void drain_egress(Forwarder *forwarder, Port *port) {
 static void send_or_queue(Forwarder *forwarder, Port *port, const Replica *replica) {
     Link *link = &port->egress;
     uint64_t now_ns = forwarder->now_ns;
-    Waiting waiting = {.replica = *replica, .length = replica->length, .enqueued_ns = now_ns};
+    Waiting waiting = waiting_replica(replica, now_ns);
     uint8_t *room;
     if (link_is_free(link, waiting.length, now_ns) && (room = reserve(forwarder, port))) {
         run_egress(forwarder, port, &waiting, room);
         return;
     }
     /* A full queue is served now, or a frame would be lost only because the tick is not due. */
-    if (link->depth == link->config.queue_limit) drain_egress(forwarder, port);
+    if (link->queue.depth >= link->queue.limit) drain_egress(forwarder, port);
     if (!link_enqueue(link, waiting, now_ns)) discard(forwarder, replica);
 }
 
@@ -211,7 +211,7 @@ void forwarder_accept(void *context, Port *port, const uint8_t *frame, size_t le
     } else if (link_is_free(link, length, forwarder->now_ns)) {
         cross_ingress_link(forwarder, port, frame, length, forwarder->now_ns);
     } else {
-        if (link->depth == link->config.queue_limit) drain_ingress(forwarder, port);
+        if (link->queue.depth >= link->queue.limit) drain_ingress(forwarder, port);
         Waiting waiting = {.frame = frame_copy(frame, length), .length = (uint32_t)length};
         if (!waiting.frame)
             link->counts.queue_full++;

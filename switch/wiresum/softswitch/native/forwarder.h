@@ -8,7 +8,8 @@
  *   tap.c                copies of frames, for a capture
  *   gateway.c            a summing server's tunnels, with no socket or clock
  *   edge.c               a worker's headers
- *   link.c               queues, rates and faults, with no socket or clock
+ *   link.c               rates and faults, with no socket or clock
+ *   queue.c              the order in which frames leave
  *   datapath.c, table.c  the translated P4 program and its tables, with no socket or clock */
 #pragma once
 

@@ -24,14 +24,13 @@ bool link_init(Link *link, const LinkConfig *config) {
     *link = (Link){.config = *config, .random = config->seed, .bytes_per_ns = config->rate / 8e9};
     link->burst = fmax(link->bytes_per_ns * BURST_NS, MIN_BURST_FRAMES * config->max_frame);
     link->tokens = link->burst;
-    link->queue = calloc(config->queue_limit, sizeof *link->queue);
-    return link->queue != NULL;
+    return queue_init(&link->queue, config->queue_limit);
 }
 
 void link_destroy(Link *link) {
     for (size_t i = 0; i < link->delayed_count; i++) free(link->delayed[i].frame);
     free(link->delayed);
-    free(link->queue);
+    queue_destroy(&link->queue);
 }
 
 /* A frame longer than the bucket goes when the bucket is full, and leaves it negative. */
@@ -45,36 +44,31 @@ static uint64_t affordable_at(const Link *link, size_t length) {
  * negative while there is a backlog. A thread that wakes late therefore loses none of the link's
  * rate, and no frame leaves sooner than it would have if the thread had woken on time. */
 static void spend_tokens(Link *link, size_t length, uint64_t offered_ns) {
+    if (offered_ns < link->refilled_ns) offered_ns = link->refilled_ns; /* It was overtaken. */
     double tokens = link->tokens + (double)(offered_ns - link->refilled_ns) * link->bytes_per_ns;
     link->tokens = (tokens < link->burst ? tokens : link->burst) - (double)length;
     link->refilled_ns = offered_ns;
 }
 
 bool link_is_free(const Link *link, size_t length, uint64_t now_ns) {
-    return link->depth == 0 && affordable_at(link, length) <= now_ns;
+    return link->queue.depth == 0 && affordable_at(link, length) <= now_ns;
 }
 
 bool link_enqueue(Link *link, Waiting waiting, uint64_t now_ns) {
-    if (link->depth == link->config.queue_limit) {
-        link->counts.queue_full++;
-        return false;
-    }
-    waiting.enqueue_depth = link->depth;
     waiting.enqueued_ns = now_ns;
-    link->queue[(link->head + link->depth++) % link->config.queue_limit] = waiting;
-    return true;
+    bool had_room = queue_push(&link->queue, waiting);
+    link->counts.queue_full += !had_room;
+    return had_room;
 }
 
 bool link_pop(Link *link, Waiting *waiting) {
-    if (link->depth == 0) return false;
-    *waiting = link->queue[link->head];
-    link->head = (link->head + 1) % link->config.queue_limit;
-    link->depth--;
+    if (link->queue.depth == 0) return false;
+    *waiting = queue_pop(&link->queue);
     return true;
 }
 
 uint64_t link_next_dequeue(const Link *link) {
-    return link->depth ? affordable_at(link, link->queue[link->head].length) : LINK_NEVER;
+    return link->queue.depth ? affordable_at(link, queue_peek(&link->queue)->length) : LINK_NEVER;
 }
 
 bool link_dequeue(Link *link, uint64_t now_ns, Waiting *waiting) {

@@ -5,9 +5,8 @@
  * dequeue. The receiver gets the copies that link_transmit returns, and later link_arrival's. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "datapath.h"
+#include "queue.h"
 
 #define LINK_NEVER UINT64_MAX
 #define LINK_MAX_COPIES 2
@@ -28,23 +27,6 @@ typedef struct {
     uint64_t duplicated, reordered;
 } LinkCounts;
 
-/* A copy of a frame on the heap. Release it with free(). */
-typedef struct {
-    uint32_t length;
-    uint8_t bytes[];
-} Frame;
-
-/* A place in the queue. The link reads only `length`, and sets the last two members. */
-typedef struct {
-    union {
-        Frame *frame;
-        Replica replica;
-    };
-    uint32_t length;
-    uint32_t enqueue_depth;
-    uint64_t enqueued_ns;
-} Waiting;
-
 typedef struct {
     uint64_t due_ns;
     uint64_t order; /* keeps frames that are due together in sequence */
@@ -56,8 +38,7 @@ typedef struct {
     LinkCounts counts;
     uint64_t random;
 
-    Waiting *queue;
-    uint32_t head, depth;
+    Queue queue;
 
     double tokens, burst, bytes_per_ns;
     uint64_t refilled_ns;

@@ -19,6 +19,7 @@ typedef struct {
     uint32_t header_bytes; /* what the deparser would put before the unparsed rest */
     uint16_t port;
     uint16_t group;
+    Ranking ranking;
 } Verdict;
 
 struct Packet {

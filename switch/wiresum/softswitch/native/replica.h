@@ -10,6 +10,11 @@ typedef struct Program Program;
 typedef struct Packet Packet;
 typedef struct State State;
 
+/* Where a packet stands in a queue, as queue.h explains. Flow 0 has no rank. */
+typedef struct {
+    uint32_t flow, rank;
+} Ranking;
+
 /* A packet on its way to one port. Copy it into a queue by value. The replicas of a multicast
  * share one Packet, and each must go once to datapath_egress or to datapath_discard. */
 typedef struct {
@@ -17,6 +22,7 @@ typedef struct {
     uint32_t length; /* of the frame as ingress left it, for queues that count bytes */
     uint16_t port;
     uint16_t replica_id;
+    Ranking ranking;
 } Replica;
 
 /* What a replica met in its queue. Depths count packets, and leave out the replica itself. */

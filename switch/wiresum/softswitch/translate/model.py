@@ -175,6 +175,12 @@ class Model:
     def standard(self, name: str) -> Field:
         return self.field("standard_metadata", name)
 
+    def metadata(self, member: str) -> Field | None:
+        """The program's own metadata field of this name, if it has one."""
+        own = (header.fields.items() for header in self.headers.values() if not header.valid)
+        found = (field for each in own for name, field in each if name.endswith(f".{member}"))
+        return next(found, None)
+
     def _new_field(self, name: str, width: int, signed: bool = False) -> Field:
         self._variables += 1
         return Field(_identifier(self._variables, name), width, signed)

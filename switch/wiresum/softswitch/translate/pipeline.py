@@ -173,7 +173,7 @@ def _ingress(function: Function, carried: Iterable[Field]) -> Function:
     port, group, priority = (
         function.bits(model.standard(name)) for name in ("egress_spec", "mcast_grp", "priority")
     )
-    # A port has one queue, and simple_switch drops a packet that asks for another.
+    # By default a port of simple_switch has one queue, and it drops a packet that asks for another.
     with function.block(
         f"if ({word(priority)} || ({word(port)} == {DROP_PORT} && !{word(group)}))"
     ):
@@ -186,7 +186,11 @@ def _ingress(function: Function, carried: Iterable[Field]) -> Function:
         if field.width <= 64:
             function.emit(f"fields->{field.variable} = {field.variable};")
     sizes = f"arrival_length - rest_length, {header_bytes(function)}"
-    function.emit(f"*verdict = (Verdict){{{sizes}, {word(port)}, {word(group)}}};")
+    ranking = ", ".join(
+        word(function.bits(own)) if (own := model.metadata(name)) else "0"
+        for name in ("queue_flow", "queue_rank")
+    )
+    function.emit(f"*verdict = (Verdict){{{sizes}, {word(port)}, {word(group)}, {{{ranking}}}}};")
     return function
 
 

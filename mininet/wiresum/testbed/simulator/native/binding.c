@@ -146,7 +146,7 @@ static PyObject *counts(NetworkObject *self, PyObject *arguments) {
     const LinkCounts *link = &wire->link.counts;
     return Py_BuildValue("KKKKKKKKI", link->frames, link->bytes,
                          link->queue_full + link->delay_full, link->lost, link->duplicated,
-                         link->reordered, wire->corrupted, wire->made_late, wire->link.depth);
+                         link->reordered, wire->corrupted, wire->made_late, wire->link.queue.depth);
 }
 
 static PyObject *open_socket(NetworkObject *self, PyObject *arguments) {

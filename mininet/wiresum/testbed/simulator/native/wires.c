@@ -88,7 +88,7 @@ static void enqueue(Network *network, Wire *wire, Waiting waiting) {
 static void leave_switch(Network *network, Wire *wire, const Waiting *waiting) {
     const Switch *node = &network->switches[wire->source];
     QueueVisit visit = {waiting->enqueued_ns - node->booted_at, network->now - node->booted_at,
-                        waiting->enqueue_depth, wire->link.depth};
+                        waiting->enqueue_depth, waiting->dequeue_depth};
     size_t length = datapath_egress(node->datapath, &waiting->replica, &visit, network->frame,
                                     wire->link.config.max_frame);
     if (length) transmit(network, wire, network->frame, length, waiting->enqueued_ns);
@@ -115,8 +115,7 @@ static void enter_switch(Network *network, const Switch *node, uint16_t port, co
                                     network->now - node->booted_at, &replicas);
     for (size_t i = 0; i < count; i++) {
         Wire *wire = replicas[i].port < DATAPATH_DROP_PORT ? node->wires[replicas[i].port] : NULL;
-        Waiting waiting = {
-            .replica = replicas[i], .length = replicas[i].length, .enqueued_ns = network->now};
+        Waiting waiting = waiting_replica(&replicas[i], network->now);
         if (!wire)
             datapath_discard(node->datapath, &replicas[i]);
         else if (link_is_free(&wire->link, waiting.length, network->now))
