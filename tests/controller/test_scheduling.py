@@ -146,6 +146,25 @@ def test_automatic_priority_favours_communication_and_a_near_end():
     assert heavy.priority > light.priority
 
 
+def test_links_serve_the_nearest_end_and_forgive_what_waiting_adds():
+    plane = star()
+    near, far = (admit(plane, [f"h{n}", "h8"], f"job{n}", priority="auto") for n in (1, 2))
+
+    def first_on_links(now, near_remaining, **counts):
+        for job, busy, remaining in ((near, 0.1, near_remaining), (far, 0.9, 100)):
+            for rank in job.members:
+                plane.renew(job.epoch, rank, now, RankReport(now, busy * now, remaining))
+        tick(plane, now, job1=counts)
+        assert link_priorities(plane) == sorted([near.link_priority, far.link_priority])
+        return max(near, far, key=lambda job: job.link_priority)
+
+    assert first_on_links(2, 10) is near
+    assert near.priority < far.priority
+    assert first_on_links(4, 1000, yielded=50) is near
+    assert first_on_links(22, 1000) is near
+    assert first_on_links(26, 1000) is far
+
+
 def test_a_job_without_room_moves_in_when_another_leaves():
     plane = star(memory=3100)
     first, second, waiting = (admit(plane, [f"h{n}", "h8"]) for n in (1, 2, 3))

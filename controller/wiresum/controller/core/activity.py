@@ -13,6 +13,7 @@ _LEAST_SHARE = 0.05
 _DECAY = 0.8  # Each report multiplies the weight of the earlier ones by this.
 _IDLE_AFTER_SECONDS = 6.0
 _MOST_DRIFT = 1e-4  # Of one machine's clock from another's.
+_LONGEST_GRACE_SECONDS = 600.0
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,26 @@ class Activity:
             return None
         share = min(max(self.share, _LEAST_SHARE), 1 - _LEAST_SHARE)
         return share / (1 - share)
+
+
+@dataclass
+class Backlog:
+    """A job's remaining time, less what waiting for links has added to its own estimate.
+
+    A job that yields a link seems to have longer to go, which would keep it yielding. So once it
+    has yielded the figure may only fall, until the job has had twice that time to itself.
+    """
+
+    seconds: float | None = None
+    _frozen_until: float = -math.inf
+
+    def take(self, remaining: float | None, *, has_yielded: bool, now: float) -> None:
+        if remaining is None or self.seconds is None:
+            self.seconds = remaining
+            return
+        if has_yielded:
+            self._frozen_until = now + min(2 * self.seconds, _LONGEST_GRACE_SECONDS)
+        self.seconds = min(self.seconds, remaining) if now <= self._frozen_until else remaining
 
 
 def automatic_priority(ratio: float | None, remaining: float | None) -> int:

@@ -127,7 +127,7 @@ class Plane(ABC):
             member.activity.take(report)
             # An empty report, such as a new subgroup's, tells a policy nothing.
             if is_first and (report.communicating or report.remaining is not None):
-                rank_automatically(job)
+                rank_automatically(job, now)
                 self._unscheduled.update(
                     s for s in job.shares if job.is_automatic or job.merges_on(s)
                 )
@@ -188,7 +188,7 @@ class Plane(ABC):
         """
         running = [job for job in self.jobs.values() if job.state is JobState.RUNNING]
         for job in running:
-            measure(job, self.memory)
+            measure(job, self.memory, now)
         for job in watched(running):
             self._changes.jobs.add(job)
             rivals = [j for s in job.shares for j in self._job_entries[s] if j is not job]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from wiresum.controller.core.activity import Activity, automatic_priority
+from wiresum.controller.core.activity import Activity, Backlog, automatic_priority
 from wiresum.controller.core.domains import Domains, by_rank
 from wiresum.controller.core.peers import Peer
 from wiresum.controller.core.pressure import Pressure
@@ -141,6 +141,7 @@ class ManagedJob:
     override: Priority | None = None  # the operator's, in place of the priority in its terms
     cap: int = MAX_PRIORITY  # the highest priority that its own terms can give it
     automatic: int = automatic_priority(None, None)
+    backlog: Backlog = field(default_factory=Backlog)
     lifted: int = 0  # the priority to which aging has raised it
     starving_since: float | None = None
     forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
@@ -196,8 +197,16 @@ class ManagedJob:
     @property
     def priority(self) -> int:
         """The priority in effect."""
+        return self._in_effect(self.automatic)
+
+    @property
+    def link_priority(self) -> int:
+        """The same for links, where an automatic one depends only on the remaining time."""
+        return self._in_effect(automatic_priority(None, self.backlog.seconds))
+
+    def _in_effect(self, automatic: int) -> int:
         chosen = self._chosen_priority
-        wanted = self.automatic if chosen == AUTO else chosen
+        wanted = automatic if chosen == AUTO else chosen
         return max(min(wanted, self.cap) if self.override is None else wanted, self.lifted)
 
     @property

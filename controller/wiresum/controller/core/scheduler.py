@@ -4,6 +4,7 @@ import functools
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from wiresum.controller.core.activity import automatic_priority
 from wiresum.controller.core.jobs import ManagedJob
@@ -39,7 +40,7 @@ class Scheduler:
         demands = [describe(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
         for job in jobs:
-            share = shares.get(job) or _plain_share(job.priority)
+            share = shares.get(job) or _plain_share(job.priority, job.link_priority)
             if (cap := job.terms.quota) is not None and (share.quota is None or cap < share.quota):
                 share = replace(share, quota=cap)
             if (old := job.shares.get(switch)) is not share and old != share:
@@ -75,9 +76,10 @@ class Scheduler:
         yields = sum(pressure.yields for pressure in job.pressure.values())
         is_marked = any(pressure.marks for pressure in job.pressure.values())
         waits = any(self._waits(job, switch) for switch in job.shares)
-        if rivals and not waits and not requests and not is_marked:
+        if rivals and not waits and not requests and not yields and not is_marked:
             return  # It sent nothing, which does not show that it has stopped starving.
-        above = [rival.priority for rival in rivals if rival.priority >= job.priority]
+        level = attrgetter("link_priority" if yields > misses and not waits else "priority")
+        above = [level(rival) for rival in rivals if level(rival) >= level(job)]
         if not (self.policy.evicts and above and (waits or 2 * max(misses, yields) > requests)):
             job.starving_since, job.lifted = None, 0
         elif job.starving_since is None:
@@ -127,22 +129,28 @@ class Scheduler:
 
 
 @functools.lru_cache
-def _plain_share(priority: int) -> Share:
-    return Share(priority)
+def _plain_share(priority: int, link_priority: int) -> Share:
+    return Share(priority, link_priority=_unless_same(link_priority, priority))
 
 
-def measure(job: ManagedJob, memory: Mapping[str, SwitchMemory]) -> None:
+def _unless_same(link_priority: int, priority: int) -> int | None:
+    return None if link_priority == priority else link_priority
+
+
+def measure(job: ManagedJob, memory: Mapping[str, SwitchMemory], now: float) -> None:
     """Takes in what the switches have counted and the ranks have reported since the last call."""
     job.pressure = {
         switch: job.pressure.get(switch, Pressure()).after(counters, memory[switch].slots)
         for switch, counters in job.counters.items()
         if switch in memory
     }
-    rank_automatically(job)
+    rank_automatically(job, now)
 
 
-def rank_automatically(job: ManagedJob) -> None:
+def rank_automatically(job: ManagedJob, now: float) -> None:
     job.automatic = automatic_priority(job.ratio, job.remaining)
+    has_yielded = any(pressure.yields for pressure in job.pressure.values())
+    job.backlog.take(job.remaining, has_yielded=has_yielded, now=now)
 
 
 def _merging(jobs: Iterable[ManagedJob], switch: str) -> list[ManagedJob]:
@@ -169,6 +177,7 @@ def _demand(job: ManagedJob, pressure: Pressure, share: Share | None) -> Demand:
         misses=pressure.misses,
         need=pressure.need,
         share=share,
+        link_priority=_unless_same(job.link_priority, job.priority),
     )
 
 

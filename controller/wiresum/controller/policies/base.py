@@ -22,6 +22,8 @@ class Demand:
     misses: How often it found none then, or was evicted.
     need: The slots to keep clear for it. This grows while it misses, and then decays.
     share: What it has had on this switch until now; None if it is new here.
+    link_priority: The same for links, where an automatic one favours only a near end.
+        None stands for `priority`.
     """
 
     name: str
@@ -36,6 +38,7 @@ class Demand:
     misses: int
     need: int
     share: "Share | None" = None
+    link_priority: int | None = None
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,6 @@ class Preemptive(Policy):
                 guarantee = min(job.guarantee, unpromised)
                 unpromised -= guarantee
                 quota = None if room == slots else max(guarantee, room // len(equals))
-                shares[place] = Share(priority, guarantee, quota)
+                shares[place] = Share(priority, guarantee, quota, job.link_priority)
             room = max(0, room - sum(job.need for job in equals.values() if not job.automatic))
         return [shares[place] for place in range(len(jobs))]
