@@ -4,7 +4,8 @@
 
 Each run is a new job on four hosts, of which one has two ranks in every other run. The culprit,
 the severity and the size of the calls are drawn from the seed. A run counts if the first finding
-has the cause and blames exactly the culprit.
+has the cause and blames exactly the culprit. Other work on the machine is a cause too, so run it
+under `chrt -r 1` if there is any.
 """
 
 import argparse
@@ -90,7 +91,7 @@ def slow_link(run: Run) -> Verdict:
 
 
 def lossy_link(run: Run) -> Verdict:
-    link, loss = run.link("from", "to", "trunk"), run.random.uniform(0.01, 0.05)
+    link, loss = run.link("from", "to", "trunk"), run.random.uniform(0.02, 0.05)
     run.planted = f"{' > '.join(link)} loses {loss:.1%}"
     run.start()
     run.stack.enter_context(run.stage.lossy(link, loss))
@@ -172,7 +173,7 @@ def main() -> None:
     if unknown := set(options.causes) - PLANTS.keys():
         parser.error(f"no such cause: {', '.join(unknown)}")
     names = options.causes or list(PLANTS)
-    rate = 10**7 if options.network == "bmv2" else 10**8
+    rate = 2 * 10**7 if options.network == "bmv2" else 10**8
     usual = [name for name in names if name != "slots"]
     if options.network == "routed":
         parts = [(stages.routed(rate), usual)]

@@ -80,8 +80,11 @@ class Stage:
     @contextmanager
     def lossy(self, link: tuple[str, str], loss: float) -> Iterator[None]:
         """Drops only UDP, since on a routed network the controller is reached over the link too."""
-        interface = self.interfaces[link]
-        hook = f'type filter hook egress device "{interface.name}" priority 0'
+        # A switch sees frames before the ingress hook does, and the embedded one resends most of
+        # those that the egress hook refuses. So only a trunk loses less than it is told to.
+        side, ends = ("ingress", link[::-1]) if link[1] in HOSTS else ("egress", link)
+        interface = self.interfaces[ends[0], ends[1]]
+        hook = f'type filter hook {side} device "{interface.name}" priority 0'
         rule = f"meta l4proto udp numgen random mod 10000 < {round(loss * 10000)} drop"
         interface.run("nft", "table netdev planted {", f"chain drops {{ {hook}; {rule}; }}", "}")
         yield

@@ -185,8 +185,14 @@ def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client):
 def test_requests_that_make_no_sense_are_refused(stub):
     _streams, (lease,) = admitted(stub, 1)
     ancient = pb.Lease(epoch=lease.epoch, key=lease.key, report=pb.Report(elapsed=1.7e308))
+
+    def reporting(**vitals):
+        return pb.Lease(epoch=lease.epoch, key=lease.key, vitals=vitals)
+
     for call, request, cause in [
         (stub.Renew, ancient, "more time than"),
+        (stub.Renew, reporting(moving=float("nan")), "negative or too large"),
+        (stub.Renew, reporting(spans=[pb.Span(signature=b"short")]), "a damaged call"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, collective="demands"), "no 'demands'"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, collective="allgather"), "one rank"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, links=given(b"#" * 99, cut=5)), "damaged"),

@@ -639,21 +639,29 @@ class Sender(_message.Message):
     NODE_FIELD_NUMBER: _builtins.int
     TAKEN_FIELD_NUMBER: _builtins.int
     MISSED_FIELD_NUMBER: _builtins.int
+    ANSWERS_FIELD_NUMBER: _builtins.int
+    DELAY_FIELD_NUMBER: _builtins.int
     node: _builtins.int
     """A rank, or 4,096 plus a server's number."""
     taken: _builtins.int
     """Datagrams."""
     missed: _builtins.int
+    answers: _builtins.int
+    """To pings. A rank whose data is moving pings four others as it reports."""
+    delay: _builtins.float
+    """The latest round trip of a ping, less the shortest."""
     def __init__(
         self,
         *,
         node: _builtins.int = ...,
         taken: _builtins.int = ...,
         missed: _builtins.int = ...,
+        answers: _builtins.int = ...,
+        delay: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["missed", b"missed", "node", b"node", "taken", b"taken"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["answers", b"answers", "delay", b"delay", "missed", b"missed", "node", b"node", "taken", b"taken"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,15 +23,26 @@ def build(
     jobs: Sequence[JobStatus], events: Sequence[Event], log: pb.CallLog, now: float
 ) -> _Record:
     """`jobs` are the running ones. Times in the trace are microseconds from its `origin`."""
-    starts = [batch.offset + span.began for batch in log.batches for span in batch.spans[:1]]
+    offsets = _offsets(log)
+    starts = [o + b.spans[0].began for b, o in zip(log.batches, offsets, strict=True)]
     origin = min([now, *starts, *(event.time for event in events)])
     trace = _Trace(origin)
     running = {job.name for job in jobs if job.state == "running"}
     trace.add_events(events, running, max([now, *(event.time for event in events)]))
-    for batch in log.batches:
-        trace.add_calls(batch)
+    for batch, offset in zip(log.batches, offsets, strict=True):
+        trace.add_calls(batch, offset)
     other = {"format": "wiresum timeline", "version": VERSION, "origin": origin}
     return {"traceEvents": trace.records, "displayTimeUnit": "ms", "otherData": other}
+
+
+def _offsets(log: pb.CallLog) -> list[float]:
+    """A report that was delayed gives too large an offset, which the rank's next may correct."""
+    later: dict[tuple[int, int], float] = {}
+    offsets = []
+    for batch in reversed(log.batches):
+        offsets.append(min(batch.offset, later.get((batch.epoch, batch.rank), batch.offset)))
+        later[batch.epoch, batch.rank] = batch.offset
+    return offsets[::-1]
 
 
 class _Trace:
@@ -58,11 +69,11 @@ class _Trace:
         for job in sorted(began.keys() & running):
             self._add_life(job, began[job], now)
 
-    def add_calls(self, batch: pb.CallBatch) -> None:
+    def add_calls(self, batch: pb.CallBatch, offset: float) -> None:
         thread = self._thread(batch.job, batch.rank + 1, f"rank {batch.rank} on {batch.host}")
         for span in batch.spans:
             call = _describe(span.signature) if span.calls == 1 else f"{span.calls:,} calls"
-            began, agreed, ended = (batch.offset + t for t in (span.began, span.agreed, span.ended))
+            began, agreed, ended = (offset + t for t in (span.began, span.agreed, span.ended))
             whole = self._add_slice(thread, "call", call, began, ended)
             if span.calls == 1 and agreed - began >= _SHORTEST_WAIT and agreed < ended:
                 wait = min(self._stamp(agreed) - whole["ts"], whole["dur"])
@@ -77,7 +88,7 @@ class _Trace:
     ) -> _Record:
         """A thread's slices must not overlap, though a clock's offset changes between batches."""
         start = max(self._stamp(began), self._busy_until[thread["tid"]])
-        end = self._busy_until[thread["tid"]] = max(self._stamp(ended), start)
+        end = self._busy_until[thread["tid"]] = max(self._stamp(ended), start + 1)
         record = thread | {"ph": "X", "cat": kind, "name": name, "ts": start, "dur": end - start}
         self.records.append(record)
         return record

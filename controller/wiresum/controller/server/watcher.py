@@ -23,16 +23,15 @@ from wiresum.rpc.limits import check_watch_seconds
 if TYPE_CHECKING:
     from wiresum.controller.drivers.driver import Driver
 
-_PAUSE_SECONDS = 0.08
+_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.08, 1.0
 _MOST_SAMPLES = 40
 _POLL_SECONDS = 0.005
 _ANSWER_SECONDS, _ANSWER_SECONDS_PER_RANK = 0.5, 0.002
 _SWITCH_SECONDS = 1.0
 _SLOTS_REVISITED, _SLOTS_EXPLORED = 8, 16  # In each switch and sample.
 _STRIDE = 7919  # A prime, which spreads the slots that are read over the pool.
-_LOSS_SAMPLES = 9
 _LOSS_SECONDS = 10.0
-_SHORTEST_LOSS_SECONDS = 0.3
+_SHORTEST_LOSS_SECONDS = 1.5
 _LONGEST_LOSS_SECONDS = 300.0
 
 
@@ -44,7 +43,7 @@ class Watcher:
         self._plane = plane
         self._drivers = drivers
         self._prompt = prompt
-        self._recent: deque[Sample] = deque(maxlen=_LOSS_SAMPLES)
+        self._recent: deque[Sample] = deque(maxlen=_MOST_SAMPLES)
         self._measuring = asyncio.Lock()
 
     async def explain(self, name: str, seconds: float) -> reports.Explanation:
@@ -54,16 +53,14 @@ class Watcher:
         samples: list[Sample] = []
         ends, is_last = time.monotonic() + seconds, False
         while not is_last:
-            began = time.monotonic()
-            is_last = bool(samples) and began >= ends
+            is_last = bool(samples) and time.monotonic() >= ends
             sample = await self._sample(jobs, [job], samples[-1] if samples else None)
             await self._read_pools(sample, job, jobs, slots, counts=is_last or not samples)
             if job.state is not JobState.RUNNING:
                 raise InputError(f"job {name!r} ended while it was watched")
             samples.append(sample)
-            # A large job takes long to sample, and must leave the controller time for others.
-            pause = max(_PAUSE_SECONDS, seconds / _MOST_SAMPLES, time.monotonic() - began)
-            await asyncio.sleep(min(pause, ends - time.monotonic()))
+            if not is_last:
+                await _pause(sample, max(_PAUSE_SECONDS, seconds / _MOST_SAMPLES))
         for other in jobs:
             if other.state is not JobState.RUNNING:
                 del samples[-1].ranks[other]
@@ -73,19 +70,20 @@ class Watcher:
         """Over the last ten seconds if it is asked often, and else since it was last asked."""
         async with self._measuring:
             recent, now = self._recent, time.monotonic()
-            while recent and now - recent[0].time > (
-                _LOSS_SECONDS if len(recent) > 1 else _LONGEST_LOSS_SECONDS
-            ):
+            while len(recent) > 1 and now - recent[1].time > _LOSS_SECONDS:
                 recent.popleft()
+            if recent and now - recent[-1].time > _LONGEST_LOSS_SECONDS:
+                recent.clear()
             jobs = watched(self._running_jobs())
             if not jobs:
+                recent.clear()
                 return []
-            if not recent or not recent[-1].ranks.keys() >= set(jobs):
-                recent.append(await self._sample(jobs, jobs, None))
-                await asyncio.sleep(_SHORTEST_LOSS_SECONDS)
-            if time.monotonic() - recent[-1].time >= _SHORTEST_LOSS_SECONDS:
+            if not recent or now - recent[-1].time >= _PAUSE_SECONDS:
+                recent.append(await self._sample(jobs, jobs, recent[-1] if recent else None))
+            while recent[-1].time - recent[0].time < _SHORTEST_LOSS_SECONDS:
+                await _pause(recent[-1], _PAUSE_SECONDS)
                 recent.append(await self._sample(jobs, jobs, recent[-1]))
-            return list(Losses(list(recent)).of_ranks())
+            return list(Losses(list(recent), self._plane.profile).of_ranks())
 
     async def refresh(self) -> None:
         """Has the ranks report what they have not yet."""
@@ -217,6 +215,11 @@ class _SlotReader:
         own = [slot for slot in slots if slot.epoch == self._job.epoch]
         found.extend(slot.position for slot in own if slot.position not in found)
         return own
+
+
+async def _pause(latest: Sample, least: float) -> None:
+    """A large job takes long to sample, and must leave the controller time for other work."""
+    await asyncio.sleep(max(least, min(time.monotonic() - latest.time, _LONGEST_PAUSE_SECONDS)))
 
 
 @contextlib.asynccontextmanager

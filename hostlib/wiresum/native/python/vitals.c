@@ -4,6 +4,8 @@
 
 #define MOST_PEERS 32
 #define MOST_THREADS 512
+#define PEERS_PINGED 4
+#define COUNT(name, value) name, (unsigned long long)(value)
 
 typedef struct {
     unsigned node;
@@ -42,13 +44,18 @@ static PyObject *list_spans(const ws_journal *journal) {
     return list;
 }
 
+static PyObject *describe_sender(const sender *from) {
+    const ws_path *path = &from->path;
+    ws_time delay = ws_later(path->latest_rtt - path->shortest_rtt, 0);
+    return Py_BuildValue("{sIsKsKsKsd}", "node", from->node, COUNT("taken", path->taken),
+                         COUNT("missed", path->missed), COUNT("answers", path->answers), "delay",
+                         seconds(delay));
+}
+
 static PyObject *list_senders(const reading *read) {
     PyObject *list = PyList_New(0);
-    for (const sender *each = read->senders; list && each < read->senders + read->sender_count;
-         each++)
-        append(&list, Py_BuildValue("{sIsKsK}", "node", each->node, "taken",
-                                    (unsigned long long)each->path.taken, "missed",
-                                    (unsigned long long)each->path.missed));
+    for (unsigned i = 0; list && i < read->sender_count; i++)
+        append(&list, describe_sender(&read->senders[i]));
     return list;
 }
 
@@ -59,13 +66,16 @@ PyObject *ws_read_vitals(ws_driver *driver, unsigned rank, unsigned size) {
     ws_engine_take_vitals(engine, &read.vitals, read.now);
     for (unsigned i = 1; i < size && read.sender_count < MOST_PEERS; i++)
         add_sender(&read, engine, (rank + i) % size);
+    /* The next report then says how long the queues on the way were. */
+    for (unsigned i = 0;
+         read.vitals.journal.is_moving && i < ws_smaller(read.sender_count, PEERS_PINGED); i++)
+        ws_engine_ping(engine, read.senders[i].node, 0, read.now);
     for (unsigned i = 0; i < WS_MAX_SERVERS; i++) add_sender(&read, engine, WS_FIRST_SERVER + i);
     ws_statistics counts = ws_engine_statistics(engine);
     ws_driver_leave(driver);
     PyEval_RestoreThread(thread);
 
     const ws_journal *journal = &read.vitals.journal;
-#define COUNT(name, value) name, (unsigned long long)(value)
     return Py_BuildValue(
         "{sdsdsdsdsNsKsKsKsKsKsKsKsKsKsKsNsN}", "clock", seconds(read.now), "calling",
         seconds(journal->calling), "moving", seconds(journal->moving), "round_trip",

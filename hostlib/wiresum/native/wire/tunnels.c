@@ -343,6 +343,7 @@ static void take_pong(tunnel *way, const uint8_t *pong, unsigned mtu, ws_time no
     ws_time rtt = (uint64_t)now - ws_load_u64(pong + HEADER_BYTES);
     way->path.answers++;
     if (rtt >= 0) way->path.shortest_rtt = ws_earlier(way->path.shortest_rtt, rtt);
+    if (rtt >= 0) way->path.latest_rtt = rtt;
     if (mtu > way->path.largest_mtu) way->path.largest_mtu = mtu;
     ws_path_mtu_answered(&way->mtu, mtu, now);
 }

@@ -33,7 +33,8 @@ typedef void ws_packet_handler(void *context, uint8_t *packet, size_t length);
 /* What pings and datagrams have shown of the path to a node. */
 typedef struct {
     uint64_t answers;
-    ws_time shortest_rtt;   /* WS_NEVER before the first answer. */
+    ws_time shortest_rtt; /* WS_NEVER before the first answer. */
+    ws_time latest_rtt;
     unsigned largest_mtu;   /* Of any ping that was answered. */
     unsigned mtu;           /* The one in use. */
     uint64_t taken, missed; /* Its datagrams that came, and the gaps among their counters. */

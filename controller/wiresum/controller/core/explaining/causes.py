@@ -1,6 +1,8 @@
 """Each function looks for one cause in the evidence, and words what it finds."""
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Iterable, Sequence
 from statistics import median, median_high
 
 from wiresum.common.failures import name_ranks
@@ -26,9 +28,15 @@ _MANY_REPAIRS = 0.02
 _RIVALS_SHARE = 0.2  # Of what a link carries.
 _STANDING_QUEUE, _RARE_QUEUE = 0.7, 0.3  # Of the looks at a host's interface.
 _LONG_LAG = 0.6  # Of a round trip.
+_SHORT_DELAY = 0.001
+# Among equal links, all full, one may have four times the queue of the others.
+_DELAY_RATIO = 6
 _MANY_MISSES = 0.1
 _STALLED, _SATURATED = 0.2, 0.9  # Of a rank's time.
 _SMALL_BYTES = 32_000
+
+_Suspects = tuple[dict[str, LinkEvidence], list[str]]
+"""Links by the names to give them, and the facts against them."""
 
 
 def absent_rank(seen: Evidence) -> Finding | None:
@@ -40,7 +48,7 @@ def absent_rank(seen: Evidence) -> Finding | None:
         return blame_ranks(
             "late_rank",
             f"It waits for {ranks_on_hosts(ranks)}, which {absence}.",
-            [f"It sent the controller no report of progress in {seen.seconds:.1f} s."],
+            [f"The controller had no report of its progress in {seen.seconds:.1f} s."],
             None,
             "See whether its process has ended, is stopped or is stuck, and its machine is up.",
             ranks,
@@ -51,7 +59,7 @@ def absent_rank(seen: Evidence) -> Finding | None:
     return blame_ranks(
         "late_rank",
         f"The others wait in a call that {ranks_on_hosts(ranks)} has not made.",
-        [f"It was in no call for all of {seen.seconds:.1f} s."],
+        [f"That rank was in no call for all of {seen.seconds:.1f} s."],
         None,
         "See what it does instead, as with py-spy. It may be saving a checkpoint, or be stuck.",
         ranks,
@@ -60,13 +68,13 @@ def absent_rank(seen: Evidence) -> Finding | None:
 
 def late_rank(seen: Evidence) -> Finding | None:
     late, waited = _lateness(seen)
-    if not late or _is_late_for_processor(seen):
+    if not late or waited < _waiting_in_turn(seen) or _is_late_for_processor(seen):
         return None
     return blame_ranks(
         "late_rank",
         f"The others wait for {ranks_on_hosts(late)}, which comes late to the calls.",
         [
-            f"It spends {seen.calling:.0%} of its time in calls, and the others "
+            f"That rank spends {seen.calling:.0%} of its time in calls, and the others "
             f"{seen.calling + waited:.0%}."
         ],
         _without(waited),
@@ -76,8 +84,8 @@ def late_rank(seen: Evidence) -> Finding | None:
 
 
 def ranks_late_in_turn(seen: Evidence) -> Finding | None:
-    waiting = seen.calling - seen.moving
-    if waiting < 2 * NOTABLE:
+    waiting = _waiting_in_turn(seen)
+    if waiting < max(2 * NOTABLE, _lateness(seen)[1]):
         return None
     return Finding(
         "late_rank",
@@ -119,7 +127,7 @@ def shared_link(seen: Evidence) -> Finding | None:
         parts["other traffic"] = link.foreign
     limit = f" of its {bit_rate(link.rate)}" if link.rate else ", and has a standing queue"
     advice = "Find the other program that uses the link, and move it or limit its rate."
-    if jobs and (link.source == link.host or seen.is_routed):
+    if jobs and link.host:
         advice = "Run the jobs on different hosts. Priorities do not order a host's own link."
     elif jobs:
         advice = _outrank(seen, jobs, "or run the jobs on hosts that share no link")
@@ -143,32 +151,27 @@ def throttled_link(seen: Evidence) -> Finding | None:
     """A link on which the job's data queues, though it carries less than it should."""
     if not _is_slow(seen):
         return None
-    links = {link.name: link for link in _queued(seen) if not _is_crowded(seen, link)}
-    facts = [
-        f"Packets waited to leave {link.host} in {link.queued:.0%} of the looks."
-        for link in links.values()
-    ]
-    if not links and seen.round_trip:
-        links = {f"{k.source} - {k.target}": k for k in _lagging(seen, seen.round_trip)}
-        facts = [
-            f"Sums wait {duration(link.lag)} for the data that crosses {name}, in a round trip "
-            f"of {duration(seen.round_trip)}."
-            for name, link in links.items()
-        ]
-    if not links:
+    suspects = (
+        _by_pings(seen)
+        if seen.is_routed
+        else _by_queue(seen) or _by_trailing(seen) or _by_lag(seen)
+    )
+    if not suspects:
         return None
+    links, facts = suspects
     link = next(iter(links.values()))
-    carries = f"carries {bit_rate(link.total / max(seen.moving, _share_used(link)))}"
-    stated = f", though the topology states {bit_rate(link.rate)}" if link.rate else ""
+    speed = bit_rate(link.own / seen.moving + link.total - link.own)
+    advice = "Look at both ends for a shaper (tc qdisc show) or a low negotiated speed (ethtool)."
+    if link.rate:
+        stated = f"though the topology states {bit_rate(link.rate)}"
+    else:
+        stated = "and the job's other links have room"
+        advice = f"If the link should be faster, {advice[0].lower()}{advice[1:]}"
+    # Links that follow each other, with no other branch between them, cannot be told apart.
+    names = listed(links, last="or" if len({k.host for k in links.values()} - {""}) < 2 else "and")
+    summary = f"It is held back by {names}, which carries only {speed}, {stated}."
     return blame_links(
-        seen,
-        "slow_link",
-        f"The link {listed(links, last='or' if not link.queued else 'and')} is slow: "
-        f"it {carries}{stated}.",
-        facts[:MOST_NAMED],
-        at_full_speed(seen),
-        "Look at both ends for a shaper (tc qdisc show) or a low negotiated speed (ethtool).",
-        links,
+        seen, "slow_link", summary, facts[:MOST_NAMED], at_full_speed(seen), advice, links
     )
 
 
@@ -181,7 +184,7 @@ def narrow_link(seen: Evidence) -> Finding | None:
     if not any(k.host for k in faster):
         return None
     narrow = [k for k in seen.links if seen.fill(k) >= FULL and k not in faster]
-    links = {f"{k.source} - {k.target}": k for k in {k.cable: k for k in narrow[::-1]}.values()}
+    links = {k.cable_name: k for k in {k.cable: k for k in narrow[::-1]}.values()}
     next_fill = max(map(seen.fill, faster))
     return blame_links(
         seen,
@@ -223,7 +226,9 @@ def busy_processor(seen: Evidence) -> Finding | None:
     spare = 1 - seen.moving * (seen.efficiency or 0)  # The time for which no link was full.
     ranks, stalled = _stalled(seen), max(rank.stalled or 0 for rank in seen.ranks)
     if ranks and spare >= _STALLED:
-        fact = f"It is ready to run, but waits for a processor, for {stalled:.0%} of its time."
+        fact = (
+            f"A rank there spends {stalled:.0%} of its time ready to run, but waiting for a core."
+        )
         lost = max(stalled, _lateness(seen)[1] if _is_late_for_processor(seen) else 0)
         speedup = _without(min(lost, spare))
         advice = "See what else runs there, start fewer ranks or threads, or set engine_cores."
@@ -231,7 +236,7 @@ def busy_processor(seen: Evidence) -> Finding | None:
         ranks = [r for r in seen.ranks if min(r.running or 0, r.moving or 0) >= _SATURATED]
         if not ranks or not _is_slow(seen):
             return None
-        fact, speedup = "It keeps a whole core busy with moving data.", at_full_speed(seen)
+        fact, speedup = "Moving data takes a whole core there.", at_full_speed(seen)
         advice = "Use jumbo frames or 16-bit lanes, which take less work for each value."
     hosts = listed(dict.fromkeys(rank.host for rank in ranks))
     summary = f"The processor is too busy on {hosts}, for {name_ranks([r.rank for r in ranks])}."
@@ -244,7 +249,7 @@ def small_calls(seen: Evidence) -> Finding | None:
     if not seen.calls or seen.call_bytes is None or seen.call_bytes >= _SMALL_BYTES:
         return None
     on_wire = max((link.total / link.rate for link in seen.links if link.rate), default=None)
-    if (on_wire or 0) >= FULL * seen.calling > 0:
+    if seen.moving >= NOTABLE and (on_wire or 0) >= FULL * seen.calling:
         return None
     fact = (
         f"It makes {seen.calls:,.1f} calls a second. Each moves {seen.call_bytes:,.0f} bytes, "
@@ -268,10 +273,17 @@ def _lateness(seen: Evidence) -> tuple[list[RankEvidence], float]:
     return [rank for rank in seen.ranks if rank.calling - seen.calling <= waited / 3], waited
 
 
+def _waiting_in_turn(seen: Evidence) -> float:
+    """What even the latest rank waits, beyond the round trip with which each call begins."""
+    if not seen.calls or not seen.round_trip or not seen.moving:
+        return 0
+    return seen.calling - seen.moving - seen.calls * seen.round_trip
+
+
 def _is_late_for_processor(seen: Evidence) -> bool:
     late, waited = _lateness(seen)
-    usual = median([rank.stalled or 0 for rank in seen.ranks if rank not in late])
-    busy = _stalled(seen)
+    usual = median(rank.stalled or 0 for rank in set(seen.ranks) - set(late))
+    busy = set(_stalled(seen))
     return bool(late) and all(r in busy and (r.stalled or 0) - usual >= waited / 2 for r in late)
 
 
@@ -286,38 +298,97 @@ def _is_slow(seen: Evidence) -> bool:
 
 
 def _lossy(seen: Evidence) -> list[LinkEvidence]:
-    return [link for link in seen.links if (link.loss or 0) >= _LOSSY]
+    """What a link seems to lose beside a far worse one may be an error of measurement."""
+    least = max([_LOSSY, *((link.loss or 0) / 4 for link in seen.links)])
+    return [link for link in seen.links if (link.loss or 0) >= least]
 
 
 def _is_crowded(seen: Evidence, link: LinkEvidence) -> bool:
     is_full = seen.fill(link, link.total) >= FULL
     if not link.rate:
-        is_full = (link.queued or 0) >= _STANDING_QUEUE
+        is_full = (link.queued or 0) >= _STANDING_QUEUE or _delay(seen, link.host) >= _SHORT_DELAY
     return is_full and link.own > 0 and link.total - link.own >= _RIVALS_SHARE * link.total
 
 
-def _queued(seen: Evidence) -> list[LinkEvidence]:
-    """Where no rate is stated, a queue shows a slow link only if most other hosts have none."""
+def _delay(seen: Evidence, host: str) -> float:
+    """A queue on a host's own link delays its pings to all others."""
+    return min((delay for ends, delay in seen.delays.items() if host in ends), default=0)
+
+
+def _by_pings(seen: Evidence) -> _Suspects | None:
+    host = max(dict.fromkeys(rank.host for rank in seen.ranks), key=functools.partial(_delay, seen))
+    delay, others = _delay(seen, host), [d for ends, d in seen.delays.items() if host not in ends]
+    links = [link for link in seen.links if link.host == host]
+    if not others or delay < max(_SHORT_DELAY, _DELAY_RATIO * median(others)):
+        return None
+    if any(_is_crowded(seen, link) or _is_busy(seen, link) for link in links):
+        return None
+    sent, received = sorted(links, key=lambda link: link.source != host)
+    fact = f"Pings queue for {duration(delay)} to {host}, and {duration(median(others))} elsewhere."
+    if (sent.queued or 0) >= _STANDING_QUEUE:
+        return {sent.name: sent}, [fact, _queue_fact(sent)]
+    return {sent.cable_name: received}, [fact]
+
+
+def _queue_fact(link: LinkEvidence) -> str:
+    return f"As data moved, packets waited to leave {link.host} {link.queued:.0%} of the time."
+
+
+def _by_queue(seen: Evidence) -> _Suspects | None:
+    """Where no rate is stated, a queue shows a slow link only if the other hosts have none."""
     looks = [link for link in seen.links if link.queued is not None]
     calm = sum((link.queued or 0) <= _RARE_QUEUE for link in looks)
     standing = [link for link in looks if (link.queued or 0) >= _STANDING_QUEUE]
-    return [link for link in standing if link.rate or calm == len(looks) - len(standing) > 0]
-
-
-def _lagging(seen: Evidence, round_trip: float) -> list[LinkEvidence]:
-    """Loss, a rival and a busy processor delay a link's data too."""
-    excused = {
-        link.cable for link in (*_lossy(seen), *(k for k in seen.links if _is_crowded(seen, k)))
+    links = {
+        link.name: link
+        for link in standing
+        if (link.rate or calm == len(looks) - len(standing) > 0) and not _is_crowded(seen, link)
     }
+    return (links, [*map(_queue_fact, links.values())]) if links else None
+
+
+def _by_trailing(seen: Evidence) -> _Suspects | None:
+    """Where a call fits in the window, the ranks beyond a slow link only finish it later."""
+    first = min(seen.moving if rank.moving is None else rank.moving for rank in seen.ranks)
+    if seen.moving - first < 2 * NOTABLE * seen.moving:
+        return None
+    hosts = {rank.host for rank in seen.ranks if (rank.moving or 0) > (first + seen.moving) / 2}
+    links = [link for link in seen.links if link.beyond == hosts]
+    # Ranks that wait long for the others to begin are not the ones behind.
+    waits = (rank.calling - (rank.moving or 0) for rank in seen.ranks if rank.host in hosts)
+    if not links or min(waits) > (seen.moving - first) / 2 or _has_excuse(seen, links):
+        return None
+    fact = (
+        f"Data moves for {seen.moving:.0%} of the time on {listed(sorted(hosts))}, "
+        f"and for only {first:.0%} on the hosts that finish first."
+    )
+    return {link.name: link for link in links}, [fact]
+
+
+def _by_lag(seen: Evidence) -> _Suspects | None:
+    """A link that is slow in either direction delays the data of the ranks beyond it."""
+    trip = seen.round_trip or math.inf
+    links = {k.cable_name: k for k in seen.links if k.lag >= _LONG_LAG * trip}
+    if not links or _has_excuse(seen, links.values()):
+        return None
+    return links, [
+        f"Sums wait {duration(link.lag)} for the data that crosses {name}, in a round trip "
+        f"of {duration(trip)}."
+        for name, link in links.items()
+    ]
+
+
+def _has_excuse(seen: Evidence, links: Iterable[LinkEvidence]) -> bool:
+    """Loss, a rival and a busy processor delay a link's data too."""
+    crowded = (link for link in seen.links if _is_crowded(seen, link))
+    cables = {link.cable for link in (*_lossy(seen), *crowded)}
+    return any(link.cable in cables or _is_busy(seen, link) for link in links)
+
+
+def _is_busy(seen: Evidence, link: LinkEvidence) -> bool:
+    """Whether the link's host, unlike others, waits for its processor."""
     busy = _stalled(seen)
-    hosts = {rank.host for rank in busy} if len(busy) < len(seen.ranks) else set()
-    links = [link for link in seen.links if link.lag >= _LONG_LAG * round_trip]
-    return [] if any(link.cable in excused or link.host in hosts for link in links) else links
-
-
-def _share_used(link: LinkEvidence) -> float:
-    """A link that others use too is taken to be busy all the time."""
-    return float(link.total - link.own >= _RIVALS_SHARE * link.total)
+    return len(busy) < len(seen.ranks) and any(rank.host == link.host for rank in busy)
 
 
 def _without(share: float) -> float | None:
@@ -337,4 +408,4 @@ def _outrank(seen: Evidence, jobs: Sequence[str], otherwise: str) -> str:
     own, highest = seen.priorities[seen.job], max(seen.priorities.get(job, 0) for job in jobs)
     if own > highest:
         return f"Its priority is already the higher, so use --policy preemptive, {otherwise}."
-    return f"Raise its priority from {own} to above {highest} with wiresum priority, {otherwise}."
+    return f"Raise its priority to {highest + 1} with wiresum priority, {otherwise}."

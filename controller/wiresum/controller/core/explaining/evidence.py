@@ -6,7 +6,6 @@ Rates are bits of whole frames a second, averaged over all the time that the job
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from statistics import median
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class LinkEvidence:
     loss: float | None = None
     queued: float | None = None  # How often the host's interface had a queue as data moved.
     lag: float = 0.0  # The seconds that sums waited in a switch for this link's data.
+    beyond: frozenset[str] = frozenset()  # The hosts to which it carries results.
 
     @property
     def total(self) -> float:
@@ -44,6 +44,10 @@ class LinkEvidence:
     @property
     def name(self) -> str:
         return f"{self.source} > {self.target}"
+
+    @property
+    def cable_name(self) -> str:
+        return f"{self.source} - {self.target}"
 
     @property
     def cable(self) -> frozenset[str]:
@@ -72,6 +76,8 @@ class Evidence:
     calls: float | None = None  # Each second.
     call_bytes: float | None = None  # What a host sends or receives in one.
     round_trip: float | None = None
+    # On a routed network, the seconds for which pings queued, there and back, by pair of hosts.
+    delays: Mapping[frozenset[str], float] = field(default_factory=dict)
     repaired: float = 0.0  # The share of its chunks, on the rank with most.
     priorities: Mapping[str, int] = field(default_factory=dict)  # Its own and its neighbours'.
     is_routed: bool = False
@@ -84,9 +90,9 @@ class Evidence:
 
     @cached_property
     def moving(self) -> float:
-        """The share of the time in which data moved."""
+        """The share of the time in which data moved, to or from some rank."""
         shares = [rank.moving for rank in self.ranks if rank.moving is not None]
-        return median(shares) if len(shares) == len(self.ranks) else self.calling
+        return max(shares) if len(shares) == len(self.ranks) else self.calling
 
     def fill(self, link: LinkEvidence, rate: float | None = None) -> float:
         """How full the job, or else `rate`, would keep the link while the job's data moved."""

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean, median
 
 from wiresum.common.algorithm import USEFUL_SLOTS
@@ -16,6 +17,7 @@ from wiresum.controller.core.explaining.lags import lags
 from wiresum.controller.core.explaining.losses import Losses
 from wiresum.controller.core.explaining.samples import Period, Sample, event_rate, periods
 from wiresum.controller.core.explaining.traffic import JobTraffic, carried, divide
+from wiresum.controller.core.explaining.ways import hosts_beyond
 from wiresum.controller.core.jobs import ManagedJob, RankState
 from wiresum.controller.core.plane import ControlPlane
 
@@ -37,6 +39,7 @@ def gather(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Evidence
         slots=max(_slots(plane, job, samples), key=lambda each: each.missed, default=None),
         calls=calls,
         call_bytes=_byte_rate(job, ranks) / calls if calls and is_modern else None,
+        delays=_delays(job, samples),
         round_trip=_round_trip(job, samples) if is_modern else None,
         repaired=max((p.growth("repaired") / max(p.growth("chunks"), 1) for p in vital), default=0),
         priorities={other.name: other.priority for other in (*samples[-1].ranks, job)},
@@ -92,6 +95,18 @@ def _round_trip(job: ManagedJob, samples: Sequence[Sample]) -> float | None:
     return max(map(median, times.values()), default=None)
 
 
+def _delays(job: ManagedJob, samples: Sequence[Sample]) -> dict[frozenset[str], float]:
+    hosts = [host.name for host in job.placed.hosts]
+    delays: defaultdict[frozenset[str], list[float]] = defaultdict(list)
+    for pair in pairwise(samples):
+        for rank, ((_, earlier), (_, later)) in periods(job, pair).items():
+            answers = {each.node: each.answers for each in earlier.senders} if earlier else {}
+            for each in later.senders if later else ():
+                if each.node < len(hosts) and each.answers > answers.get(each.node, each.answers):
+                    delays[frozenset((hosts[rank], hosts[each.node]))].append(each.delay)
+    return {ends: median(all_) for ends, all_ in delays.items() if len(all_) >= _FEWEST_LOOKS}
+
+
 def _queues(job: ManagedJob, samples: Sequence[Sample]) -> dict[str, float]:
     """By host, the share of the looks at moving data that found a queue in its interface."""
     looks: defaultdict[str, list[bool]] = defaultdict(list)
@@ -107,8 +122,9 @@ def _queues(job: ManagedJob, samples: Sequence[Sample]) -> dict[str, float]:
 
 def _links(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Iterator[LinkEvidence]:
     traffic = {each: JobTraffic(plane, each, samples) for each in samples[-1].ranks}
-    losses, queues = Losses(samples), _queues(job, samples)
+    losses, queues = Losses(samples, plane.profile), _queues(job, samples)
     waits = lags(plane.network, job, samples) if isinstance(plane, ControlPlane) else {}
+    beyond = hosts_beyond(plane, job)
     for way in traffic[job].ways:
         total = carried(way, samples)
         rates = divide(way, total, traffic)
@@ -123,6 +139,7 @@ def _links(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Iterator
             loss=losses.on(way),
             queued=queues.get(way.host) if way.leaves_host else None,
             lag=waits.get(way, 0.0),
+            beyond=beyond.get(way, frozenset()),
         )
 
 

@@ -27,20 +27,26 @@ def _findings(seen: Evidence) -> list[Finding]:
         ]
     shared, throttled = causes.shared_link(seen), causes.throttled_link(seen)
     narrow = causes.narrow_link(seen)
+    lossy = causes.lossy_link(seen, explains_speed=not (shared or throttled or narrow))
+    small, busy = causes.small_calls(seen), causes.busy_processor(seen)
+    # Each of these also delays the beginning of calls.
+    in_turn = (
+        None if shared or throttled or lossy or small or busy else causes.ranks_late_in_turn(seen)
+    )
     candidates = [
         throttled,
         narrow,
         shared,
-        causes.lossy_link(seen, explains_speed=not (shared or throttled or narrow)),
-        causes.late_rank(seen),
+        lossy,
+        causes.late_rank(seen) or in_turn,
         causes.scarce_slots(seen),
-        causes.small_calls(seen),
-        causes.busy_processor(seen),
+        small,
+        busy,
     ]
     # Without rates a link's cost is not known, and the order above stands.
     unknown = math.inf if seen.efficiency is None else 0
     findings = sorted(filter(None, candidates), key=lambda found: -(found.speedup or unknown))
-    return findings or [causes.ranks_late_in_turn(seen) or _nobody(seen)]
+    return findings or [_nobody(seen)]
 
 
 def _nobody(seen: Evidence) -> Finding:
@@ -78,8 +84,8 @@ def _unknown(seen: Evidence) -> Iterator[str]:
         yield f"{listed(seen.unread)} could not be read."
     if seen.is_routed and seen.links:
         yield (
-            "A routed network states no rates and counts nothing. A link that is slow or shared "
-            "shows only if its queue is in a worker's own interface."
+            "A routed network states no rates, so how fast the links could be is not known. "
+            "Nothing is seen of the servers' links, or of those between routers."
         )
     elif seen.links and not any(link.rate for link in seen.links):
         yield "The topology states no rates, so how fast the links could be is not known."

@@ -9,21 +9,22 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import median, median_low
 
+from wiresum import p4
 from wiresum.controller import reports
 from wiresum.controller.core.explaining.samples import Period, Sample, with_vitals
 from wiresum.controller.core.explaining.ways import Way, host_ways
 from wiresum.controller.core.jobs import ManagedJob
 
 _FEWEST_PACKETS = 100
-# A link that seems to lose more than was sent again is carrying somebody else's packets.
+# A link that seems to lose more than was sent again has a growing queue, or others' packets.
 _MOST_LOST_FOR_EACH_REPAIR = 2
-_NOISE_MARGIN = 2
+_ALL = "", False
 
 
 class Losses:
-    def __init__(self, samples: Sequence[Sample]) -> None:
+    def __init__(self, samples: Sequence[Sample], profile: p4.Profile) -> None:
         self._samples = samples
-        # For each sample, the packets of all the ranks on each host, by host and whether sent.
+        # For each sample, the packets that each host's ranks have had or sent, by host and which.
         self._packets: list[Counter[tuple[str, bool]]] = [Counter()]
         for pair in pairwise(samples):
             totals = self._packets[-1].copy()
@@ -32,10 +33,20 @@ class Losses:
                     totals[host, True] += int(period.growth("packets_sent"))
                     totals[host, False] += int(period.growth("packets_received"))
             self._packets.append(totals)
+        # The kernel charges a packet for a buffer that is a power of two, and a little more.
+        charge = (1 << profile.frame_bytes.bit_length()) + 256
+        for sample, totals in zip(samples, self._packets, strict=True):
+            sockets = {
+                (job.placed.hosts[rank].name, job.members[rank].udp_port): vitals.unsent
+                for job, ranks in sample.ranks.items()
+                for rank, (_, vitals) in ranks.items()
+                if vitals
+            }
+            for (host, _), unsent in sockets.items():
+                totals[host, True] -= unsent // charge
         self._repairs: defaultdict[tuple[str, bool], float] = defaultdict(float)
         self._unseen: set[str] = set()  # Hosts with a rank whose packets are not known.
         self._pairs: defaultdict[tuple[str, bool], list[float]] = defaultdict(list)
-        self._resent = 0.0
         for job in samples[-1].ranks:
             self._add_repairs(job)
             self._add_pairs(job)
@@ -49,13 +60,12 @@ class Losses:
             return loss if self._repairs[way.host, True] else loss and 0.0
         if way.host in self._unseen:
             return None
-        sent, lost = _sent_and_lost(list(self._counts(way)))
-        if sent < _FEWEST_PACKETS:
-            return None
-        repairs = self._repairs[key] if way.host else self._resent
-        if lost > _MOST_LOST_FOR_EACH_REPAIR * repairs and way.host and not way.leaves_host:
-            return None if repairs else 0.0
-        return min(lost, repairs, sent) / sent
+        counts = list(self._counts(way))
+        if not (loss := _share_lost(counts)):
+            return loss
+        repairs = self._repairs[key if way.host else _ALL]
+        most = repairs / max(counts[-1][0] - counts[0][0], 1)
+        return min(loss, most) if loss <= _MOST_LOST_FOR_EACH_REPAIR * most or not most else None
 
     def of_ranks(self) -> Iterator[reports.RankLoss]:
         for job in self._samples[-1].ranks:
@@ -79,12 +89,17 @@ class Losses:
         """Every packet that was lost has been sent again, which bounds the loss."""
         ranks = _by_host(job, self._samples)
         resent = sum(period.growth("resent") for _, period in ranks)
-        self._resent += resent
-        for host in {host for host, _ in ranks}:
-            self._repairs[host, True] += resent
+        by_host: dict[str, float] = {}
         for host, period in ranks:
             is_summing = 2 * period.growth("chunks") > period.growth("packets_received")
-            self._repairs[host, False] += period.growth("repaired") if is_summing else resent
+            repairs = period.growth("repaired") if is_summing else resent
+            by_host[host] = max(by_host.get(host, 0), repairs)
+        # A lost result is repaired for one host, and a lost contribution for all.
+        most = max(by_host.values(), default=0)
+        self._repairs[_ALL] += most
+        for host, repairs in by_host.items():
+            self._repairs[host, True] += most
+            self._repairs[host, False] += repairs
         for rank, latest in self._samples[-1].ranks[job].items():
             if latest.vitals is None:
                 self._unseen.add(job.placed.hosts[rank].name)
@@ -112,18 +127,18 @@ def _by_host(job: ManagedJob, samples: Sequence[Sample]) -> list[tuple[str, Peri
     return [(hosts[rank].name, period) for rank, period in with_vitals(job, samples).items()]
 
 
-def _sent_and_lost(counts: Sequence[tuple[int, int]]) -> tuple[float, float]:
+def _share_lost(counts: Sequence[tuple[int, int]]) -> float | None:
     """From the packets that had been sent, and had arrived, at each sample.
 
     The two ends are not read at the same instant, and some packets are on their way. So this
-    compares the medians of the first and the last third, and ignores a change within the noise.
+    compares samples that lie half the time apart, and three in four of those must show a loss.
     """
-    if len(counts) < 2:
-        return 0, 0
-    third = max(1, len(counts) // 3)
-    sent, gaps = [count for count, _ in counts], [count - arrived for count, arrived in counts]
-    steps = [later - earlier for earlier, later in pairwise(gaps)]
-    usual = median(steps)
-    noise = median(abs(step - usual) for step in steps)
-    lost = median(gaps[-third:]) - median(gaps[:third])
-    return median(sent[-third:]) - median(sent[:third]), lost * (lost > _NOISE_MARGIN * noise)
+    half = max(1, len(counts) // 2)
+    shares = sorted(
+        1 - (later[1] - earlier[1]) / sent
+        for earlier, later in zip(counts, counts[half:], strict=False)
+        if (sent := later[0] - earlier[0]) >= _FEWEST_PACKETS
+    )
+    if not shares:
+        return None
+    return min(median(shares), 1) if shares[len(shares) // 4] > 0 else 0.0

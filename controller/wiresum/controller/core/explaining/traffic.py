@@ -1,5 +1,6 @@
 """What each link carried, and for which job. Rates are bits of whole frames a second."""
 
+import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
@@ -11,10 +12,10 @@ from wiresum.controller.core.jobs import ManagedJob
 
 _UNDER_OUR_HEADER = p4.FRAME_OVERHEAD_BYTES - p4.HEADER_BYTES
 _CONTRIBUTIONS = ("merged", "taken", "passed", "bypassed", "evictions_made")
-_MOSTLY = 0.9
+_TOLERANCE = 0.1
 
 
-def frame_rate(period: Period, direction: str) -> float:
+def _frame_rate(period: Period, direction: str) -> float:
     """Of what a rank has "sent" or "received"."""
     packets = period.rate(f"packets_{direction}")
     return 8 * (period.rate(f"bytes_{direction}") + _UNDER_OUR_HEADER * packets)
@@ -39,24 +40,20 @@ class JobTraffic:
         self.ways = ways_of(plane, job)
         self._counted: dict[tuple[str, bool], float] = {}
         ranks, frame = with_vitals(job, samples), 8 * plane.profile.frame_bytes
-        domains = len(job.domain_ranks)
-        self._is_exact = False
         if len(ranks) < job.terms.size:
-            forest = job.placed.forest
-            racks = {node.switch: node for node in forest.nodes if node.ranks and not node.children}
-            arriving = sum(event_rate(job, rack, samples, *_CONTRIBUTIONS) for rack in racks)
-            senders = sum(len(node.ranks) for node in racks.values())
-            self._stream = frame * arriving / max(senders, 1)
+            self._stream, self._is_exact = frame * _chunk_rate(job, samples), False
             return
-        counted: dict[tuple[str, bool], float] = {}
+        sent = received = 0.0
         for rank, period in ranks.items():
-            for direction in ("sent", "received"):
-                key = job.placed.hosts[rank].name, direction == "sent"
-                counted[key] = counted.get(key, 0) + frame_rate(period, direction)
-        self._counted = counted
-        self._stream = sum(rate for (_, is_sent), rate in counted.items() if is_sent) / domains
+            host = job.placed.hosts[rank].name
+            rates = _frame_rate(period, "sent"), _frame_rate(period, "received")
+            for key, rate in zip([(host, True), (host, False)], rates, strict=True):
+                self._counted[key] = self._counted.get(key, 0) + rate
+            sent, received = sent + rates[0], received + rates[1]
+        streams = [total / len(job.domain_ranks) for total in (sent, received)]
         summed = frame * fmean(period.rate("chunks_in_switch") for period in ranks.values())
-        self._is_exact = summed >= _MOSTLY * self._stream
+        self._stream = max(streams)
+        self._is_exact = all(math.isclose(each, summed, rel_tol=_TOLERANCE) for each in streams)
 
     def on(self, way: Way) -> float:
         if not self.ways.get(way):
@@ -64,7 +61,7 @@ class JobTraffic:
         return self._counted.get((way.host, way.leaves_host), self._stream * self.ways[way])
 
     def is_exact_on(self, way: Way) -> bool:
-        """Messages and the ring need not follow the tree, so between switches they are a guess."""
+        """Between switches, only what they sum for all ranks is known. The rest is estimated."""
         return self._is_exact or (way.host, way.leaves_host) in self._counted
 
 
@@ -79,3 +76,10 @@ def divide(
         left = max(0.0, total - sum(rates.values()) + estimates)
         rates |= {job: rates[job] * left / estimates for job in estimated}
     return rates
+
+
+def _chunk_rate(job: ManagedJob, samples: Sequence[Sample]) -> float:
+    """As the switches counted it, for ranks that do not report it."""
+    racks = {n.switch: n for n in job.placed.forest.nodes if n.ranks and not n.children}
+    arriving = sum(event_rate(job, rack, samples, *_CONTRIBUTIONS) for rack in racks)
+    return arriving / max(sum(len(node.ranks) for node in racks.values()), 1)

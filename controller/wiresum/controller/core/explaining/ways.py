@@ -56,3 +56,15 @@ def ways_of(plane: Plane, job: ManagedJob) -> dict[Way, float]:
             for end, count in streams(network, tree, job.merges_on).items():
                 copies[trunk_way(network, end)] += count * layout.forest.share(number)
     return dict(copies)
+
+
+def hosts_beyond(plane: Plane, job: ManagedJob) -> dict[Way, frozenset[str]]:
+    """For each link that carries results away from a root, the hosts that they go to."""
+    hosts = job.placed.domain_hosts
+    beyond = {host_ways(job, host)[1]: frozenset([host.name]) for host in hosts}
+    if isinstance(plane, ControlPlane):
+        for node in job.placed.forest.nodes:
+            if node.up_port is not None:
+                way = trunk_way(plane.network, plane.network.far_end[node.switch, node.up_port])
+                beyond[way] = frozenset(hosts[domain].name for domain in node.below)
+    return beyond
