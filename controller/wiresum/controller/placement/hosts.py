@@ -7,7 +7,7 @@ from wiresum.controller.topology import Host
 
 
 def choose_hosts(hosts: Sequence[Host], jobs_on: Mapping[str, int], count: int) -> list[Host]:
-    """Up to `count` of the least busy hosts, in order. On an idle fabric they are the first ones.
+    """Up to `count` of the least busy hosts, the idlest first. An idle fabric gives its first ones.
 
     Otherwise a job takes the fullest rack that has room for it, and so crosses no uplink. If none
     has, it takes the emptiest racks, whose uplinks the fewest other jobs cross.
@@ -23,4 +23,4 @@ def choose_hosts(hosts: Sequence[Host], jobs_on: Mapping[str, int], count: int) 
     )
     turn = {rack: number for number, rack in enumerate(racks)}
     chosen = set(sorted(hosts, key=lambda host: (busy[host.name], turn[host.switch]))[:count])
-    return [host for host in hosts if host in chosen]
+    return sorted((host for host in hosts if host in chosen), key=lambda host: busy[host.name])
