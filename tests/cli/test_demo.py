@@ -18,6 +18,7 @@ AS_NOBODY += [f"--{caps}={READING}" for caps in ("inh-caps", "ambient-caps", "bo
 AS_NOBODY += ["--securebits=+no_setuid_fixup"]
 
 
+@pytest.mark.slow
 def test_an_ordinary_users_demo_fits_80_columns_and_cleans_up(wiresum):
     stock = {"LD_PRELOAD": build_stock_buffers(wiresum.folder), "HOME": str(wiresum.folder)}
     if is_root := os.geteuid() == 0:

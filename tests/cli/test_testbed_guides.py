@@ -23,6 +23,7 @@ def changed_source():
 
 
 @needs_bmv2
+@pytest.mark.slow
 def test_a_bmv2_testbed():
     output = run_guide("testbeds.md")
     assert output.count("1 + ... + 4 = 10") == 4

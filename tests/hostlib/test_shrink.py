@@ -82,7 +82,9 @@ def test_the_survivors_of_a_kill_keep_their_order_and_know_what_to_repeat(fabric
         assert any(event.message.endswith(", without rank 1") for event in client.events())
 
 
-@pytest.mark.parametrize("delay", [None, 0, 0.06, 0.12])
+@pytest.mark.parametrize(
+    "delay", [None, 0.06, *(pytest.param(each, marks=pytest.mark.slow) for each in (0, 0.12))]
+)
 def test_a_second_death_around_shrink_leaves_the_rest_agreeing(mixed_job, delay):
     dying = f"""
 import threading

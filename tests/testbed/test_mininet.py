@@ -50,7 +50,10 @@ with contextlib.suppress(TimeoutError):
         count += 1
 print(count)
 """
-SWITCHES = [pytest.param("embedded", marks=needs_mininet), pytest.param("bmv2", marks=needs_bmv2)]
+SWITCHES = [
+    pytest.param("embedded", marks=needs_mininet),
+    pytest.param("bmv2", marks=[needs_bmv2, pytest.mark.slow]),
+]
 
 
 def start(testbed, host, *command):
