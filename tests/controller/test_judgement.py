@@ -86,6 +86,12 @@ CASES = {
         with_ranks(job(0.3), 0, 1, moving=0.3),
         [("slow_link", "spine > leaf2")],
     ),
+    "a host finishes late, and the others fill their links until they have finished": (
+        with_link(with_ranks(job(0.4), 0, 2, 3, moving=0.2), "h1 > leaf1", "h3 > leaf2", queued=1),
+        [("slow_link", "h2", "leaf1 > h2")],
+    ),
+    "a little busy, with full links": (with_ranks(job(), stalled=0.25), [("none",)]),
+    "very busy between calls": (with_ranks(job(), 0, stalled=0.45), [("busy_processor", "h1")]),
     "a low stated rate": (
         with_link(job(0.1), "h3 > leaf2", "leaf2 > h3", rate=RATE / 10),
         [("slow_link", "h3", "h3 - leaf2")],

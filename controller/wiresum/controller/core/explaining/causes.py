@@ -225,7 +225,9 @@ def scarce_slots(seen: Evidence) -> Finding | None:
 def busy_processor(seen: Evidence) -> Finding | None:
     spare = 1 - seen.moving * (seen.efficiency or 0)  # The time for which no link was full.
     ranks, stalled = _stalled(seen), max(rank.stalled or 0 for rank in seen.ranks)
-    if ranks and spare >= _STALLED:
+    # While the links are full, some waiting for a core costs nothing.
+    is_harmless = (seen.efficiency or 0) >= FULL and not _is_late_for_processor(seen)
+    if ranks and spare >= _STALLED and stalled >= _STALLED * (2 if is_harmless else 1):
         fact = (
             f"A rank there spends {stalled:.0%} of its time ready to run, but waiting for a core."
         )
@@ -339,6 +341,9 @@ def _by_queue(seen: Evidence) -> _Suspects | None:
     looks = [link for link in seen.links if link.queued is not None]
     calm = sum((link.queued or 0) <= _RARE_QUEUE for link in looks)
     standing = [link for link in looks if (link.queued or 0) >= _STANDING_QUEUE]
+    # A host that finishes early may well have filled its link until then.
+    moving = {rank.host: rank.moving or 0 for rank in seen.ranks}
+    standing = [k for k in standing if not k.rate or k.own < FULL * k.rate * moving[k.host]]
     links = {
         link.name: link
         for link in standing
