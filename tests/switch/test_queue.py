@@ -54,6 +54,12 @@ def test_each_rank_has_the_limit_to_itself(trace):
     assert len(trace([(rank, rank, 1500) for rank in range(1, 30)], limit=3)) == 24
 
 
+@pytest.mark.parametrize("frame", [(99, 99, 1500), PLAIN])
+def test_many_lower_ranks_leave_room_for_the_highest_and_for_other_traffic(trace, frame):
+    lower = [(rank, rank, 1500) for rank in range(40, 0, -1)]
+    assert sorted(trace([*lower, *[frame] * 2], limit=3)) == [*range(21), 40, 41]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_equal_ranks_make_one_plain_queue(trace, seed):
     chance, waiting, wanted, pushed = random.Random(seed), [], [], 0

@@ -75,9 +75,17 @@ static Flow *flow_for(Queue *queue, Ranking ranking) {
     return &queue->flows[queue->flow_count++];
 }
 
+/* The last places are kept for the highest rank, or many lower ones would crowd it out. */
+static size_t places_for(const Queue *queue, Ranking ranking) {
+    bool is_outranked =
+        ranking.flow && queue->highest && ranking.rank < queue->highest->ranking.rank;
+    return capacity(queue) - (is_outranked ? queue->limit : 0);
+}
+
 bool queue_push(Queue *queue, Waiting waiting) {
     waiting.enqueue_depth = depth_beside(queue, waiting.ranking);
-    if (waiting.enqueue_depth >= queue->limit || queue->depth == capacity(queue)) return false;
+    if (waiting.enqueue_depth >= queue->limit || queue->depth >= places_for(queue, waiting.ranking))
+        return false;
     Place *place = queue->free_places ? queue->free_places : &queue->places[queue->places_used++];
     queue->free_places = place->next;
     *place = (Place){waiting, queue->ranked_arrived, NULL};
