@@ -18,6 +18,7 @@ from wiresum.controller.topology import load_topology
 from wiresum.rpc.limits import MAX_PRIORITY
 
 GUIDE = Path(__file__).parents[2] / "docs/scheduling.md"
+UNTIL_LIFTED = np.arange(TICK_SECONDS, AGING_SECONDS + 2 * TICK_SECONDS, TICK_SECONDS).tolist()
 
 
 def star(**options):
@@ -29,12 +30,16 @@ def shares(plane, *jobs):
     return [job.shares["s1"] for job in jobs]
 
 
+def count(job, switch, events):
+    totals = job.counters.setdefault(switch, dict.fromkeys(p4.EVENTS, 0))
+    for event, growth in events.items():
+        totals[event] += growth
+
+
 def tick(plane, now, **counted):
-    """One period, in which each named job's counters grew by so much."""
+    """One period, in which each named job's counters on s1 grew by so much."""
     for job in plane.jobs.values():
-        totals = job.counters.setdefault("s1", dict.fromkeys(p4.EVENTS, 0))
-        for event, count in counted.get(job.name, {}).items():
-            totals[event] += count
+        count(job, "s1", counted.get(job.name, {}))
         for rank in job.members:
             plane.renew(job.epoch, rank, now)
     plane.tick(now)
@@ -88,17 +93,57 @@ def test_a_starving_job_is_lifted_for_one_turn():
     assert low.shares["s1"].priority == 0
 
 
-@pytest.mark.parametrize("sums", [{"taken": 100}, {}], ids=["sums", "only messages"])
-def test_a_job_that_always_yields_its_links_is_lifted_for_one_turn(sums):
+@pytest.mark.parametrize(
+    ("sums", "turn"),
+    [({"taken": 100}, {"taken": 100}), ({}, {"marked": 10}), ({}, {})],
+    ids=["sums", "only messages", "messages that then meet no queue"],
+)
+def test_a_job_that_always_yields_its_links_is_lifted_for_one_turn(sums, turn):
     plane = star()
     low, _ = admit(plane, ["h1", "h2"], "low"), admit(plane, ["h3", "h4"], priority=5)
-    ticks = round(AGING_SECONDS / TICK_SECONDS) + 1
-    for count in range(1, ticks + 1):
+    for now in UNTIL_LIFTED:
         assert link_priorities(plane) == [5]
-        tick(plane, count * TICK_SECONDS, low=sums | {"marked": 100, "yielded": 100})
+        tick(plane, now, low=sums | {"marked": 100, "yielded": 100})
     assert link_priorities(plane) == [5, 6]
-    tick(plane, (ticks + 1) * TICK_SECONDS, low=sums | {"marked": 10})
+    tick(plane, now + TICK_SECONDS, low=turn)
     assert (low.priority, link_priorities(plane)) == (0, [5])
+
+
+@pytest.mark.parametrize(("yields", "priority"), [(100, 6), (10, 0)])
+def test_one_link_can_starve_a_job_that_spans_many_racks(yields, priority):
+    plane = ControlPlane(load_topology("leafspine:1,6,2"), wall_clock=0)
+    wide = admit(plane, [f"h{n}" for n in range(1, 13)])
+    admit(plane, ["h1", "h12"], priority=5)
+    plane.take_changes()
+    for now in UNTIL_LIFTED:
+        for switch in wide.shares:
+            count(wide, switch, {"taken": 100, "yielded": yields * (switch == "leaf1")})
+        tick(plane, now)
+    assert wide.priority == priority
+
+
+class SlotsAlone(Policy):
+    def divide(self, slots, jobs):
+        return [Share(job.priority) for job in jobs]
+
+
+@pytest.mark.parametrize(
+    ("policy", "starved", "sums"),
+    [(SlotsAlone(), "job1", "taken"), (load_policy("preemptive"), "job2", "bypassed")],
+    ids=["a policy ranks only slots", "first for slots, but short of them too"],
+)
+def test_aging_lifts_a_job_whose_priorities_for_slots_and_links_differ(policy, starved, sums):
+    plane = star()
+    plane.scheduler.policy = policy
+    near, far = (admit(plane, [f"h{n}", "h8"], f"job{n}", priority="auto") for n in (1, 2))
+    for now in UNTIL_LIFTED:
+        for job, busy, remaining in ((near, 0.1, 10), (far, 0.9, 100)):
+            for rank in job.members:
+                plane.renew(job.epoch, rank, now, RankReport(now, busy * now, remaining))
+        plane.take_changes()
+        tick(plane, now, **{starved: {sums: 100, "yielded": 100}})
+    lower, higher = link_priorities(plane)
+    assert plane.named(starved)[0].lifted == higher == lower + 1
 
 
 class LinksAlone(Policy):

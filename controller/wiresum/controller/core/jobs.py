@@ -143,6 +143,7 @@ class ManagedJob:
     automatic: int = automatic_priority(None, None)
     backlog: Backlog = field(default_factory=Backlog)
     lifted: int = 0  # the priority to which aging has raised it
+    lifted_on_links: bool = False  # whether that was for lack of links, and not of slots
     starving_since: float | None = None
     forecasts: dict[tuple[str, int, int], Forecast] = field(default_factory=dict)
 

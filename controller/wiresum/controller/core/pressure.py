@@ -1,6 +1,6 @@
 """How hard a job presses on one switch's pool and links, from that switch's counters."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 _TOLERATED_MISSES = 0.03  # of its requests
@@ -38,3 +38,12 @@ class Pressure:
         else:
             need = self.need * (_CALM_DECAY if requests else _IDLE_DECAY)
         return Pressure(requests, misses, min(int(need), slots), marks, yields, totals)
+
+
+def mostly_yields(pressures: Collection[Pressure]) -> bool:
+    """Whether most of a job's chunks yield at some switch. One such link holds back the whole job.
+
+    A switch that only forwards counts no requests, so there the busiest one's stand for them.
+    """
+    most = max((each.requests for each in pressures), default=0)
+    return any(2 * each.yields > (each.requests or most) for each in pressures)

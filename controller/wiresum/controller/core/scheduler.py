@@ -9,7 +9,7 @@ from operator import attrgetter
 from wiresum.controller.core.activity import automatic_priority
 from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.memory import SwitchMemory
-from wiresum.controller.core.pressure import Pressure
+from wiresum.controller.core.pressure import Pressure, mostly_yields
 from wiresum.controller.policies import Demand, Policy, Share
 from wiresum.controller.policies.answers import AnswerError, checked_shares, checked_window
 from wiresum.controller.policies.base import Pool
@@ -71,21 +71,24 @@ class Scheduler:
 
         A job starves if it lacks tickets, or if most of its chunks miss a slot or yield a link.
         """
-        requests = sum(pressure.requests for pressure in job.pressure.values())
-        misses = sum(pressure.misses for pressure in job.pressure.values())
-        yields = sum(pressure.yields for pressure in job.pressure.values())
-        is_marked = any(pressure.marks for pressure in job.pressure.values())
+        pressures = job.pressure.values()
         waits = any(self._waits(job, switch) for switch in job.shares)
-        if rivals and not waits and not requests and not yields and not is_marked:
-            return  # It sent nothing, which does not show that it has stopped starving.
-        level = attrgetter("link_priority" if yields > misses and not waits else "priority")
-        above = [level(rival) for rival in rivals if level(rival) >= level(job)]
-        if not (self.policy.evicts and above and (waits or 2 * max(misses, yields) > requests)):
+        has_sent = any(each.requests or each.yields or each.marks for each in pressures)
+        # Silence does not show that a job has stopped starving. But a turn on links may be silent
+        # too, since no switch counts the messages that meet no queue.
+        if rivals and not waits and not has_sent and not (job.lifted and job.lifted_on_links):
+            return
+        misses = sum(each.misses for each in pressures)
+        lacks_slots = waits or 2 * misses > sum(each.requests for each in pressures)
+        above = _reaching(job, rivals, attrgetter("priority")) if lacks_slots else []
+        above += _reaching(job, rivals, _link_level) if mostly_yields(pressures) else []
+        if not (self.policy.evicts and above):
             job.starving_since, job.lifted = None, 0
         elif job.starving_since is None:
             job.starving_since = now
         elif now - job.starving_since >= AGING_SECONDS:
             job.starving_since, job.lifted = now, min(min(above) + 1, MAX_PRIORITY)
+            job.lifted_on_links = not lacks_slots
 
     def _waits(self, job: ManagedJob, switch: str) -> bool:
         """Whether the job wants tickets on the switch, and has none."""
@@ -126,6 +129,20 @@ class Scheduler:
         is_answer = isinstance(error, AnswerError)
         fault = str(error) if is_answer else f"failed{_place_of(error)}: {error!r}"
         self.problem = f"the policy {type(self.policy).__name__} {fault}"
+
+
+def _reaching(
+    job: ManagedJob, rivals: Sequence[ManagedJob], level: Callable[[ManagedJob], int]
+) -> list[int]:
+    """The rivals' levels that are at least the job's."""
+    own = level(job)
+    return [each for each in map(level, rivals) if each >= own]
+
+
+def _link_level(job: ManagedJob) -> int:
+    """Under a policy that gives no `link_priority`, links go by the priority for slots."""
+    is_given = any(share.link_priority is not None for share in job.shares.values())
+    return job.link_priority if is_given else job.priority
 
 
 @functools.lru_cache

@@ -22,8 +22,8 @@ class Demand:
     misses: How often it found none then, or was evicted.
     need: The slots to keep clear for it. This grows while it misses, and then decays.
     share: What it has had on this switch until now; None if it is new here.
-    link_priority: The same for links, where an automatic one favours only a near end.
-        None stands for `priority`.
+    link_priority: Its priority for links, where an automatic one favours only a near end.
+        None if that equals `priority`.
     """
 
     name: str
