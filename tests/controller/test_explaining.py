@@ -23,6 +23,7 @@ from wiresum.controller.client import Client
 from wiresum.controller.core import call_log
 from wiresum.controller.core.jobs import Layout, ManagedJob, Member, Terms
 from wiresum.controller.reports import Event, timeline
+from wiresum.controller.server.requests import vitals_of
 from wiresum.controller.topology import load_topology
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.testbed import FabricOptions, start_fabric
@@ -123,6 +124,13 @@ def test_a_job_that_ends_meanwhile_says_so(fabric, client):
     with pytest.raises(InputError, match=r"ended while|no job"):
         client.explain(ranks.name, seconds=60)
     closer.join()
+
+
+def test_the_controller_keeps_only_the_vitals_that_it_knows():
+    unknown = b"\xa2\x06\x80\x80\x20" + bytes(1 << 19)  # Field 100, with half a megabyte.
+    known = pb.Vitals(calls=3)
+    vitals = pb.Vitals.FromString(known.SerializeToString() + unknown)
+    assert vitals_of(pb.Lease(vitals=vitals)).ByteSize() == known.ByteSize()
 
 
 def slices(trace, job):

@@ -92,6 +92,10 @@ CASES = {
     ),
     "a little busy, with full links": (with_ranks(job(), stalled=0.25), [("none",)]),
     "very busy between calls": (with_ranks(job(), 0, stalled=0.45), [("busy_processor", "h1")]),
+    "ranks of two releases": (
+        with_ranks(with_ranks(job(0.3), calling=0.9, moving=0.4), 3, **EARLIER_RELEASE),
+        [("unknown",)],
+    ),
     "a low stated rate": (
         with_link(job(0.1), "h3 > leaf2", "leaf2 > h3", rate=RATE / 10),
         [("slow_link", "h3", "h3 - leaf2")],

@@ -67,6 +67,7 @@ def vitals_of(lease: pb.Lease) -> pb.Vitals:
     ):
         raise InputError(f"rank {lease.rank} reported too many calls or senders, or a damaged call")
     vitals.ClearField("spans")
+    vitals.DiscardUnknownFields()
     return pb.Vitals.FromString(vitals.SerializeToString())
 
 

@@ -354,7 +354,9 @@ def _by_queue(seen: Evidence) -> _Suspects | None:
 
 def _by_trailing(seen: Evidence) -> _Suspects | None:
     """Where a call fits in the window, the ranks beyond a slow link only finish it later."""
-    first = min(seen.moving if rank.moving is None else rank.moving for rank in seen.ranks)
+    if any(rank.moving is None for rank in seen.ranks):
+        return None
+    first = min(rank.moving or 0 for rank in seen.ranks)
     if seen.moving - first < 2 * NOTABLE * seen.moving:
         return None
     hosts = {rank.host for rank in seen.ranks if (rank.moving or 0) > (first + seen.moving) / 2}
