@@ -100,6 +100,12 @@ CASES = {
         with_link(job(0.1), "h3 > leaf2", "leaf2 > h3", rate=RATE / 10),
         [("slow_link", "h3", "h3 - leaf2")],
     ),
+    "a low stated rate that only the results fill": (
+        with_link(
+            with_link(job(0.1), "h3 > leaf2", "leaf2 > h3", rate=RATE / 10), "h3 > leaf2", own=1e6
+        ),
+        [("slow_link", "h3", "h3 - leaf2")],
+    ),
     "loss, which also makes sums wait": (
         with_link(LAGGING, "spine > leaf2", loss=0.03),
         [("lossy_link", "spine > leaf2")],

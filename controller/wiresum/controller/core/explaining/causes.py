@@ -183,8 +183,10 @@ def narrow_link(seen: Evidence) -> Finding | None:
     faster = [k for k in seen.links if k.own and (k.rate or 2 * link.rate) >= 2 * link.rate]
     if not any(k.host for k in faster):
         return None
-    narrow = [k for k in seen.links if seen.fill(k) >= FULL and k not in faster]
-    links = {k.cable_name: k for k in {k.cable: k for k in narrow[::-1]}.values()}
+    narrow = {k.cable for k in seen.links if seen.fill(k) >= FULL and k not in faster}
+    # A cable is named by its first direction, whichever of them is full.
+    firsts = {k.cable: k for k in seen.links[::-1] if k.cable in narrow}
+    links = {k.cable_name: k for k in firsts.values()}
     next_fill = max(map(seen.fill, faster))
     return blame_links(
         seen,
