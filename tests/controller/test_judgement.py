@@ -91,6 +91,11 @@ CASES = {
         [("slow_link", "h2", "leaf1 > h2")],
     ),
     "a little busy, with full links": (with_ranks(job(), stalled=0.25), [("none",)]),
+    "a little busy, with a queue and no stated rate": (
+        with_ranks(with_link(routed(0.003, 1), "h1 > leaf1", queued=0.9), stalled=0.3),
+        [("none",)],
+    ),
+    "a little busy, with small calls": (with_ranks(SMALL, stalled=0.25), [("small_calls",)]),
     "very busy between calls": (with_ranks(job(), 0, stalled=0.45), [("busy_processor", "h1")]),
     "ranks of two releases": (
         with_ranks(with_ranks(job(0.3), calling=0.9, moving=0.4), 3, **EARLIER_RELEASE),
