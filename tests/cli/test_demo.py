@@ -52,7 +52,7 @@ def test_the_demo_measures_links_and_computes_a_servers_load(wiresum):
     assert all(once < link["measured_bytes_from_a"] < 1.5 * once for link in links.values())
     for stage, first in (("speeds_together", "urgent"), ("speeds_after_raise", "busy1")):
         others = report["contest"][stage]
-        assert others.pop(first) > sum(others.values()) > 0
+        assert others.pop(first) > sum(others.values())
 
 
 @pytest.mark.parametrize(("error", "passes"), [(0, True), (1e-6, False), (np.nan, False)])

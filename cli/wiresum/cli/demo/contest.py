@@ -22,8 +22,7 @@ _URGENT_PRIORITY, RAISED_PRIORITY = 5, 9
 _UPLINK_RATES = {"embedded": 100 * 10**6, "bmv2": 20 * 10**6}
 _POLL_SECONDS = 0.05
 _EVICTION_SECONDS = 5.0  # Under most policies, none ever comes.
-_SETTLING_SECONDS = 0.4
-_TIMED_SECONDS = 0.6
+_SETTLING_BITS, _TIMED_BITS = 40 * 10**6, 60 * 10**6  # on the uplink
 
 _Span = tuple[float, float]
 
@@ -46,11 +45,12 @@ def run_contest(options: FabricOptions) -> Contest:
     options = FabricOptions(fabric=options.fabric, switch=options.switch, policy=options.policy)
     rate = _UPLINK_RATES[options.switch]
     with _contending(replace(options, topology=two_racks(3, rate)), RAISED, _OTHER) as for_link:
-        together = _timed_span()
+        together = _timed_span(rate)
         for_link.client.set_priority(RAISED, RAISED_PRIORITY)
-        after_raise = _timed_span()
+        after_raise = _timed_span(rate)
+        for_link.client.set_priority(_OTHER, RAISED_PRIORITY)  # Or its last calls would crawl.
         for_link.stop(RAISED, _OTHER)
-        alone = _timed_span()
+        alone = _timed_span(rate)
         for_link.stop(URGENT)
     with _contending(replace(options, topology="star:4", slots=SLOTS), RAISED) as for_slots:
         deadline = time.monotonic() + _EVICTION_SECONDS
@@ -133,8 +133,8 @@ def _contending(options: FabricOptions, *busy: str) -> Iterator[_Jobs]:
         yield jobs
 
 
-def _timed_span() -> _Span:
-    time.sleep(_SETTLING_SECONDS)
+def _timed_span(rate: int) -> _Span:
+    time.sleep(_SETTLING_BITS / rate)
     start = time.monotonic()
-    time.sleep(_TIMED_SECONDS)
+    time.sleep(_TIMED_BITS / rate)
     return start, time.monotonic()
