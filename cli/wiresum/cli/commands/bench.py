@@ -98,7 +98,7 @@ def bench(
     Example:
       wiresum bench -b 64K -e 4M -f 4 -n 2 --topology star:8 --rate 100mbit --against gloo,mpi
       wiresum bench -b 4M -n 2 --hosts h1,h1,h2,h2 --rate 100mbit --against gloo,mpi-shm
-      wiresum bench --congestion reno,mlcc -b 2M -n 40 --plot turns.svg
+      wiresum bench --congestion reno,mlcc --jobs 4 --topology leafspine:1,2,4 -b 2M -n 30
     """
     from wiresum.bench import plot as plotting
     from wiresum.bench.congestion import SharedLink
