@@ -60,33 +60,36 @@ static PyObject *list_senders(const reading *read) {
 }
 
 PyObject *ws_read_vitals(ws_driver *driver, unsigned rank, unsigned size) {
-    reading read = {0};
+    reading *read = PyMem_Calloc(1, sizeof *read); /* Too large for the smallest stacks. */
+    if (!read) return PyErr_NoMemory();
     PyThreadState *thread = PyEval_SaveThread();
-    ws_engine *engine = ws_driver_enter(driver, &read.now);
-    ws_engine_take_vitals(engine, &read.vitals, read.now);
-    for (unsigned i = 1; i < size && read.sender_count < MOST_PEERS; i++)
-        add_sender(&read, engine, (rank + i) % size);
+    ws_engine *engine = ws_driver_enter(driver, &read->now);
+    ws_engine_take_vitals(engine, &read->vitals, read->now);
+    for (unsigned i = 1; i < size && read->sender_count < MOST_PEERS; i++)
+        add_sender(read, engine, (rank + i) % size);
     /* The next report then says how long the queues on the way were. */
     for (unsigned i = 0;
-         read.vitals.journal.is_moving && i < ws_smaller(read.sender_count, PEERS_PINGED); i++)
-        ws_engine_ping(engine, read.senders[i].node, 0, read.now);
-    for (unsigned i = 0; i < WS_MAX_SERVERS; i++) add_sender(&read, engine, WS_FIRST_SERVER + i);
+         read->vitals.journal.is_moving && i < ws_smaller(read->sender_count, PEERS_PINGED); i++)
+        ws_engine_ping(engine, read->senders[i].node, 0, read->now);
+    for (unsigned i = 0; i < WS_MAX_SERVERS; i++) add_sender(read, engine, WS_FIRST_SERVER + i);
     ws_statistics counts = ws_engine_statistics(engine);
     ws_driver_leave(driver);
     PyEval_RestoreThread(thread);
 
-    const ws_journal *journal = &read.vitals.journal;
-    return Py_BuildValue(
-        "{sdsdsdsdsNsKsKsKsKsKsKsKsKsKsKsNsN}", "clock", seconds(read.now), "calling",
+    const ws_journal *journal = &read->vitals.journal;
+    PyObject *vitals = Py_BuildValue(
+        "{sdsdsdsdsNsKsKsKsKsKsKsKsKsKsKsNsN}", "clock", seconds(read->now), "calling",
         seconds(journal->calling), "moving", seconds(journal->moving), "round_trip",
-        seconds(read.vitals.round_trip), "is_moving", PyBool_FromLong(journal->is_moving),
-        COUNT("calls", read.vitals.calls), COUNT("packets_sent", counts.packets_sent),
+        seconds(read->vitals.round_trip), "is_moving", PyBool_FromLong(journal->is_moving),
+        COUNT("calls", read->vitals.calls), COUNT("packets_sent", counts.packets_sent),
         COUNT("packets_received", counts.packets_received), COUNT("bytes_sent", counts.bytes_sent),
         COUNT("bytes_received", counts.bytes_received), COUNT("bytes_shared", counts.bytes_shared),
         COUNT("chunks", counts.chunks_in_switch + counts.chunks_on_host),
         COUNT("chunks_in_switch", counts.chunks_in_switch),
         COUNT("repaired", counts.chunks_repaired), COUNT("resent", counts.retransmits), "spans",
-        list_spans(journal), "senders", list_senders(&read));
+        list_spans(journal), "senders", list_senders(read));
+    PyMem_Free(read);
+    return vitals;
 }
 
 /* In C, since Python would queue for the GIL again after each file. */
