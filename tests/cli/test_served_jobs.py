@@ -123,6 +123,14 @@ def test_the_operators_commands_show_the_job_and_the_servers(in_process, served,
     assert f'wiresum_job_priority{{job_name="four",switch="{names[0]}"}} 9.0' in served.metrics()
 
 
+def test_slots_does_not_deny_a_job_that_needs_none(in_process, command):
+    served = Served(command, "--listen", "127.0.0.1:0")
+    with Ranks(served, 1, name="alone"):
+        assert "alone" in in_process.output("jobs", env=served.as_operator())
+        assert "No job uses these slots." in in_process.output("slots", env=served.as_operator())
+    served.stop()
+
+
 def test_stray_forged_and_replayed_datagrams_leave_a_job_alone(served, four):
     membership = four.comms[0]._membership
     routing, name = membership.routing, (membership.job_id, membership.epoch)

@@ -178,7 +178,7 @@ def error_of(failure: grpc.RpcError, address: str) -> Error:
                 whose = (
                     "operator's" if call.code() == grpc.StatusCode.PERMISSION_DENIED else "whole"
                 )
-                advice = f"set WIRESUM_CONTROLLER to the {whose} value that it printed"
+                advice = f"set WIRESUM_CONTROLLER to the {whose} value that it printed or saved"
             return InputError(
                 f"the controller at {address} refused the call: {call.details()} ({advice})"
             )

@@ -38,7 +38,7 @@ def slots(
         output.heading("Slots", f"on {output.name_switch(switch)}"),
         views.draw_pools(pools),
         "",
-        views.draw_usage(usages) if usages else "No job is running.",
+        views.draw_usage(usages) if usages else "No job uses these slots.",
     )
     if detail:
         output.show("", views.draw_live_slots(live) if live else "No slot holds a sum.")

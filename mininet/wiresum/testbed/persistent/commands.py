@@ -91,7 +91,10 @@ def find_controller() -> str:
         if (record := directory.read_record()) and record.lasting and record.owner.is_running()
     ]
     if not addresses:
-        raise ControllerError("no controller: run `wiresum up`, or set WIRESUM_CONTROLLER")
+        raise ControllerError(
+            "no controller: run `wiresum up`, or set WIRESUM_CONTROLLER, "
+            "for instance to the operator's value of `wiresum serve`"
+        )
     if len(addresses) > 1:
         choices = ", ".join(addresses)
         raise InputError(f"several fabrics are up: set WIRESUM_CONTROLLER to one of {choices}")
