@@ -1,13 +1,15 @@
 /* The ranks of mpi_library.py. Each argument is COLLECTIVE:TYPE:BYTES.
  *
  * It times the preloaded library and Open MPI's own function in turns, and checks every element.
- * Rank 0 prints the median seconds of ours, of Open MPI's default and of its best algorithm. */
+ * Rank 0 prints the mean seconds of our first two calls, and then the medians of ours, of Open
+ * MPI's default and of its best algorithm. */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #define OWN(name) ((__typeof__(MPI_##name) *)own_function("PMPI_" #name))
 #define EITHER(is_ours, name) (is_ours ? MPI_##name : OWN(name))
@@ -15,11 +17,12 @@
     __typeof__(function) call = function;                                                          \
     for (int i = 0; i < calls; i++) call(__VA_ARGS__)
 
-enum { OURS, DEFAULT, WAYS = 6, MOST_ROUNDS = 101, LEAST_ROUNDS = 3, SECONDS_A_CASE = 3 };
+enum { OURS, DEFAULT, WAYS = 6, MOST_ROUNDS = 201, LEAST_ROUNDS = 3, SECONDS_A_CASE = 5 };
 /* Recursive doubling, ring, segmented ring and Rabenseifner. */
 static const int ALLREDUCE_ALGORITHMS[WAYS] = {[DEFAULT + 1] = 3, 4, 5, 6};
 
 static int rank, size;
+static unsigned seed;
 static MPI_Comm comms[WAYS];
 static char collective[32], type_name[32], *in, *out;
 static MPI_Datatype type;
@@ -108,9 +111,14 @@ static void measure(int bytes, int count) {
     int calls = bytes < 4096 ? 20 : bytes < 1 << 20 ? 4 : 1, rounds = 0;
     double samples[WAYS][MOST_ROUNDS], medians[WAYS], spent = 0, best = 1e9;
     int ways = is("allreduce") ? WAYS : DEFAULT + 1;
+    double first = sample(OURS, count, 2, 0); /* These may include a race. */
+    int order[WAYS] = {0, 1, 2, 3, 4, 5};
     for (; rounds < LEAST_ROUNDS || (rounds < MOST_ROUNDS && spent < SECONDS_A_CASE); rounds++) {
         for (int turn = 0; turn < ways; turn++) {
-            int way = (turn + rounds) % ways;
+            /* What ran before matters, so the turns are shuffled, alike on all ranks. */
+            int drawn = turn + rand_r(&seed) % (ways - turn), way = order[drawn];
+            order[drawn] = order[turn];
+            order[turn] = way;
             /* An algorithm that is far behind gets no more turns at a long call. */
             bool is_hopeless =
                 way > DEFAULT && rounds && samples[way][0] > 1 && samples[way][0] > 1.02 * best;
@@ -127,15 +135,20 @@ static void measure(int bytes, int count) {
         if (way != OURS && medians[way] < best) best = medians[way];
     }
     if (!rank)
-        printf("%s %s %d %g %g %g\n", collective, type_name, bytes, medians[OURS], medians[DEFAULT],
-               best);
+        printf("%s %s %d %g %g %g %g\n", collective, type_name, bytes, first, medians[OURS],
+               medians[DEFAULT], best);
     fflush(stdout);
 }
 
 int main(int count, char **words) {
+    struct timespec before, after;
+    clock_gettime(CLOCK_MONOTONIC, &before);
     MPI_Init(NULL, NULL);
+    clock_gettime(CLOCK_MONOTONIC, &after);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
+    double seconds = after.tv_sec - before.tv_sec + (after.tv_nsec - before.tv_nsec) / 1e9;
+    if (!rank) printf("MPI_Init took %.1f s.\n", seconds);
     make_communicators();
     for (int word = 1, bytes, element; word < count; word++) {
         sscanf(words[word], "%31[^:]:%31[^:]:%d", collective, type_name, &bytes);

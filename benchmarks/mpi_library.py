@@ -4,7 +4,7 @@
 
 By default eight ranks have a host each under Mininet, links carry 100 Mbit/s, and floats are in
 fixed point. A case is COLLECTIVE:TYPE, as in bcast:int32, with :BYTES for one size alone. The
-default cases take about six minutes.
+default cases take about ten minutes. Only an allreduce tries more than Open MPI's default.
 """
 
 import argparse
@@ -19,8 +19,8 @@ from wiresum.clib.preload.build import find_or_build
 from wiresum.testbed import FabricOptions, start_fabric
 from wiresum.testbed.processes.children import Children
 
-SIZES = [64, 4 << 10, 32 << 10, 256 << 10, 2 << 20, 16 << 20]
-CASES = [f"allreduce:{name}" for name in ("int32", "float32", "int64", "float64")]
+SIZES = [16 << 20, 2 << 20, 256 << 10, 32 << 10, 4 << 10, 64]
+CASES = [f"allreduce:{name}" for name in ("int32", "float32", "float64")]
 CASES += [f"{name}:int32" for name in ("reduce", "reduce_scatter", "bcast", "allgather")]
 DEADLINE = 1800
 
@@ -58,13 +58,14 @@ def main() -> None:
         cases += [case] if case.count(":") == 2 else [f"{case}:{size}" for size in SIZES]
     rate = arguments.mbit * 10**6 or None
     output = launch(arguments.hosts.split(","), rate, arguments.exact, cases).splitlines()
-    print("| Call | Type | Bytes | Preloaded | Over Open MPI's default | Over its best |")
-    print("|---" * 6 + "|")
+    print("| Call | Type | Bytes | First two | Later | Over Open MPI's default | Over its best |")
+    print("|---" * 7 + "|")
     rows = [line.split() for line in output if ":".join(line.split()[:3]) in cases]
     for call, name, size, *times in rows:
-        ours, default, best = map(float, times)
+        first, ours, default, best = map(float, times)
         gains = f"{default / ours:.2f}× | {best / ours:.2f}×"
-        print(f"| {call} | {name} | {int(size):,} | {ours * 1e3:.3f} ms | {gains} |")
+        both = f"{first * 1e3:.2f} ms | {ours * 1e3:.2f} ms"
+        print(f"| {call} | {name} | {int(size):,} | {both} | {gains} |")
     print("", *(line for line in output if line.split() not in rows), sep="\n")
 
 

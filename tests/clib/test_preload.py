@@ -142,8 +142,7 @@ def test_a_faster_mpi_keeps_its_calls(mpi, library, scenarios):
         report = mpi.passes(scenarios, "traffic", library=library, env=env)[1]
     assert report == {
         ("MPI_Iallreduce", "no faster"): 1,
-        ("MPI_Allreduce", "no faster"): 5,
-        ("MPI_Allreduce", "not for switches"): 1,
+        ("MPI_Allreduce", "no faster"): 6,
         ("MPI_Allreduce", "too small"): 1,
         ("MPI_Bcast", "not tried yet"): 1,
     }
@@ -154,7 +153,7 @@ def test_a_faster_mpi_keeps_its_calls(mpi, library, scenarios):
 def test_slow_links_get_their_sums_carried(built):
     needs("mpicc", "mpirun")
     script = [sys.executable, ROOT / "benchmarks/mpi_library.py", "--hosts", "h1,h2,h3,h4"]
-    script += ["--mbit", "10", "allreduce:float32:131072"]
+    script += ["--mbit", "10", "allreduce:float32:65536"]
     env = built[0].env | {"XDG_CACHE_HOME": str(built[0].folder / "cache")}
     report = report_in(subprocess.check_output(script, env=env, text=True))
     assert list(report) == [("MPI_Allreduce", "carried")]

@@ -24,6 +24,6 @@ def can_reduce(type_name: str, op: str) -> bool:
 
 
 def switches_add(type_name: str, op: str, exact: bool) -> bool:
-    """Hosts add the rest, which saves no bytes over MPI's own ring."""
+    """Hosts add the rest, in the type's own arithmetic and in rank order."""
     floats = () if exact else ("float32", "complex64")
     return op == "sum" and type_name in ("int32", "uint32", *floats)

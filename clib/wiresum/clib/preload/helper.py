@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from wiresum.joining import Party
 
 
-def _join(channel: Channel) -> "wiresum.Communicator":
+def _join(channel: Channel, options: dict[str, Any]) -> "wiresum.Communicator":
     from wiresum.common.mpi_rules import new_job_name
     from wiresum.joining import Party, meet, named_or_private
 
@@ -29,7 +29,6 @@ def _join(channel: Channel) -> "wiresum.Communicator":
         heard += [channel.converse("") for _ in range(party.size - 1)]
         return json.dumps(channel.converse(answer([json.dumps(each) for each in heard])))
 
-    options = read_options(*sys.argv[1:])
     channel.converse("")
     party = Party(new_job_name(), options["rank"], options["size"], options["timeout"])
     chosen = meet(meeting, party, None, lambda _: _settings(party))
@@ -64,4 +63,4 @@ def _rules(exact: bool) -> str:
 
 
 if __name__ == "__main__":
-    main(_join)
+    main(lambda channel: _join(channel, read_options(*sys.argv[1:])))

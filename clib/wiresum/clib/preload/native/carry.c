@@ -8,7 +8,7 @@
 #include "report.h"
 #include "world.h"
 
-enum { PAUSE_MILLISECONDS = 1, UNUSED_TAG = 32767 };
+enum { PAUSE_MILLISECONDS = 2, UNUSED_TAG = 32767 };
 
 struct ws_transfer {
     ws_kind kind;

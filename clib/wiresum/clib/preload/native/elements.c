@@ -73,7 +73,7 @@ ws_arithmetic ws_arithmetic_of(MPI_Datatype type, MPI_Op op) {
         if (types[i].theirs != type) continue;
         wiresum_type element = types[i].ours;
         ws_adder adder = adders[(element - WIRESUM_BOOL) * OPERATORS + ours - WIRESUM_SUM];
-        return (ws_arithmetic){adder, element, ours, element >= WIRESUM_FLOAT16};
+        return (ws_arithmetic){adder, element, ours};
     }
     return (ws_arithmetic){.adder = WS_ONLY_MPI};
 }

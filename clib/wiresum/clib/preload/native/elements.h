@@ -10,7 +10,6 @@ typedef struct {
     ws_adder adder;
     wiresum_type type;
     wiresum_op op;
-    bool is_float;
 } ws_arithmetic;
 
 /* `rules` come from the helper, which has them from wiresum.common.mpi_rules. */

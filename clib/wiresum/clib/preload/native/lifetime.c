@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "group.h"
 #include "report.h"
@@ -32,9 +31,9 @@ static bool choose(const char *variable, const char *usual, const char *other) {
     ws_abort("%s must be %s or %s, not '%.40s'", variable, usual, other, value);
 }
 
-static double read_timeout(void) {
+static double read_timeout(double usual) {
     char *value = getenv("WIRESUM_MPI_TIMEOUT"), *end;
-    if (!value || !*value) return DEFAULT_TIMEOUT;
+    if (!value || !*value) return usual;
     long seconds = strtol(value, &end, 10);
     if (!*end && seconds > 0 && seconds <= LONGEST_TIMEOUT) return seconds;
     ws_abort("WIRESUM_MPI_TIMEOUT must be a whole number of seconds from 1 to %d, not '%.40s'",
@@ -44,7 +43,7 @@ static double read_timeout(void) {
 /* The loader only warns of a library that a machine lacks. A rank without it would take our later
  * calls for the program's, but no blocking call can match this one. */
 static void call_the_roll(void) {
-    double seconds = MIN(ws_world.settings.timeout, ROLL_CALL_SECONDS);
+    double seconds = read_timeout(ROLL_CALL_SECONDS);
     MPI_Request request;
     REAL(Ibarrier)(MPI_COMM_WORLD, &request);
     if (ws_await(&request, seconds)) return;
@@ -88,7 +87,7 @@ static void start(void) {
     ws_settings *settings = &ws_world.settings;
     settings->carries_all = choose("WIRESUM_MPI_CARRY", "faster", "all");
     settings->reports = choose("WIRESUM_MPI_REPORT", "0", "1");
-    settings->timeout = read_timeout();
+    settings->timeout = read_timeout(DEFAULT_TIMEOUT);
     call_the_roll();
     REAL(Bcast)(settings, sizeof *settings, MPI_BYTE, 0, MPI_COMM_WORLD);
     bool has_several_hosts = find_hosts();

@@ -46,9 +46,10 @@ static double time_round(const ws_collective *call, wiresum_comm *job) {
 /* Gives each side's best time. */
 static void run_heat(ws_collective call, long bytes, wiresum_comm *job, double *ours,
                      double *theirs) {
-    int parts = ws_parts(call.kind, wiresum_size(job));
-    call.in.count = call.out.count = MAX(bytes / sizeof(float) / parts, 1);
-    size_t whole = call.in.count * parts;
+    int parts = ws_parts(call.kind, wiresum_size(job)), element;
+    REAL(Type_size)(call.out.type, &element);
+    call.in.count = call.out.count = MAX(bytes / element / parts, 1);
+    size_t whole = call.in.count * parts * element / sizeof(float);
     float *values = ws_allocate(2 * whole, sizeof(float));
     for (size_t i = 0; i < 2 * whole; i++) values[i] = 1; /* Zeros would not be sent. */
     call.out.data = values;
@@ -86,10 +87,11 @@ bool ws_race_is_won(const ws_record *record, long bytes) {
 }
 
 void ws_race_all_due(ws_records records, wiresum_comm *job, MPI_Comm comm) {
+    MPI_Datatype samples[WS_CLASSES] = {MPI_UINT32_T, MPI_FLOAT, MPI_DOUBLE};
     for (ws_kind kind = 0; kind < WS_KINDS; kind++) {
-        for (int is_float = 0; is_float < 2; is_float++) {
-            ws_record *record = &records[kind][is_float];
-            ws_buffer buffer = {.type = is_float ? MPI_FLOAT : MPI_UINT32_T};
+        for (ws_class class = 0; class < WS_CLASSES; class++) {
+            ws_record *record = &records[kind][class];
+            ws_buffer buffer = {.type = samples[class]};
             if (ws_race_is_due(record))
                 race(record, (ws_collective){kind, comm, buffer, buffer, MPI_SUM, 0}, job);
         }

@@ -11,14 +11,15 @@
 
 enum { WS_SMALLEST_RACE = 32 << 10, WS_FIRST_RACE_TRAFFIC = 4 << 20, WS_RACE_SIZES = 5 };
 
-/* For one kind of call on one communicator. It is the same on every rank. */
+/* For one kind and class of call on one communicator. It is the same on every rank. */
 typedef struct {
     uint64_t traffic, raced_at; /* The bytes of such calls: by now, and by the latest race. */
     bool is_won[WS_RACE_SIZES];
 } ws_record;
 
-/* By kind, and by whether they add floats. */
-typedef ws_record ws_records[WS_KINDS][2];
+/* Calls of one kind and one class take about equally long. Those that do not reduce are plain. */
+typedef enum { WS_PLAIN, WS_FIXED_POINT, WS_ON_HOSTS, WS_CLASSES } ws_class;
+typedef ws_record ws_records[WS_KINDS][WS_CLASSES];
 
 bool ws_race_is_due(const ws_record *record);
 bool ws_race_is_won(const ws_record *record, long bytes);

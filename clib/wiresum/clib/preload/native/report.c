@@ -16,7 +16,6 @@ static const char *const FATES[WS_FATES] = {
     [WS_ONE_HOST] = "left to MPI: one host",
     [WS_TOO_SMALL] = "left to MPI: too small",
     [WS_UNSUITED] = "left to MPI: only it can",
-    [WS_HOSTS_WOULD_ADD] = "left to MPI: not for switches",
     [WS_NOT_TRIED] = "left to MPI: not tried yet",
     [WS_NOT_JOINED] = "left to MPI: could not join",
     [WS_MPI_IS_FASTER] = "left to MPI: no faster",

@@ -8,7 +8,6 @@ typedef enum {
     WS_ONE_HOST,
     WS_TOO_SMALL,
     WS_UNSUITED,
-    WS_HOSTS_WOULD_ADD,
     WS_NOT_TRIED,
     WS_NOT_JOINED,
     WS_MPI_IS_FASTER,

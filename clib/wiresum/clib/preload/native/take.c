@@ -32,6 +32,11 @@ static bool is_valid(const ws_collective *call, const ws_group *group) {
     return (only_sends ? call->in.data : call->out.data) != MPI_IN_PLACE;
 }
 
+static ws_class class_of(ws_arithmetic arithmetic) {
+    if (arithmetic.adder == WS_HOSTS) return WS_ON_HOSTS;
+    return arithmetic.type >= WIRESUM_FLOAT16 ? WS_FIXED_POINT : WS_PLAIN;
+}
+
 static void catch_up(ws_group *group, MPI_Comm comm) {
     if (!group->is_behind) return;
     ws_group_set_behind(group, false);
@@ -47,12 +52,11 @@ static ws_fate judge(const ws_collective *call, long bytes, bool blocks, ws_grou
     ws_arithmetic arithmetic = {.adder = WS_SWITCHES};
     if (ws_reduces(call->kind)) arithmetic = ws_arithmetic_of(call->out.type, call->op);
     if (arithmetic.adder == WS_ONLY_MPI) return WS_UNSUITED;
-    if (arithmetic.adder == WS_HOSTS && !carries_all) return WS_HOSTS_WOULD_ADD;
     ws_group *group = *found = ws_group_of(call->comm);
     if (group->obstacle) return group->obstacle;
     if (!is_valid(call, group)) return WS_UNSUITED;
 
-    ws_record *record = &group->records[call->kind][arithmetic.is_float];
+    ws_record *record = &group->records[call->kind][class_of(arithmetic)];
     record->traffic += bytes;
     if (carries_all ? !group->job : ws_race_is_due(record)) ws_group_set_behind(group, true);
     if (blocks) catch_up(group, call->comm);
@@ -81,9 +85,8 @@ void ws_take_catch_up(MPI_Comm comm) {
 
 static void prepare(ws_group *group, MPI_Comm comm) {
     ws_record *records = group->records[WS_ALLREDUCE];
-    records[false].traffic = WS_FIRST_RACE_TRAFFIC;
-    if (ws_arithmetic_of(MPI_FLOAT, MPI_SUM).adder == WS_SWITCHES)
-        records[true].traffic = WS_FIRST_RACE_TRAFFIC;
+    records[WS_PLAIN].traffic = records[WS_ON_HOSTS].traffic = WS_FIRST_RACE_TRAFFIC;
+    records[class_of(ws_arithmetic_of(MPI_FLOAT, MPI_SUM))].traffic = WS_FIRST_RACE_TRAFFIC;
     ws_group_set_behind(group, true);
     catch_up(group, comm);
 }
@@ -93,7 +96,7 @@ void ws_take_prepare_world(void) {
     ws_group *group = ws_group_of(MPI_COMM_WORLD);
     prepare(group, MPI_COMM_WORLD);
     is_promising = ws_world.settings.carries_all ||
-                   ws_race_is_won(&group->records[WS_ALLREDUCE][false], INT_MAX);
+                   ws_race_is_won(&group->records[WS_ALLREDUCE][WS_PLAIN], INT_MAX);
 }
 
 void ws_take_prepare(MPI_Comm comm) {
