@@ -16,6 +16,7 @@ from wiresum.controller.core.explaining.ways import Way, host_ways
 from wiresum.controller.core.jobs import ManagedJob
 
 _FEWEST_PACKETS = 100
+_FEWEST_REPAIRS = 3  # On a slow link, one needless repair would already be a share worth naming.
 # A link that seems to lose more than was sent again has a growing queue, or others' packets.
 _MOST_LOST_FOR_EACH_REPAIR = 2
 _ALL = "", False
@@ -64,8 +65,10 @@ class Losses:
         if not (loss := _share_lost(counts)):
             return loss
         repairs = self._repairs[key if way.host else _ALL]
+        if repairs < _FEWEST_REPAIRS:
+            return 0.0
         most = repairs / max(counts[-1][0] - counts[0][0], 1)
-        return min(loss, most) if loss <= _MOST_LOST_FOR_EACH_REPAIR * most or not most else None
+        return min(loss, most) if loss <= _MOST_LOST_FOR_EACH_REPAIR * most else None
 
     def of_ranks(self) -> Iterator[reports.RankLoss]:
         for job in self._samples[-1].ranks:
