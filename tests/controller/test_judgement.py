@@ -96,6 +96,14 @@ CASES = {
         [("none",)],
     ),
     "a little busy, with small calls": (with_ranks(SMALL, stalled=0.25), [("small_calls",)]),
+    "very busy, with a queue and no stated rate": (
+        with_ranks(
+            with_ranks(with_link(routed(0.003, 1), "h1 > leaf1", queued=0.9), calling=1, moving=1),
+            1,
+            stalled=0.5,
+        ),
+        [("busy_processor", "h2")],
+    ),
     "very busy between calls": (with_ranks(job(), 0, stalled=0.45), [("busy_processor", "h1")]),
     "ranks of two releases": (
         with_ranks(with_ranks(job(0.3), calling=0.9, moving=0.4), 3, **EARLIER_RELEASE),

@@ -225,9 +225,9 @@ def scarce_slots(seen: Evidence) -> Finding | None:
 
 
 def busy_processor(seen: Evidence) -> Finding | None:
-    # Where no rate is stated, a queue in a host's interface shows that its link is full.
+    # Where no rate is stated, a queue in a host's interface shows that its link is often full.
     fill = seen.efficiency or float(any((k.queued or 0) > _RARE_QUEUE for k in seen.links))
-    spare = 1 - seen.moving * fill
+    spare = 1 - seen.moving * (seen.efficiency or 0)  # The time for which no link is known full.
     ranks, stalled = _stalled(seen), max(rank.stalled or 0 for rank in seen.ranks)
     # Some waiting for a core costs nothing while the links are full, or as a small call polls.
     is_harmless = (fill >= FULL or small_calls(seen)) and not _is_late_for_processor(seen)
