@@ -129,6 +129,7 @@ def test_swapped_cables_are_named_and_avoided():
         write_topology(replace(fabric.topology, links=links), fabric.directory / "topology.yaml")
         fabric.start_controller()
         fabric.wait_ready()
+        eventually(lambda: len(faults(fabric)) == 2)
         with Trainers(fabric, "disturbed", HOSTS, steps=2) as job:
             assert job.finish()["steps"] == 2
         assert root(fabric) == "spine2"

@@ -19,7 +19,7 @@ OFFLINE = {"HF_HUB_OFFLINE": "1"}
 class Recipe(NamedTuple):
     script: str
     own_launcher: str
-    parameters: int
+    parameters: int  # Those that get a gradient, since zeros are not sent.
     options_on_two_hosts: str = ""
 
 
@@ -30,7 +30,7 @@ def needs(*packages):
 
 RECIPES = {
     ("transformers", "accelerate"): Recipe(
-        "with_trainer", "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2", 47_584
+        "with_trainer", "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2", 15_328
     ),
     ("accelerate",): Recipe(
         "with_accelerate",
