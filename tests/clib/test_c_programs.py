@@ -12,6 +12,7 @@ import pytest
 
 import wiresum
 from support.c_programs import build_program
+from support.descriptors import open_files
 from support.polling import eventually
 
 ERROR, INPUT, DEADLINE, PEER, CONTROLLER, CLOSED = 1, 2, 4, 5, 6, 7
@@ -117,7 +118,7 @@ def test_the_helper_keeps_no_file_of_the_program_and_ends_with_it(stuck):
         process, comm = stuck("stuck_with_child", pass_fds=[writer])
         pipe = f"pipe:[{os.fstat(writer).st_ino}]"
     helper = helper_of(process)
-    assert pipe not in [str(file.readlink()) for file in Path(f"/proc/{helper}/fd").iterdir()]
+    assert pipe not in open_files(helper)
     process.kill()
     assert eventually(lambda: has_ended(helper), timeout=20)
     with pytest.raises(wiresum.PeerError, match="rank 0"):

@@ -13,6 +13,7 @@ import pytest
 
 import wiresum
 from support.collective_cases import random_case
+from support.descriptors import open_files
 from support.polling import eventually
 from support.ranks import Ranks
 
@@ -33,7 +34,7 @@ def hosts_of(layout):
 
 def leftovers():
     """This process's descriptors and mappings of shared memory, and its mailboxes."""
-    links = [str(each.resolve()) for each in Path("/proc/self/fd").iterdir()]
+    links = open_files()
     sockets = {link.rpartition("[")[2].rstrip("]") for link in links if "socket:" in link}
     table = [line.split() for line in Path("/proc/self/net/unix").read_text().splitlines()]
     return (

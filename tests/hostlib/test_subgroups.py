@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from support.descriptors import open_files
 from support.ranks import Ranks
 from wiresum import InputError
 
@@ -49,7 +50,7 @@ def test_members_alone_make_a_subgroup_twice_and_split_it_again(four):
 
 def test_the_last_of_a_family_to_close_gives_back_the_engines_descriptors_at_once(fabric):
     def timers():
-        links = (path.resolve() for path in Path("/proc/self/fd").iterdir())
+        links = map(Path, open_files())
         return sum("timerfd" in link.name for link in links)
 
     before = timers()
