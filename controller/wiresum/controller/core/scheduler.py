@@ -165,9 +165,10 @@ def measure(job: ManagedJob, memory: Mapping[str, SwitchMemory], now: float) -> 
 
 
 def rank_automatically(job: ManagedJob, now: float) -> None:
-    job.automatic = automatic_priority(job.ratio, job.remaining)
+    remaining = job.remaining
+    job.automatic = automatic_priority(job.ratio, remaining)
     has_yielded = any(pressure.yields for pressure in job.pressure.values())
-    job.backlog.take(job.remaining, has_yielded=has_yielded, now=now)
+    job.backlog.take(remaining, has_yielded=has_yielded, now=now)
 
 
 def _merging(jobs: Iterable[ManagedJob], switch: str) -> list[ManagedJob]:

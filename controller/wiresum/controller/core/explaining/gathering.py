@@ -53,11 +53,10 @@ def _rank(job: ManagedJob, rank: int, period: Period | None, is_modern: bool) ->
     if absence or period is None:
         return RankEvidence(rank, host, absence or "does not answer")
     # This leaves out the messages of a collective, but is all that every release reports.
-    calling = (
-        period.last.report.communicating - period.first.report.communicating
-    ) / period.seconds
+    communicating = period.last.report.communicating - period.first.report.communicating
+    calling = min(max(communicating / period.seconds, 0), 1)
     if (vitals := period.last.vitals) is None or not period.has_vitals:
-        return RankEvidence(rank, host, calling=min(max(calling, 0), 1))
+        return RankEvidence(rank, host, calling=calling)
 
     def share(total: str) -> float:
         return min(1.0, period.rate(total))
@@ -66,7 +65,7 @@ def _rank(job: ManagedJob, rank: int, period: Period | None, is_modern: bool) ->
     return RankEvidence(
         rank,
         host,
-        calling=share("calling") if is_modern else min(max(calling, 0), 1),
+        calling=share("calling") if is_modern else calling,
         moving=share("moving"),
         running=share("running") if has_times else None,
         stalled=share("stalled") if has_times else None,
