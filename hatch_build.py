@@ -26,7 +26,7 @@ SWITCH_BORROWS = [
         HOST / f"native/wire/{name}.c"
         for name in ("check", "fragments", "packet", "path_mtu", "siphash", "tunnels")
     ),
-    *(HOST / f"native/io/{name}.c" for name in ("splicer", "udp")),
+    HOST / "native/io/socket.c",
 ]
 OBJECTS = ROOT / "build/objects"
 FLAGS = ["-std=gnu11", "-O3", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wall", "-Wextra"]

@@ -153,7 +153,7 @@ def test_stray_forged_and_replayed_datagrams_leave_a_job_alone(served, four):
                 stranger.sendto(datagram, (peer.ip, peer.udp_port))
         training.await_steps(served=True)
         assert waiting_at(stranger) == []
-    assert served.drops()["unverified"] >= at_server + 2
+    assert served.drops()["unverified"] == at_server + 2
     assert four.total("packets_foreign") >= at_ranks + 2 * four.size
 
 

@@ -19,6 +19,8 @@ from support.stock_buffers import build_stock_buffers
 from support.tunnel_ends import DATA, PING, PONG, record_of, tunnel_ends, udp_socket, waiting_at
 from wiresum.p4 import BLOCK_BYTES
 
+UDP_SEGMENT = 103
+
 
 @pytest.fixture(scope="module", params=["plain", pytest.param("sanitized", marks=pytest.mark.slow)])
 def server(request, tmp_path_factory):
@@ -104,6 +106,18 @@ def test_an_end_that_it_keeps_back_follows_unprompted(ends):
     # The start of a further packet says that more will come, but none does.
     ends[1].send(ends[1].datagram(DATA, record_of(last) + record_of(last)[:20]))
     assert [end.receive() for end in ends] == [completed(first, last)] * 2
+
+
+def test_datagrams_that_the_kernel_has_joined_are_taken_one_by_one(server, ends):
+    end, marks = ends[0], [b"1st ping", b"2nd ping", b"3rd ping"]
+    with dropping(server):
+        # So many senders reach each of the server's sockets.
+        for _ in range(200):
+            burst = [end.datagram(PING, mark) for mark in marks]
+            with udp_socket("127.0.0.1") as sender:
+                sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, len(burst[0]))
+                end.send(b"".join(burst), by=sender)
+            assert [end.socket.recv(100)[24:] for _ in marks] == marks
 
 
 def test_stray_datagrams_are_counted_and_not_answered(server, ends, stranger):

@@ -10,6 +10,8 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include "io/socket.h"
+
 /* Earlier kernels do not cut spliced pages into datagrams. */
 #define FIRST_LINUX "6.5"
 #define PIPE_BYTES (128 << 10)
@@ -31,10 +33,6 @@ void ws_splicer_close(ws_splicer *splicer) {
     splicer->is_open = false;
 }
 
-static bool segment_at(const ws_splicer *splicer, int length) {
-    return !setsockopt(splicer->socket, SOL_UDP, UDP_SEGMENT, &length, sizeof length);
-}
-
 static void empty_pipe(const ws_splicer *splicer) {
     uint8_t ignored[4096];
     while (read(splicer->pipe[0], ignored, sizeof ignored) > 0) continue;
@@ -46,7 +44,8 @@ static bool is_from_the_network(int error) {
 }
 
 bool ws_splicer_send(ws_splicer *splicer, const uint8_t *bytes, size_t length, size_t count) {
-    if (!splicer->is_open || !segment_at(splicer, length)) return false;
+    if (!splicer->is_open || !ws_set_option(splicer->socket, SOL_UDP, UDP_SEGMENT, length))
+        return false;
     ssize_t total = length * count;
     errno = 0;
     bool sent = vmsplice(splicer->pipe[1], &(struct iovec){(void *)bytes, total}, 1,
@@ -57,6 +56,6 @@ bool ws_splicer_send(ws_splicer *splicer, const uint8_t *bytes, size_t length, s
         empty_pipe(splicer);
     else if (!sent)
         ws_splicer_close(splicer);
-    segment_at(splicer, 0);
+    ws_set_option(splicer->socket, SOL_UDP, UDP_SEGMENT, 0);
     return sent;
 }

@@ -56,16 +56,12 @@ static bool add_port(ForwarderObject *self, PyObject *description) {
     port.workers.need_sockets = port.is_edge && is_capped;
     if (port.is_edge) memcpy(port.edge_header, edge_header, EDGE_HEADER_BYTES);
     if (ring != Py_None && !attach_ring(self, &port, ring)) return false;
-    if (is_gateway && !port_open_gateway(&port)) {
-        port_close_gateway(&port);
+    Port *added = forwarder_add_port(self->forwarder, &port, &ingress, &egress);
+    if (!added || (is_gateway && !port_open_gateway(added))) {
         PyErr_NoMemory();
         return false;
     }
-    if (is_gateway && is_capped) workers_spread(&port);
-    if (!forwarder_add_port(self->forwarder, &port, &ingress, &egress)) {
-        PyErr_NoMemory();
-        return false;
-    }
+    if (is_gateway && is_capped) workers_spread(added);
     return true;
 }
 

@@ -25,7 +25,7 @@ Forwarder *forwarder_create(void) {
 static void destroy_port(Port *port) {
     for (Waiting waiting; link_pop(&port->ingress, &waiting);) free(waiting.frame);
     workers_close_idle(port, UINT64_MAX);
-    port_close_gateway(port);
+    gateway_destroy(port->gateway);
     link_destroy(&port->ingress);
     link_destroy(&port->egress);
     free(port->outbox);
@@ -40,19 +40,18 @@ void forwarder_destroy(Forwarder *forwarder) {
     free(forwarder);
 }
 
-bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
-                        const LinkConfig *egress) {
+Port *forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
+                         const LinkConfig *egress) {
     Port *added = &forwarder->ports[forwarder->port_count];
     *added = *port;
     added->outbox = calloc(1, sizeof *added->outbox);
     if (!added->outbox || !link_init(&added->ingress, ingress) ||
         !link_init(&added->egress, egress)) {
         destroy_port(added);
-        return false;
+        return NULL;
     }
     forwarder->port_count++;
-    forwarder->by_number[port->number] = added;
-    return true;
+    return forwarder->by_number[port->number] = added;
 }
 
 static void hold_datapath(Forwarder *forwarder) {

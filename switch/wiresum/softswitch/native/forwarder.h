@@ -51,9 +51,9 @@ typedef struct {
 Forwarder *forwarder_create(void);
 void forwarder_destroy(Forwarder *forwarder);
 
-/* Takes over a port whose socket members are set, even if it fails. False if memory is short. */
-bool forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
-                        const LinkConfig *egress);
+/* Returns its own copy of a port whose socket members are set, or NULL if memory is short. */
+Port *forwarder_add_port(Forwarder *forwarder, const Port *port, const LinkConfig *ingress,
+                         const LinkConfig *egress);
 
 /* Drops what the old program left in the queues, and uses the new one. */
 void forwarder_set_datapath(Forwarder *forwarder, Datapath *datapath, pthread_mutex_t *lock);

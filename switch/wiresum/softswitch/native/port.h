@@ -8,6 +8,7 @@
 
 #include "edge.h"
 #include "gateway.h"
+#include "io/socket.h"
 #include "link.h"
 
 #define VLAN_TAG_BYTES 4
@@ -82,7 +83,7 @@ typedef struct {
 
     /* Gateways only. Their frames wait in the tunnels, and not in the outbox. */
     Gateway *gateway;
-    struct ws_udp *udp;
+    ws_socket socket;
     ws_time read_at, flush_at; /* on the monotonic clock */
 
     Peer peer;
@@ -120,10 +121,9 @@ void port_commit(Port *port, size_t length, unsigned copies);
 /* Sends what was committed, or as much as the socket takes. */
 void port_flush(Port *port);
 
-/* Makes a port on a UDP socket a gateway. False if memory is short. */
+/* Makes a port on a UDP socket a gateway, which must then stay in place. False if memory is short.
+ */
 bool port_open_gateway(Port *port);
-/* Harmless for a port of another kind. */
-void port_close_gateway(Port *port);
 void port_enter_gateway(Port *port, const uint8_t *datagram, size_t length, FrameHandler *handle,
                         void *context);
 void port_flush_gateway(Port *port);

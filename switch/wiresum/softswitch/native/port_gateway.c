@@ -1,23 +1,12 @@
 /* Gives a summing server's gateway its socket and its clock. */
-#include "io/udp.h"
 #include "monotonic.h"
 #include "port.h"
 
-static void send_burst(void *udp, const ws_udp_address *to, const uint8_t *bytes, size_t length,
-                       size_t each) {
-    ws_udp_send_burst(udp, to, bytes, length, each);
-}
-
 bool port_open_gateway(Port *port) {
     port->flush_at = WS_NEVER;
-    port->udp = ws_udp_new(port->fd);
-    port->gateway = port->udp ? gateway_create(send_burst, port->udp) : NULL;
+    port->socket = ws_socket_prepare(port->fd);
+    port->gateway = gateway_create(ws_socket_send_burst, &port->socket);
     return port->gateway != NULL;
-}
-
-void port_close_gateway(Port *port) {
-    gateway_destroy(port->gateway);
-    ws_udp_free(port->udp);
 }
 
 typedef struct {

@@ -3,8 +3,6 @@
 #include <linux/if_ether.h>
 #include <linux/if_packet.h>
 #include <netinet/in.h>
-#include <netinet/udp.h>
-#include <stdalign.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -60,21 +58,11 @@ static bool receive_from_ring(Port *port, Inbox *inbox, FrameHandler *handle, vo
     return true;
 }
 
-/* The size of the datagrams that UDP_GRO joined into this message. */
-static size_t segment_size(struct mmsghdr *message) {
-    struct cmsghdr *control = CMSG_FIRSTHDR(&message->msg_hdr);
-    if (!control || control->cmsg_level != SOL_UDP || control->cmsg_type != UDP_GRO)
-        return message->msg_len;
-    int size;
-    memcpy(&size, CMSG_DATA(control), sizeof size);
-    return (size_t)size;
-}
-
 static void split_message(Port *port, struct mmsghdr *message, FrameHandler *handle,
                           void *context) {
     const struct sockaddr_in *source = message->msg_hdr.msg_name;
     uint8_t *datagram = message->msg_hdr.msg_iov->iov_base;
-    size_t left = message->msg_len, segment = segment_size(message);
+    size_t left = message->msg_len, segment = ws_datagram_bytes(&message->msg_hdr, left);
     port->coalescing |= segment < left;
     do {
         size_t length = left < segment ? left : segment;
@@ -98,7 +86,7 @@ static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *ha
     struct {
         struct iovec data;
         struct sockaddr_in source;
-        alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+        ws_controls controls;
     } parts[INBOX_MESSAGES];
     unsigned wanted = port->coalescing ? COALESCED_MESSAGES_PER_BATCH : INBOX_MESSAGES;
     for (unsigned i = 0; i < wanted; i++) {
@@ -109,8 +97,8 @@ static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *ha
             .msg_namelen = sizeof parts[i].source,
             .msg_iov = &parts[i].data,
             .msg_iovlen = 1,
-            .msg_control = parts[i].control,
-            .msg_controllen = sizeof parts[i].control,
+            .msg_control = &parts[i].controls,
+            .msg_controllen = sizeof parts[i].controls,
         };
     }
     int count = recvmmsg(fd, messages, wanted, MSG_DONTWAIT, NULL);

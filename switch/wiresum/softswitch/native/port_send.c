@@ -2,8 +2,6 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <netinet/in.h>
-#include <netinet/udp.h>
-#include <stdalign.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -21,7 +19,7 @@ typedef struct {
     struct mmsghdr messages[OUTBOX_FRAMES];
     struct {
         struct sockaddr_in destination;
-        alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(uint16_t))];
+        ws_controls controls;
         BurstPrefix prefix;
     } extras[OUTBOX_FRAMES];
     struct iovec data[2 * OUTBOX_FRAMES];
@@ -85,16 +83,8 @@ static void add_message(Batch *batch, Port *port, size_t first) {
         message->msg_name = &batch->extras[index].destination;
         message->msg_namelen = sizeof batch->extras[index].destination;
     }
-    if (message->msg_iovlen > 1) {
-        uint16_t size = (uint16_t)head->length;
-        message->msg_control = batch->extras[index].control;
-        message->msg_controllen = CMSG_LEN(sizeof size);
-        struct cmsghdr *control = message->msg_control;
-        control->cmsg_len = CMSG_LEN(sizeof size);
-        control->cmsg_level = SOL_UDP;
-        control->cmsg_type = UDP_SEGMENT;
-        memcpy(CMSG_DATA(control), &size, sizeof size);
-    }
+    if (message->msg_iovlen > 1)
+        ws_ask_to_segment(message, &batch->extras[index].controls, (uint16_t)head->length);
 }
 
 /* Like take_segments for whole frames, which must be neighbours. Returns the burst's payload. */

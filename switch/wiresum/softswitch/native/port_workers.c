@@ -13,10 +13,6 @@
 
 #define IDLE_NS 5000000000u
 
-static bool set_option(int fd, int level, int name, int value) {
-    return setsockopt(fd, level, name, &value, sizeof value) == 0;
-}
-
 /* For one worker, or with NULL for any. -1 on failure, and the port's own socket must do. */
 static int open_socket(const Port *port, const struct sockaddr_in *worker) {
     struct sockaddr_storage own;
@@ -24,11 +20,11 @@ static int open_socket(const Port *port, const struct sockaddr_in *worker) {
     if (getsockname(port->fd, (struct sockaddr *)&own, &own_bytes)) return -1;
     int fd = socket(own.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0) return -1;
-    set_option(fd, SOL_UDP, UDP_GRO, 1);
-    set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0);
-    if (set_option(port->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
-        set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
-        set_option(fd, SOL_SOCKET, SO_RCVBUF, INT32_MAX / 2) &&
+    ws_set_option(fd, SOL_UDP, UDP_GRO, 1);
+    ws_set_option(fd, SOL_IPV6, IPV6_V6ONLY, 0);
+    if (ws_set_option(port->fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+        ws_set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1) &&
+        ws_set_option(fd, SOL_SOCKET, SO_RCVBUF, INT32_MAX / 2) &&
         !bind(fd, (struct sockaddr *)&own, own_bytes) &&
         (!worker || !connect(fd, (const struct sockaddr *)worker, sizeof *worker)))
         return fd;
