@@ -1,6 +1,5 @@
 """A domain's descriptors go only to its own ranks, and the engine checks those that it gets."""
 
-import fcntl
 import os
 import socket
 import subprocess
@@ -14,6 +13,7 @@ import wiresum
 from support.namespaces import in_new_network, needs_root
 from wiresum._engine import Engine
 from wiresum._job.shared_memory import Mailbox
+from wiresum.common import memory_files
 from wiresum.rpc import controller_pb2 as pb
 
 LOOPBACK = "127.0.0.1"
@@ -127,24 +127,23 @@ def test_another_users_descriptors_are_ignored(mailbox, share, admission):
 
 
 @pytest.mark.parametrize(
-    ("length", "seals", "own_seat", "seats"),
+    ("length", "is_sealed", "own_seat", "seats"),
     [
-        (1 << 20, 0, 0, [0, 1]),
-        (4096, fcntl.F_SEAL_SHRINK, 0, [0, 1]),
-        (1 << 20, fcntl.F_SEAL_SHRINK, 2, [0, 1]),
-        (1 << 20, fcntl.F_SEAL_SHRINK, 0, [0, 2]),
-        (1 << 20, fcntl.F_SEAL_SHRINK, 0, [0]),
+        (1 << 20, False, 0, [0, 1]),
+        (4096, True, 0, [0, 1]),
+        (1 << 20, True, 2, [0, 1]),
+        (1 << 20, True, 0, [0, 2]),
+        (1 << 20, True, 0, [0]),
     ],
     ids=["unsealed", "too small", "no such own seat", "no such seat", "a rank has no seat"],
 )
 def test_the_engine_refuses_memory_that_will_not_do(
-    resources, sockets, length, seals, own_seat, seats
+    resources, sockets, length, is_sealed, own_seat, seats
 ):
-    memory, *doorbells = os.memfd_create("", os.MFD_ALLOW_SEALING), os.eventfd(0), os.eventfd(0)
+    memory, *doorbells = memory_files.create(""), os.eventfd(0), os.eventfd(0)
     for descriptor in (memory, *doorbells):
         resources.callback(os.close, descriptor)
-    os.ftruncate(memory, length)
-    fcntl.fcntl(memory, fcntl.F_ADD_SEALS, seals)
+    (memory_files.fix_size if is_sealed else os.ftruncate)(memory, length)
     sharing = bytes(2), (memory, tuple(doorbells), own_seat), bytes(seats)
     with pytest.raises(OSError, match="Invalid argument"):
         Engine(sockets[0].fileno(), 0, 2, 1, 1, 16, 1, 60, (0, 0, 0), *sharing)

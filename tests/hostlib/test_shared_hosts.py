@@ -170,9 +170,10 @@ with wiresum.init() as comm:
     print(comm.allreduce(np.ones(300_000, "f4")).min(), comm.stats().bytes_shared)
 """
 NO_MEMFD = """
+from wiresum.common import memory_files
 def forbidden(*arguments):
     raise PermissionError
-os.memfd_create = forbidden
+memory_files.create = forbidden
 """
 
 

@@ -4,7 +4,6 @@ It is given the folder of an `_engine` to try. Two ranks on the ring need no swi
 share memory, and last a neighbour scribbles on it.
 """
 
-import fcntl
 import mmap
 import os
 import random
@@ -13,6 +12,8 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+
+from wiresum.common import memory_files
 
 sys.path.insert(0, sys.argv[1])
 from _engine import Engine
@@ -43,9 +44,8 @@ for each in sockets:
     each.bind(("127.0.0.1", 0))
 for near, far in (sockets, sockets[::-1]):
     near.connect(far.getsockname())
-memory = os.memfd_create("rings", os.MFD_ALLOW_SEALING)
-os.ftruncate(memory, 100_000)  # So small that the rings often wrap around, and overflow.
-fcntl.fcntl(memory, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
+memory = memory_files.create("rings")
+memory_files.fix_size(memory, 100_000)  # So small that the rings often wrap around, and overflow.
 doorbells = tuple(os.eventfd(0, os.EFD_NONBLOCK) for _ in range(2))
 for first in (0, 40, 80, 120):
     with ThreadPoolExecutor(8) as threads:

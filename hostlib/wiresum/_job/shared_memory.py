@@ -9,7 +9,6 @@ it goes with the last process that holds it.
 import array
 import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import select
@@ -21,11 +20,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wiresum._errors import ControllerError, DeadlineError, Error, PeerError
+from wiresum.common import memory_files
 from wiresum.rpc import controller_pb2 as pb
 
 _BYTES_FOR_EACH_RANK = 4 << 20
 _LEAST_RING_BYTES = 512 << 10
-_SEALS = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
 _CREDENTIALS = struct.Struct("iII")
 _EPOCH = struct.Struct("!I")
 _LONGEST_SLEEP_SECONDS = 3600.0
@@ -154,10 +153,9 @@ def _ring_bytes(admission: pb.Admission) -> int:
 
 
 def _make_descriptors(seats: int, ring_bytes: int) -> tuple[int, ...]:
-    made = [os.memfd_create("wiresum", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)]
+    made = [memory_files.create("wiresum")]
     try:
-        os.ftruncate(made[0], seats * (seats - 1) * ring_bytes)
-        fcntl.fcntl(made[0], fcntl.F_ADD_SEALS, _SEALS)
+        memory_files.fix_size(made[0], seats * (seats - 1) * ring_bytes)
         while len(made) <= seats:
             made.append(os.eventfd(0, os.EFD_CLOEXEC | os.EFD_NONBLOCK))
     except BaseException:

@@ -5,6 +5,6 @@ nothing, so that the command starts without NumPy or gRPC.
 
 - Collectives: `elements` (types and operators), `algorithm` (switch, ring or plan), `congestion`,
   `schedule` (a plan and its file) and `failures` (the wording of errors that name ranks).
-- The process: `launchers`, `signals`, `memory` and `open_files`.
+- The process: `launchers`, `signals`, `memory`, `memory_files` and `open_files`.
 - Users' files: `files` (limits, decoding and names) and `plots`.
 """

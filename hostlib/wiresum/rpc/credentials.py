@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wiresum._errors import InputError
+from wiresum.common import memory_files
 from wiresum.common.files import decode, read_bytes
 
 _TOKEN = re.compile(r"[!-~]{16,1024}")
@@ -65,7 +66,7 @@ def _read_pem(path: Path) -> bytes:
 @contextmanager
 def _in_memory(content: bytes) -> Iterator[str]:
     """A path to `content`. OpenSSL takes only paths, and a pipe cannot be read twice."""
-    with os.fdopen(os.memfd_create("pem"), "wb") as file:
+    with os.fdopen(memory_files.create("pem"), "wb") as file:
         file.write(content)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"

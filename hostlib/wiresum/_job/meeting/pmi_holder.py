@@ -6,16 +6,20 @@ socket, its standard input, until the launcher closes it. If the process in its 
 lets go, and the launcher ends the job as usual.
 """
 
-import os
+import ctypes
 import select
 import sys
 from contextlib import suppress
 from pathlib import Path
 
+_SYS_PIDFD_OPEN = 434  # The Pythons of conda and uv have no `os.pidfd_open`.
+
 
 def _has_failed(process: int, poller: "select.poll") -> bool:
     """Waits for its end. Once the launcher has reaped it, the launcher knows how it ended."""
-    ended = os.pidfd_open(process)
+    ended = ctypes.CDLL(None).syscall(_SYS_PIDFD_OPEN, process, 0)
+    if ended < 0:  # It has been reaped, or the kernel is older than 5.3.
+        return False
     poller.register(ended, select.POLLIN)
     poller.poll()
     poller.unregister(ended)
@@ -25,7 +29,7 @@ def _has_failed(process: int, poller: "select.poll") -> bool:
 def main() -> None:
     poller = select.poll()
     poller.register(0, select.POLLRDHUP)
-    with suppress(OSError, AttributeError):  # An old kernel, or its Python, has no pidfd_open.
+    with suppress(OSError):
         if _has_failed(int(sys.argv[1]), poller):
             return
     poller.poll()
