@@ -21,8 +21,8 @@ static size_t capacity(const Queue *queue) { return (size_t)queue->limit * QUEUE
 
 bool queue_init(Queue *queue, uint32_t limit) {
     *queue = (Queue){.limit = limit};
-    queue->places = calloc(capacity(queue), sizeof *queue->places);
-    queue->flows = calloc(capacity(queue), sizeof *queue->flows);
+    queue->places = malloc(capacity(queue) * sizeof *queue->places);
+    queue->flows = malloc(capacity(queue) * sizeof *queue->flows);
     return queue->places && queue->flows;
 }
 
@@ -86,8 +86,11 @@ bool queue_push(Queue *queue, Waiting waiting) {
     waiting.enqueue_depth = depth_beside(queue, waiting.ranking);
     if (waiting.enqueue_depth >= queue->limit || queue->depth >= places_for(queue, waiting.ranking))
         return false;
-    Place *place = queue->free_places ? queue->free_places : &queue->places[queue->places_used++];
-    queue->free_places = place->next;
+    Place *place = queue->free_places;
+    if (place)
+        queue->free_places = place->next;
+    else
+        place = &queue->places[queue->places_used++];
     *place = (Place){waiting, queue->ranked_arrived, NULL};
     Flow *flow = flow_for(queue, waiting.ranking);
     flow->ranking = waiting.ranking;

@@ -76,11 +76,11 @@ def _as_doubles(inputs: Array, op: str) -> Array:
 
 def _hadamard(values: Array) -> Array:
     """Of each group, in the values' own arithmetic, with the nearest pairs first."""
-    result = values.copy()
+    columns = values.reshape(-1, _GROUP_VALUES).T.copy()  # NumPy is quick only along long rows.
     for distance in (1, 2, 4, 8, 16, 32, 64):
-        first, second = result.reshape(-1, 2, distance).swapaxes(0, 1)
+        first, second = columns.reshape(-1, 2, distance * columns.shape[1]).swapaxes(0, 1)
         first[:], second[:] = first + second, first - second
-    return result
+    return columns.T.reshape(values.shape)
 
 
 def _quantise(inputs: Array, lanes: int) -> tuple[Array, Array, Array]:
