@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wiresum.controller.client import Client
-from wiresum.controller.topology import Host
 from wiresum.testbed import FabricOptions, start_fabric
 from wiresum.testbed.network import HOST_INTERFACE, cable_ends, enter_namespace
 from wiresum.testbed.network.mininet import interface_name
@@ -127,12 +126,8 @@ def cabled(switch: str, rate: int, topology: str, slots: int | None = None) -> I
             own = list(enter_namespace(fabric.host_namespaces[host.name]))
             interfaces[host.name, host.switch] = Interface(own, HOST_INTERFACE)
         for end in cable_ends(fabric.topology):
-            cable: Any = end.cable
-            far = (
-                cable.name if isinstance(cable, Host) else ({cable.a, cable.b} - {end.switch}).pop()
-            )
             port = interface_name(numbers[end.switch], end.port)
-            interfaces[end.switch, far] = Interface(switches, port)
+            interfaces[end.switch, end.neighbour] = Interface(switches, port)
         yield Stage(
             rate,
             lambda job, seconds: asdict(client.explain(job, seconds=seconds)),

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import wiresum
-from support.namespaces import enter_network
 from support.polling import eventually
 from support.testbeds import needs_mininet
 from wiresum.testbed import FabricOptions, doctor, start_fabric
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
+from wiresum.testbed.network.entering import open_inside
 
 pytestmark = needs_mininet
 needs_nftables = pytest.mark.skipif(not doctor.nftables_check().ok, reason="needs nft")
@@ -65,9 +65,9 @@ def start(network):
 
     def init_all(timeout=60):
         def init(rank):
-            enter_network(network.host_namespaces[HOSTS[rank]])
             options = {"controller": network.controller, "job": job, "timeout": timeout}
-            return wiresum.init(rank=rank, size=len(HOSTS), **options)
+            pid = network.host_namespaces[HOSTS[rank]]
+            return open_inside(pid, lambda: wiresum.init(rank=rank, size=len(HOSTS), **options))
 
         job = f"test-{uuid.uuid4().hex[:8]}"
         outcomes.extend(together(init, range(len(HOSTS))))

@@ -4,10 +4,20 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 CLIB = ROOT / "clib/wiresum/clib"
 SANITIZERS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
+
+
+def asan_runtime():
+    """The library to preload into a program that is to load sanitized code."""
+    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+    if not Path(runtime).is_absolute():
+        pytest.skip("the C compiler has no libasan")
+    return runtime
 
 
 def build_program(name, folder, parts=("native",), sanitizers=SANITIZERS):

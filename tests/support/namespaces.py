@@ -3,7 +3,6 @@
 import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
@@ -22,10 +21,3 @@ def in_new_network(function):
 
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(enter_and_call).result()
-
-
-def enter_network(pid):
-    """Moves the calling thread into the network namespace of a process."""
-    with Path(f"/proc/{pid}/ns/net").open("rb") as namespace:
-        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-            raise OSError(ctypes.get_errno(), "cannot enter the namespace")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support.c_programs import ROOT, SANITIZERS, WARNINGS
+from support.c_programs import ROOT, SANITIZERS, WARNINGS, asan_runtime
 from support.command import Command
 from support.guides import DEADLINE, LOCAL_MPI
 from wiresum.testbed.processes.children import Children
@@ -45,8 +45,7 @@ class Mpi:
         return self.wiresum.output("config", "--mpi-library", env=env).strip()
 
     def sanitized_library(self):
-        runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True)
-        return f"{runtime.strip()}:{self.library([*WARNINGS, *SANITIZERS])}"
+        return f"{asan_runtime()}:{self.library([*WARNINGS, *SANITIZERS])}"
 
     def build(self, compiler, source, *flags):
         program = self.wiresum.folder / f"{Path(source).stem}.{self.name}"

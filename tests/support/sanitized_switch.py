@@ -6,26 +6,21 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-import pytest
-
+from support.c_programs import ROOT, SANITIZERS, asan_runtime
 from wiresum import softswitch
-
-_FLAGS = ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared", "-fPIC"]
 
 
 def switch_sources():
     """The compiler's arguments for all the C in the switch's extension."""
-    build = runpy.run_path(str(Path(__file__).parents[2] / "hatch_build.py"))
+    build = runpy.run_path(str(ROOT / "hatch_build.py"))
     own = sorted(build["SWITCH"].glob("native/*.c"))
     return [f"-I{build['HOST'] / 'native'}", *own, *build["SWITCH_BORROWS"]]
 
 
 def build_sanitized(sources, extension):
     """Returns what to put before a Python that is to load the extension."""
-    runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    if not Path(runtime).is_absolute():
-        pytest.skip("the C compiler has no libasan")
-    command = ["cc", *_FLAGS, "-I", sysconfig.get_path("include"), *sources]
+    runtime = asan_runtime()
+    command = ["cc", *SANITIZERS, "-shared", "-fPIC", "-I", sysconfig.get_path("include"), *sources]
     subprocess.run([*command, "-lm", "-o", extension], check=True)
     # Python itself does not free everything when it exits.
     return ["env", f"LD_PRELOAD={runtime}", "ASAN_OPTIONS=detect_leaks=0"]

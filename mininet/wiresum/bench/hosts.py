@@ -5,11 +5,11 @@ import subprocess
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import IO, Any
 
 from wiresum.controller.topology import Host
 from wiresum.testbed.network import HOST_INTERFACE, enter_namespace
+from wiresum.testbed.network.tools import interface_bytes
 from wiresum.testbed.processes.children import Children
 
 
@@ -43,8 +43,5 @@ class Hosts:
         sent: Counter[str] = Counter()
         received: Counter[str] = Counter()
         for host in sorted(self.namespaces.keys() & {host.name for host in self.members}):
-            for line in Path(f"/proc/{self.namespaces[host]}/net/dev").read_text().split("\n"):
-                name, _, counters = line.partition(":")
-                if name.strip() == HOST_INTERFACE:
-                    received[host], sent[host] = map(int, counters.split()[::8])
+            sent[host], received[host] = interface_bytes(self.namespaces[host], HOST_INTERFACE)
         return sent, received

@@ -10,8 +10,6 @@ from wiresum import InputError
 from wiresum.controller.topology import Topology
 from wiresum.rpc.limits import Priority
 
-_HOSTS_TO_LIST = 8
-
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
@@ -89,7 +87,13 @@ def require_program(name: str, env: Mapping[str, str]) -> None:
 def require_hosts(topology: Topology, names: Iterable[str]) -> None:
     for name in names:
         if name not in topology.host_by_name:
-            known = list(topology.host_by_name)
-            if len(known) > _HOSTS_TO_LIST:
-                known[_HOSTS_TO_LIST - 2 : -1] = ["..."]
-            raise InputError(f"no host is named {name!r}: the hosts are {', '.join(known)}")
+            known = some_of(topology.host_by_name, most=8)
+            raise InputError(f"no host is named {name!r}: the hosts are {known}")
+
+
+def some_of(names: Iterable[str], most: int = 12) -> str:
+    """Lists the names for a message. A long list keeps its start and its last name."""
+    listed = list(names)
+    if len(listed) > most:
+        listed[most - 2 : -1] = ["..."]
+    return ", ".join(listed)

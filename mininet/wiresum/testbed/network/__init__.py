@@ -19,14 +19,16 @@ class CableEnd:
     switch: str
     port: int
     cable: Host | Link
+    neighbour: str
+    """The host or switch at the other end."""
 
 
 def cable_ends(topology: Topology) -> Iterator[CableEnd]:
     for host in topology.hosts:
-        yield CableEnd(host.switch, host.port, host)
+        yield CableEnd(host.switch, host.port, host, host.name)
     for link in topology.links:
-        yield CableEnd(link.a, link.a_port, link)
-        yield CableEnd(link.b, link.b_port, link)
+        yield CableEnd(link.a, link.a_port, link, link.b)
+        yield CableEnd(link.b, link.b_port, link, link.a)
 
 
 def edge_of(topology: Topology, host: Host, fd: int) -> Edge:

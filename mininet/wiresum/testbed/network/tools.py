@@ -1,7 +1,8 @@
-"""Runs ip, tc, nft and their like, and words the command that shapes a link."""
+"""Runs ip, tc, nft and their like, words the command that shapes a link, and reads its counts."""
 
 import subprocess
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from wiresum import DeadlineError, Error
 
@@ -41,3 +42,10 @@ def shaper(interface: str, rate: int, frame_bytes: int, queue_bytes: int) -> str
     burst = int(min(max(min(_BURST_BYTES, most), least, 2 * frame_bytes), 2**30))
     limit = burst + queue_bytes
     return f"qdisc replace dev {interface} root tbf rate {rate}bit burst {burst} limit {limit}"
+
+
+def interface_bytes(pid: int, interface: str) -> tuple[int, int]:
+    """What an interface in the namespace of this process has sent and received."""
+    rows = (line.partition(":") for line in Path(f"/proc/{pid}/net/dev").read_text().splitlines())
+    counters = next(numbers for name, _, numbers in rows if name.strip() == interface).split()
+    return int(counters[8]), int(counters[0])

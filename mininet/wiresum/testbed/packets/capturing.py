@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from wiresum import Error, InputError
-from wiresum.controller.topology import Host, Topology
+from wiresum.controller.topology import Topology
 from wiresum.softswitch.tap import Frame, Tap
+from wiresum.testbed.jobs.job import some_of
 from wiresum.testbed.network import cable_ends
 from wiresum.testbed.network.mininet import interface_name
 from wiresum.testbed.packets.interfaces import Interfaces
@@ -15,7 +16,6 @@ from wiresum.testbed.switches.embedded import tap_socket
 from wiresum.testbed.testbed import Testbed
 
 _POLL_SECONDS = 0.02
-_NAMES_TO_LIST = 12
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,15 @@ def find_place(topology: Topology, name: str) -> Place:
     if switch not in topology.switch_by_name:
         raise InputError(
             f"{name!r} is no host, switch or SWITCH:PORT: the hosts are "
-            f"{_some(list(topology.host_by_name))}, and the switches "
-            f"{_some(list(topology.switch_by_name))}"
+            f"{some_of(topology.host_by_name)}, and the switches "
+            f"{some_of(topology.switch_by_name)}"
         )
-    neighbours = {}
-    for end in (end for end in cable_ends(topology) if end.switch == switch):
-        cable = end.cable
-        far = cable.name if isinstance(cable, Host) else cable.b if cable.a == switch else cable.a
-        neighbours[end.port] = far
+    neighbours = {end.port: end.neighbour for end in cable_ends(topology) if end.switch == switch}
     if not has_port:
         return Place(switch, neighbours)
     chosen = {number: far for number, far in neighbours.items() if port in (str(number), far)}
     if len(chosen) != 1:
-        ports = _some([f"{number} to {far}" for number, far in sorted(neighbours.items())])
+        ports = some_of(f"{number} to {far}" for number, far in sorted(neighbours.items()))
         problem = f"several ports to {port}" if chosen else f"no port {port!r}"
         raise InputError(f"switch {switch} has {problem}: it has {ports}")
     return Place(switch, chosen)
@@ -95,9 +91,3 @@ def _open_source(testbed: Testbed, place: Place) -> Tap | Interfaces:
         raise Error("the testbed has stopped")
     names = {port: interface_name(switch.device_id, port) for port in place.neighbours}
     return Interfaces(record.switch_namespace, names)
-
-
-def _some(names: list[str]) -> str:
-    if len(names) > _NAMES_TO_LIST:
-        names = [*names[: _NAMES_TO_LIST - 2], "...", names[-1]]
-    return ", ".join(names)

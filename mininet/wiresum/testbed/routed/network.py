@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from wiresum import DeadlineError, InputError, p4
-from wiresum.testbed.network.tools import OFFLOAD_FROM_RATE, shaper
+from wiresum.testbed.network.tools import OFFLOAD_FROM_RATE, interface_bytes, shaper
 from wiresum.testbed.processes.children import Children
 from wiresum.testbed.routed import delay
 from wiresum.testbed.routed.layout import CLOUD_MTU, Machine, Subnet, Trunk
@@ -191,9 +191,7 @@ class RoutedNetwork:
 
     def link_bytes(self, node: str, interface: str = "eth0") -> tuple[int, int]:
         """What an interface has sent and received. The one to a site is `trunkSITE`."""
-        rows = (line.partition(":") for line in self._nodes[node].read("dev").splitlines())
-        counters = next(numbers for name, _, numbers in rows if name.strip() == interface).split()
-        return int(counters[8]), int(counters[0])
+        return interface_bytes(self.pid(node), interface)
 
     def drops(self) -> Counter[str]:
         """The packets that each shaper has dropped, by node and interface."""
