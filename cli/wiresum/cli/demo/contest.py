@@ -17,9 +17,9 @@ from wiresum.controller.client import Client
 from wiresum.testbed import FabricOptions, Testbed, start_fabric
 
 SLOTS = 4
-URGENT, RAISED, _OTHER = "urgent", "busy1", "busy2"
+URGENT, RAISED, OTHER = "urgent", "busy1", "busy2"
 _URGENT_PRIORITY, RAISED_PRIORITY = 5, 9
-_UPLINK_RATES = {"embedded": 100 * 10**6, "bmv2": 20 * 10**6}
+UPLINK_RATES = {"embedded": 100 * 10**6, "bmv2": 20 * 10**6}
 _POLL_SECONDS = 0.05
 _EVICTION_SECONDS = 5.0  # Under most policies, none ever comes.
 _SETTLING_BITS, _TIMED_BITS = 40 * 10**6, 60 * 10**6  # on the uplink
@@ -43,16 +43,15 @@ class Contest:
 def run_contest(options: FabricOptions) -> Contest:
     """Keeps the fabric, switch and policy of `options`, on links of its own with no faults."""
     options = FabricOptions(fabric=options.fabric, switch=options.switch, policy=options.policy)
-    rate = _UPLINK_RATES[options.switch]
-    with _contending(replace(options, topology=two_racks(3, rate)), RAISED, _OTHER) as for_link:
+    rate = UPLINK_RATES[options.switch]
+    with contending(replace(options, topology=two_racks(3, rate)), RAISED, OTHER) as for_link:
         together = _timed_span(rate)
         for_link.client.set_priority(RAISED, RAISED_PRIORITY)
         after_raise = _timed_span(rate)
-        for_link.client.set_priority(_OTHER, RAISED_PRIORITY)  # Or its last calls would crawl.
-        for_link.stop(RAISED, _OTHER)
+        for_link.stop_busy()
         alone = _timed_span(rate)
         for_link.stop(URGENT)
-    with _contending(replace(options, topology="star:4", slots=SLOTS), RAISED) as for_slots:
+    with contending(replace(options, topology="star:4", slots=SLOTS), RAISED) as for_slots:
         deadline = time.monotonic() + _EVICTION_SECONDS
         for_slots.wait_until(lambda: for_slots.has_evicted() or time.monotonic() > deadline)
         for_slots.stop(URGENT, RAISED)
@@ -105,6 +104,11 @@ class _Jobs:
         for name in names:
             self.runs[name].result()
 
+    def stop_busy(self) -> None:
+        """Once `RAISED` has been raised."""
+        self.client.set_priority(OTHER, RAISED_PRIORITY)  # Or its last calls would crawl.
+        self.stop(RAISED, OTHER)
+
     def sums_right(self) -> bool:
         return all(rank.sums_right for run in self.runs.values() for rank in run.result())
 
@@ -121,7 +125,7 @@ class _Jobs:
 
 
 @contextmanager
-def _contending(options: FabricOptions, *busy: str) -> Iterator[_Jobs]:
+def contending(options: FabricOptions, *busy: str) -> Iterator[_Jobs]:
     """Starts the urgent job and the `busy` ones on a fabric of their own."""
     with (
         ThreadPoolExecutor(1 + len(busy)) as threads,
