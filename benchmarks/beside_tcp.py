@@ -21,7 +21,10 @@ def rate_of(world: wiresum.Communicator, steps: Iterable[int]) -> str:
     return f"{sum(steps) * 8e-6 / (time.monotonic() - start):.1f} Mbit/s"
 
 
-with wiresum.init(congestion=sys.argv[1]) as comm, comm.split(comm.rank % 2) as half:
+with (
+    wiresum.init(congestion=sys.argv[1]) as comm,
+    comm.subgroup(range(comm.rank % 2, comm.size, 2)) as half,
+):
     if comm.rank == 0:
         with socket.create_server(ADDRESS) as server:
             name = server.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).strip(b"\0")

@@ -2,7 +2,7 @@
 
     sudo python benchmarks/collectives.py [--cycles N] [PART ...]
 
-A part is one of these. The first three are the default, and take about four minutes.
+A part is one of these. The first three are the default, and take about six minutes.
 
     collectives    every collective, in float32
     types          an allreduce for each way in which the engine reduces
@@ -15,10 +15,20 @@ The libraries take turns, and every element is checked. A figure is the median o
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
-from four_ranks import FABRIC, RANKS, RATE, Trial, exact_values, report, run_ranks, time_in_turns
+from four_ranks import (
+    FABRIC,
+    RANKS,
+    TCP_RATE,
+    Trial,
+    exact_values,
+    report,
+    run_ranks,
+    time_in_turns,
+)
 
 import wiresum
 from wiresum.bench.collectives import COLLECTIVES
@@ -28,8 +38,8 @@ from wiresum.common.elements import OPERATORS
 
 TENSOR_BYTES = 16 << 20
 PEERS = ("gloo", "mpi")
-# What a ring needs for a reduce_scatter or an allgather, with 1,448 bytes in each frame of 1,514.
-RING_SECONDS = (RANKS - 1) / RANKS * TENSOR_BYTES * 8 / RATE * 1514 / 1448
+# What a ring needs for a reduce_scatter or an allgather.
+RING_SECONDS = (RANKS - 1) / RANKS * TENSOR_BYTES * 8 / TCP_RATE
 PEER_TARGET, SCATTER_TARGET, PAIR_TARGET = 0.95, 0.93, 1.3
 # Beside float32's sum: integers in the switch, raw 16-bit floats, and the hosts' own arithmetic on
 # the widest type, on the narrowest, and on one that the processor lacks.
@@ -48,8 +58,9 @@ def expand(part: str) -> Iterator[str]:
 
 def settings_for(case: str, cycles: int) -> Settings:
     datatype, is_typed, op = case.partition(":")
+    call: dict[str, Any] = {"datatype": datatype, "op": op} if is_typed else {"collective": case}
     return Settings(
-        **({"datatype": datatype, "op": op} if is_typed else {"collective": case}),
+        **call,
         min_bytes=TENSOR_BYTES,
         max_bytes=TENSOR_BYTES,
         iterations=1,
@@ -100,7 +111,7 @@ def work_on_pairs(cycles: int) -> None:
         def parts(rank: int) -> list[torch.Tensor]:
             return [exact_values((count,), rank, cycle, part) for part in range(RANKS)]
 
-        def shard(rank: int) -> torch.Tensor:
+        def shard(rank: int) -> Any:
             return exact_values((count,), rank, cycle, RANKS)
 
         summed, gathered = torch.zeros(count), torch.zeros(RANKS * count)
@@ -114,13 +125,15 @@ def work_on_pairs(cycles: int) -> None:
                 work.wait()
 
         def is_right() -> bool:
-            total = sum(exact_values((count,), rank, cycle, comm.rank) for rank in range(RANKS))
+            total: Any = sum(
+                exact_values((count,), rank, cycle, comm.rank) for rank in range(RANKS)
+            )
             return summed.equal(total) and gathered.equal(torch.cat([*map(shard, range(RANKS))]))
 
         return Trial(call, is_right)
 
     with wiresum.init() as comm:
-        starts = {
+        starts: dict[tuple[str, str], Callable[..., Any]] = {
             (OURS, "reduce_scatter"): comm.ireduce_scatter,
             (OURS, "allgather"): comm.iallgather,
             ("gloo", "reduce_scatter"): lambda own, out: dist.reduce_scatter_tensor(
@@ -154,7 +167,7 @@ def main() -> None:
     parser.add_argument(
         "parts", nargs="*", default=["collectives", "types", "pair"], metavar="PART"
     )
-    parser.add_argument("--cycles", type=int, default=2, help="the calls of each library")
+    parser.add_argument("--cycles", type=int, default=3, help="the calls of each library")
     parser.add_argument("--work", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.cycles < 1:

@@ -4,7 +4,6 @@ python benchmarks/congestion.py [six | controls | unequal | cluster]...
 sudo python benchmarks/congestion.py tcp
 """
 
-import subprocess
 import sys
 from pathlib import Path
 from statistics import geometric_mean
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import yaml
+from wiresum_command import launch
 from workloads import EXAMPLES, FRAME_BYTES, IMAGES, PAYLOAD_BYTES, workload
 
 from wiresum.common.congestion import CONTROLS, RULES
@@ -23,7 +23,7 @@ PLOTTED_SECONDS = 4.0
 # Within this of its time alone, a job counts as having found its turn.
 SETTLED = 1.05
 # Each job's megabytes, and its milliseconds of computation.
-MIXES = (
+MIXES: tuple[tuple[tuple[float, int], ...], ...] = (
     ((2, 50), (4, 130), (8, 170)),
     ((2, 30), (3, 70), (5, 95)),
     ((1, 80), (2, 70), (3, 65), (4, 55)),
@@ -43,9 +43,8 @@ def times(trial: Trial) -> Any:
 
 
 def alone(content: dict[str, Any], control: str, iterations: int = 10) -> float:
-    return times(
-        run(content | {"jobs": content["jobs"][:1]}, control, iterations=iterations)
-    ).mean()
+    first = content | {"jobs": content["jobs"][:1]}
+    return float(times(run(first, control, iterations=iterations)).mean())
 
 
 def settled_from(seconds: Any, best: float) -> str:
@@ -132,7 +131,8 @@ def cluster() -> None:
             f"h{48 * pair + 24 * rack + 4 * place + n + 1}" for rack in (0, 1) for n in range(4)
         ]
         job = {"name": f"job{number}", "hosts": hosts, "compute_jitter": "100us"}
-        jobs.append(job | repeated_for(*kinds[(pair + place // 2) % 3], 3.0))
+        megabytes, compute_ms = kinds[(pair + place // 2) % 3]
+        jobs.append(job | repeated_for(megabytes, compute_ms, 3.0))
     content = SIX | {"topology": "leafspine:1,12,24", "jobs": jobs}
     for label, slots in (("With aggregation", None), ("Without", 0)):
         reno, mlcc = (throughputs(run(content, name, slots)).sum() for name in ("reno", "mlcc"))
@@ -147,11 +147,11 @@ def cluster() -> None:
 def tcp() -> None:
     """A job and one TCP flow cross the same uplink."""
     print(f"A fair share is 50 Mbit/s of frames, {50 * PAYLOAD_BYTES / FRAME_BYTES:.1f} of payload")
-    worker = (sys.executable, Path(__file__).with_name("beside_tcp.py"))
-    fabric = ("--fabric", "mininet", "--topology", "leafspine:1,2,2", "--rate", "100mbit")
+    worker = str(Path(__file__).with_name("beside_tcp.py"))
+    options = "-n 4 --fabric mininet --topology leafspine:1,2,2 --rate 100mbit -- python"
     for name in CONTROLS:
-        command = (sys.executable, "-m", "wiresum.cli", "run", "-n", "4", *fabric, "--", *worker)
-        subprocess.run([*command, name], check=True, timeout=300)
+        if status := launch(options, [worker, name], deadline=300):
+            sys.exit(status)
 
 
 if __name__ == "__main__":

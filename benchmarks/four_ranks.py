@@ -3,15 +3,18 @@
 import json
 import statistics
 import sys
-import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from torch_ranks import timed_into
 
 from wiresum.testbed import FabricOptions, Job, start_fabric
 from wiresum.testbed.jobs.capture import run_for_report
 
 RANKS, RATE = 4, 100_000_000
 FABRIC = FabricOptions(topology=f"star:{RANKS}", fabric="mininet", rate=RATE)
+LAUNCH = f"-n {RANKS} --topology star:{RANKS} --fabric mininet --rate {RATE}bit -- python"
+TCP_RATE = RATE * 1448 / 1514  # Of payload, in full frames.
 
 
 class Trial(NamedTuple):
@@ -36,21 +39,14 @@ def report(figures: object) -> None:
 
 def time_in_turns(variants: Mapping[str, Callable[[int], Trial]], cycles: int) -> dict[str, float]:
     """The median of the slowest rank's times. A variant makes new inputs for each cycle."""
-    import torch
-    import torch.distributed as dist
-
     samples: dict[str, list[float]] = {name: [] for name in variants}
     for cycle in range(cycles):
         for name, prepare in variants.items():
             trial = prepare(cycle)
-            dist.barrier()
-            start = time.perf_counter()
-            trial.call()
-            slowest = torch.tensor(time.perf_counter() - start)
-            dist.all_reduce(slowest, dist.ReduceOp.MAX)
+            with timed_into(samples[name]):
+                trial.call()
             if not trial.is_right():
                 raise SystemExit(f"{name} gave a wrong result")
-            samples[name].append(slowest.item())
     return {name: statistics.median(seconds) for name, seconds in samples.items()}
 
 

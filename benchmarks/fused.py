@@ -18,7 +18,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pytorch import launch
+from wiresum_command import launch
 
 import wiresum
 

@@ -2,12 +2,14 @@
 
 import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
+
+from torch_ranks import print_experiment
+from wiresum_command import launch
 
 LAUNCHES = {"sums": "-n 4", "overlap": "-n 2 --topology star:2 --rate 2gbit"}
 LAYERS, WIDTH, BATCH = 8, 2048, 32768
@@ -29,7 +31,7 @@ def median_seconds(step: Callable[[], object], repeats: int) -> float:
     return statistics.median(times[2:])
 
 
-def sums(size: int) -> Iterator[str]:
+def sums(rank: int, size: int) -> Iterator[str]:
     import torch
     import torch.distributed as dist
 
@@ -50,21 +52,23 @@ def sums(size: int) -> Iterator[str]:
         for name, (result, step) in variants.items():
             result.zero_()
             seconds = median_seconds(step, repeats)
-            result.fill_(dist.get_rank() + 1)
+            result.fill_(rank + 1)
             step()
             assert result.eq(size * (size + 1) / 2).all()
             yield f"{4 * length:>10} bytes, {name}: {seconds * 1e3:.3f} ms"
 
 
-def overlap(size: int) -> Iterator[str]:
+def overlap(rank: int, size: int) -> Iterator[str]:
     """A step with a batch of one row is all communication. Without overlap the two would add up."""
     import torch
     import torch.distributed as dist
+    from torch.distributed.device_mesh import DeviceMesh
     from torch.distributed.fsdp import fully_shard
     from torch.nn.parallel import DistributedDataParallel
 
     def sharded(model: Any, prefetch_at_once: bool = False) -> Any:
-        mesh = dist.DeviceMesh.from_group(dist.group.WORLD, "cuda")
+        assert dist.group.WORLD
+        mesh = DeviceMesh.from_group(dist.group.WORLD, "cuda")
         for part in (*model, model):
             fully_shard(part, mesh=mesh)
         model._set_unshard_async_op(prefetch_at_once)
@@ -88,21 +92,10 @@ def overlap(size: int) -> Iterator[str]:
         yield f"{name}: {whole * 1e3:.0f} ms a step, and {bare * 1e3:.0f} ms with one row"
 
 
-def worker(experiment: str) -> None:
-    import torch.distributed as dist
-
-    dist.init_process_group("wiresum")
-    for line in {"sums": sums, "overlap": overlap}[experiment](dist.get_world_size()):
-        if dist.get_rank() == 0:
-            print(line, flush=True)
-    dist.destroy_process_group()
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in LAUNCHES:
         sys.exit(f"usage: gpu.py {' | '.join(LAUNCHES)}")
     if "RANK" in os.environ:
-        worker(sys.argv[1])
+        print_experiment({"sums": sums, "overlap": overlap}[sys.argv[1]])
     else:
-        run = [sys.executable, "-m", "wiresum.cli", "run", *LAUNCHES[sys.argv[1]].split(), "--"]
-        sys.exit(subprocess.call([*run, sys.executable, *sys.argv], timeout=_DEADLINE))
+        sys.exit(launch(f"{LAUNCHES[sys.argv[1]]} -- python", sys.argv, _DEADLINE))

@@ -16,6 +16,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from formatting import duration, markdown_table
+from wiresum_command import json_report
+
 from wiresum import Error
 from wiresum.bench.plot import binary_size
 from wiresum.common.plots import check_can_plot, drawing
@@ -61,7 +64,6 @@ PARTS = {
 _PEERS = {"gloo": "Gloo", "mpi": "Open MPI", "mpi-shm": "Open MPI"}
 _MARKERS = {"Gloo": "o", "Open MPI": "D"}
 _WON, _LOST = "#8fc7a0", "#eda49b"
-_DEADLINE = 300
 
 
 class Cell(NamedTuple):
@@ -80,12 +82,9 @@ class Cell(NamedTuple):
 def measure(arguments: str) -> Any:
     print(f"wiresum bench {arguments}", end="", file=sys.stderr, flush=True)
     start = time.monotonic()
-    command = [sys.executable, "-m", "wiresum.cli", "bench", "--json", *arguments.split()]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=_DEADLINE, check=False)
+    report = json_report("bench", *arguments.split())
     print(f"  # {time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
-    if done.returncode:
-        sys.exit(done.stderr.strip())
-    return json.loads(done.stdout)
+    return report
 
 
 def cells(reports: Reports, parts: Sequence[str]) -> Iterator[Cell]:
@@ -119,21 +118,15 @@ def table(grid: Sequence[Cell]) -> str:
     lines = [
         [
             cell.setting,
-            _duration(cell.ours["seconds"]),
+            duration(cell.ours["seconds"]),
             *(_ratio(cell.peers[name]) if name in cell.peers else "" for name in _MARKERS),
             f"**{_ratio(cell.best)}**",
             f"{_load(cell.ours)}; {_load(cell.best)}",
-            "; ".join(_duration(each["cpu_seconds"]) for each in (cell.ours, cell.peers["Gloo"])),
+            "; ".join(duration(each["cpu_seconds"]) for each in (cell.ours, cell.peers["Gloo"])),
         ]
         for cell in grid
     ]
-    head, *body = (f"| {' | '.join(texts)} |" for texts in (heading, *lines))
-    return "\n".join([head, "|---" * len(heading) + "|", *body])
-
-
-def _duration(seconds: float) -> str:
-    scale, unit = next(each for each in ((1, "s"), (1e-3, "ms"), (0, "µs")) if seconds >= each[0])
-    return f"{seconds / (scale or 1e-6):.3g} {unit}"
+    return markdown_table(heading, lines)
 
 
 def _ratio(peer: dict[str, Any]) -> str:

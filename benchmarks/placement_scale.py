@@ -56,14 +56,15 @@ def main() -> None:
             if label == "scattered":
                 random.Random(seed).shuffle(hosts)
             runs.append(run(topology, hosts))
-        ten, hundred = (statistics.median(r[column] for r in runs) for column in (0, 1))
-        rewritten = [count for _, _, counts, _ in runs for count in counts]
+        tens, hundreds, counts, loads = zip(*runs, strict=True)
+        ten, hundred = statistics.median(tens), statistics.median(hundreds)
+        rewritten = [count for each in counts for count in each]
         print(
             f"hosts {label}: 10 jobs {ten:.3f} s, 100 jobs {hundred:.3f} s, "
             f"{hundred / ten:.1f} times as long; a job rewrote only its own switches: "
             f"median {statistics.median(rewritten):g}, at most {max(rewritten)} "
             f"of {len(topology.switches)}; the worst link's load: "
-            + ", ".join(f"{load:.2f}" for *_, load in runs)
+            + ", ".join(f"{load:.2f}" for load in loads)
         )
 
 

@@ -6,13 +6,11 @@ The ranks are in site order, which is Gloo's best: its ring then crosses the upl
 With no plan, wiresum gets the faster of its own algorithms, so that the gain is the plan's alone.
 """
 
-import json
-import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+
+from wiresum_command import json_report
 
 from wiresum.bench.collectives import COLLECTIVES
 from wiresum.controller.topology import load_topology
@@ -20,21 +18,15 @@ from wiresum.controller.topology import load_topology
 SITES = Path(__file__).parents[1] / "examples/topologies/two-sites.yaml"
 FABRIC = ("--topology", SITES, "--fabric", "mininet")
 SIZES = {"allgather": "4MiB", "alltoall": "1MiB", "allreduce": "2MiB"}
-_DEADLINE = 900
-
-
-def wiresum(*arguments: object, **variables: object) -> Any:
-    command = [sys.executable, "-m", "wiresum.cli", *map(str, arguments), "--json"]
-    env = os.environ | {f"WIRESUM_{name.upper()}": str(value) for name, value in variables.items()}
-    return json.loads(subprocess.check_output(command, env=env, timeout=_DEADLINE))
 
 
 def probe(links: Path) -> None:
-    report, topology = wiresum("probe", *FABRIC, "--output", links), load_topology(SITES)
+    report, topology = json_report("probe", *FABRIC, "--output", links), load_topology(SITES)
     errors = []
     for pair in report["pairs"]:
         a, b = (topology.host_by_name[pair[end]] for end in ("source", "target"))
-        rate = min(a.rate, b.rate) if a.switch == b.switch else topology.links[0].rate
+        cables = (a, b) if a.switch == b.switch else topology.links
+        rate = min(cable.rate for cable in cables if cable.rate)
         errors.append(pair["rate"]["median"] / rate - 1)
     print(f"probe: {len(errors)} pairs, off by {min(errors):+.1%} to {max(errors):+.1%}")
     for link in report["shared"]:
@@ -43,15 +35,16 @@ def probe(links: Path) -> None:
 
 def run(collective: str, links: Path, plan: Path) -> None:
     size = SIZES.get(collective, "2MiB")
-    planned = wiresum("plan", collective, "--topology", links, "--size", size, "--output", plan)
+    planned = json_report("plan", collective, "--topology", links, "--size", size, "--output", plan)
     bench = ("bench", *FABRIC, "--collective", collective, "-b", size, "-n", 1)
-    (row,) = wiresum(*bench, "--against", "gloo", links=links, plan=plan)["rows"]
+    following = {"WIRESUM_LINKS": links, "WIRESUM_PLAN": plan}
+    (row,) = json_report(*bench, "--against", "gloo", **following)["rows"]
     ours, gloo = (row["results"][library]["seconds"] for library in ("wiresum", "gloo"))
     # Naming an algorithm keeps the controller from planning. Only a sum can take the ring.
     algorithms = ("switch", "ring") if COLLECTIVES[collective].reduces else ("switch",)
     unplanned = min(
-        wiresum(*bench, algorithm=algorithm)["rows"][0]["results"]["wiresum"]["seconds"]
-        for algorithm in algorithms
+        json_report(*bench, WIRESUM_ALGORITHM=each)["rows"][0]["results"]["wiresum"]["seconds"]
+        for each in algorithms
     )
     print(
         f"| `{collective}`, {size} | {gloo:.2f} s "

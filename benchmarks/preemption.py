@@ -52,10 +52,10 @@ def main() -> None:
     given = parser.parse_args()
     # BMv2 must carry all eight links on one thread.
     rate = 5 * 10**6 if given.bmv2 else 100 * 10**6
-    target = {"fabric": "mininet", "switch": "bmv2"} if given.bmv2 else {}
+    target: dict[str, Any] = {"fabric": "mininet", "switch": "bmv2"} if given.bmv2 else {}
     values = max(int(rate * CALL_SECONDS / 32), 50_000)
 
-    def run(fabric: Testbed, name: str, hosts: tuple[str, str]) -> dict[str, Any]:
+    def run(fabric: Testbed, name: str, hosts: tuple[str, str]) -> Any:
         priority, calls = (
             (0, int(DEADLINE_SECONDS / CALL_SECONDS)) if hosts != URGENT else (9, CALLS)
         )

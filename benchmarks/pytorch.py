@@ -14,17 +14,18 @@ import gc
 import itertools
 import os
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-RATE = 100e6
-TCP_PAYLOAD_SHARE = 1448 / 1514
+from four_ranks import LAUNCH, TCP_RATE
+from torch_ranks import print_experiment, timed_into
+from wiresum_command import launch
+
 LAUNCHES = {
-    "speed": "-n 4 --topology star:4 --fabric mininet --rate 100mbit -- python",
+    "speed": LAUNCH,
     "pending": "-n 2 -- python",
     "digits": "-n 4 -- python",
     "bfloat16": "-n 8 --hosts h1,h1,h1,h1,h1,h1,h1,h1 -- python",
@@ -69,20 +70,17 @@ def speed(rank: int, size: int) -> Iterator[str]:
     for name, parallel in variants(model):
         parameters = list(parallel.parameters())
         optimizer = torch.optim.SGD(parameters, lr=0.01)
-        seconds, true, received = [], torch.zeros(bits // 32), torch.zeros(bits // 32)
+        seconds: list[float] = []
+        true, received = torch.zeros(bits // 32), torch.zeros(bits // 32)
         for _ in range(warm_up + timed):
             # Each rank's rows apart, since a product of another shape may round a ReLU's input
             # to the other side of zero.
             loss = torch.stack([parallel.module(rows).square().mean() for rows in inputs]).mean()
             true += flatten(torch.autograd.grad(loss, parameters))
-            torch.distributed.barrier()
-            start = time.perf_counter()
-            optimizer.zero_grad()
-            parallel(inputs[rank]).square().mean().backward()
-            optimizer.step()
-            slowest = torch.tensor(time.perf_counter() - start)
-            torch.distributed.all_reduce(slowest, torch.distributed.ReduceOp.MAX)
-            seconds.append(slowest.item())
+            with timed_into(seconds):
+                optimizer.zero_grad()
+                parallel(inputs[rank]).square().mean().backward()
+                optimizer.step()
             received += flatten(each.grad for each in parameters)
         for _ in range(draining * ("lanes" in name)):  # Gradients of zero send the residuals.
             optimizer.zero_grad()
@@ -97,7 +95,7 @@ def speed(rank: int, size: int) -> Iterator[str]:
         line += f", {medians['gloo'] / median:.2f} x as fast as gloo"
         if name.startswith("gloo"):
             sent = bits / (2 if "float16" in name else 1) * 2 * (size - 1) / size
-            line += f", {sent / (RATE * TCP_PAYLOAD_SHARE) / median:.1%} of a ring's limit"
+            line += f", {sent / TCP_RATE / median:.1%} of a ring's limit"
         yield f"{line}, no element off by over {error:.0e} of the largest"
     yield f"gradients: {bits / 8e6:.1f} MB"
 
@@ -261,32 +259,11 @@ def bfloat16(rank: int, size: int) -> Iterator[str]:
     dist.barrier()
 
 
-def worker(experiment: str) -> None:
-    import torch
-    import torch.distributed as dist
-
-    dist.init_process_group("wiresum")
-    torch.manual_seed(0)
-    run = {each.__name__: each for each in (speed, pending, digits, distilgpt2, bfloat16)}[
-        experiment
-    ]
-    for line in run(dist.get_rank(), dist.get_world_size()):
-        if dist.get_rank() == 0:
-            print(line, flush=True)
-    dist.destroy_process_group()
-
-
-def launch(options: str, program: list[str], deadline: float = _DEADLINE) -> int:
-    command = [sys.executable, "-m", "wiresum.cli", "run", *options.split(), *program]
-    env = {name: value for name, value in os.environ.items() if name != "WIRESUM_CONTROLLER"}
-    env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-    return subprocess.call(command, env=env, timeout=deadline)
-
-
 if __name__ == "__main__":
     if len(sys.argv) != 2 or sys.argv[1] not in LAUNCHES:
         sys.exit(f"usage: pytorch.py {' | '.join(LAUNCHES)}")
     if "RANK" in os.environ:
-        worker(sys.argv[1])
+        experiments = speed, pending, digits, distilgpt2, bfloat16
+        print_experiment({each.__name__: each for each in experiments}[sys.argv[1]])
     else:
-        sys.exit(launch(LAUNCHES[sys.argv[1]], [__file__, sys.argv[1]]))
+        sys.exit(launch(LAUNCHES[sys.argv[1]], [__file__, sys.argv[1]], _DEADLINE))

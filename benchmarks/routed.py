@@ -34,7 +34,7 @@ MBIT = 10**6
 WORKERS = ["node1", "node2", "node3", "node4"]
 FAR_WORKERS = ["node5", "node6", "node7", "node8"]
 SPARES = ["spare1", "spare2", "spare3", "spare4"]
-LONG_LINK = {"rate": 10 * MBIT, "delay": 0.02}
+LONG_LINK_RATE, LONG_LINK_DELAY = 10 * MBIT, 0.02
 MTUS = (1280, 1450, 1460, 1500, 9000)
 QUEUES = {"shallow": 0.005, "deep": 0.1}
 SETTLING_SECONDS = 3.0
@@ -65,7 +65,7 @@ class Bench:
         return [Machine(name, round(speed * self.rate), **others) for name in names]
 
     def long_link(self) -> Trunk:
-        return Trunk(**LONG_LINK, queue=self.options.queue / 1e3)
+        return Trunk(LONG_LINK_RATE, LONG_LINK_DELAY, self.options.queue / 1e3)
 
     @contextmanager
     def network(self, machines: Sequence[Machine], **others: Any) -> Iterator[RoutedNetwork]:
@@ -78,7 +78,7 @@ class Bench:
 
     def tcp_share(self, network: RoutedNetwork) -> float:
         """The part of a full frame that is TCP's payload."""
-        headers = TCP_HEADERS + IPV6_EXTRA_BYTES * self.options.ipv6
+        headers: int = TCP_HEADERS + IPV6_EXTRA_BYTES * self.options.ipv6
         return (network.mtu - headers) / (network.mtu + p4.ETHERNET_BYTES)
 
     def gloo(
@@ -87,7 +87,7 @@ class Bench:
         """Its time, or with --no-gloo its limit. Its ring crosses a trunk once each way."""
         places = [str(network.machines[name].site) for name in ranks] if trunk_rate else ranks
         tensors = COLLECTIVES[settings.collective].busiest_link["gloo"](Layout(places))
-        rate = trunk_rate or min(network.machines[name].rate for name in ranks)
+        rate = trunk_rate or min(rates(network, ranks))
         limit = 8 * settings.min_bytes * tensors / (rate * self.tcp_share(network))
         if self.options.no_gloo:
             print(f"Gloo's limit, in its place: {limit:.3f} s", flush=True)
@@ -130,6 +130,10 @@ class Bench:
         print(end="", flush=True)
 
 
+def rates(network: RoutedNetwork, names: Sequence[str]) -> list[int]:
+    return [rate for name in names if (rate := network.machines[name].rate)]
+
+
 def optimum(workers: int, capacity: float) -> float:
     """The best gain over an ideal ring, where the servers' links add up to so many workers'.
 
@@ -149,7 +153,7 @@ def servers(bench: Bench) -> None:
     with bench.network(bench.machines(WORKERS + SPARES) + unequal) as network:
         gloo = bench.gloo(network, WORKERS, settings)
         for case in filter(bench.chosen, cases):
-            capacity = sum(network.machines[name].rate for name in cases[case]) / bench.rate
+            capacity = sum(rates(network, cases[case])) / bench.rate
             timing, best = bench.ours(network, WORKERS, settings, cases[case]), optimum(4, capacity)
             remark = f", {gloo / timing.seconds / best:.0%} of the optimum of {best:.3f}×"
             bench.show(case, timing, gloo, remark)
@@ -162,7 +166,7 @@ def sites(bench: Bench) -> None:
     ranks, settings = WORKERS + FAR_WORKERS, bench.settings(4)
     cases = {"direct": [], "served": SPARES[:2]}
     with bench.network(near + far, trunk=bench.long_link()) as network:
-        gloo = bench.gloo(network, ranks, settings, LONG_LINK["rate"])
+        gloo = bench.gloo(network, ranks, settings, LONG_LINK_RATE)
         for case in filter(bench.chosen, cases):
             bench.show(case, bench.ours(network, ranks, settings, cases[case]), gloo)
 
@@ -288,7 +292,7 @@ def plans(bench: Bench) -> None:
                 continue
             settings = bench.settings(2 if layout == "sites" else 4, collective=collective)
             with bench.network(machines, trunk=bench.long_link()) as network:
-                gloo = bench.gloo(network, ranks, settings, (layout == "sites") * LONG_LINK["rate"])
+                gloo = bench.gloo(network, ranks, settings, (layout == "sites") * LONG_LINK_RATE)
                 plain = bench.ours(network, ranks, settings)
                 bench.show(case, plain, gloo)
                 # Calls take their usual way until the controller has made the plan.

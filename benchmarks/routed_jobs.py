@@ -41,7 +41,7 @@ class Machines(Hosts):
     """For each rank."""
 
     def start(
-        self, host: Member, command: Sequence[str], env: Mapping[str, str], log: IO[bytes]
+        self, host: Any, command: Sequence[str], env: Mapping[str, str], log: IO[bytes]
     ) -> subprocess.Popen[Any]:
         folder = Path(env["TMPDIR"])
         for path in (folder, *folder.iterdir()):
@@ -76,7 +76,9 @@ def time_calls(
     env: Mapping[str, str],
 ) -> Timing:
     """Runs a job with a rank on each of those machines, and checks every element of every call."""
-    members = [Member(name, network.address(name), network.machines[name].rate) for name in ranks]
+    members: list[Any] = [
+        Member(name, network.address(name), network.machines[name].rate) for name in ranks
+    ]
     pids = {name: network.pid(name) for name in ranks}
     variables = [own | dict(env) for own in network.rank_variables(ranks)]
     hosts = Machines(members, pids, network.children, network, variables)
@@ -120,12 +122,12 @@ class Progress:
         self._log = log
         self._processes = processes
 
-    def steps(self) -> tuple[Any, Any]:
+    def steps(self) -> Any:
         """The times, and the bytes by each."""
         if any(process.poll() is not None for process in self._processes):
             raise SystemExit(f"a program ended: {self._log.with_suffix('.errors').read_text()}")
         lines = self._log.read_text().split("\n")[:-1]
-        return tuple(np.array([line.split() for line in lines], float).reshape(-1, 2).T)
+        return np.array([line.split() for line in lines], float).reshape(-1, 2).T
 
     def wait_past(self, moment: float) -> None:
         """Until it has made progress after that time."""
@@ -137,7 +139,7 @@ class Progress:
     def rate(self, start: float, end: float) -> float:
         """Bits of payload a second."""
         self.wait_past(end)
-        return 8 * np.diff(np.interp([start, end], *self.steps())).item() / (end - start)
+        return 8 * float(np.diff(np.interp([start, end], *self.steps())).item()) / (end - start)
 
 
 @contextmanager

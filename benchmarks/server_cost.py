@@ -8,16 +8,14 @@ result to its rank's socket.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from socket_buffers import VALUES, build_shim
+from wiresum_command import serving
 
 import wiresum
 from wiresum.controller.client import Client
@@ -58,15 +56,9 @@ def main() -> None:
     stock = parser.parse_args().stock_buffers
     os.environ["WIRESUM_SHARED_MEMORY"] = "0"
     with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "wiresum.cli", "serve", "--listen", "127.0.0.1:0"]
-        command += ["--state-dir", folder, "--json"]
-        env = os.environ | ({"LD_PRELOAD": build_shim(folder)} if stock else {})
-        with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as server:
-            assert server.stdout
-            try:
-                measure(server.pid, json.loads(server.stdout.readline()))
-            finally:
-                server.terminate()
+        env = {"LD_PRELOAD": build_shim(folder)} if stock else {}
+        with serving("--listen", "127.0.0.1:0", "--state-dir", folder, **env) as (pid, values):
+            measure(pid, values)
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ import itertools
 import os
 import statistics
 import sys
-import time
 from collections.abc import Iterator
 from typing import Any
 
-from pytorch import LAUNCHES, RATE, TCP_PAYLOAD_SHARE, launch
+from four_ranks import LAUNCH, TCP_RATE
+from torch_ranks import print_experiment, timed_into
+from wiresum_command import launch
 
 LAYERS, WIDTH, BATCH = 6, 512, 8
 WARM_UP, TIMED = 1, 3
@@ -62,16 +63,10 @@ class Training:
         self._initial = [shard.clone() for shard in self._shards()]
 
     def step(self, inputs: Any) -> None:
-        import torch
-        import torch.distributed as dist
-
-        dist.barrier()
-        start = time.perf_counter()
-        self._optimizer.zero_grad()
-        (self.model(inputs) - inputs).square().sum(dim=1).mean().sqrt().backward()
-        self._optimizer.step()
-        dist.all_reduce(slowest := torch.tensor(time.perf_counter() - start), dist.ReduceOp.MAX)
-        self.seconds.append(slowest.item())
+        with timed_into(self.seconds):
+            self._optimizer.zero_grad()
+            (self.model(inputs) - inputs).square().sum(dim=1).mean().sqrt().backward()
+            self._optimizer.step()
 
     def changes(self) -> list[Any]:
         return [now - then for now, then in zip(self._shards(), self._initial, strict=True)]
@@ -95,14 +90,13 @@ def measure(rank: int, size: int) -> Iterator[str]:
     import torch.distributed as dist
     from torch import nn
 
-    torch.manual_seed(0)
     model = nn.Sequential(
         *(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.Tanh()) for _ in range(LAYERS))
     )
     batches = torch.randn(WARM_UP + TIMED, size, BATCH, WIDTH)[:, rank]
     groups = {"gloo": dist.new_group(backend="gloo"), "wiresum": dist.group.WORLD}
     bits = 32 * sum(parameter.numel() for parameter in model.parameters())
-    one_pass = bits * (size - 1) / size / (RATE * TCP_PAYLOAD_SHARE)
+    one_pass = bits * (size - 1) / size / TCP_RATE
     yield f"{bits / 8e6:.1f} MB of parameters in {LAYERS} layers"
     yield f"an ideal ring's two allgathers and reduce-scatter: {3 * one_pass:.3f} s"
     yield f"the same with an allreduce for the reduce-scatter: {4 * one_pass:.3f} s"
@@ -125,18 +119,8 @@ def measure(rank: int, size: int) -> Iterator[str]:
         sys.exit("wiresum's parameters are not Gloo's")
 
 
-def worker() -> None:
-    import torch.distributed as dist
-
-    dist.init_process_group("wiresum")
-    for line in measure(dist.get_rank(), dist.get_world_size()):
-        if dist.get_rank() == 0:
-            print(line, flush=True)
-    dist.destroy_process_group()
-
-
 if __name__ == "__main__":
     if "RANK" in os.environ:
-        worker()
+        print_experiment(measure)
     else:
-        sys.exit(launch(LAUNCHES["speed"], [__file__], _DEADLINE))
+        sys.exit(launch(LAUNCH, [__file__], _DEADLINE))

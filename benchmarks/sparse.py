@@ -33,7 +33,7 @@ def time_table(shape: tuple[int, int], filled: float, gloo: Any) -> dict[str, fl
         return whole
 
     @cache
-    def total(share: float, cycle: int) -> torch.Tensor:
+    def total(share: float, cycle: int) -> Any:
         return sum(table(rank, share, cycle) for rank in range(RANKS))
 
     def prepare(group: Any, share: float, is_sparse: bool, cycle: int) -> Trial:

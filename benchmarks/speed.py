@@ -6,9 +6,7 @@ The tables go to standard output, and each `wiresum bench` command and its figur
 error. Rows 4 and 5 need BMv2.
 """
 
-import json
 import shlex
-import subprocess
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -16,6 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import switch_rate
+from formatting import duration, markdown_table
+from wiresum_command import json_report
 
 PLOT = Path(__file__).parents[1] / "docs/images/performance.svg"
 STAR = "--fabric mininet --topology star:8"
@@ -23,7 +23,6 @@ SHAPED = f"{STAR} --rate 100mbit"
 PEERS = "--against gloo,mpi"
 LARGE = "-b 16M -n 1"
 _NAMES = {"gloo": "Gloo", "mpi": "MPI"}
-_DEADLINE = 900
 
 Results = dict[str, Any]
 """One size's figures, by library."""
@@ -39,9 +38,7 @@ class Row(NamedTuple):
 @cache
 def sweep_of(arguments: str, algorithm: str = "auto") -> dict[int, Results]:
     _log(f"WIRESUM_ALGORITHM={algorithm} wiresum bench {arguments}")
-    command = ["env", f"WIRESUM_ALGORITHM={algorithm}", sys.executable, "-m", "wiresum.cli"]
-    command += ["bench", "--json", *shlex.split(arguments)]
-    rows = json.loads(subprocess.check_output(command, timeout=_DEADLINE))["rows"]
+    rows = json_report("bench", *shlex.split(arguments), WIRESUM_ALGORITHM=algorithm)["rows"]
     for row in rows:
         for library, result in row["results"].items():
             details = f"spread {result['spread']:.0%} {result['samples']['algorithm'] or ''}"
@@ -58,15 +55,10 @@ def _log(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
 
 
-def _duration(seconds: float) -> str:
-    scale, unit = next(each for each in ((1, "s"), (1e-3, "ms"), (0, "µs")) if seconds >= each[0])
-    return f"{seconds / (scale or 1e-6):.3g} {unit}"
-
-
 def _timed(result: dict[str, Any]) -> str:
     share = result["share_of_limit"]
     notes = ", ".join(filter(None, [share and f"{share:.0%}", result["void"] and "void"]))
-    return _duration(result["seconds"]) + (f" ({notes})" if notes else "")
+    return duration(result["seconds"]) + (f" ({notes})" if notes else "")
 
 
 def _our_time(results: Results) -> float:
@@ -99,13 +91,13 @@ def leafspine() -> list[Row]:
 def loss() -> list[Row]:
     clean, lossy = _shaped_star(), bench(f"{LARGE} {SHAPED} --loss 0.001")
     outcome = f"{_our_time(clean) / _our_time(lossy):.2f}× its speed"
-    baseline = f"{_duration(_our_time(clean))} without loss"
+    baseline = f"{duration(_our_time(clean))} without loss"
     return [Row("100 Mbit/s, `--loss 0.001`", _timed(lossy["wiresum"]), baseline, outcome)]
 
 
 def no_slots() -> list[Row]:
     peers, ring = _shaped_star(), bench(f"{LARGE} {SHAPED} --slots 0")
-    ours, outcome = _duration(_our_time(ring)), f"{_over_best_peer(ring, peers)} the best peer"
+    ours, outcome = duration(_our_time(ring)), f"{_over_best_peer(ring, peers)} the best peer"
     return [Row("100 Mbit/s, `--slots 0`", ours, _peers(peers), outcome)]
 
 
@@ -124,8 +116,8 @@ def large() -> list[Row]:
     return [
         Row(
             "1 GB, 4 workers, `leafspine:2,2,2` on `local`",
-            _duration(_our_time(big)),
-            f"100 MB {_duration(_our_time(small))}",
+            duration(_our_time(big)),
+            f"100 MB {duration(_our_time(small))}",
             f"{_our_time(big) / _our_time(small):.1f}× the time, {memory:.0f} MB beyond the tensor",
         )
     ]
@@ -134,9 +126,9 @@ def large() -> list[Row]:
 def scaling() -> list[Row]:
     command = f"{LARGE} --fabric mininet --rate 100mbit --workers"
     times = {workers: _our_time(bench(f"{command} {workers}")) for workers in (2, 4, 8, 16)}
-    fewer = ", ".join(f"{_duration(times[workers])} at {workers}" for workers in (2, 4, 8))
+    fewer = ", ".join(f"{duration(times[workers])} at {workers}" for workers in (2, 4, 8))
     outcome = f"{times[16] / times[2] - 1:+.1%} from 2 workers"
-    return [Row("16 workers, 100 Mbit/s", _duration(times[16]), fewer, outcome)]
+    return [Row("16 workers, 100 Mbit/s", duration(times[16]), fewer, outcome)]
 
 
 def bits() -> str:
@@ -152,7 +144,7 @@ def bits() -> str:
 
 def sweep() -> str:
     sizes = sweep_of(f"-b 64K -e 4M -n 2 {SHAPED} {PEERS},ps --plot {shlex.quote(str(PLOT))}")
-    return _table(
+    return markdown_table(
         ["Size", *(f"{size >> 10:,} KiB" for size in sizes)],
         [["Over the best peer", *(_over_best_peer(each, each) for each in sizes.values())]],
     )
@@ -164,13 +156,8 @@ def slots() -> str:
     for topology in ("star:8", "leafspine:2,2,2"):
         command = f"-b 2M -n 1 --topology {topology} --rate 100mbit --slots"
         times = [_our_time(bench(f"{command} {count}", way)) for way, count in ways.values()]
-        lines.append([f"`{topology}`", *map(_duration, times)])
-    return _table(["Topology", *ways], lines)
-
-
-def _table(heading: list[str], lines: list[list[str]]) -> str:
-    head, *body = (f"| {' | '.join(cells)} |" for cells in (heading, *lines))
-    return "\n".join([head, "|---" * len(heading) + "|", *body])
+        lines.append([f"`{topology}`", *map(duration, times)])
+    return markdown_table(["Topology", *ways], lines)
 
 
 _ROWS = leafspine, loss, no_slots, bmv2, switch_alone, large, scaling
@@ -182,7 +169,7 @@ def main(names: list[str]) -> None:
     if unknown := set(names) - {*ROWS, *OTHERS}:
         sys.exit(f"no part {min(unknown)!r}; choose from {' '.join([*ROWS, *OTHERS])}")
     if lines := [[name, *row] for name in names if name in ROWS for row in ROWS[name]()]:
-        print(_table(["", "Setting", "wiresum", "Baseline", "Result"], lines), flush=True)
+        print(markdown_table(["", "Setting", "wiresum", "Baseline", "Result"], lines), flush=True)
     for name in names:
         if name in OTHERS:
             print(f"\n{OTHERS[name]()}", flush=True)

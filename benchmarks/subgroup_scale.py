@@ -6,9 +6,7 @@ The controller and its servers are two real processes on loopback, and the four 
 """
 
 import contextlib
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psutil
+from wiresum_command import serving
 
 import wiresum
 from wiresum.controller.client import Client
@@ -24,18 +23,6 @@ from wiresum.controller.client import Client
 GROUP_RANKS = 4
 HOLD_SECONDS = 16
 TIMEOUT = 300
-
-
-@contextlib.contextmanager
-def serving(*arguments: str, **variables: str) -> Iterator[tuple[psutil.Process, Any]]:
-    command = [sys.executable, "-m", "wiresum.cli", "serve", "--json", *arguments]
-    with subprocess.Popen(
-        command, env=os.environ | variables, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
-    ) as process:
-        try:
-            yield psutil.Process(process.pid), json.loads(process.stdout.readline())
-        finally:
-            process.terminate()
 
 
 @contextlib.contextmanager
@@ -79,11 +66,11 @@ def main() -> None:
     with contextlib.ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         listen = ("--listen", "127.0.0.1:0", "--cores", "0", "--state-dir", folder)
-        controller, values = stack.enter_context(serving(*listen))
+        pid, values = stack.enter_context(serving(*listen))
         if servers:
             join = ("--join", "--cores", str(servers))
             stack.enter_context(serving(*join, WIRESUM_CONTROLLER=values["operator"]))
-        measure(controller, values, count, servers)
+        measure(psutil.Process(pid), values, count, servers)
 
 
 if __name__ == "__main__":

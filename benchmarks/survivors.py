@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import wiresum
-from wiresum.testbed import FabricOptions, start_fabric
+from wiresum.testbed import Fabric, FabricOptions, start_fabric
 
 RANKS, VALUES, TRIALS = 4, 1 << 20, 10
 
@@ -30,7 +30,7 @@ def work() -> None:
                 return comm.close()
 
 
-def trial(fabric, number: int) -> float:
+def trial(fabric: Fabric, number: int) -> float:
     workers = [
         fabric.popen(
             f"h{rank + 1}",
@@ -41,6 +41,7 @@ def trial(fabric, number: int) -> float:
         for rank in range(RANKS)
     ]
     for worker in workers:
+        assert worker.stdout
         worker.stdout.readline()
     time.sleep(random.uniform(0.5, 1))
     killed_at = time.monotonic()
@@ -48,11 +49,16 @@ def trial(fabric, number: int) -> float:
     return max(float(worker.communicate(timeout=60)[0]) for worker in workers) - killed_at
 
 
-if __name__ == "__main__":
-    if "--worker" in sys.argv:
-        sys.exit(work())
+def main() -> None:
     kind = "mininet" if os.geteuid() == 0 else "local"
     options = FabricOptions(topology="leafspine:2,2,2", rate=10**8, fabric=kind)
     with start_fabric(options) as fabric:
         seconds = [trial(fabric, number) for number in range(TRIALS)]
     print(f"{kind}: median {statistics.median(seconds):.2f} s, longest {max(seconds):.2f} s")
+
+
+if __name__ == "__main__":
+    if "--worker" in sys.argv:
+        work()
+    else:
+        main()

@@ -9,7 +9,6 @@ The two switches are compared on veths without offloads, under the same bursts. 
 is also measured on its faster kinds of port, which BMv2 lacks, so those rates get no ratio.
 """
 
-import ctypes
 import socket
 import statistics
 import struct
@@ -18,7 +17,6 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
@@ -26,6 +24,7 @@ from wiresum import p4
 from wiresum.joining import ControllerMembership, Settings, join
 from wiresum.rpc.limits import PROTOCOL
 from wiresum.testbed import Fabric, FabricOptions, start_fabric
+from wiresum.testbed.network.entering import open_inside
 from wiresum.testbed.network.mininet import MininetNetwork
 
 RANKS = 8
@@ -33,7 +32,7 @@ RUNS = 5
 _HEADER = struct.Struct("!BBHIQBB6x32sI")
 _CONTRIBUTION = PROTOCOL << 4 | 1
 _PACKET_BYTES = _HEADER.size + 4 + p4.BLOCK_BYTES
-_UDP_SEGMENT, _UDP_GRO, _CLONE_NEWNET = 103, 104, 0x40000000
+_UDP_SEGMENT, _UDP_GRO = 103, 104
 _IP_MTU_DISCOVER, _NEVER_FRAGMENT = 10, 2
 _SOCKET_BUFFER_BYTES = 4 << 20
 _BURSTS_IN_FLIGHT = 4
@@ -77,12 +76,8 @@ def packets_per_second(target: Target) -> float:
 
 def _join(fabric: Fabric, rank: int) -> ControllerMembership:
     host = fabric.topology.hosts[rank].name
-    if pid := fabric.host_namespaces.get(host):
-        # This moves only the calling thread, and its socket stays where it was made.
-        with Path(f"/proc/{pid}/ns/net").open() as namespace:
-            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
-                raise OSError(ctypes.get_errno(), f"cannot enter {host}")
-    member = join(Settings("rate", rank, RANKS, fabric.controller, timeout=60, host=host))
+    joining = partial(join, Settings("rate", rank, RANKS, fabric.controller, timeout=60, host=host))
+    member = open_inside(pid, joining) if (pid := fabric.host_namespaces.get(host)) else joining()
     member.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _SOCKET_BUFFER_BYTES)
     member.socket.setsockopt(socket.IPPROTO_UDP, _UDP_SEGMENT, _PACKET_BYTES)
     member.socket.setsockopt(socket.IPPROTO_UDP, _UDP_GRO, 1)

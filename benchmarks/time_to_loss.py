@@ -13,20 +13,21 @@ import json
 import os
 import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
-from pytorch import LAUNCHES, launch
+from four_ranks import LAUNCH
+from torch_ranks import timed_into
+from wiresum_command import launch
 
 MODEL = "distilbert/distilgpt2"
 STEPS, TOKENS, STEPS_PER_CHECK, HELD_OUT_ROWS = 100, 32, 5, 4
 TOLERANCE = 0.01
 UNCOMPRESSED_STEPS = 2  # The fewest that PowerSGD allows before it starts.
 VARIANTS = ("gloo", "lanes8", "float16", "powersgd4")
-_LAUNCHES = {"losses": "-n 4 --hosts h1,h1,h1,h1 -- python", "times": LAUNCHES["speed"]}
+_LAUNCHES = {"losses": "-n 4 --hosts h1,h1,h1,h1 -- python", "times": LAUNCH}
 _DEADLINE = 4 * 3600
 
 
@@ -109,17 +110,13 @@ def losses(variant: str, held_out: Any, rows: Any) -> list[float]:
 
 def times(variant: str, held_out: Any, rows: Any) -> float:
     """The slowest rank's seconds for a step, after the first, in which DDP arranges its buckets."""
-    import torch
     import torch.distributed as dist
 
     _, step = trainer(variant, uncompressed_steps=0)
-    seconds = []
+    seconds: list[float] = []
     for row in rows[: 2 if variant in ("gloo", "float16") else 4]:
-        dist.barrier()
-        start = time.perf_counter()
-        step(row)
-        dist.all_reduce(slowest := torch.tensor(time.perf_counter() - start), dist.ReduceOp.MAX)
-        seconds.append(slowest.item())
+        with timed_into(seconds):
+            step(row)
         if dist.get_rank() == 0:
             print(f"{variant}, step {len(seconds)}: {seconds[-1]:.2f} s", flush=True)
     return statistics.median(seconds[1:])
