@@ -32,7 +32,6 @@ def json_report(*arguments: object, **variables: object) -> Any:
     )
     if done.returncode:
         sys.exit(done.stderr.strip())
-    sys.stderr.write(done.stderr)
     return json.loads(done.stdout)
 
 
