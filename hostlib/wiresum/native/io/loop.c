@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdlib.h>
 
 #include "io/float_mode.h"
 #include "io/monotonic.h"
+#include "io/thread.h"
 #include "io/wakeups.h"
 
 /* The longest that nobody serves the loop after a caller has left it. */
@@ -301,17 +301,6 @@ bool ws_loop_wait(ws_loop *loop, bool (*condition)(const void *), const void *co
     return condition(context);
 }
 
-/* The thread blocks every signal, so that Ctrl-C reaches the program's own threads. */
-static int start_thread(ws_loop *loop) {
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int error = pthread_create(&loop->thread, NULL, run, loop);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    if (!error) pthread_setname_np(loop->thread, "wiresum-engine");
-    return error;
-}
-
 static void close_transports(ws_loop *loop) {
     ws_udp_free(loop->state.udp);
     ws_rings_free(loop->state.rings);
@@ -344,7 +333,7 @@ static ws_loop *start_loop(int socket, const ws_shared_memory *shared) {
     pthread_condattr_destroy(&attributes);
     bool is_open = ws_wakeups_open(&loop->wakeups, socket) && (!shared || share(loop, shared)) &&
                    (loop->state.udp = ws_udp_new(socket));
-    int error = is_open ? start_thread(loop) : errno;
+    int error = is_open ? ws_start_thread(&loop->thread, "wiresum-engine", run, loop) : errno;
     if (!error) return loop;
     free_loop(loop);
     errno = error;

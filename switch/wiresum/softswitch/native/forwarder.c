@@ -8,12 +8,12 @@
 #include <unistd.h>
 
 #include "forwarder.h"
-#include "monotonic.h"
+#include "io/monotonic.h"
 
 Forwarder *forwarder_create(void) {
     Forwarder *forwarder = calloc(1, sizeof *forwarder);
     if (!forwarder) return NULL;
-    forwarder->started_ns = monotonic_ns();
+    forwarder->started_ns = ws_monotonic_now();
     forwarder->stop_fd = eventfd(0, EFD_CLOEXEC);
     if (forwarder->stop_fd < 0) {
         free(forwarder);

@@ -4,13 +4,13 @@
  * backlogs are served together on a tick, and while a shaped link is saturated input also waits
  * for that tick. */
 #define _GNU_SOURCE
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
 #include "forwarder.h"
-#include "monotonic.h"
+#include "io/monotonic.h"
+#include "io/thread.h"
 
 #define LONGEST_TICK_NS 400000
 #define SHORTEST_TICK_NS 50000
@@ -29,7 +29,7 @@ static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 static uint64_t larger(uint64_t a, uint64_t b) { return a > b ? a : b; }
 
 static void read_clock(Forwarder *forwarder) {
-    forwarder->now_ns = monotonic_ns() - forwarder->started_ns;
+    forwarder->now_ns = ws_monotonic_now() - forwarder->started_ns;
 }
 
 /* Fast links tick sooner, or the wait for the tick would look like congestion. */
@@ -90,7 +90,7 @@ static void poll_until(Forwarder *forwarder, struct pollfd *polled, size_t count
                        uint64_t deadline_ns) {
     read_clock(forwarder);
     uint64_t wait_ns = larger(deadline_ns, forwarder->now_ns) - forwarder->now_ns;
-    struct timespec timeout = {(time_t)(wait_ns / NS_PER_SECOND), (long)(wait_ns % NS_PER_SECOND)};
+    struct timespec timeout = ws_as_timespec((ws_time)wait_ns);
     ppoll(polled, count, deadline_ns == LINK_NEVER ? NULL : &timeout, NULL);
 }
 
@@ -178,14 +178,8 @@ static void *run(void *argument) {
 }
 
 int forwarder_start(Forwarder *forwarder) {
-    /* The thread inherits this mask, which leaves signals to Python's threads. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int error = pthread_create(&forwarder->thread, NULL, run, forwarder);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    int error = ws_start_thread(&forwarder->thread, "wiresum-switch", run, forwarder);
     forwarder->running = error == 0;
-    if (forwarder->running) pthread_setname_np(forwarder->thread, "wiresum-switch");
     return error;
 }
 

@@ -1,5 +1,5 @@
 /* Gives a summing server's gateway its socket and its clock. */
-#include "monotonic.h"
+#include "io/monotonic.h"
 #include "port.h"
 
 bool port_open_gateway(Port *port) {
@@ -27,5 +27,5 @@ void port_enter_gateway(Port *port, const uint8_t *datagram, size_t length, Fram
 }
 
 void port_flush_gateway(Port *port) {
-    port->flush_at = gateway_flush(port->gateway, (ws_time)monotonic_ns());
+    port->flush_at = gateway_flush(port->gateway, ws_monotonic_now());
 }

@@ -4,7 +4,7 @@
 #include <linux/sock_diag.h>
 #include <sys/socket.h>
 
-#include "monotonic.h"
+#include "io/monotonic.h"
 #include "port.h"
 
 /* A peer that has not read for this long is taken for dead, and the port stops waiting for it. */
@@ -36,7 +36,7 @@ bool peer_takes(Peer *peer, size_t bytes, bool is_next) {
         return true;
     }
     if (!is_next) return false;
-    uint64_t now_ns = monotonic_ns();
+    uint64_t now_ns = ws_monotonic_now();
     if (!peer->full_since_ns) peer->full_since_ns = now_ns;
     return now_ns - peer->full_since_ns >= LONGEST_WAIT_NS;
 }

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "monotonic.h"
+#include "io/monotonic.h"
 #include "offload.h"
 
 /* Batches are small, so that frames reach the program in about the order that they came. */
@@ -103,9 +103,9 @@ static bool receive_datagrams(Port *port, int fd, Inbox *inbox, FrameHandler *ha
     }
     int count = recvmmsg(fd, messages, wanted, MSG_DONTWAIT, NULL);
     port->coalescing = false;
-    if (port->gateway) port->read_at = (ws_time)monotonic_ns();
+    if (port->gateway) port->read_at = ws_monotonic_now();
     if (port->workers.need_sockets) {
-        uint64_t now_ns = monotonic_ns();
+        uint64_t now_ns = ws_monotonic_now();
         for (int i = 0; i < count; i++) workers_notice(port, &parts[i].source, now_ns);
     }
     for (int i = 0; i < count; i++) split_message(port, &messages[i], handle, context);

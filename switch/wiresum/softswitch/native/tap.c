@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-#include "monotonic.h"
+#include "base/clock.h"
 
 Tap *tap_create(int port) {
     Tap *tap = calloc(1, sizeof *tap);
@@ -24,7 +25,7 @@ void tap_add(Tap *tap, uint16_t port, bool is_leaving, const uint8_t *frame, siz
     if (tap->port != TAP_EVERY_PORT && tap->port != port) return;
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t time_ns = (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+    uint64_t time_ns = now.tv_sec * WS_SECOND + now.tv_nsec;
     TapRecord record = {time_ns, (uint32_t)length, port, is_leaving};
     pthread_mutex_lock(&tap->lock);
     TapBatch *batch = &tap->filling;
