@@ -45,7 +45,7 @@ static bool may_need_us(const ws_closing *closing, const ws_peer *peer) {
     if (!is_listening(peer)) return false;
     /* A status that was long under way says nothing of what the peer has sent us since. */
     bool is_fresh = peer->answered > closing->of_close.statuses;
-    bool has_caught_up = peer->finished >= ws_collectives_finished(closing->peers->work);
+    bool has_caught_up = peer->finished >= ws_stream_finished(&closing->peers->work->stream);
     if (is_fresh && has_caught_up && !peer->awaits_our_ack) return false;
     if (peer->suspected_at != WS_NEVER)
         return now < ws_later(peer->heard_at, peer->suspected_at) + WS_SUSPECT_TIMEOUT;

@@ -57,6 +57,7 @@ void ws_engine_reduce(ws_engine *engine, ws_collective *collective, ws_time now)
         collective->deadline.timeout = engine->endpoint.config.timeout;
     if (accept_work(engine, &collective->outcome, now))
         ws_stream_post(&engine->work.stream, collective);
+    ws_journal_note(&engine->journal, &engine->work);
     /* The handshakes of peers that have since given up may be here, and must not complete it. */
     if (engine->peers.any_has_left && collective->outcome == WS_PENDING)
         ws_watchdog_advance(&engine->peers);
@@ -156,7 +157,6 @@ static bool is_streaming(const ws_engine *engine) {
 ws_time ws_engine_advance(ws_engine *engine, ws_time now) {
     ws_tunnels *tunnels = engine->endpoint.routes.tunnels;
     engine->endpoint.now = now;
-    ws_journal_note(&engine->journal, &engine->work);
     ws_time next = advance_parts(engine, now);
     ws_journal_note(&engine->journal, &engine->work);
     if (tunnels && is_streaming(engine))

@@ -24,5 +24,6 @@ typedef struct {
     ws_span spans[WS_JOURNAL_SPANS];
 } ws_journal;
 
-/* Call it before and after the work advances. */
+/* Call it after the work advances, and after a collective is posted, which may end in one advance.
+ */
 void ws_journal_note(ws_journal *journal, const ws_work *work);

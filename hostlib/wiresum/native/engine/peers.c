@@ -61,7 +61,7 @@ void ws_peers_send_status(ws_peers *peers, ws_kind kind, unsigned target) {
         ws_is_waiting(work) * WAITING | (work->is_closing && ws_has_pending(work)) * RECEIVING;
     if (target != WS_ALL_PEERS) ws_store_u64(payload + ANSWERS, peers->by_rank[target].status);
     ws_store_u64(payload + POSTED, work->stream.posted);
-    ws_store_u64(payload + FINISHED, ws_collectives_finished(work));
+    ws_store_u64(payload + FINISHED, ws_stream_finished(&work->stream));
     ws_store_u64(payload + PLAN_STALLED_FOR,
                  work->plans.first ? endpoint->now - endpoint->progress_at : WS_NEVER);
     const ws_ranks *sets[SET_COUNT] = {&unacknowledged, &work->failure.absent, &work->failure.late};

@@ -79,8 +79,6 @@ bool ws_has_pending(const ws_work *work) {
     return work->messages.pending.idle.first || ws_is_waiting(work);
 }
 
-uint64_t ws_collectives_finished(const ws_work *work) { return ws_stream_finished(&work->stream); }
-
 ws_ranks ws_awaited(const ws_work *work) {
     if (work->stream.first) return work->endpoint->others;
     ws_ranks awaited = ws_messages_senders(&work->messages);
