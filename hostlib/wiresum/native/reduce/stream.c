@@ -71,21 +71,19 @@ static bool has_switches(const ws_endpoint *endpoint) {
     return endpoint->domains.count > 1 && !ws_is_routed(endpoint);
 }
 
-/* Sends a domain's sum, or a rank's values. */
+/* Sends a domain's sum, or a rank's values. Only chunks for a switch all leave, and so lie in the
+ * window as whole bursts. Among any others this rank's own leave gaps, which a copy closes. */
 static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned peer) {
     ws_endpoint *endpoint = stream->endpoint;
     const ws_header *header = &packet->header;
     ws_owner_role role = ws_chunk_at(&stream->window, header->sequence)->role;
     bool is_for_ring = header->kind == WS_PIECE && role != WS_OWNER_HOLDS;
-    bool needs_switch =
-        header->kind == WS_CONTRIBUTION && has_switches(endpoint) && role != WS_OWNER_KEEPS;
-    if (is_for_ring || (peer == endpoint->config.rank && !needs_switch))
-        ws_stream_merge(stream, packet);
-    else if (role != WS_OWNER_BY_TURN)
-        /* This rank's own chunks leave gaps in the window, and only a copy makes long bursts. */
-        ws_transmit(endpoint, packet, peer, 0);
-    else
+    if (header->kind == WS_CONTRIBUTION && has_switches(endpoint) && role != WS_OWNER_KEEPS)
         ws_transmit_in_place(endpoint, packet, peer);
+    else if (is_for_ring || peer == endpoint->config.rank)
+        ws_stream_merge(stream, packet);
+    else
+        ws_transmit(endpoint, packet, peer, 0);
 }
 
 static void contribute(ws_stream *stream, const ws_packet *packet) {

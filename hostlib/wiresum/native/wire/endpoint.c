@@ -246,7 +246,7 @@ void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, 
 
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer) {
     const ws_transport *transport = endpoint->transport;
-    if (!transport->lend || ws_is_routed(endpoint)) {
+    if (!transport->lend) {
         ws_transmit(endpoint, packet, peer, 0);
         return;
     }

@@ -77,7 +77,8 @@ void ws_seal(const ws_endpoint *endpoint, ws_packet *contribution);
 /* Sends through memory to ranks of this domain, and over the network to all others. The network
  * carries just the header of a result that is WS_FOR_OWNER, and may trim other sums' zeros. */
 void ws_transmit(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer, uint8_t flags);
-/* Saves the copy, for a payload that stays in place and has room for its header before it. */
+/* On a cabled fabric, saves the copy of a payload that stays in place and has room for its header
+ * before it. */
 void ws_transmit_in_place(ws_endpoint *endpoint, const ws_packet *packet, unsigned peer);
 /* Sends a contribution to a server, which passes on to its `owner` what it cannot finish. */
 void ws_transmit_to_server(ws_endpoint *endpoint, const ws_packet *packet, unsigned owner,
