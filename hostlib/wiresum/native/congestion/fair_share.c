@@ -12,9 +12,12 @@
 #define TIMES_AMBIENT 1.95
 #define TIMES_SHORT_AMBIENT 1.55
 #define LONG_AMBIENT (35 * WS_MILLISECOND)
+/* The steering by rates in target_rtt stays within these. */
 #define LEAST_TIMES_AMBIENT 0.6
 #define MOST_TIMES_AMBIENT 2.2
+/* With less of its free rate than this, the flow no longer backs off for a loss. */
 #define STARVED_SHARE 0.4
+/* A path this quick holds no competitor's queue, so it shows the free rate. */
 #define FREE_RTT (5 * WS_MILLISECOND)
 /* A chunk waits for several ranks in turn, and for the slowest of them. That is no queue. */
 #define TIMES_LATENESS 8

@@ -2,7 +2,10 @@
  *
  * A scatter loads the uplinks and an allgather the downlinks. Both are full only if a rank
  * multicasts one segment while the job's ranks each get one chunk. Left to its own window, the
- * allgather would take more, and the scatter would end alone with the downlinks idle. */
+ * allgather would take more, and the scatter would end alone with the downlinks idle.
+ *
+ * Unlike message/pace.h, which works within one collective, it links two. So it counts in the
+ * manager, which is all that reductions and messages share. */
 #pragma once
 
 #include <math.h>

@@ -3,7 +3,10 @@
  * Each flow of an allgather or an alltoall shares links with the others. Left to their own windows
  * they drift apart, and one that ends early leaves a link idle. So a rank sends only a little more
  * of each message than it has received of its slowest. The message that is furthest behind in the
- * whole job is never held, so this cannot deadlock. */
+ * whole job is never held, so this cannot deadlock.
+ *
+ * This pace follows what has arrived of the same collective, and needs no state. That of
+ * congestion/scatter_pace.h follows what another collective sends. An allgather may heed both. */
 #pragma once
 
 #include "message/pending.h"

@@ -19,10 +19,10 @@ typedef struct ws_collective {
     uint64_t count;
     ws_type type;
     ws_operator op;
-    /* 32 or 16 for a sum in integers that switches can add. With 0, each chunk's owner reduces the
-     * ranks' own values. */
+    /* 32, 16 or 8 for a sum in integers that switches can add. With 0, each chunk's owner reduces
+     * the ranks' own values. */
     unsigned lane_bits;
-    float *residual;  /* For error feedback with 16 bits, or NULL. */
+    float *residual;  /* For error feedback in narrow lanes, or NULL. */
     bool must_cancel; /* A result other than zeros is a mismatch for the messages after it. */
     ws_route route;   /* This rank's vote, and later the route agreed. */
     /* With 32-bit lanes, if all ranks vote so, their own values go to each chunk's owner, which
