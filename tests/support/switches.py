@@ -17,7 +17,8 @@ from google.protobuf import descriptor_pb2, message_factory
 
 from support.p4client import DEVICE_ID, TIMEOUT, Client, Stream, connect, group
 from support.polling import eventually
-from wiresum.softswitch.config import CPU_PORT, Port, SwitchConfig, Tunnel
+from wiresum.p4 import CPU_PORT
+from wiresum.softswitch.config import Port, SwitchConfig, Tunnel
 from wiresum.softswitch.launch import SwitchProcess, bind_udp
 
 MTU = 9000

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, get_args
 
 from wiresum import InputError
+from wiresum.p4 import CPU_PORT
 
-CPU_PORT = 510
 HOST_QUEUE, SWITCH_QUEUE = 2048, 512  # Frames.
 RATES = (10**3, 10**13)
 _UDP_PORTS = (1, 65535)

@@ -71,8 +71,9 @@ static bool has_switches(const ws_endpoint *endpoint) {
     return endpoint->domains.count > 1 && !ws_is_routed(endpoint);
 }
 
-/* Sends a domain's sum, or a rank's values. Only chunks for a switch all leave, and so lie in the
- * window as whole bursts. Among any others this rank's own leave gaps, which a copy closes. */
+/* Sends a domain's sum, or a rank's values. Where a switch adds this rank's own chunks too, all
+ * leave, and lie in the window as whole bursts. Elsewhere its own leave gaps, which a copy closes.
+ */
 static void contribute_to(ws_stream *stream, const ws_packet *packet, unsigned peer) {
     ws_endpoint *endpoint = stream->endpoint;
     const ws_header *header = &packet->header;

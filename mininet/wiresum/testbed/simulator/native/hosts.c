@@ -207,7 +207,6 @@ ws_driver *ws_driver_start(const ws_config *config, ws_congestion_rule rule, int
                                        .context = driver,
                                        .send_burst = send_burst};
     if (!(driver->engine = ws_engine_new(config, rule, &driver->transport))) return NULL;
-    driver->job = config->job;
     driver->epoch = config->epoch;
     driver->rank = config->rank;
     for (unsigned rank = 0, local = 0; config->domains && rank < config->size; rank++)

@@ -135,7 +135,6 @@ struct ws_driver {
     Host *host;
     uint16_t udp_port;
     unsigned number;
-    uint16_t job;
     uint32_t epoch;
     unsigned rank, local_ranks[WS_MAX_LOCAL_RANKS];
     uint64_t completions;
