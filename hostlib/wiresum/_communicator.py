@@ -31,7 +31,7 @@ from wiresum._job.settings import ALGORITHMS, Settings
 from wiresum._operators import cores, fused
 from wiresum._plans.offers import Fitter
 from wiresum._plans.planning import PlanBook
-from wiresum.common.algorithm import prefers_ring
+from wiresum.common.algorithm import lacks_slots, prefers_ring
 from wiresum.common.congestion import CONTROLS
 from wiresum.common.failures import warn_once_of, warn_once_of_no_switch
 from wiresum.rpc import controller_pb2 as pb
@@ -482,8 +482,8 @@ class Communicator(Collectives):
         return self._settings.timeout if timeout is None else _arguments.seconds("timeout", timeout)
 
     def _votes_ring(self, tensor_bytes: int) -> bool:
-        slots = self._membership.slots
-        return prefers_ring(self._settings.algorithm, slots, self._size, tensor_bytes)
+        is_short = lacks_slots(self._membership.slots, self._membership.routed)
+        return prefers_ring(self._settings.algorithm, is_short, self._size, tensor_bytes)
 
     def _votes_raw(self) -> bool:
         return self._settings.algorithm == "auto" and self._membership.raw_halves

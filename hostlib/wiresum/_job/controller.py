@@ -25,7 +25,7 @@ from wiresum.common.failures import members, name_ranks
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.access import shown
 from wiresum.rpc.channel import error_of
-from wiresum.rpc.limits import AUTO, MAX_WINDOW, PROTOCOL, check_join
+from wiresum.rpc.limits import AUTO, PROTOCOL, check_join
 from wiresum.rpc.peers import bind_datagrams
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ class ControllerMembership:
         self.routed = session.peer is not None
         crosses_network = self.routed and any(self.domains)
         self.routing = Routing(session, self.lease, first) if crosses_network else None
-        self._slots, self.raw_halves = first.slots, first.raw_halves
+        self.slots, self.raw_halves = first.slots, first.raw_halves
         self.scatters = first.scatters
         self.lost = frozenset(first.lost)
         self.connections = 0
@@ -77,11 +77,6 @@ class ControllerMembership:
         self._callback_lock = threading.RLock()
         self._has_left = False
         session.add_lease(self)
-
-    @property
-    def slots(self) -> int:
-        # On a routed network a chunk without a slot costs no more than the ring would.
-        return MAX_WINDOW if self.routed else self._slots
 
     @property
     def servers(self) -> int:
@@ -197,7 +192,7 @@ class ControllerMembership:
         """`is_first` marks this rank's first update on a stream, so also after a reconnection."""
         if is_first and not self._close_join_stream():
             self.connections += 1
-        self._slots, self.raw_halves = update.slots, update.raw_halves
+        self.slots, self.raw_halves = update.slots, update.raw_halves
         if self.routing and update.HasField("routes"):
             self.routing.update(update.routes)
         self._receipt = update.receipt or self._receipt

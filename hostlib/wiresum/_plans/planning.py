@@ -9,7 +9,7 @@ import grpc
 from wiresum._job.membership import Membership
 from wiresum._job.settings import Settings
 from wiresum._plans.offers import Need
-from wiresum.common.algorithm import choose
+from wiresum.common.algorithm import choose, lacks_slots
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.channel import error_of
 from wiresum.rpc.limits import PLANNING_SECONDS
@@ -79,7 +79,8 @@ class PlanBook:
         self._listen(entry)
         if entry.plan is None:
             return None
-        return choose(entry.plan.seconds, self._membership.slots, self._forced), entry.plan
+        is_short = lacks_slots(self._membership.slots, self._membership.routed)
+        return choose(entry.plan.seconds, is_short, self._forced), entry.plan
 
     def _ask(self, need: Need, entry: _Entry) -> None:
         request = pb.PlanRequest(

@@ -2,7 +2,7 @@
 
 import statistics
 
-from wiresum.common.algorithm import USEFUL_SLOTS, choose
+from wiresum.common.algorithm import choose, lacks_slots
 from wiresum.common.schedule import ROOTED
 from wiresum.controller import reports
 from wiresum.controller.core.base import Plane
@@ -13,14 +13,12 @@ STRAGGLING_SHARE = 0.1
 
 def choices(plane: Plane, job: ManagedJob) -> tuple[reports.Choice, ...]:
     slots = plane.fewest_slots(job) if job.forecasts else 0
-    if job.is_routed:
-        slots = USEFUL_SLOTS  # Its ranks never take the ring for lack of slots.
     return tuple(
         reports.Choice(
             collective,
             root if collective in ROOTED else None,
             size,
-            choose(forecast.seconds, slots, forecast.forces_plan),
+            choose(forecast.seconds, lacks_slots(slots, job.is_routed), forecast.forces_plan),
             dict(forecast.seconds),
             forecast.problem,
         )
@@ -47,7 +45,7 @@ def why_on_hosts(plane: Plane, job: ManagedJob) -> str:
     if slots := plane.fewest_slots(job):
         if not _is_on_ring(job):
             return ""
-        if slots < USEFUL_SLOTS and not job.is_routed:
+        if lacks_slots(slots, job.is_routed):
             return f"it may use only {slots} slots, too few to beat the ring"
         return "a rank has chosen the ring"
     if job.terms.size == 1:

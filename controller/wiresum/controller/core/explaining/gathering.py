@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from statistics import fmean, median
 
-from wiresum.common.algorithm import USEFUL_SLOTS
+from wiresum.common.algorithm import lacks_slots
 from wiresum.controller.core.base import Plane
 from wiresum.controller.core.explaining.evidence import (
     Evidence,
@@ -150,7 +150,7 @@ def _slots(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Iterator
         requests = event_rate(job, switch, samples, "taken", "evictions_made", "bypassed")
         misses = event_rate(job, switch, samples, "bypassed", "evictions_suffered")
         missed = min(1.0, misses / requests) if requests else 0.0
-        if quota < USEFUL_SLOTS and not requests and not job.is_routed:
+        if lacks_slots(quota, job.is_routed) and not requests:
             missed = 1.0  # It has taken the ring.
         own_quota = job.terms.quota is not None and job.terms.quota <= quota
         holders: dict[str, float] = {}

@@ -12,7 +12,6 @@ from wiresum.controller.core.peers import Peer
 from wiresum.controller.core.routed import RoutedPlane, Routes
 from wiresum.controller.planning.questions import File, Question, pose_routed
 from wiresum.rpc import controller_pb2 as pb
-from wiresum.rpc.limits import MAX_WINDOW
 from wiresum.sansio import FIRST_SERVER, NO_PEERS, Engine, Pinger, Settings
 from wiresum.testbed.simulator.clock import Clock
 from wiresum.testbed.simulator.membership import Membership, Registry
@@ -63,7 +62,7 @@ class RoutedMembership(Membership):
         if not self.is_admitted:
             plane = self._registry.plane
             self._key, self.routes = plane.key_of(self.job), plane.routes(self.job)
-        super().update(MAX_WINDOW, lost)  # A rank never takes the ring for lack of slots.
+        super().update(slots, lost)
 
     def take_routes(self, routes: Routes) -> None:
         self.routes = routes
