@@ -148,7 +148,7 @@ def test_an_argument_wins_over_the_environment(fabric, monkeypatch, variables, a
 @pytest.mark.parametrize(
     ("variables", "arguments", "cause"),
     [
-        ({"LANES": "4"}, {}, "WIRESUM_LANES must be one of 32, 16, not '4'"),
+        ({"LANES": "4"}, {}, "WIRESUM_LANES must be 32 or 16, not '4'"),
         ({"LANES": "8"}, {}, "WIRESUM_LANES=8 cannot be a whole job's .* error feedback"),
         ({}, {"lanes": 8}, "^lanes=8 cannot be a whole job's .* lanes8_hook"),
         ({}, {"lanes": "16"}, "^lanes must be 32 or 16, not '16'"),

@@ -6,6 +6,7 @@ from wiresum._job import environment
 
 # Each rank then keeps 8 bits of a block's largest value, as many as a bfloat16 has.
 _MOST_RANKS_IN_16_BITS = 128
+_WIDTHS = {"32": 32, "16": 16, "8": 8}
 
 
 def of_job(size: int, exact: bool | None, lanes: int | None) -> tuple[bool, int]:
@@ -13,9 +14,8 @@ def of_job(size: int, exact: bool | None, lanes: int | None) -> tuple[bool, int]
     is_exact = environment.boolean("exact", exact, "WIRESUM_EXACT")
     if lanes is not None:
         return of_subgroup(size, exact, lanes, (is_exact, 32))
-    if environment.text("lanes", None, "WIRESUM_LANES") == "8":
-        _arguments.job_lanes(8, exact, "WIRESUM_LANES")  # Which says why not.
-    if environment.choice("lanes", None, "WIRESUM_LANES", ("32", "16")) == "32":
+    word = environment.text("lanes", None, "WIRESUM_LANES") or "32"
+    if _arguments.job_lanes(_WIDTHS.get(word, word), None, "WIRESUM_LANES") == 32:
         return is_exact, 32
     if is_exact and exact is None:
         raise InputError("WIRESUM_LANES=16 rounds, so it cannot go with WIRESUM_EXACT=1")

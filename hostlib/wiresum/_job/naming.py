@@ -35,4 +35,4 @@ def _meets_on_this_machine(size: int) -> bool:
     local_size = os.getenv("LOCAL_WORLD_SIZE")
     if local_size is not None:
         return local_size == str(size)
-    return is_loopback(os.getenv("MASTER_ADDR", "").strip("[] "))
+    return is_loopback(launchers.master_host())

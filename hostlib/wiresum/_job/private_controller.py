@@ -19,6 +19,7 @@ from pathlib import Path
 from wiresum._errors import ControllerError, Error, InputError
 from wiresum._job.meeting.lines import Lines
 from wiresum._job.meeting.party import Meeting, Party, meet
+from wiresum.common.launchers import master_host
 from wiresum.rpc import interfaces
 from wiresum.rpc.access import join_address, parse
 from wiresum.rpc.contact import CONTACT_SECONDS, make_contact
@@ -113,11 +114,11 @@ def _did_not_start(problem: str) -> Error:
 
 def _launchers_address_first(value: str) -> str:
     """Of several networks, the ranks then use the one that MASTER_ADDR chose."""
-    access, host = parse(value), os.getenv("MASTER_ADDR")
+    access, host = parse(value), master_host()
     if not (access and host and len(access.addresses) > 1):
         return value
     try:
-        chosen = {each[4][0] for each in socket.getaddrinfo(host.strip("[]"), None)}
+        chosen = {each[4][0] for each in socket.getaddrinfo(host, None)}
     except (OSError, UnicodeError):
         return value
     addresses = sorted(access.addresses, key=lambda address: address[0] not in chosen)

@@ -44,6 +44,11 @@ def has_other_ranks() -> bool:
     return bool(os.getenv(launcher.rank)) and size not in ("", "1")
 
 
+def master_host() -> str:
+    """The machine of rank 0 as MASTER_ADDR gives it, without the brackets of IPv6. May be empty."""
+    return os.getenv("MASTER_ADDR", "").strip("[] ")
+
+
 def job_name() -> str:
     parts = _values(detect().identity) or _values(_RENDEZVOUS)
     return re.sub(r"[^A-Za-z0-9.-]", "-", "-".join([UNNAMED, *parts]))[: 3 * _LONGEST_PART]

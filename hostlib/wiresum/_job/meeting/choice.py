@@ -37,7 +37,7 @@ def _choose(party: Party) -> Meeting:
     is_started = mpi and mpi.Is_initialized() and not mpi.Is_finalized()
     if mpi and is_started and (mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size) == place:
         return in_communicator(mpi.COMM_WORLD)
-    if (host := os.getenv("MASTER_ADDR", "").strip("[] ")) and os.getenv("MASTER_PORT"):
+    if (host := launchers.master_host()) and os.getenv("MASTER_PORT"):
         if os.getenv("TORCHELASTIC_USE_AGENT_STORE") == "True":
             return _in_agents_store(host, _master_port(), party)
         return partial(at_port, host, [_master_port()])

@@ -1,15 +1,15 @@
 """What every way of meeting shares."""
 
 import json
-import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from wiresum import _errors
-from wiresum._errors import DeadlineError, Error
+from wiresum._errors import DeadlineError, Error, InputError
 from wiresum.common.failures import name_ranks
+from wiresum.common.launchers import master_host
 
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.1
@@ -42,11 +42,18 @@ class Party:
 
     def late(self, obstacle: str) -> DeadlineError:
         # PyTorch's own backends let rank 0 say "localhost", but it is part of our job's name.
-        alike = " with the same MASTER_ADDR" if os.getenv("MASTER_ADDR") else ""
+        alike = " with the same MASTER_ADDR" if master_host() else ""
         return DeadlineError(
             f"the ranks did not meet within {self.timeout:g} s: {obstacle}; check that every rank "
             f"has started{alike}, and that all or none of them have WIRESUM_CONTROLLER"
         )
+
+
+def cannot_meet(way: str, problem: str) -> InputError:
+    return InputError(
+        f"the ranks cannot meet through {way}: {problem}; set MASTER_ADDR to the machine of rank 0 "
+        "and MASTER_PORT to a free port there, or set WIRESUM_CONTROLLER"
+    )
 
 
 Answerer: TypeAlias = Callable[[list[str | None]], str]

@@ -10,10 +10,9 @@ import sys
 import threading
 import zlib
 
-from wiresum._errors import InputError
 from wiresum._job.meeting import pmi_holder
 from wiresum._job.meeting.lines import Lines
-from wiresum._job.meeting.party import Answerer, Party
+from wiresum._job.meeting.party import Answerer, Party, cannot_meet
 
 _CALL_SECONDS = 10.0
 _LONGEST_PIECE = 700  # A whole command must fit in 1,024 bytes.
@@ -37,7 +36,7 @@ def in_pmi(number: int, party: Party, words: str, answer: Answerer) -> str:
         except TimeoutError:
             raise party.late("some rank did not reach the launcher's barrier") from None
         except OSError as error:
-            raise _refused(str(error)) from None
+            raise cannot_meet("PMI", str(error)) from None
 
 
 def _borrowed(number: int) -> socket.socket:
@@ -59,7 +58,7 @@ def _meet(launcher: "_Launcher", party: Party, words: str, answer: Answerer) -> 
         launcher.put(f"{topic}-answer", answer(heard))
     launcher.call("barrier_in")
     if (reply := launcher.get(f"{topic}-answer")) is None:
-        raise _refused("rank 0 was in another barrier")
+        raise cannot_meet("PMI", "rank 0 was in another barrier")
     return reply
 
 
@@ -92,7 +91,7 @@ class _Launcher:
         limit = self.call("get_maxes").get("vallen_max", "")
         self._space = self.call("get_my_kvsname").get("kvsname", "")
         if not (limit.isdigit() and self._space):
-            raise _refused("the launcher does not speak its version 1")
+            raise cannot_meet("PMI", "the launcher does not speak its version 1")
         self._piece = min(int(limit) - 2, _LONGEST_PIECE)
 
     def call(self, command: str, **fields: object) -> dict[str, str]:
@@ -109,7 +108,7 @@ class _Launcher:
             value = coded[start : start + self._piece]
             reply = self.call("put", kvsname=self._space, key=f"{key}-{number}", value=value)
             if reply.get("rc", "0") != "0":
-                raise _refused(reply.get("msg", "the launcher refused a key"))
+                raise cannot_meet("PMI", reply.get("msg", "the launcher refused a key"))
 
     def get(self, key: str) -> str | None:
         pieces: list[str] = []
@@ -119,10 +118,3 @@ class _Launcher:
                 return None
             pieces.append(reply["value"])
         return zlib.decompress(bytes.fromhex("".join(pieces)[:-1])).decode()
-
-
-def _refused(problem: str) -> InputError:
-    return InputError(
-        f"the ranks cannot meet through PMI: {problem}; set MASTER_ADDR to the machine of rank 0 "
-        "and MASTER_PORT to a free port there, or set WIRESUM_CONTROLLER"
-    )

@@ -13,11 +13,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from wiresum._errors import InputError
 from wiresum._job.meeting import pmix_client
 from wiresum._job.meeting.board import meet_on_board
 from wiresum._job.meeting.lines import Lines
-from wiresum._job.meeting.party import Answerer, Party
+from wiresum._job.meeting.party import Answerer, Party, cannot_meet
 
 _CALL_SECONDS = 10.0
 
@@ -41,10 +40,7 @@ def in_pmix(party: Party, words: str, answer: Answerer) -> str:
         except OSError as error:
             problem = str(error)
         if problem:
-            raise InputError(
-                f"the ranks cannot meet through PMIx: {problem}; set MASTER_ADDR to the machine "
-                "of rank 0 and MASTER_PORT to a free port there, or set WIRESUM_CONTROLLER"
-            )
+            raise cannot_meet("PMIx", problem)
         return None if value is None else str(value)
 
     try:
