@@ -26,6 +26,7 @@ returns a `Work`. Every error derives from `Error`. Programs that use PyTorch or
 #   _operators        the parameter server, fused matrix products and the division of cores
 #   _devices          moving tensors between a GPU and the engine
 #   _plans            running a collective by a planned schedule
+#   probe             measuring the links between a job's hosts
 #   _calls            from a call's arguments to the engine's operations; add a collective here
 #   _job              joining a job, holding a place in it and leaving
 #   rpc, common       the controller's API, and definitions that the other packages share

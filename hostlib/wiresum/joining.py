@@ -14,7 +14,6 @@ from wiresum._job.controller import ControllerMembership, join
 from wiresum._job.environment import rank_and_size
 from wiresum._job.meeting.choice import through_launcher
 from wiresum._job.meeting.party import Party, meet
-from wiresum._job.membership import Membership
 from wiresum._job.private_controller import named_or_private, network_identity
 from wiresum._job.settings import Settings
 from wiresum.probe import survey
@@ -29,7 +28,6 @@ __all__ = [
     "join_probe",
     "labelled_subgroup",
     "meet",
-    "membership_of",
     "named_or_private",
     "network_identity",
     "rank_and_size",
@@ -37,11 +35,6 @@ __all__ = [
 ]
 
 _PROBE_TIMEOUT = 120.0
-
-
-def membership_of(comm: Communicator) -> Membership:
-    """What the controller told the rank as it joined, such as its host and its payload's size."""
-    return comm._membership
 
 
 def labelled_subgroup(comm: Communicator, ranks: list[int], label: int) -> Communicator:

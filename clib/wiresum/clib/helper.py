@@ -172,7 +172,9 @@ class Channel:
     ) -> Answer:
         import numpy as np
 
-        dtype = _dtype(type)
+        from wiresum.common.elements import BY_NAME
+
+        dtype = BY_NAME[type].dtype if type in BY_NAME else np.dtype(type)
         arrays = [
             place and np.ndarray(place[1], dtype, self._memory, offset + place[0] * dtype.itemsize)
             for place in tensors
@@ -204,17 +206,6 @@ class Channel:
 
 def _raise(error: Exception) -> NoReturn:
     raise error
-
-
-@functools.cache
-def _dtype(name: str) -> Any:
-    import numpy as np
-
-    if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
-    return np.dtype(name)
 
 
 def _read_counter(comm: "wiresum.Communicator", name: str) -> int:

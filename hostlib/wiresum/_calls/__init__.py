@@ -14,11 +14,5 @@ data has an empty reduction, for the sake of that comparison. A call passes thro
 Those stages take longer than the engine needs for a small call. So a blocking allreduce of a plain
 array, with no other call pending, goes straight to the engine with a `Recipe` from `recipes`.
 
-To add a collective, which needs no change to the engine or the switches:
-
-1. Append its name to `_KINDS` in `signature`.
-2. Write the function that describes it in `reductions` or `movements`. `broadcast` is a short
-   model.
-3. Give `Collectives` a blocking and a non-blocking method that start it.
-4. Add it to the fault campaign and the manual, as docs/contributing.md describes.
+A new collective needs no change to the engine or the switches. docs/contributing.md has the steps.
 """

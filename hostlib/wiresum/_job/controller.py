@@ -25,18 +25,17 @@ from wiresum.common.failures import members, name_ranks
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.access import shown
 from wiresum.rpc.channel import error_of
+from wiresum.rpc.interfaces import LOOPBACK, is_own_address
 from wiresum.rpc.limits import AUTO, PROTOCOL, check_join
 from wiresum.rpc.peers import bind_datagrams
 
 if TYPE_CHECKING:
     _Updates: TypeAlias = grpc._CallIterator[pb.MemberUpdate]
 
-_LOOPBACK = "127.0.0.1"
 _FIRST_CALL_SECONDS = 10.0
 # The controller decides a shrink once the timeout has passed, and its reply takes time too.
 _SHRINK_REPLY_SECONDS = 10.0
 _KEY_BYTES = 16
-_DISCARD_PORT = 9
 
 _Watcher: TypeAlias = Callable[[frozenset[int]], None]
 
@@ -311,31 +310,15 @@ def _bind(session: Session, settings: Settings) -> str | None:
             f"the fabric has no host {name!r}; its hosts are {hosts[0].name} to {hosts[-1].name}"
         )
     for host in candidates:
-        if not host.local and _is_own_address(host.ip):
+        if not host.local and is_own_address(host.ip):
             session.socket.bind((host.ip, 0))
             return host.name
     if any(host.local for host in candidates):
-        session.socket.bind((_LOOPBACK, 0))
+        session.socket.bind((LOOPBACK, 0))
         return name
     if name is None:
         raise InputError("this machine has the address of none of the fabric's hosts")
     raise InputError(f"this machine does not have {candidates[0].ip}, the address of host {name}")
-
-
-def _is_own_address(ip: str) -> bool:
-    """Whether this machine has the address `ip`.
-
-    Binding alone proves nothing under ip_nonlocal_bind, but only an address of the machine's own
-    can be the source of a route. Connecting a datagram socket looks up that route, and sends
-    nothing.
-    """
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        try:
-            probe.bind((ip, 0))
-            probe.connect((ip, _DISCARD_PORT))
-        except OSError:
-            return False
-    return True
 
 
 def _await_update(

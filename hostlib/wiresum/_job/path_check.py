@@ -14,9 +14,9 @@ from wiresum._engine import Engine
 from wiresum._errors import DeadlineError, Error, InputError
 from wiresum._job.controller import ControllerMembership
 from wiresum.common.failures import Cause, describe_errno
+from wiresum.p4 import BLOCK_BYTES, ETHERNET_BYTES, FRAME_OVERHEAD_BYTES
 
 _TO_OWN_SWITCH, _TO_NEXT_RANK, _FROM_TREE = range(3)  # The paths of native/engine/echo.h.
-_HEADER_BYTES, _BLOCK_BYTES = 20 + 8 + 64, 1408
 # Random loss hits both sizes alike, so the chance that it lets this many small echoes through and
 # no full one is at most 2 ** -32.
 _SMALL_ECHOES_AS_PROOF = 32
@@ -74,7 +74,7 @@ def check_paths(
         membership.routing.find_sites(engine, timeout, lambda rank: rank in membership.lost)
         return
     rank, host = membership.rank, f"host {membership.host}"
-    mtu = _HEADER_BYTES + membership.blocks * _BLOCK_BYTES
+    mtu = membership.blocks * BLOCK_BYTES + FRAME_OVERHEAD_BYTES - ETHERNET_BYTES
     limit = min(timeout, _SWITCH_TIMEOUT)
     result = _probe_paths(engine, [_TO_OWN_SWITCH], limit)[_TO_OWN_SWITCH]
     error = engine.echoes(_TO_OWN_SWITCH)[3]

@@ -9,8 +9,7 @@ from typing import Any, cast
 import grpc
 
 from wiresum._errors import ControllerError, Error, InputError
-from wiresum.rpc.access import SCHEME, Access, join_address, parse, shown
-from wiresum.rpc.access import UNIX_PREFIX as UNIX_PREFIX
+from wiresum.rpc.access import SCHEME, UNIX_PREFIX, Access, join_address, parse, shown
 from wiresum.rpc.contact import CONTACT_SECONDS, make_contact
 from wiresum.rpc.credentials import read_authority, read_token, token_metadata
 from wiresum.rpc.interfaces import is_loopback

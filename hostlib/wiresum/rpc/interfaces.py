@@ -43,6 +43,22 @@ def source_towards(ip: str) -> str:
         return str(probe.getsockname()[0])
 
 
+def is_own_address(ip: str) -> bool:
+    """Whether this machine has the address `ip`.
+
+    Binding alone proves nothing under ip_nonlocal_bind, but only an address of the machine's own
+    can be the source of a route. Connecting a datagram socket looks up that route, and sends
+    nothing.
+    """
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind((ip, 0))
+            probe.connect((ip, _DISCARD_PORT))
+        except OSError:
+            return False
+    return True
+
+
 def own_addresses() -> dict[str, list[str]]:
     """Each running interface's addresses, IPv4 first. IPv6's link-local ones cross no router."""
     import psutil

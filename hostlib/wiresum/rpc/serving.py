@@ -17,6 +17,7 @@ from wiresum.rpc.access import join_address
 from wiresum.rpc.channel import host_and_port, is_local, socket_path
 from wiresum.rpc.credentials import token_metadata
 from wiresum.rpc.interfaces import (
+    is_loopback,
     limit_segments,
     no_free_port,
     ports_to_try,
@@ -147,9 +148,9 @@ def _check_path(path: Path) -> None:
 def _to_bind(host: str, port: int) -> str:
     """A machine may map its own name to loopback, where others that use the name cannot call."""
     is_own_name = host.lower().partition(".")[0] == socket.gethostname().lower().partition(".")[0]
-    if is_own_name and not is_local(join_address(host, port)):
+    if is_own_name and not is_loopback(host):
         found = socket.getaddrinfo(host, port)
-        if any(is_local(join_address(str(each[4][0]), port)) for each in found):
+        if any(is_loopback(str(each[4][0])) for each in found):
             return join_address(wildcard(), port)
     return join_address(host, port)
 
