@@ -3,12 +3,15 @@
 import shutil
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
 from support.command import DEADLINE, Command
 from support.machines import machines, needs_machines, printed
 from support.served import Served
+from wiresum._job.naming import told_apart
+from wiresum.joining import Party
 from wiresum.testbed.routed.servers import serving
 
 pytestmark = pytest.mark.slow
@@ -34,6 +37,14 @@ def test_two_machines_that_each_meet_at_loopback():
             for rank in "01"
         ]
         assert printed(network.run_together(programs, DEADLINE)) == ["2\n"] * 2 + ["200\n"] * 2
+
+
+def test_ranks_on_a_machine_without_proc_get_one_name(monkeypatch):
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    with mock.patch("pathlib.Path.read_text", side_effect=FileNotFoundError):
+        first, second = (told_apart(Party("job-1", rank, 2, 10)) for rank in range(2))
+    assert first == second != "job-1"
 
 
 @pytest.mark.skipif(not shutil.which("mpiexec.hydra"), reason="needs MPICH's mpiexec")

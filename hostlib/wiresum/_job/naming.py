@@ -7,6 +7,7 @@ One controller's value may serve a whole lab, where two launches on different ma
 import hashlib
 import os
 import secrets
+import socket
 
 from wiresum._job.meeting import pmi
 from wiresum._job.meeting.choice import through_launcher
@@ -23,7 +24,8 @@ def told_apart(party: Party) -> str:
     if party.job == launchers.UNNAMED and pmi.inherited_socket() is not None:
         suffix = meet(through_launcher, party, None, lambda _: secrets.token_hex(_SUFFIX_BYTES))
     elif _meets_on_this_machine(party.size):
-        suffix = hashlib.blake2b(network_identity().encode(), digest_size=_SUFFIX_BYTES).hexdigest()
+        machine = network_identity(otherwise=socket.gethostname())
+        suffix = hashlib.blake2b(machine.encode(), digest_size=_SUFFIX_BYTES).hexdigest()
     else:
         return party.job
     return f"{party.job}-{suffix}"

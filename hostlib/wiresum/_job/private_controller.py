@@ -54,13 +54,16 @@ def named_or_private(named: str | None, meeting: Meeting, party: Party) -> Itera
         yield value
 
 
-def network_identity() -> str:
-    """The same for processes that share a loopback interface."""
+def network_identity(otherwise: str = "") -> str:
+    """The same for processes that share a loopback interface.
+
+    Where the kernel does not tell, it is `otherwise`, or else unlike any other process's.
+    """
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot} {Path('/proc/thread-self/ns/net').stat().st_ino}"
     except OSError:
-        return os.urandom(16).hex()
+        return otherwise or os.urandom(16).hex()
 
 
 @contextlib.contextmanager
