@@ -158,7 +158,7 @@ def init(
         comm._close_now()
         raise
     if rank == 0 and membership.routed and not membership.servers:
-        warn_once_of_no_switch()
+        warn_once_of_no_switch(is_one_machine=not any(membership.domains))
     return comm
 
 

@@ -52,7 +52,7 @@ def accuracy(output):
 def test_ddp_trains_alike_with_nothing_set_up_and_with_one_exported_value(network):
     direct = run(network, DIRECT)
     assert accuracy(direct) > 90
-    assert direct.count("no switch is summing") == 1
+    assert direct.count("no switch is summing") == direct.count("`wiresum serve`") == 1
 
     banner = start(network, LISTEN)
     workers = re.search(r"export WIRESUM_CONTROLLER=(\S+)", banner)[1]

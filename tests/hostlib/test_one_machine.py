@@ -10,6 +10,7 @@ from support.packets import Chunk
 from support.polling import eventually
 from support.ranks import Ranks
 from support.served import Served
+from wiresum.common.failures import warn_once_of_no_switch
 
 PROBE = 7
 
@@ -32,3 +33,10 @@ def test_it_takes_no_unsigned_packet(command):
         eventually(lambda: comm.stats().packets_foreign + comm.stats().packets_received)
         assert (comm.stats().packets_foreign, comm.stats().packets_received) == (1, 0)
         assert (ranks.allreduce([np.ones(9000, np.float32)] * 2) == 2).all()
+
+
+def test_it_is_not_told_to_start_the_server_that_it_has(command, caplog):
+    warn_once_of_no_switch.cache_clear()
+    with Ranks(Served(command, "--listen", "127.0.0.1:0", "--cores", "0"), 2):
+        (notice,) = (each for each in caplog.messages if "no switch is summing" in each)
+    assert notice.endswith("they share memory, and need none")

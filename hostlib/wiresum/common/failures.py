@@ -62,10 +62,14 @@ def warn_once_of(number: int) -> None:
 
 
 @functools.cache
-def warn_once_of_no_switch() -> None:
+def warn_once_of_no_switch(*, is_one_machine: bool) -> None:
+    outlook = (
+        "they share memory, and need none"
+        if is_one_machine
+        else "`wiresum serve` on a spare machine would speed them up"
+    )
     logging.getLogger("wiresum").warning(
-        "wiresum: no switch is summing, so the ranks sum among themselves; "
-        "`wiresum serve` on a spare machine speeds up a job that spans several"
+        "wiresum: no switch is summing, so the ranks sum among themselves; %s", outlook
     )
 
 
