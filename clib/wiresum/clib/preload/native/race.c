@@ -8,14 +8,22 @@
 
 enum {
     TRAFFIC_PER_RACED_BYTE = 32,
+    TRAFFIC_PER_DECIDING_BYTE = 16,
     TRAFFIC_GROWTH_TO_REPEAT = 8,
     ROUNDS = 2,
     CALLS_IN_A_ROUND = 2,
 };
 /* A smaller gain may be noise. */
 static const double LEAST_GAIN = 1.1;
-/* Bandwidth decides a call that takes MPI this long, so the verdict holds for larger ones too. */
+/* Up to this much slower, and not the winner, is a tie. */
+static const double MOST_LOSS_IN_A_TIE = 1.5;
+/* Bandwidth decides a call that takes MPI this long, so a clear verdict holds for larger ones. */
 static const double LONG_CALL_SECONDS = 0.05;
+
+/* Each side's best time, which is the same on every rank. */
+typedef struct {
+    double ours, theirs;
+} heat;
 
 static long bytes_of(int step) { return (long)WS_SMALLEST_RACE << 2 * step; }
 
@@ -34,18 +42,16 @@ static void call_mpi(const ws_collective *call) {
 }
 
 /* One call's seconds, through MPI if `job` is NULL. */
-static double time_round(const ws_collective *call, wiresum_comm *job) {
+static double time_round(const ws_collective *call, wiresum_comm *job, int calls) {
     REAL(Barrier)(call->comm);
     double started = REAL(Wtime)();
-    for (int i = 0; i < CALLS_IN_A_ROUND; i++) job ? ws_carry(call, job) : call_mpi(call);
-    double seconds = (REAL(Wtime)() - started) / CALLS_IN_A_ROUND;
+    for (int i = 0; i < calls; i++) job ? ws_carry(call, job) : call_mpi(call);
+    double seconds = (REAL(Wtime)() - started) / calls;
     REAL(Allreduce)(MPI_IN_PLACE, &seconds, 1, MPI_DOUBLE, MPI_MAX, call->comm);
     return seconds;
 }
 
-/* Gives each side's best time. */
-static void run_heat(ws_collective call, long bytes, wiresum_comm *job, double *ours,
-                     double *theirs) {
+static heat run_heat(ws_collective call, long bytes, wiresum_comm *job, int rounds, int calls) {
     int parts = ws_parts(call.kind, wiresum_size(job)), element;
     REAL(Type_size)(call.out.type, &element);
     call.in.count = call.out.count = MAX(bytes / element / parts, 1);
@@ -54,22 +60,39 @@ static void run_heat(ws_collective call, long bytes, wiresum_comm *job, double *
     for (size_t i = 0; i < 2 * whole; i++) values[i] = 1; /* Zeros would not be sent. */
     call.out.data = values;
     call.in.data = call.kind == WS_BCAST ? values : values + whole;
-    *ours = *theirs = INFINITY;
-    for (int round = 0; round < ROUNDS; round++) {
-        double seconds[] = {time_round(&call, job), time_round(&call, NULL)};
-        *ours = MIN(*ours, seconds[0]);
-        *theirs = MIN(*theirs, seconds[1]);
+    heat best = {INFINITY, INFINITY};
+    for (int round = 0; round < rounds; round++) {
+        double ours = time_round(&call, job, calls);
+        double theirs = time_round(&call, NULL, calls);
+        best = (heat){MIN(best.ours, ours), MIN(best.theirs, theirs)};
     }
     free(values);
+    return best;
 }
 
+static bool is_won(heat result) { return result.theirs > LEAST_GAIN * result.ours; }
+
+static bool is_tie(heat result) {
+    return !is_won(result) && result.ours < MOST_LOSS_IN_A_TIE * result.theirs;
+}
+
+static bool can_afford(const ws_record *record, int step, int traffic_per_byte) {
+    return step < WS_RACE_SIZES && (uint64_t)bytes_of(step) <= record->traffic / traffic_per_byte;
+}
+
+/* MPI changes its algorithm with the size, so a tie says little of larger calls. One call each
+ * decides those, at the largest size that the traffic pays for. */
 static void race(ws_record *record, ws_collective call, wiresum_comm *job) {
-    double ours = 0, theirs = 0;
+    heat latest = {0};
     for (int step = 0; step < WS_RACE_SIZES; step++) {
-        bool is_affordable = (uint64_t)bytes_of(step) <= record->traffic / TRAFFIC_PER_RACED_BYTE;
-        if (is_affordable && theirs < LONG_CALL_SECONDS)
-            run_heat(call, bytes_of(step), job, &ours, &theirs);
-        record->is_won[step] = theirs > LEAST_GAIN * ours;
+        if (latest.theirs < LONG_CALL_SECONDS) {
+            if (can_afford(record, step, TRAFFIC_PER_RACED_BYTE))
+                latest = run_heat(call, bytes_of(step), job, ROUNDS, CALLS_IN_A_ROUND);
+        } else if (is_tie(latest) && can_afford(record, step, TRAFFIC_PER_DECIDING_BYTE) &&
+                   !can_afford(record, step + 1, TRAFFIC_PER_DECIDING_BYTE)) {
+            latest = run_heat(call, bytes_of(step), job, 1, 1);
+        }
+        record->is_won[step] = is_won(latest);
     }
     record->raced_at = record->traffic;
 }
