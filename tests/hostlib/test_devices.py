@@ -9,15 +9,29 @@ pytestmark = [needs_torch, pytest.mark.timeout(DEADLINE + 20)]
 
 
 @pytest.fixture(scope="module", params=["late", pytest.param("cuda", marks=pytest.mark.gpu)])
-def job(request, fabric, tmp_path_factory):
+def run_cases(request, fabric, tmp_path_factory):
     if request.param == "late" and installed_release() < (2, 13):
         pytest.skip("the stand-in device needs PyTorch 2.13")
-    return run_ranks(fabric, tmp_path_factory.mktemp("device"), "device_cases.py", request.param)
+    return lambda *names: run_ranks(
+        fabric, tmp_path_factory.mktemp("device"), "device_cases.py", request.param, *names
+    )
+
+
+@pytest.fixture(scope="module")
+def job(run_cases):
+    return run_cases()
 
 
 @pytest.mark.parametrize("name", device_cases.CASES)
 def test_case(job, name):
     for report in job[1]:
+        assert report[name] == "passed", report[name]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", device_cases.SLOW_CASES)
+def test_slow_case(run_cases, name):
+    for report in run_cases(name)[1]:
         assert report[name] == "passed", report[name]
 
 

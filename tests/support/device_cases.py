@@ -15,7 +15,7 @@ from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
-CASES = {}
+CASES, SLOW_CASES = {}, {}
 
 if __name__ == "__main__":  # The tests import this only for the names of the cases.
     import pytest
@@ -39,6 +39,11 @@ if __name__ == "__main__":  # The tests import this only for the names of the ca
 
 def case(function):
     CASES[function.__name__] = function
+    return function
+
+
+def slow_case(function):
+    SLOW_CASES[function.__name__] = function
     return function
 
 
@@ -242,26 +247,20 @@ def memory_that_the_program_drops_is_not_reused_early():
 
 
 @case
-def a_sequel_on_the_device_goes_before_later_calls():
-    """Sparse sums rest on this, and the stand-in has no sparse tensors."""
-    from wiresum._calls import movements
-
+def a_sparse_sum_has_the_cpus_bits_and_goes_before_later_calls():
     def program(put):
-        comm, tensor, outs = communicator(), put(own(8000)), []
-        DRIVER.synchronize()
-
-        def gather(source):
-            outs.append(source.new_empty(SIZE, len(source)))
-            return movements.allgather(RANK, SIZE, source, outs[-1])
-
-        def middle():
-            return gather(tensor)._replace(sequel=lambda: gather(tensor[:600]))
-
-        before = comm.collectives_started
-        works = [comm._start(gather(own(1))._replace(sequel=middle)), comm.iallreduce(put(own(50)))]
-        results = [work.wait() for work in works]
-        assert (len(outs), comm.collectives_started) == (3, before + 2)
-        return results, outs
+        rows = torch.arange(900 * RANK)[None] * (RANK + 1) % 1500  # Some twice, and none on rank 0.
+        parts = put(rows), put(own(900 * RANK, 4))
+        table = torch.sparse_coo_tensor(*parts, (1500, 4), check_invariants=False)
+        dense, before = put(own(50)), communicator().collectives_started
+        busy()
+        for work in [dist.all_reduce(each, async_op=True) for each in (table, dense)]:
+            work.wait()
+        assert communicator().collectives_started == before + 2
+        assert (table.device, table._nnz(), table.is_coalesced()) == (dense.device, 1000, True)
+        with pytest.raises(wiresum.InputError, match=r"sparse_coo; only dense"):
+            communicator().allreduce(table)
+        return table.indices(), table.values(), dense
 
     with small_pieces():
         same_as_on_the_cpu(program)
@@ -474,6 +473,47 @@ def fsdp2_follows_its_cpu_losses():
     follows_the_cpu(sharded)
 
 
+def gathers_beside_backward_work(is_asynchronous):
+    """How many of FSDP2's allgathers end while the device has a layer's backward pass to do."""
+    from torch.distributed.fsdp import fully_shard
+
+    overlapping = []
+
+    def work_on_layer(_gradient):
+        pending = [work for work in communicator()._backlog.works() if not work.done()]
+        busy(1 if IS_REAL else 30)  # The stand-in cuts it short for the layer's first result.
+        finished = DRIVER.current_stream().record_event()
+        for work in pending:
+            work.wait()
+        overlapping.append(bool(pending) and not finished.query())
+
+    def watch(_layer, _inputs, output):
+        output.register_hook(work_on_layer)
+
+    def sharded(model, device):
+        mesh = dist.DeviceMesh.from_group(dist.group.WORLD, device.type)
+        layers = [model[0], model[2], model[3]]
+        for part in (*layers, model):
+            fully_shard(part, mesh=mesh)
+        if is_asynchronous:  # As docs/gpu.md has it.
+            model._set_unshard_async_op(True)
+            for earlier, later in itertools.pairwise(layers):
+                earlier.set_modules_to_forward_prefetch([later])
+        for layer in layers if device == DEVICE else ():
+            layer.register_forward_hook(watch)
+        return model
+
+    follows_the_cpu(sharded)
+    return sum(overlapping)
+
+
+@slow_case
+def fsdp2_gathers_beside_its_backward_pass_only_if_asynchronous():
+    assert gathers_beside_backward_work(is_asynchronous=False) == 0
+    # Each of four steps gathers two layers ahead. A rank that is held up may miss seeing some.
+    assert gathers_beside_backward_work(is_asynchronous=True) >= 4
+
+
 @case
 def a_device_that_is_named_for_another_backend_never_reaches_ours():
     other = "nccl" if IS_REAL else "gloo"
@@ -493,7 +533,7 @@ def main(folder):
     for name in sys.argv[3:] or CASES:
         faulthandler.dump_traceback_later(60, exit=True)
         try:
-            CASES[name]()
+            (CASES | SLOW_CASES)[name]()
             outcomes[name] = "passed"
         except (Exception, pytest.fail.Exception):
             outcomes[name] = traceback.format_exc()

@@ -13,6 +13,7 @@ import types
 import weakref
 from collections import deque
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch.utils._pytree import tree_map_only
@@ -25,6 +26,7 @@ stray_threads = set()
 
 aten = torch.ops.aten
 _CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_SPARSE_CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.SparseCPU)
 _lock = threading.RLock()
 _streams = []
 _current = threading.local()
@@ -219,6 +221,18 @@ def _resize(tensor, size, memory_format=None):
     )
 
 
+def _rearrange_sparse(operator, *arguments, **keywords):
+    """For operators that reach a sparse tensor's indices and values only through other ones."""
+    return operator.redispatch(_SPARSE_CPU_KERNEL, *arguments, **keywords)
+
+
+def _coalesce(tensor):
+    parts = tensor._indices().cpu(), tensor._values().cpu()
+    total = torch.sparse_coo_tensor(*parts, tensor.shape, check_invariants=True).coalesce()
+    parts = _uploaded(total.indices()), _uploaded(total.values())
+    return torch.sparse_coo_tensor(*parts, tensor.shape, check_invariants=False, is_coalesced=True)
+
+
 def _empty_or_pinned(*size, pin_memory=False, empty=torch.empty, **keywords):
     global pinned_bytes
     tensor = empty(*size, **keywords)
@@ -258,6 +272,13 @@ for _view in (aten.as_strided, aten.view, aten._reshape_alias, aten.unfold, aten
     )
 _fallback = torch.library.Library("_", "IMPL")
 _fallback.fallback(_compute, "PrivateUse1")
+_fallback.fallback(_rearrange_sparse, "SparsePrivateUse1")
+_library.impl("_coalesce", _coalesce, "SparsePrivateUse1")
+# These have a kernel for all devices that would come before the fallback.
+for _name in ("copy_", "clone", "is_coalesced", "indices", "values", "sparse_dim", "dense_dim"):
+    _library.impl(
+        _name, partial(_rearrange_sparse, getattr(aten, _name).default), "SparsePrivateUse1"
+    )
 
 # A device written in Python has neither allocators nor events in C++, which these three need.
 torch.futures.Future.__init__ = lambda self, devices=None: torch._C.Future.__init__(self, [])
