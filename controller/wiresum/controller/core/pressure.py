@@ -3,6 +3,10 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+# The switch's events that count a request for a slot, and those that count one made in vain.
+REQUESTS = ("taken", "evictions_made", "bypassed")
+MISSES = ("bypassed", "evictions_suffered")
+
 _TOLERATED_MISSES = 0.03  # of its requests
 _FIRST_NEED = 16
 _GROWTH = 1.5
@@ -26,8 +30,8 @@ class Pressure:
 
     def after(self, counters: Mapping[str, int], slots: int) -> "Pressure":
         totals = (
-            counters["taken"] + counters["evictions_made"] + counters["bypassed"],
-            counters["bypassed"] + counters["evictions_suffered"],
+            sum(counters[event] for event in REQUESTS),
+            sum(counters[event] for event in MISSES),
             counters["marked"],
             counters["yielded"],
         )

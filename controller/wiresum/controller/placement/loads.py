@@ -59,7 +59,7 @@ def trunk_tensors(
 
 def junctions(tree: Tree, merges: Callable[[str], bool]) -> list[str]:
     """The switches where streams meet and are summed."""
-    return [s for s, n in tree.items() if len(n.ranks) + len(n.children) > 1 and merges(s)]
+    return [switch for switch, node in tree.items() if node.is_junction and merges(switch)]
 
 
 class FabricLoad:

@@ -23,6 +23,11 @@ class Node:
     ranks: list[int] = field(default_factory=list)  # those whose host is on this switch
     below: set[int] = field(default_factory=set)  # all whose contributions pass here
 
+    @property
+    def is_junction(self) -> bool:
+        """Whether several streams meet here."""
+        return len(self.ranks) + len(self.children) > 1
+
 
 Tree = dict[str, Node]
 """The nodes by switch: the root first, and parents before their children."""

@@ -224,13 +224,13 @@ def scarce_slots(seen: Evidence) -> Finding | None:
     return Finding("slots", summary, tuple(facts), speedup, advice, jobs=tuple(jobs))
 
 
-def busy_processor(seen: Evidence) -> Finding | None:
+def busy_processor(seen: Evidence, *, has_small_calls: bool) -> Finding | None:
     # Where no rate is stated, a queue in a host's interface shows that its link is often full.
     fill = seen.efficiency or float(any((k.queued or 0) > _RARE_QUEUE for k in seen.links))
     spare = 1 - seen.moving * (seen.efficiency or 0)  # The time for which no link is known full.
     ranks, stalled = _stalled(seen), max(rank.stalled or 0 for rank in seen.ranks)
     # Some waiting for a core costs nothing while the links are full, or as a small call polls.
-    is_harmless = (fill >= FULL or small_calls(seen)) and not _is_late_for_processor(seen)
+    is_harmless = (fill >= FULL or has_small_calls) and not _is_late_for_processor(seen)
     if ranks and spare >= _STALLED and stalled >= _STALLED * (2 if is_harmless else 1):
         fact = (
             f"A rank there spends {stalled:.0%} of its time ready to run, but waiting for a core."

@@ -20,6 +20,7 @@ from wiresum.controller.core.explaining.traffic import JobTraffic, carried, divi
 from wiresum.controller.core.explaining.ways import hosts_beyond
 from wiresum.controller.core.jobs import ManagedJob, RankState
 from wiresum.controller.core.plane import ControlPlane
+from wiresum.controller.core.pressure import MISSES, REQUESTS
 
 _QUEUE_BYTES = 8000  # About four packets, as the kernel counts them.
 _FEWEST_LOOKS = 4
@@ -147,8 +148,8 @@ def _slots(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Iterator
         pool, quota = plane.memory[switch].slots, plane.quota(job, switch)
         if not pool and plane.fewest_slots(job):
             continue  # It was never meant to sum.
-        requests = event_rate(job, switch, samples, "taken", "evictions_made", "bypassed")
-        misses = event_rate(job, switch, samples, "bypassed", "evictions_suffered")
+        requests = event_rate(job, switch, samples, *REQUESTS)
+        misses = event_rate(job, switch, samples, *MISSES)
         missed = min(1.0, misses / requests) if requests else 0.0
         if lacks_slots(quota, job.is_routed) and not requests:
             missed = 1.0  # It has taken the ring.

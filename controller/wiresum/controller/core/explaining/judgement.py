@@ -28,7 +28,8 @@ def _findings(seen: Evidence) -> list[Finding]:
     shared, throttled = causes.shared_link(seen), causes.throttled_link(seen)
     narrow = causes.narrow_link(seen)
     lossy = causes.lossy_link(seen, explains_speed=not (shared or throttled or narrow))
-    small, busy = causes.small_calls(seen), causes.busy_processor(seen)
+    small = causes.small_calls(seen)
+    busy = causes.busy_processor(seen, has_small_calls=small is not None)
     # Each of these also delays the beginning of calls.
     in_turn = (
         None if shared or throttled or lossy or small or busy else causes.ranks_late_in_turn(seen)

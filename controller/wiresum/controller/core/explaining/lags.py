@@ -28,22 +28,18 @@ def lags(network: Network, job: ManagedJob, samples: Sequence[Sample]) -> dict[W
             sources: list[int | str] = [*node.ranks, *node.children]
             for source in sources:
                 # Nothing waits in a switch with one input, so its two links cannot be told apart.
-                wait = waits[switch][source] if _is_junction(node) else through.get(switch, 0)
+                wait = waits[switch][source] if node.is_junction else through.get(switch, 0)
                 if isinstance(source, int):
                     found[host_ways(job, job.placed.domain_hosts[source])[0]].append(wait)
                     continue
                 through[source] = wait
                 below = tree[source]
-                while below.children and not _is_junction(below):
+                while below.children and not below.is_junction:
                     below = tree[next(iter(below.children))]
                 earlier = max(waits[below.switch].values(), default=0)
                 port = network.far_end[switch, node.children[source]]
                 found[trunk_way(network, port)].append(max(0, wait - earlier))
     return {way: fmean(each) for way, each in found.items()}
-
-
-def _is_junction(node: Node) -> bool:
-    return len(node.ranks) + len(node.children) > 1
 
 
 def _waits(

@@ -67,10 +67,19 @@ def with_vitals(job: ManagedJob, samples: Sequence[Sample]) -> dict[int, Period]
     return {rank: period for rank, period in periods(job, samples).items() if period.has_vitals}
 
 
+def growth_rate(readings: Sequence[tuple[float, int]]) -> float | None:
+    """Of a counter, from its times and values. None if it was not read twice, or has restarted."""
+    if len(readings) < 2:
+        return None
+    (began, first), (ended, last) = readings[0], readings[-1]
+    return (last - first) / (ended - began) if last >= first else None
+
+
 def event_rate(job: ManagedJob, switch: str, samples: Sequence[Sample], *events: str) -> float:
     """How often a second the switch counted these events for the job."""
-    read = [(s.time, s.counters[switch][job]) for s in samples if job in s.counters.get(switch, ())]
-    if len(read) < 2:
-        return 0.0
-    (began, first), (ended, last) = read[0], read[-1]
-    return max(0, sum(last[event] - first[event] for event in events)) / (ended - began)
+    readings = [
+        (sample.time, sum(counters[event] for event in events))
+        for sample in samples
+        if (counters := sample.counters.get(switch, {}).get(job))
+    ]
+    return growth_rate(readings) or 0.0

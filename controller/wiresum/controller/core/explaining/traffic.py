@@ -6,7 +6,13 @@ from statistics import fmean
 
 from wiresum import p4
 from wiresum.controller.core.base import Plane
-from wiresum.controller.core.explaining.samples import Period, Sample, event_rate, with_vitals
+from wiresum.controller.core.explaining.samples import (
+    Period,
+    Sample,
+    event_rate,
+    growth_rate,
+    with_vitals,
+)
 from wiresum.controller.core.explaining.ways import Way, ways_of
 from wiresum.controller.core.jobs import ManagedJob
 
@@ -23,14 +29,10 @@ def _frame_rate(period: Period, direction: str) -> float:
 
 def carried(way: Way, samples: Sequence[Sample]) -> float | None:
     """As a switch counted it, whoever sent it."""
-    port = way.out_of or way.into
-    counts = [
-        (s.time, (s.sent if way.out_of else s.received).get(port or ("", 0))) for s in samples
-    ]
-    read = [(time, count[1]) for time, count in counts if count]
-    if len(read) < 2 or read[-1][1] < read[0][1]:
+    if (port := way.out_of or way.into) is None:
         return None
-    return 8 * (read[-1][1] - read[0][1]) / (read[-1][0] - read[0][0])
+    counts = ((s.time, (s.sent if way.out_of else s.received).get(port)) for s in samples)
+    return growth_rate([(time, 8 * count[1]) for time, count in counts if count])
 
 
 class JobTraffic:
