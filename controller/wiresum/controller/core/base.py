@@ -38,6 +38,7 @@ from wiresum.controller.core.scheduler import Scheduler, describer, measure, ran
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
 from wiresum.controller.policies import Share, load_policy
 from wiresum.controller.topology import Host, Link
+from wiresum.controller.topology.network import Network
 from wiresum.rpc.limits import (
     MAX_MACHINE_BYTES,
     MAX_PRIORITY,
@@ -66,6 +67,7 @@ class Plane(ABC):
     """The jobs on one network. A subclass says where their hosts and their switches are."""
 
     is_routed = False
+    network: Network | None = None  # Only a cabled fabric's links are known.
     profile: p4.Profile
     largest_window: int
 

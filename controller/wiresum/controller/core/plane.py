@@ -27,6 +27,8 @@ _UNPROBED = "unusable: it is new, and no probe has crossed it yet"
 class ControlPlane(Plane):
     """The jobs on one fabric, with their trees, tickets and shares of slots."""
 
+    network: Network
+
     def __init__(
         self,
         topology: Topology,

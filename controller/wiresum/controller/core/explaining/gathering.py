@@ -19,7 +19,6 @@ from wiresum.controller.core.explaining.samples import Period, Sample, event_rat
 from wiresum.controller.core.explaining.traffic import JobTraffic, carried, divide
 from wiresum.controller.core.explaining.ways import hosts_beyond
 from wiresum.controller.core.jobs import ManagedJob, RankState
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.pressure import MISSES, REQUESTS
 
 _QUEUE_BYTES = 8000  # About four packets, as the kernel counts them.
@@ -123,7 +122,7 @@ def _queues(job: ManagedJob, samples: Sequence[Sample]) -> dict[str, float]:
 def _links(plane: Plane, job: ManagedJob, samples: Sequence[Sample]) -> Iterator[LinkEvidence]:
     traffic = {each: JobTraffic(plane, each, samples) for each in samples[-1].ranks}
     losses, queues = Losses(samples, plane.profile), _queues(job, samples)
-    waits = lags(plane.network, job, samples) if isinstance(plane, ControlPlane) else {}
+    waits = lags(plane.network, job, samples) if plane.network else {}
     beyond = hosts_beyond(plane, job)
     for way in traffic[job].ways:
         total = carried(way, samples)

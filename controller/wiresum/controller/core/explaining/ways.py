@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from wiresum.controller.core.base import Plane
 from wiresum.controller.core.jobs import ManagedJob
-from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.placement.loads import streams
 from wiresum.controller.topology import Host
 from wiresum.controller.topology.network import End, Network
@@ -46,8 +45,7 @@ def ways_of(plane: Plane, job: ManagedJob) -> dict[Way, float]:
     copies: defaultdict[Way, float] = defaultdict(float)
     for host, domains in Counter(layout.domain_hosts).items():
         copies.update(dict.fromkeys(host_ways(job, host), domains))
-    if isinstance(plane, ControlPlane):
-        network = plane.network
+    if network := plane.network:
         for switch in sorted(layout.switches):
             for port, neighbour in network.cables[switch]:
                 if neighbour in layout.switches:
@@ -62,9 +60,9 @@ def hosts_beyond(plane: Plane, job: ManagedJob) -> dict[Way, frozenset[str]]:
     """For each link that carries results away from a root, the hosts that they go to."""
     hosts = job.placed.domain_hosts
     beyond = {host_ways(job, host)[1]: frozenset([host.name]) for host in hosts}
-    if isinstance(plane, ControlPlane):
+    if network := plane.network:
         for node in job.placed.forest.nodes:
             if node.up_port is not None:
-                way = trunk_way(plane.network, plane.network.far_end[node.switch, node.up_port])
+                way = trunk_way(network, network.far_end[node.switch, node.up_port])
                 beyond[way] = frozenset(hosts[domain].name for domain in node.below)
     return beyond
