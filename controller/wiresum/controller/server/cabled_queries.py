@@ -8,7 +8,6 @@ from wiresum.controller import reports
 from wiresum.controller.core.jobs import occupied_hosts
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.core.preview import preview
-from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.placement.description import describe
 from wiresum.controller.server.queries import Queries, ranks_of_job
 from wiresum.controller.topology.model import LearningTopology
@@ -43,17 +42,6 @@ class CabledQueries(Queries):
     def preview(self, size: int, hosts: Sequence[str]) -> reports.Tree:
         return preview(self._plane, size, hosts)
 
-    async def _links(self, driver: Driver) -> list[reports.LinkLoad]:
-        name = driver.switch.name
-        hosts = {host.port: host.name for host in self._plane.network.hosts_on[name]}
-        peers = hosts | dict(self._plane.network.cables[name])
-        async with driver.reading() as connection:
-            sent = await connection.read_counter("port_sent", peers)
-            received = await connection.read_counter("port_received", hosts)
-        loads = [(host, name, port, *received[port]) for port, host in hosts.items()]
-        loads += [(name, peer, port, *sent[port]) for port, peer in peers.items()]
-        rates = self._plane.network.stated_rates
-        return [
-            reports.LinkLoad(source, target, octets, packets, rates.get((name, port)))
-            for source, target, port, packets, octets in loads
-        ]
+    def _ports(self, switch: str) -> tuple[dict[int, str], dict[int, str]]:
+        network = self._plane.network
+        return {h.port: h.name for h in network.hosts_on[switch]}, dict(network.cables[switch])

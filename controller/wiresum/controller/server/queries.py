@@ -85,7 +85,24 @@ class Queries(ABC):
         return [link for links in found for link in links]
 
     @abstractmethod
-    async def _links(self, driver: "Driver") -> list[reports.LinkLoad]: ...
+    def _ports(self, switch: str) -> tuple[dict[int, str], dict[int, str]]:
+        """What each of a switch's ports leads to: those to hosts, and those to other switches."""
+
+    async def _links(self, driver: "Driver") -> list[reports.LinkLoad]:
+        """What comes from another switch is left for that one to report."""
+        name, network = driver.name, self._plane.network
+        hosts, switches = self._ports(name)
+        peers = hosts | switches
+        async with driver.reading() as connection:
+            sent = await connection.read_counter("port_sent", peers)
+            received = await connection.read_counter("port_received", hosts)
+        loads = [(host, name, port, *received[port]) for port, host in hosts.items()]
+        loads += [(name, peer, port, *sent[port]) for port, peer in peers.items()]
+        rates = network.stated_rates if network else {}
+        return [
+            reports.LinkLoad(source, target, octets, packets, rates.get((name, port)))
+            for source, target, port, packets, octets in loads
+        ]
 
     async def _of_each(
         self, read: Callable[["Driver"], Awaitable[_Report]], drivers: Iterable["Driver"]

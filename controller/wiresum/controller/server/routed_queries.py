@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from wiresum import InputError
 from wiresum.controller import reports
@@ -10,9 +9,6 @@ from wiresum.controller.core.domains import ranks_of
 from wiresum.controller.core.jobs import ManagedJob
 from wiresum.controller.core.routed import SERVER_KIND, SERVER_PORT, RoutedPlane
 from wiresum.controller.server.queries import Queries, ranks_of_job
-
-if TYPE_CHECKING:
-    from wiresum.controller.drivers.driver import Driver
 
 _WORKERS = "workers"  # A server counts the traffic of all its peers together.
 
@@ -65,15 +61,5 @@ class RoutedQueries(Queries):
     def _servers_of(self, job: ManagedJob) -> tuple[str, ...]:
         return tuple(self._plane.summing(job))
 
-    async def _links(self, driver: "Driver") -> list[reports.LinkLoad]:
-        async with driver.reading() as connection:
-            received = await connection.read_counter("port_received", [SERVER_PORT])
-            sent = await connection.read_counter("port_sent", [SERVER_PORT])
-        loads = [
-            (_WORKERS, driver.name, *received[SERVER_PORT]),
-            (driver.name, _WORKERS, *sent[SERVER_PORT]),
-        ]
-        return [
-            reports.LinkLoad(source, target, bytes=octets, packets=packets)
-            for source, target, packets, octets in loads
-        ]
+    def _ports(self, switch: str) -> tuple[dict[int, str], dict[int, str]]:
+        return {SERVER_PORT: _WORKERS}, {}
