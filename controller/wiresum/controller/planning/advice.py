@@ -16,7 +16,7 @@ from wiresum.common.files import MAX_FILE_BYTES, check_file_size
 from wiresum.common.schedule import ROOTED, SUMS, Schedule, dump_schedule, parse_schedule
 from wiresum.controller.planning.forecast import Forecaster, RoutedForecaster
 from wiresum.controller.planning.hops import hops_by_rank
-from wiresum.controller.planning.questions import Advice, File, Question
+from wiresum.controller.planning.questions import Advice, File, Question, without_plan
 from wiresum.controller.topology import Host, Link
 from wiresum.controller.topology.document import parse_document
 from wiresum.planner import Graph, Job, check_schedule, fabric_graph, plan
@@ -43,16 +43,14 @@ def advise(question: Question) -> list[Advice]:
     forecaster = _forecaster(question, graph)
     common = _forecast(question, forecaster, question.collective, question.size, question.root)
     if len(question.hosts) > _MOST_RANKS:
-        common.problem = f"plans are for up to {_MOST_RANKS} ranks"
-        return [Advice(common, [b""] * len(question.hosts))]
+        return without_plan(question, common, f"plans are for up to {_MOST_RANKS} ranks")
     graph, hosts = _for_ranks(graph, question.hosts)
     root = hosts[question.root] if question.collective in ROOTED else None
     job = Job(parse_collective(question.collective), question.size, hosts, root)
     try:
         schedule = plan(graph, [job], time_limit=_SEARCH_SECONDS)
     except Error as error:
-        common.problem = str(error)
-        return [Advice(common, [b""] * len(hosts))]
+        return without_plan(question, common, str(error))
     return [_with_plan(question, forecaster, common, schedule, 0)]
 
 
@@ -62,9 +60,8 @@ def _without_links(question: Question) -> list[Advice]:
         raise InputError(
             f"{question.schedule.name} cannot be checked on a routed network: {advice}"
         )
-    common = pb.Plan(collective=question.collective, root=question.root, size=question.size)
-    common.problem = f"the links of a routed network are unknown: {advice}"
-    return [Advice(common, [b""] * len(question.hosts))] if question.collective else []
+    problem = f"the links of a routed network are unknown: {advice}"
+    return without_plan(question, question.blank_plan(), problem) if question.collective else []
 
 
 def _graph(question: Question) -> Graph:
@@ -187,10 +184,8 @@ def _with_plan(
 ) -> Advice:
     # Every call starts with a handshake, and a sum needs another to agree on its exponents.
     handshakes = 2 if common.collective in SUMS else 1
-    planned = schedule.jobs[job].epochs * schedule.model.epoch
-    common.seconds["plan"] = handshakes * forecaster.round_trip + planned * _frame_overhead(
-        question
-    )
+    planned = schedule.jobs[job].epochs * schedule.model.epoch * _frame_overhead(question)
+    common.seconds["plan"] = handshakes * forecaster.round_trip + planned
     common.digest = hashlib.sha256(f"{job} {dump_schedule(schedule)}".encode()).digest()
     parts = [pb.Plan(hops=hops).SerializeToString() for hops in hops_by_rank(schedule, job)]
     return Advice(common, parts)

@@ -43,11 +43,21 @@ class Question:
     """On a routed network, the names that `links` may have for each rank's host, best first."""
     sites: bytes = b""
 
+    def blank_plan(self) -> pb.Plan:
+        """One that only names the call."""
+        return pb.Plan(collective=self.collective, root=self.root, size=self.size)
+
 
 class Advice(NamedTuple):
     common: pb.Plan
     hops: list[bytes]
     """For each rank, a serialised Plan with only its hops."""
+
+
+def without_plan(question: Question, common: pb.Plan, problem: str) -> list[Advice]:
+    """The answer that gives no rank a hop, and says why."""
+    common.problem = problem
+    return [Advice(common, [b""] * len(question.hosts))]
 
 
 def pose(plane: "ControlPlane", job: ManagedJob, request: pb.PlanRequest) -> Question:

@@ -7,7 +7,7 @@ from collections import OrderedDict
 
 from wiresum import ControllerError, Error
 from wiresum.controller.core.jobs import Forecast, ManagedJob
-from wiresum.controller.planning.questions import Advice, Question
+from wiresum.controller.planning.questions import Advice, Question, without_plan
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.limits import PLANNING_SECONDS
 
@@ -57,13 +57,7 @@ class Plans:
                 problem = f"planning took more than {PLANNING_SECONDS:g} s"
                 if not question.collective:
                     raise ControllerError(problem) from None
-                common = pb.Plan(
-                    collective=question.collective,
-                    root=question.root,
-                    size=question.size,
-                    problem=problem,
-                )
-                return [Advice(common, [b""] * len(question.hosts))]
+                return without_plan(question, question.blank_plan(), problem)
         result: list[Advice] | Error = pickle.loads(output)
         if isinstance(result, Error):
             raise result
