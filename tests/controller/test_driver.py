@@ -49,7 +49,8 @@ def make_plane(address, wall_clock=1e9, mtu=1500):
 async def driving(plane, until=lambda driver: driver.ready):
     schema = finsy.P4Schema(plane.profile.p4info_path, plane.profile.json_path)
     changed = asyncio.Event()
-    driver = Driver(plane.topology.switch_by_name[SWITCH], plane, schema, changed.set, print)
+    switch = plane.topology.switch_by_name[SWITCH]
+    driver = Driver(switch, plane, schema, changed.set, print, SwitchAccess())
     async with asyncio.timeout(90), asyncio.TaskGroup() as tasks:
         running = tasks.create_task(driver.run())
         while not until(driver):

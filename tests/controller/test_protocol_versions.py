@@ -19,6 +19,7 @@ from wiresum import ControllerError, InputError, p4
 from wiresum.controller.client import Client
 from wiresum.controller.core.plane import ControlPlane
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
+from wiresum.controller.drivers.election import PrimaryWatch
 from wiresum.controller.drivers.switches import Switches
 from wiresum.controller.store.checkpointer import Checkpointer
 from wiresum.controller.store.state_file import StateFile
@@ -104,7 +105,7 @@ def test_a_program_compiled_for_another_protocol_is_not_loaded(tmp_path, stated,
     plane = ControlPlane(TOPOLOGY, wall_clock=1e9)
     plane.profile = Recompiled(**asdict(p4.STANDARD))
     with pytest.raises(InputError, match=f"speaks protocol {protocol}, but .* 2: .*make p4"):
-        Switches(plane, SwitchAccess(), print)
+        Switches(plane, SwitchAccess(), print, {})
 
 
 def test_a_switch_that_lacks_the_program_and_a_compiler_is_named(tmp_path, monkeypatch, caplog):
@@ -117,7 +118,7 @@ def test_a_switch_that_lacks_the_program_and_a_compiler_is_named(tmp_path, monke
         schema = finsy.P4Schema(p4.STANDARD.p4info_path, program)
         connection = Connection(Switch(name="tor", address=address), schema, SwitchAccess())
         try:
-            await connection.open()
+            await connection.open(PrimaryWatch())
         finally:
             await connection.close()
 

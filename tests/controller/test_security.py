@@ -15,6 +15,7 @@ from support.command import Command
 from wiresum import ControllerError, InputError, p4
 from wiresum.controller.client import Client
 from wiresum.controller.drivers.connection import Connection, SwitchAccess
+from wiresum.controller.drivers.election import PrimaryWatch
 from wiresum.controller.server import rate_limit
 from wiresum.controller.topology import Switch
 from wiresum.joining import Settings, join
@@ -154,7 +155,7 @@ def test_a_switch_needs_tls_and_its_token(keys, monkeypatch, write_delay, author
         async with daemon.running([config], security) as switches:
             connection = Connection(Switch(name="s", address=switches["s"].address), schema, access)
             try:
-                await connection.open()
+                await connection.open(PrimaryWatch())
                 return await connection.read_entries()
             finally:
                 await connection.close()

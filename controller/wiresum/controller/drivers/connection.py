@@ -90,9 +90,7 @@ class Connection:
         self._sending = asyncio.Lock()
         self._closed = False
 
-    async def open(
-        self, watch: election.PrimaryWatch | None = None, *, afresh: bool = False
-    ) -> None:
+    async def open(self, watch: election.PrimaryWatch, *, afresh: bool = False) -> None:
         """Becomes the switch's primary controller, and loads the pipeline unless it is there.
 
         It takes the switch from another only once `watch`, kept between attempts, finds it gone.
@@ -102,7 +100,7 @@ class Connection:
         answer = await self._arbitrate(election.backup_id())
         highest = U128.decode(answer.election_id)
         if answer.status.code == rpc_code.ALREADY_EXISTS and highest >= election.LEAST_PRIMARY_ID:
-            if watch is None or not await self._has_vanished(highest, watch):
+            if not await self._has_vanished(highest, watch):
                 raise ControllerError(_NOT_PRIMARY)
             _log.warning("taking switch %s from a controller that is silent", self._switch.name)
             highest += 1

@@ -19,7 +19,6 @@ from wiresum.controller.topology import Switch
 
 _FIRST_RETRY_SECONDS = 0.05
 _LAST_RETRY_SECONDS = 1.0
-_NO_TLS = SwitchAccess()
 
 _log = logging.getLogger(__name__)
 
@@ -32,7 +31,7 @@ class Driver(Reconciler):
         schema: finsy.P4Schema,
         on_change: Callable[[], None],
         on_frame: Callable[[str, int, bytes], None],
-        access: SwitchAccess = _NO_TLS,
+        access: SwitchAccess,
         *,
         afresh: bool = False,
     ) -> None:

@@ -27,13 +27,13 @@ class Switches:
         plane: ControlPlane,
         access: SwitchAccess,
         on_change: Callable[[], None],
-        drivers: dict[str, Driver] | None = None,
+        drivers: dict[str, Driver],
     ) -> None:
         """`on_change` is called when a driver has news, or the plane has other faults.
 
         It keeps its drivers in `drivers`, by their switches' names.
         """
-        self.drivers = {} if drivers is None else drivers
+        self.drivers = drivers
         self._plane = plane
         self._access = access
         self._on_change = on_change

@@ -10,7 +10,6 @@ from wiresum.controller.core.receipts import Signer
 from wiresum.controller.core.reconciler import OUT_OF_MULTICAST, obstacle
 from wiresum.controller.core.reloading import describe_difference
 from wiresum.controller.drivers.connection import SwitchAccess
-from wiresum.controller.drivers.driver import Driver
 from wiresum.controller.drivers.switches import Switches, check_addresses
 from wiresum.controller.planning.questions import Question, pose
 from wiresum.controller.server import requests
@@ -37,10 +36,9 @@ class CabledRuntime(Runtime):
     ) -> None:
         """`next_topology` awaits a reload."""
         check_addresses(plane.topology)
-        drivers: dict[str, Driver] = {}
-        super().__init__(plane, drivers, state, signer)
-        self._switches = Switches(plane, access, self._on_switch_change, drivers)
-        self._locator = Locator(plane, drivers)
+        super().__init__(plane, state, signer)
+        self._switches = Switches(plane, access, self._on_switch_change, self.drivers)
+        self._locator = Locator(plane, self.drivers)
         self._next_topology = next_topology
         self._installing: set[ManagedJob] = set()
 

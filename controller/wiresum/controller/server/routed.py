@@ -6,7 +6,6 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from wiresum import InputError
@@ -25,9 +24,6 @@ from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import Host
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.serving import Security
-
-if TYPE_CHECKING:
-    from wiresum.controller.drivers.driver import Driver
 
 _IDLE_POLL_SECONDS = 0.1
 
@@ -75,9 +71,8 @@ class RoutedRuntime(Runtime):
     _plane: RoutedPlane
 
     def __init__(self, plane: RoutedPlane, state: StateFile, signer: Signer) -> None:
-        drivers: dict[str, Driver] = {}
-        super().__init__(plane, drivers, state, signer)
-        self._servers = Servers(plane, drivers, self._observer, self._publish_soon)
+        super().__init__(plane, state, signer)
+        self._servers = Servers(plane, self.drivers, self._observer, self._publish_soon)
         self._directories: WeakKeyDictionary[ManagedJob, pb.Directory] = WeakKeyDictionary()
 
     def prepare_to_stop(self) -> None:

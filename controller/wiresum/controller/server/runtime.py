@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -45,14 +45,12 @@ _URGENT_NEWS_SECONDS = 1.0  # The most for a change to the job's record, such as
 class Runtime(ABC):
     """Applies ranks' and operators' requests to the plane, and publishes each change."""
 
-    def __init__(
-        self, plane: Plane, drivers: Mapping[str, "Driver"], state: StateFile, signer: Signer
-    ) -> None:
+    def __init__(self, plane: Plane, state: StateFile, signer: Signer) -> None:
         self._plane = plane
         # Before any driver runs, or it would wipe the running jobs from its switch.
         self._checkpointer = Checkpointer(plane, state)
         self._plans = Plans()
-        self.drivers = drivers
+        self.drivers: dict[str, Driver] = {}  # The subclass keeps one for each switch.
         self._observer = Observer(plane, self.drivers, self._checkpointer.events)
         self.watcher = Watcher(plane, self.drivers, self._wake)
         self.calls = CallLog()
