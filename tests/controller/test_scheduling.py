@@ -164,6 +164,17 @@ def test_a_policy_decides_the_priorities_on_links(policy, wanted):
     assert link_priorities(plane) == wanted
 
 
+@pytest.mark.parametrize("policy", ["fcfs", "static", "atp", "switchml"])
+def test_a_policy_that_does_not_evict_ranks_no_job_on_a_switch_that_only_forwards_it(policy):
+    plane = star(policy=policy)
+    job = admit(plane, ["h1", "h2"], priority="auto", quota=0)
+    for rank in job.members:
+        plane.renew(job.epoch, rank, 1, RankReport(10, 9))
+    tick(plane, 1)
+    assert job.priority != job.link_priority
+    assert link_priorities(plane) == []
+
+
 def link_priorities(plane):
     plane.take_changes()
     entries = [e for e in plane.entries("s1") if getattr(e, "table", "") == "link_priorities"]

@@ -40,7 +40,7 @@ class Scheduler:
         demands = [describe(job, switch) for job in merging]
         shares = dict(zip(merging, self._divide(switch, demands), strict=True))
         for job in jobs:
-            share = shares.get(job) or _plain_share(job.priority, job.link_priority)
+            share = shares.get(job) or self._unasked_share(job)
             if (cap := job.terms.quota) is not None and (share.quota is None or cap < share.quota):
                 share = replace(share, quota=cap)
             if (old := job.shares.get(switch)) is not share and old != share:
@@ -89,6 +89,10 @@ class Scheduler:
         elif now - job.starving_since >= AGING_SECONDS:
             job.starving_since, job.lifted = now, min(min(above) + 1, MAX_PRIORITY)
             job.lifted_on_links = not lacks_slots
+
+    def _unasked_share(self, job: ManagedJob) -> Share:
+        """Where a job has no sums to make. Only a policy that evicts has it precede on links."""
+        return _plain_share(job.priority, job.link_priority if self.policy.evicts else job.priority)
 
     def _waits(self, job: ManagedJob, switch: str) -> bool:
         """Whether the job wants tickets on the switch, and has none."""
@@ -140,7 +144,10 @@ def _reaching(
 
 
 def _link_level(job: ManagedJob) -> int:
-    """Under a policy that gives no `link_priority`, links go by the priority for slots."""
+    """Under a policy that gives no `link_priority`, links go by the priority for slots.
+
+    Aging raises the job's own figure, so this is not its share's, which a policy may scale.
+    """
     is_given = any(share.link_priority is not None for share in job.shares.values())
     return job.link_priority if is_given else job.priority
 
