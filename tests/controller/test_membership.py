@@ -185,14 +185,8 @@ def test_a_late_renewal_does_not_revive_a_dead_rank(stub, client):
 def test_requests_that_make_no_sense_are_refused(stub):
     _streams, (lease,) = admitted(stub, 1)
     ancient = pb.Lease(epoch=lease.epoch, key=lease.key, report=pb.Report(elapsed=1.7e308))
-
-    def reporting(**vitals):
-        return pb.Lease(epoch=lease.epoch, key=lease.key, vitals=vitals)
-
     for call, request, cause in [
         (stub.Renew, ancient, "more time than"),
-        (stub.Renew, reporting(moving=float("nan")), "negative or too large"),
-        (stub.Renew, reporting(spans=[pb.Span(signature=b"short")]), "a damaged call"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, collective="demands"), "no 'demands'"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, collective="allgather"), "one rank"),
         (stub.GetPlans, pb.PlanRequest(lease=lease, links=given(b"#" * 99, cut=5)), "damaged"),
@@ -201,6 +195,26 @@ def test_requests_that_make_no_sense_are_refused(stub):
         with pytest.raises(grpc.RpcError, match=cause):
             call(request, timeout=60)
     stub.Leave(lease, timeout=60)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"moving": float("nan")},
+        {"senders": [pb.Sender(delay=-1)]},
+        {"spans": [pb.Span(signature=b"short")]},
+    ],
+    ids=["time", "delay", "call"],
+)
+def test_damaged_vitals_are_left_out_and_cost_no_lease(stub, client, damage):
+    _streams, (lease,) = admitted(stub, 1)
+    call = pb.Span(signature=bytes(16), calls=2)
+    for vitals in (pb.Vitals(spans=[call], clock=1), pb.Vitals(**{"spans": [call]} | damage)):
+        stub.Renew(pb.Lease(epoch=lease.epoch, key=lease.key, vitals=vitals), timeout=60)
+    assert client.jobs()[-1].ranks[0].state == "live"
+    stub.Leave(lease, timeout=60)
+    batches = stub.ReadCalls(pb.Empty(), timeout=60).batches
+    assert [list(batch.spans) for batch in batches if batch.epoch == lease.epoch] == [[call]]
 
 
 def given(content, cut=0):

@@ -46,10 +46,11 @@ class Activity:
             self._communicating *= _DECAY
             self._communicating += report.communicating - last.communicating
 
-    def take_vitals(self, vitals: pb.Vitals, wall_clock: float) -> None:
-        """The report that was least delayed gives the best offset."""
-        drift = _MOST_DRIFT * abs(vitals.clock - self.vitals.clock) if self.vitals else 0
-        self.clock_offset = min(self.clock_offset + drift, wall_clock - vitals.clock)
+    def take_vitals(self, vitals: pb.Vitals | None, wall_clock: float) -> None:
+        """The report that was least delayed gives the best offset. None forgets the last ones."""
+        if vitals is not None:
+            drift = _MOST_DRIFT * abs(vitals.clock - self.vitals.clock) if self.vitals else 0
+            self.clock_offset = min(self.clock_offset + drift, wall_clock - vitals.clock)
         self.vitals = vitals
 
     @property

@@ -54,18 +54,22 @@ def report_of(lease: pb.Lease) -> RankReport | None:
     return report
 
 
-def vitals_of(lease: pb.Lease) -> pb.Vitals:
-    """A copy without the spans, since any part of a request would keep all of it in memory."""
+def vitals_of(lease: pb.Lease) -> pb.Vitals | None:
+    """A copy without the spans, since any part of a request would keep all of it in memory.
+
+    None if they are damaged. They serve only to explain a job, so that must cost no lease.
+    """
     vitals = pb.Vitals()
     vitals.CopyFrom(lease.vitals)
     times = [value for _, value in vitals.ListFields() if isinstance(value, float)]
     times += [time for span in vitals.spans for time in (span.began, span.agreed, span.ended)]
-    if not all(0 <= time < _LONGEST_LIFE_SECONDS for time in times):
-        raise InputError(f"rank {lease.rank} reported a time that is negative or too large")
-    if max(len(vitals.spans), len(vitals.senders)) > _LONGEST_LIST or any(
-        len(span.signature) != _SIGNATURE_BYTES for span in vitals.spans
+    times += [sender.delay for sender in vitals.senders]
+    if (
+        not all(0 <= time < _LONGEST_LIFE_SECONDS for time in times)
+        or max(len(vitals.spans), len(vitals.senders)) > _LONGEST_LIST
+        or any(len(span.signature) != _SIGNATURE_BYTES for span in vitals.spans)
     ):
-        raise InputError(f"rank {lease.rank} reported too many calls or senders, or a damaged call")
+        return None
     vitals.ClearField("spans")
     vitals.DiscardUnknownFields()
     return pb.Vitals.FromString(vitals.SerializeToString())

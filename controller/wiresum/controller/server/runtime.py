@@ -157,8 +157,7 @@ class Runtime(ABC):
         """
         member, job = self._authenticate(lease), self._plane.jobs.get(lease.epoch)
         if member and job:
-            with contextlib.suppress(InputError):
-                self._take_vitals(job, lease)
+            self._take_vitals(job, lease)
         self._plane.depart(lease.epoch, lease.rank, RankState.LEFT, time.monotonic())
         self._publish()
         if job is not None and job.layout is not None and job.state is JobState.FINISHED:
@@ -292,8 +291,9 @@ class Runtime(ABC):
 
     def _take_vitals(self, job: ManagedJob, lease: pb.Lease) -> None:
         if lease.HasField("vitals") and job.layout:
-            job.members[lease.rank].activity.take_vitals(requests.vitals_of(lease), time.time())
-            if lease.vitals.spans:
+            vitals = requests.vitals_of(lease)
+            job.members[lease.rank].activity.take_vitals(vitals, time.time())
+            if vitals is not None and lease.vitals.spans:
                 self.calls.add(job, lease.rank, lease.vitals.spans)
 
     def _join(self, request: pb.JoinRequest) -> ManagedJob:

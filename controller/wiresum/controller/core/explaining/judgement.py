@@ -76,8 +76,9 @@ def _unknown(seen: Evidence) -> Iterator[str]:
     present = [rank for rank in seen.ranks if not rank.absence]
     if earlier := [rank for rank in present if rank.moving is None]:
         yield (
-            f"An earlier release runs as {ranks_on_hosts(earlier)}, and reports only its time in "
-            "sums. Its loss, its processor, its queue and the size of its calls are not known."
+            f"Only the time in sums is known of {ranks_on_hosts(earlier)}, which runs an earlier "
+            "release or sent damaged figures. Its loss, its processor, its queue and the size of "
+            "its calls are not known."
         )
     if untimed := [rank for rank in present if rank.moving is not None and rank.stalled is None]:
         yield f"The kernel does not say how long {ranks_on_hosts(untimed)} waits for a processor."

@@ -13,7 +13,7 @@ from wiresum.rpc import controller_pb2 as pb
 
 class RankSample(NamedTuple):
     report: RankReport
-    vitals: pb.Vitals | None  # An earlier release sends none.
+    vitals: pb.Vitals | None  # None if damaged, or from an earlier release.
 
 
 @dataclass
