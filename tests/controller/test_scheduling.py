@@ -190,6 +190,18 @@ def test_the_operator_caps_what_jobs_ask_for_but_may_give_more():
     assert link_priorities(plane) == [3, 3, 9]
 
 
+@pytest.mark.parametrize(
+    ("count", "ending"),
+    [(0, "there is none at all"), (2, "the jobs are 'job0', 'job1'"), (10, "'job7' and 2 more")],
+)
+def test_an_unknown_name_is_answered_with_the_jobs_that_there_are(count, ending):
+    plane = star()
+    for number in range(count):
+        admit(plane, ["h1", "h2"], f"job{number}")
+    with pytest.raises(InputError, match=f"^no job 'typo' is running: .*{ending}$"):
+        plane.set_priority("typo", 1)
+
+
 def test_automatic_priority_favours_communication_and_a_near_end():
     assert automatic_priority(4, 100) > automatic_priority(1, 100) > automatic_priority(1, 1000)
     plane = star()

@@ -30,6 +30,7 @@ from wiresum.controller.core.jobs import (
     Member,
     RankState,
     Terms,
+    name_choices,
     protocol_problem,
     watched,
 )
@@ -148,7 +149,7 @@ class Plane(ABC):
         """The unfinished jobs of this name. Raises InputError if there is none."""
         check_job_name(name)
         if not (jobs := [job for job in self.jobs.values() if job.name == name]):
-            raise InputError(f"no job {name!r} is running")
+            raise InputError(f"no job {name!r} is running{name_choices(self.jobs.values())}")
         return jobs
 
     def set_priority(self, name: str, priority: Priority) -> None:

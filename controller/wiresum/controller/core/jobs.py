@@ -22,6 +22,7 @@ _LONGEST_CHECK_SECONDS = 4.0
 # Ranks report their activity a period late, so a few idle jobs are watched all the same.
 _IDLE_JOBS_WATCHED = 8
 IDLE_RENEWAL_SECONDS = 8.0  # For the jobs that are not watched.
+_JOBS_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,15 @@ def protocol_problem(protocol: int) -> str:
         f"its ranks speak protocol {protocol}, but the switches now speak protocol {PROTOCOL}: "
         "start it again with the controller's version of wiresum"
     )
+
+
+def name_choices(jobs: Iterable[ManagedJob]) -> str:
+    """The end of a message about an unknown job: the first of the names that would have done."""
+    names = list(dict.fromkeys(job.name for job in jobs))
+    if not names:
+        return ": there is none at all"
+    more = f" and {len(names) - _JOBS_NAMED} more" if len(names) > _JOBS_NAMED else ""
+    return f": the jobs are {', '.join(map(repr, names[:_JOBS_NAMED]))}{more}"
 
 
 def occupied_hosts(jobs: Iterable[ManagedJob]) -> list[tuple[str, ManagedJob]]:

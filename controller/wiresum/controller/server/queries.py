@@ -13,7 +13,7 @@ from wiresum.controller.core import inspection
 from wiresum.controller.core.base import Plane
 from wiresum.controller.core.diagnosis import algorithm, choices, straggler, why_on_hosts
 from wiresum.controller.core.domains import ranks_of
-from wiresum.controller.core.jobs import JobState, Layout, ManagedJob
+from wiresum.controller.core.jobs import JobState, Layout, ManagedJob, name_choices
 from wiresum.controller.core.routed import SERVER_KIND
 from wiresum.rpc.limits import check_job_name
 
@@ -137,7 +137,8 @@ class Queries(ABC):
         check_job_name(name)
         jobs = [j for j in (*self._plane.finished, *self._plane.jobs.values()) if j.name == name]
         if not jobs:
-            raise InputError(f"there is no job {name!r}")
+            known = *self._plane.jobs.values(), *reversed(self._plane.finished)
+            raise InputError(f"there is no job {name!r}{name_choices(known)}")
         for job in sorted(jobs, key=lambda job: job.created, reverse=True):
             if job.layout is not None:
                 return job, job.layout
