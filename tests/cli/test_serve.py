@@ -43,6 +43,15 @@ def switches(served):
         return client.fabric().switches
 
 
+@pytest.mark.parametrize("command", [("run", "-n", "2", "--", "true"), ("probe",)])
+def test_commands_that_need_a_testbed_say_what_to_do_instead(wiresum, alone, command):
+    result = wiresum(*command, env={"WIRESUM_CONTROLLER": alone.operator})
+    assert result.returncode == 2
+    assert "with torchrun" in result.stderr
+    assert "or unset WIRESUM_CONTROLLER" in result.stderr
+    assert_no_secret(result.stderr, alone.operator)
+
+
 def test_it_prints_the_workers_value_and_keeps_the_operators_in_a_private_file(wiresum):
     process = wiresum.start("serve", "--listen", "127.0.0.1:0")
     lines = [process.stdout.readline() for _ in range(6)]
