@@ -13,7 +13,7 @@ from wiresum import Error, InputError
 from wiresum.cli.connection import locating_controller
 from wiresum.cli.files import require_writable
 from wiresum.cli.output import name_switch, plural, show_json
-from wiresum.common.signals import Interrupted, handling
+from wiresum.cli.signals import KILLED_BY, deferring_signals
 from wiresum.rpc.access import shown
 from wiresum.softswitch.tap import Frame
 from wiresum.testbed import Testbed, attach, find_controller
@@ -25,7 +25,7 @@ from wiresum.testbed.processes.children import Children
 from wiresum.testbed.run_directory import RunDirectory
 
 _PIPE = Path("-")
-_KILLED_BY = 128
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _POLL_SECONDS = 0.05
 
 _Sink = Callable[[Sequence[Frame]], None]
@@ -54,7 +54,7 @@ def run_capture(
         if output:
             keep = stack.enter_context(_pcap_writer(output))
         children = stack.enter_context(Children())
-        signals = stack.enter_context(_deferring_signals())
+        signals = stack.enter_context(deferring_signals(_STOP_SIGNALS))
         deadline = time.monotonic() + (duration or math.inf)
         ports = plural(len(place.neighbours), "port")
         _say(f"capturing on {ports} of {place.switch}, on {name_switch(testbed.switch)}")
@@ -79,7 +79,7 @@ def run_capture(
         while process and process.poll() is None and not signals:
             time.sleep(_POLL_SECONDS)
         status = -signals[0] if signals else process.returncode if process else 0
-    return _KILLED_BY - status if status < 0 else status
+    return KILLED_BY - status if status < 0 else status
 
 
 def _find_testbed(stack: ExitStack) -> Testbed:
@@ -94,21 +94,6 @@ def _find_testbed(stack: ExitStack) -> Testbed:
                 f"the controller at {shown(address)} is not in a testbed that this user started: "
                 "on a real network, capture with tcpdump and decode with --dissector"
             ) from None
-
-
-@contextmanager
-def _deferring_signals() -> Iterator[list[int]]:
-    """Notes a first signal, so that the frames from before it are kept. A second one interrupts."""
-    received: list[int] = []
-
-    def note(number: int, _frame: object) -> None:
-        received.append(number)
-        if len(received) == 2:
-            raise Interrupted(number)
-
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    with handling((each for each in numbers if signal.getsignal(each) != signal.SIG_IGN), note):
-        yield received
 
 
 def _printer(place: Place) -> _Sink:

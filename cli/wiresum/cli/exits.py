@@ -10,12 +10,12 @@ from pathlib import Path
 import typer
 
 from wiresum import Error, InputError
+from wiresum.cli.signals import KILLED_BY
 from wiresum.common.files import printable
 from wiresum.common.signals import Interrupted, interrupt_on_signals
 
 FAILURE = 1
 BAD_INPUT = 2
-_KILLED_BY = 128
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -31,10 +31,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
             status = _invoke(list(sys.argv[1:] if arguments is None else arguments))
             sys.stdout.flush()
     except Interrupted as stop:
-        return _KILLED_BY + stop.signal
+        return KILLED_BY + stop.signal
     except BrokenPipeError:
         _discard_output()
-        return _KILLED_BY + signal.SIGPIPE
+        return KILLED_BY + signal.SIGPIPE
     except typer.TyperException as error:
         return _fail(_usage_message(error), error.exit_code)
     except InputError as error:

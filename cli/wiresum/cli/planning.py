@@ -13,8 +13,9 @@ import typer
 from wiresum import DeadlineError
 from wiresum.cli.files import write_file
 from wiresum.cli.options import file_option, plot_option
+from wiresum.cli.signals import deferring_signals
 from wiresum.common.files import printable
-from wiresum.common.signals import Interrupted, handling
+from wiresum.common.signals import Interrupted
 
 if TYPE_CHECKING:
     from wiresum.common.schedule import Schedule
@@ -34,20 +35,13 @@ Check = Annotated[Path | None, file_option("Check this plan instead of making on
 @contextmanager
 def finishing_early() -> Iterator[threading.Event]:
     """A first signal sets the event, and ends the command after the block. A second ends it now."""
-    stop, received = threading.Event(), []
-
-    def handle(number: int, _frame: object) -> None:
-        if stop.is_set():
-            raise Interrupted(number)
-        received.append(number)
-        stop.set()
-
-    try:
-        with handling((signal.SIGINT, signal.SIGTERM), handle):
+    stop = threading.Event()
+    with deferring_signals((signal.SIGINT, signal.SIGTERM), stop.set) as received:
+        try:
             yield stop
-    except DeadlineError:
-        if not received:
-            raise
+        except DeadlineError:
+            if not received:
+                raise
     if received:
         raise Interrupted(received[0])
 
