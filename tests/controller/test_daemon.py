@@ -107,7 +107,11 @@ def test_a_killed_daemons_socket_is_replaced(topology):
     assert not Path("c.sock").exists()
 
 
-@pytest.mark.parametrize("module", ["wiresum.controller.client", "wiresum._job.controller"])
-def test_clients_import_nothing_heavy(module):
-    check = f"import sys, {module}; print(sorted({{'finsy', 'networkx'}} & set(sys.modules)))"
+@pytest.mark.parametrize(
+    "module",
+    ["wiresum.controller.client", "wiresum._job.controller", "wiresum.controller.server.routed"],
+)
+def test_clients_and_a_jobs_own_controller_import_nothing_heavy(module):
+    heavy = {"finsy", "networkx", "highspy"}
+    check = f"import sys, {module}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True) == "[]\n"
