@@ -57,7 +57,7 @@ class Signer:
             raise ControllerError("the receipt was not signed with this controller's token")
         try:
             receipt = _durable(_RECEIPT.validate_json(_inflate(body)))
-            _check(receipt.job)
+            check_saved_job(receipt.job)
         except (ValidationError, InputError, zlib.error):
             raise ControllerError("the receipt does not describe a job") from None
         return receipt
@@ -80,7 +80,7 @@ def _durable(receipt: Receipt) -> Receipt:
     return replace(receipt, job=replace(receipt.job, members=members, forest=None))
 
 
-def _check(job: SavedJob) -> None:
+def check_saved_job(job: SavedJob) -> None:
     for terms in job.terms, replace(job.terms, window=job.window, priority=job.override or 0):
         check_join(job=job.name, rank=0, **asdict(terms))
     ports_exist = all(0 < member.udp_port < 1 << 16 for member in job.members)

@@ -13,12 +13,16 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from wiresum import ControllerError, InputError
+from wiresum.common.files import printable
 from wiresum.controller.core.events import EVENTS_KEPT
+from wiresum.controller.core.receipts import check_saved_job
 from wiresum.controller.core.snapshots import SavedFabric, SavedJob
+from wiresum.controller.placement.trees import Tree
 from wiresum.controller.reports import Event
 from wiresum.controller.store import write_ahead_log
 
@@ -37,6 +41,7 @@ _JOB = TypeAdapter(SavedJob)
 _EVENT = TypeAdapter(Event)
 _SMALLEST_PAGE = 512
 
+_T = TypeVar("_T")
 _log = logging.getLogger(__name__)
 
 
@@ -128,9 +133,7 @@ class StateFile:
                 if path and _size(path) % self._database.execute("PRAGMA page_size").fetchone()[0]:
                     raise self._damaged("it ends in the middle of a page")
                 self._prepare()
-                self.fabric = next(map(_FABRIC.validate_json, self._read("fabric")), SavedFabric())
-                self.jobs = list(map(_JOB.validate_json, self._read("jobs")))
-                self.events = list(map(_EVENT.validate_json, self._read("events")))
+                self._read_records()
             self._database.execute("PRAGMA synchronous = FULL")
             self._database.execute("PRAGMA journal_mode = DELETE")
             with self._transaction():  # Leaving a write-ahead log lets go of the lock.
@@ -156,9 +159,25 @@ class StateFile:
     def _value(self, query: str) -> object:
         return self._database.execute(query).fetchone()[0]
 
-    def _read(self, table: str) -> list[str]:
-        rows = self._database.execute(f"SELECT document FROM {table} ORDER BY rowid")
-        return [document for (document,) in rows]
+    def _read_records(self) -> None:
+        """SQLite has no checksums, so a record that parses may still be damaged."""
+        try:
+            self.fabric = next(iter(self._read("fabric", _FABRIC).values()), SavedFabric())
+            jobs, events = self._read("jobs", _JOB), self._read("events", _EVENT)
+            self.jobs, self.events = list(jobs.values()), list(events.values())
+            keys = [job.epoch for job in self.jobs] + [event.number for event in self.events]
+            if keys != [*jobs, *events]:
+                raise ValueError("a record is in another's row")
+            for job in self.jobs:
+                check_saved_job(job)
+                for tree in job.forest.trees if job.forest else ():
+                    _check_tree(tree)
+        except ValueError:
+            raise self._damaged("a record in it cannot be read") from None
+
+    def _read(self, table: str, form: TypeAdapter[_T]) -> dict[int, _T]:
+        rows = self._database.execute(f"SELECT rowid, document FROM {table} ORDER BY rowid")
+        return {key: form.validate_json(document) for key, document in rows}
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -172,14 +191,14 @@ class StateFile:
             yield
         except OSError as error:
             raise InputError(f"cannot open the state file {self._path}: {error.strerror}") from None
-        except ValidationError:
-            raise self._damaged("a record in it cannot be read") from None
+        except UnicodeDecodeError:  # SQLite's complaint quotes the damaged bytes.
+            raise self._damaged("its list of tables cannot be read") from None
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
             if code == sqlite3.SQLITE_BUSY:
                 raise self._busy() from None
             if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-                raise self._damaged(str(error).partition("\n")[0][:100]) from None
+                raise self._damaged(printable(str(error).partition("\n")[0][:100])) from None
             raise InputError(f"cannot open the state file {self._path}: {error}") from None
 
     def _busy(self) -> InputError:
@@ -190,6 +209,20 @@ class StateFile:
             f"the state file {self._path} is damaged ({cause}): move it away to start afresh, "
             "and ranks that are running will restore their jobs"
         )
+
+
+def _check_tree(tree: Tree) -> None:
+    """Whether it agrees with itself. The plane compares it with the cabling."""
+    due: dict[str, str | None] = {next(iter(tree)): None}  # each with its parent
+    for switch, node in tree.items():
+        below = set(node.ranks).union(*(tree[c].below for c in node.children if c in tree))
+        is_linked = (node.parent is None) == (node.up_port is None)
+        expected = switch, due.pop(switch, ""), below
+        if not is_linked or (node.switch, node.parent, node.below) != expected:
+            raise ValueError("a node is out of place")
+        due |= dict.fromkeys(node.children, switch)
+    if due:
+        raise ValueError("a node is missing")
 
 
 def _size(path: Path) -> int:
