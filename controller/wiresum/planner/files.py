@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from wiresum.common.files import FilePath
 from wiresum.common.schedule import Collective
-from wiresum.controller.topology import load_topology, parse_size, schema
+from wiresum.controller.topology import load_topology
 from wiresum.controller.topology.document import Document, NullWord, read_document
 from wiresum.controller.topology.resolve import resolve
 from wiresum.controller.topology.validation import (
@@ -18,6 +18,8 @@ from wiresum.controller.topology.validation import (
     JobName,
     Name,
     Rate,
+    Size,
+    integer,
     scalar,
     suggestion,
     validate_as,
@@ -39,14 +41,13 @@ def _listed(value: object) -> object:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
-_Size = Annotated[int, scalar(parse_size)]
 _Names = Annotated[list[Name], BeforeValidator(_listed)]
 
 
 class _HostEntry(Entry):
     may_be_a_name = True
     name: Name
-    buffer: _Size | None = None
+    buffer: Size | None = None
 
 
 class _SwitchEntry(Entry):
@@ -78,7 +79,7 @@ class _LinkEntry(Entry):
 
 
 class _GraphFile(Entry):
-    version: Annotated[int, schema.integer(1, GRAPH_VERSION)] = GRAPH_VERSION
+    version: Annotated[int, integer(1, GRAPH_VERSION)] = GRAPH_VERSION
     hosts: Annotated[list[_HostEntry], Field(min_length=1, fail_fast=True)]
     switches: Annotated[list[_SwitchEntry], Field(fail_fast=True)] = Field([])
     links: Annotated[list[_LinkEntry], Field(min_length=1, fail_fast=True)]
@@ -87,18 +88,18 @@ class _GraphFile(Entry):
 class _FlowEntry(Entry):
     source: Name = Field(alias="from")
     to: _Names
-    size: _Size
+    size: Size
 
 
 class _JobEntry(Entry):
     name: JobName | None = None
     collective: Annotated[Collective, scalar(parse_collective)] = "demands"
-    size: _Size = 0
+    size: Size = 0
     hosts: _Names = Field([])
     root: Name | None = None
     weight: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 1.0
     demands: list[_FlowEntry] = Field([])
-    matrix: list[list[_Size]] = Field([])
+    matrix: list[list[Size]] = Field([])
 
     @classmethod
     def needs_name(cls, key: str, data: dict[str, object]) -> bool:
@@ -125,7 +126,7 @@ class _JobEntry(Entry):
 
 
 class _JobsFile(Entry):
-    version: Annotated[int, schema.integer(1, JOBS_VERSION)] = JOBS_VERSION
+    version: Annotated[int, integer(1, JOBS_VERSION)] = JOBS_VERSION
     jobs: Annotated[list[_JobEntry], Field(min_length=1, fail_fast=True)]
 
 
@@ -183,7 +184,7 @@ def _read_graph(document: Document, rate: int | None) -> Graph:
         for source, target in link.directions:
             for name in (source, target):
                 if name not in nodes:
-                    hint = suggestion(name, list(nodes))
+                    hint = suggestion(name, nodes)
                     raise document.error(place, f"unknown host or switch {name!r}{hint}")
             if source == target:
                 raise document.error(place, f"the link leads from {source} to itself")

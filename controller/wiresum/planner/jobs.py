@@ -62,7 +62,7 @@ def parse_collective(text: str) -> Collective:
     known: dict[str, Collective] = {name.replace("_", ""): name for name in get_args(Collective)}
     word = "".join(filter(str.isalnum, text.lower()))
     if word not in known:
-        names = list(get_args(Collective))
+        names = get_args(Collective)
         hint = suggestion(text, names) or f"; they are {', '.join(names)}"
         raise InputError(f"unknown collective {text[:40]!r}{hint}")
     return known[word]
@@ -87,7 +87,7 @@ def _problem(job: Job, graph: Graph) -> str | None:
     seen = set()
     for host in job.hosts:
         if host not in graph.index:
-            return f"unknown host {host[:40]!r}{suggestion(host, list(graph.hosts))}"
+            return f"unknown host {host[:40]!r}{suggestion(host, graph.hosts)}"
         if graph.nodes[graph.index[host]].mode is not None:
             return f"{host} is a switch, not a host"
         if host in seen:

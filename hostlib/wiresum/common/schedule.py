@@ -28,6 +28,7 @@ Collective = Literal[
 ]
 SUMS = ("allreduce", "reduce_scatter")
 ROOTED = ("broadcast", "gather", "scatter")
+_LARGEST_COUNT = 2**63 - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,6 +165,7 @@ def parse_schedule(content: str | bytes, origin: str = "the schedule") -> Schedu
         fault = error.errors()[0]
         raise InputError(f"{origin}: {'.'.join(map(str, fault['loc']))}: {fault['msg']}") from None
     _check_names(schedule, origin)
+    _check_counts(schedule, origin)
     return schedule
 
 
@@ -191,6 +193,18 @@ def _names(schedule: Schedule) -> Iterator[tuple[str, tuple[str, ...]]]:
         yield f"chunks.{number}", chunk.origins + chunk.targets
     for number, transfer in enumerate(schedule.transfers):
         yield f"transfers.{number}", transfer.path
+
+
+def _check_counts(schedule: Schedule, origin: str) -> None:
+    """Those that become floats, or travel to the ranks."""
+    for records, keys in (
+        ([schedule, *schedule.jobs], ("epochs", "lower_bound_epochs")),
+        (schedule.jobs, ("size",)),
+        (schedule.transfers, ("epoch",)),
+    ):
+        for key in keys:
+            if not all(0 <= getattr(record, key) <= _LARGEST_COUNT for record in records):
+                raise InputError(f"{origin}: every {key!r} must be from 0 to {_LARGEST_COUNT:,}")
 
 
 def _entry(record: Any) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from wiresum.controller.topology.schema import Learning, LearningFile, TopologyF
 from wiresum.controller.topology.validation import Entry, suggestion, validate_as
 
 _FIRST_IP = IPv4Address("10.0.0.1")
+_FIRST_MULTICAST_IP = IPv4Address("224.0.0.0")
 _FIRST_HOST_MAC = 0x02_00_00_00_00_01
 _FIRST_SERVICE_MAC = 0x02_57_53_00_00_01
 
@@ -154,7 +155,7 @@ def _claim_ports(document: Document, file: TopologyFile) -> _Claims:
         if (switch := getattr(entry, switch_key)) not in candidates:
             is_host = any(host.name == switch for host in file.hosts)
             hint = "; a host is attached by its own 'switch' key"
-            hint = hint if is_host else suggestion(switch, list(candidates))
+            hint = hint if is_host else suggestion(switch, candidates)
             raise document.error((*place, switch_key), f"no switch is named {switch}{hint}")
         if port := getattr(entry, port_key):
             claims.claim(f"port {port} of {switch}", owner, (*place, port_key))
@@ -208,8 +209,9 @@ def _free_ips(taken: list[IPv4Address]) -> Iterator[IPv4Address]:
     subnet = smallest_subnet(taken or [_FIRST_IP])
     while True:
         # Above the hosts first: the addresses below them tend to be routers.
-        above = range(int(max(seen, default=subnet.network_address)) + 1, int(subnet[-1]))
-        below = range(int(subnet[-1]) - 1, int(subnet[0]), -1)
+        end = int(min(subnet[-1], _FIRST_MULTICAST_IP))
+        above = range(int(max(seen, default=subnet.network_address)) + 1, end)
+        below = range(end - 1, int(subnet[0]), -1)
         for address in map(IPv4Address, itertools.chain(above, below)):
             if address not in seen:
                 seen.add(address)

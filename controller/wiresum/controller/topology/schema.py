@@ -7,12 +7,12 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from wiresum.controller.topology.model import FORMAT_VERSION, MAX_MTU, MAX_PORT, MIN_MTU, Switch
-from wiresum.controller.topology.units import parse_size
 from wiresum.controller.topology.validation import (
     Delay,
     Entry,
     Name,
     Rate,
+    Size,
     integer,
     scalar,
 )
@@ -77,7 +77,7 @@ class SwitchEntry(Entry):
     name: Name
     address: Annotated[str, scalar(_server)] | None = None
     device_id: Annotated[int, integer(0, 2**64 - 1)] = Switch.device_id
-    memory: Annotated[int, scalar(parse_size)] | None = None
+    memory: Size | None = None
     slots: Annotated[int, integer(0, 2**32 - 1)] | None = None
     aggregate: bool = Switch.aggregate
     kind: Name = Switch.kind

@@ -6,7 +6,7 @@ from decimal import Decimal
 from wiresum import InputError
 
 _QUANTITY = re.compile(
-    r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,2})?\s*(.{0,40})"
+    r"\+?([0-9]{1,20}\.?[0-9]{0,20}|\.[0-9]{1,20})([eE][-+]?[0-9]{1,3})?\s*(.{0,40})"
 )
 _GROUPED = re.compile(r"\+?[0-9]{1,3}(?:[\s_'][0-9]{3}){1,6}(?![0-9])")
 _PREFIXES = {"": 1} | {

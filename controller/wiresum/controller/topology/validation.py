@@ -3,14 +3,20 @@
 import difflib
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated, ClassVar, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, PlainValidator, ValidationError, model_validator
 
 from wiresum.common.files import check_name, check_node_name
 from wiresum.controller.topology.document import AfterComma, AfterJsonComma, Document, NullWord
-from wiresum.controller.topology.units import ambiguous_comma, parse_integer, parse_rate, parse_time
+from wiresum.controller.topology.units import (
+    ambiguous_comma,
+    parse_integer,
+    parse_rate,
+    parse_size,
+    parse_time,
+)
 
 _T = TypeVar("_T")
 _File = TypeVar("_File", bound=BaseModel)
@@ -67,13 +73,15 @@ def check_commas(items: Sequence[object], *, often_thousands: bool) -> None:
 Name = Annotated[str, scalar(check_node_name)]
 JobName = Annotated[str, scalar(check_name)]
 Rate = Annotated[int, scalar(parse_rate)]
+Size = Annotated[int, scalar(parse_size)]
 Delay = Annotated[float, scalar(parse_time)]
 
 
-def suggestion(word: str, known: list[str]) -> str:
+def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of a message about a misspelt word, or nothing."""
-    close = difflib.get_close_matches(word[:63].lower(), known, n=1)
-    return f"; did you mean {close[0]!r}?" if close else ""
+    spelling = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(word[:63].lower(), spelling, n=1)
+    return f"; did you mean {spelling[close[0]]!r}?" if close else ""
 
 
 class _UnknownKeyError(ValueError):

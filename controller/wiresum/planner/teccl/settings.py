@@ -13,6 +13,7 @@ from wiresum.planner.graph import Graph
 from wiresum.planner.teccl.topologies import BITS_PER_GB, NAMES, build_topology, gpus_per_chassis
 
 _UNSET = -1
+_LARGEST = 1e18
 _BYTES_PER_GPU_PAIR = 2_000
 
 
@@ -72,7 +73,8 @@ class _Section:
         return self._number((key,), self.text(key, str(default)), what, fits)
 
     def positive(self, key: str, default: float) -> float:
-        return self.number(key, default, "a positive number", lambda x: x > 0 or x == default)
+        what = f"a positive number from {1 / _LARGEST:g} on"
+        return self.number(key, default, what, lambda x: x >= 1 / _LARGEST or x == default)
 
     def count(self, key: str, default: int, least: int = 1, most: int = 10**9) -> int:
         what = f"a whole number from {least} to {most:,}"
@@ -99,7 +101,7 @@ class _Section:
             number = float(str(value))
         except ValueError:
             number = math.nan
-        if not (abs(number) < 1e18 and fits(number)):
+        if not (abs(number) < _LARGEST and fits(number)):
             raise self.error(place, f"{str(value)[:40]!r} is not {what}")
         return number
 
@@ -112,9 +114,7 @@ def read_settings(path: FilePath) -> Settings:
     topology, gurobi, instance = sections = [_Section(document, name) for name in names]
     name = topology.text("name", "DGX1")
     if name not in NAMES:
-        hint = suggestion(name, [known.lower() for known in NAMES])
-        hint = next((f"; did you mean {k!r}?" for k in NAMES if repr(k.lower()) in hint), "")
-        hint = hint or f"; the topologies are {', '.join(NAMES)}"
+        hint = suggestion(name, NAMES) or f"; the topologies are {', '.join(NAMES)}"
         raise topology.error(("name",), f"unknown topology {name[:40]!r}{hint}")
     chassis = topology.count("chassis", 1)
     side = topology.count("side_length", 4, 2) if name == "Mesh" else 4

@@ -12,6 +12,7 @@ from wiresum.controller.topology.validation import (
     JobName,
     Name,
     Rate,
+    Size,
     integer,
     one_or_more_numbers,
     scalar,
@@ -119,7 +120,7 @@ class WorkloadFile(Entry):
     delay: Time = DEFAULT_DELAY
     jitter: Time = 0.0
     queue: Annotated[int, integer(1, 2**16)] = SWITCH_QUEUE
-    memory: Annotated[list[Annotated[int, scalar(parse_size)]], _Sizes] = Field([])
+    memory: Annotated[list[Size], _Sizes] = Field([])
     slots: Annotated[list[Count], _Counts] = Field([])
     period: Annotated[float, _time(_SHORTEST_PERIOD)] = TICK_SECONDS
     job_count: Annotated[int, integer(1, _MOST_JOBS)] | None = None
