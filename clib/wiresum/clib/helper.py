@@ -233,7 +233,8 @@ def read_options(protocol: str, *counts: str) -> dict[str, Any]:
             )
         arguments[name] = value
         if str not in typing.get_args(types[name]):
-            with contextlib.suppress(ValueError):  # `init` says what it wanted instead.
+            # `init` says what it wanted instead.
+            with contextlib.suppress(ValueError, RecursionError):
                 arguments[name] = json.loads(value)
     return arguments
 

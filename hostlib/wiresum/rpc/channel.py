@@ -46,7 +46,7 @@ def socket_path(address: str) -> str | None:
 
 def host_and_port(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    is_port = port.isascii() and port.isdigit() and int(port) < 1 << 16
+    is_port = re.fullmatch("[0-9]{1,9}", port) and int(port) < 1 << 16
     if shown(address) != address:
         raise InputError(
             "an address is unix:PATH or HOST:PORT, but this is a controller's value or part of one"

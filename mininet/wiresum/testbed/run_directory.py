@@ -10,6 +10,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Self
 
+from pydantic import TypeAdapter
+
 from wiresum import InputError
 from wiresum.testbed.processes.supervisor import ProcessId
 
@@ -67,13 +69,15 @@ class RunDirectory:
         path = self.path / "fabric.json"
         try:
             fields = json.loads(path.read_bytes())
-            if (version := fields.pop("version")) == _VERSION:
-                return Record(**fields | {"owner": ProcessId(*fields["owner"])})
+            if (version := fields["version"]) == _VERSION:
+                return TypeAdapter(Record).validate_python(fields)
         except FileNotFoundError:
             return None
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             raise InputError(f"{path} is damaged") from None
-        raise InputError(f"{path} has format {version}: use the wiresum that started that fabric")
+        raise InputError(
+            f"{path} has format {version!r:.40}: use the wiresum that started that fabric"
+        )
 
 
 def _prefix() -> str:

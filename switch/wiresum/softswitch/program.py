@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from wiresum import InputError
+from wiresum.common.files import printable
 from wiresum.softswitch.translate import (
     SHIPPED,
     Model,
@@ -43,7 +44,7 @@ def load_program(text: str | bytes) -> Program:
         if not library.exists():
             build_library(model, library)
     except TranslationError as error:
-        raise InputError(str(error)) from error
+        raise InputError(printable(str(error))) from error
     except OSError as error:
         raise InputError(f"cannot cache the program, so set XDG_CACHE_HOME: {error}") from error
     return Program(model, library)

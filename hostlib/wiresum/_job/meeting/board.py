@@ -11,8 +11,9 @@ import secrets
 from collections.abc import Callable
 from typing import Any
 
-from wiresum._errors import Error
+from wiresum._errors import Error, InputError
 from wiresum._job.meeting.party import Answerer, Meeting, Party
+from wiresum.common.files import parse_json
 
 _MARK_BYTES = 8
 
@@ -30,9 +31,9 @@ def meet_on_board(put: Put, get: Get, party: Party, words: str, answer: Answerer
         # Read first: once rank 0 has announced the next meeting, its answer to this one is there.
         announced = get(announcement)
         if topic and (posted := get(f"{topic}/answer")):
-            marks, reply = json.loads(posted)
+            marks, reply = _pair(posted, list)
             if mark in marks:
-                return str(reply)
+                return reply
         if announced != topic:
             topic = announced
             put(f"{topic}/{party.rank}", json.dumps([mark, words]))
@@ -47,13 +48,20 @@ def _lead(put: Put, get: Get, party: Party, announcement: str, words: str, answe
     for _ in party.polls():
         for rank in range(party.size):
             if heard[rank] is None and (posted := get(f"{topic}/{rank}")):
-                mark, heard[rank] = json.loads(posted)
+                mark, heard[rank] = _pair(posted, str)
                 marks.append(mark)
         if None not in heard:
             break
     reply = answer(heard)
     put(f"{topic}/answer", json.dumps([marks, reply]))
     return reply
+
+
+def _pair(posted: str, first: type) -> tuple[Any, str]:
+    match parse_json(posted, "a value in the ranks' store"):
+        case [marks, str(text)] if isinstance(marks, first):
+            return marks, text
+    raise InputError(f"a value in the ranks' store is damaged: {posted[:40]!r}")
 
 
 def in_store(store: Any) -> Meeting:

@@ -59,7 +59,7 @@ def _choose(party: Party) -> Meeting:
 
 def first_node(nodes: str) -> str:
     """The first name in a list of Slurm's, such as `rack[1-2]n[07,09],gpu3`."""
-    return re.sub(r"\[([^\],-]*)[^\]]*\]", r"\1", nodes).partition(",")[0]
+    return re.sub(r"\[([^][,-]*+)[^][]*\]", r"\1", nodes).partition(",")[0]
 
 
 def _master_port() -> int:

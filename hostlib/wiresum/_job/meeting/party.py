@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 from wiresum import _errors
 from wiresum._errors import DeadlineError, Error, InputError
 from wiresum.common.failures import name_ranks
+from wiresum.common.files import parse_json
 from wiresum.common.launchers import master_host
 
 _FIRST_PAUSE_SECONDS = 0.002
 _LONGEST_PAUSE_SECONDS = 0.1
 _ANSWER_SECONDS = 1.0
+_ERRORS = {name: kind for name, kind in vars(_errors).items() if name.endswith("Error")}
 
 
 @dataclass(frozen=True)
@@ -73,12 +75,17 @@ def meet(meeting: Meeting, party: Party, mine: Any, decide: Callable[[list[Any]]
         try:
             if absent := [rank for rank, words in enumerate(heard) if words is None]:
                 raise party.late(f"{name_ranks(absent)} did not come")
-            return json.dumps({"result": decide([json.loads(words or "") for words in heard])})
+            return json.dumps(
+                {"result": decide([parse_json(words or "", "a rank's words") for words in heard])}
+            )
         except Error as error:
             return json.dumps({"error": type(error).__name__, "message": str(error)})
 
     words = json.dumps(mine)
-    reply = json.loads(meeting(party, words, answer) if party.size > 1 else answer([words]))
-    if "error" in reply:
-        raise getattr(_errors, reply["error"], Error)(reply["message"])
-    return reply["result"]
+    reply = meeting(party, words, answer) if party.size > 1 else answer([words])
+    match parse_json(reply, "rank 0's answer"):
+        case {"result": result}:
+            return result
+        case {"error": str(kind), "message": str(message)}:
+            raise _ERRORS.get(kind, Error)(message)
+    raise InputError(f"rank 0's answer is damaged: {reply[:40]!r}")

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+import re
 import socket
 import stat
 import subprocess
@@ -13,6 +14,7 @@ import zlib
 from wiresum._job.meeting import pmi_holder
 from wiresum._job.meeting.lines import Lines
 from wiresum._job.meeting.party import Answerer, Party, cannot_meet
+from wiresum.common.files import printable
 
 _CALL_SECONDS = 10.0
 _LONGEST_PIECE = 700  # A whole command must fit in 1,024 bytes.
@@ -90,7 +92,7 @@ class _Launcher:
         self.call("init", pmi_version=1, pmi_subversion=1)
         limit = self.call("get_maxes").get("vallen_max", "")
         self._space = self.call("get_my_kvsname").get("kvsname", "")
-        if not (limit.isdigit() and self._space):
+        if not (re.fullmatch("[0-9]{1,20}", limit) and int(limit) > 2 and self._space):
             raise cannot_meet("PMI", "the launcher does not speak its version 1")
         self._piece = min(int(limit) - 2, _LONGEST_PIECE)
 
@@ -108,7 +110,7 @@ class _Launcher:
             value = coded[start : start + self._piece]
             reply = self.call("put", kvsname=self._space, key=f"{key}-{number}", value=value)
             if reply.get("rc", "0") != "0":
-                raise cannot_meet("PMI", reply.get("msg", "the launcher refused a key"))
+                raise cannot_meet("PMI", printable(reply.get("msg", "the launcher refused a key")))
 
     def get(self, key: str) -> str | None:
         pieces: list[str] = []
@@ -117,4 +119,7 @@ class _Launcher:
             if reply.get("rc", "0") != "0" or "value" not in reply:
                 return None
             pieces.append(reply["value"])
-        return zlib.decompress(bytes.fromhex("".join(pieces)[:-1])).decode()
+        try:
+            return zlib.decompress(bytes.fromhex("".join(pieces)[:-1])).decode()
+        except (ValueError, zlib.error):
+            raise cannot_meet("PMI", "the launcher gave back a damaged value") from None
