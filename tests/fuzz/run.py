@@ -1,10 +1,10 @@
-"""Coverage-guided fuzzing under sanitizers: `python tests/fuzz/run.py [--seconds S] [TARGET...]`.
+"""Coverage-guided fuzzing: `python tests/fuzz/run.py [--seconds S] [TARGET...]`.
 
-It needs clang with libFuzzer, and atheris. Corpora and failing inputs stay in build/fuzz.
+The C targets need clang with libFuzzer, and those of `parsers` need atheris. Corpora and failing
+inputs stay in build/fuzz.
 """
 
 import argparse
-import importlib.util
 import json
 import os
 import signal
@@ -13,10 +13,10 @@ import sys
 import time
 from pathlib import Path
 
+from parsers import PARSERS
 from switch_fixture import fixture
 
 from wiresum import p4
-from wiresum.controller.topology import load_topology, write_topology
 from wiresum.softswitch.translate import Model, translate
 
 HERE = Path(__file__).parent
@@ -24,23 +24,6 @@ ROOT = HERE.parent.parent
 ENGINE = ROOT / "hostlib/wiresum/native"
 SWITCH = ROOT / "switch/wiresum/softswitch/native"
 SANITIZERS = ["-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
-HAND_WRITTEN_TOPOLOGY = """\
-\ufeffversion: 1\r
-mtu: 9000\r
-service_ip: 10.0.0.254
-service_mac: 02-00-00-00-00-FE
-switches:
-  - {name: a, memory: 10MB, address: "127.0.0.1:9559", device_id: 2}
-  - &b {name: 010, slots: 4, aggregate: no}
-hosts:
-  - name: h  # a comment
-    switch: a
-    ip: 10.0.0.1
-    mac: 12:34:56:11:22:33
-    rate: 100 Mbps
-    delay: 5us
-links: [{a: a, b: 010, a_port: 7, rate: 1gbit, delay: 1.5ms}]
-"""
 
 
 def compile_harness(folder, *arguments):
@@ -51,7 +34,7 @@ def compile_harness(folder, *arguments):
 
 def engine(folder):
     sources = [path for path in ENGINE.glob("*/*.c") if path.parent.name not in ("io", "python")]
-    return compile_harness(folder, "-I", ENGINE, HERE / "engine.c", *sources), {}
+    return compile_harness(folder, "-I", ENGINE, HERE / "engine.c", *sources)
 
 
 def switch(folder):
@@ -60,27 +43,23 @@ def switch(folder):
     program.write_text(translate(Model(json.loads(p4.STANDARD.json_path.read_bytes()))))
     sources = [SWITCH / name for name in ("datapath.c", "table.c", "edge.c")]
     sources += [HERE / "switch.c", ENGINE / "wire/packet.c", ENGINE / "wire/check.c", program]
-    return compile_harness(folder, "-I", folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
+    return compile_harness(folder, "-I", folder, "-I", SWITCH, "-I", ENGINE, *sources)
 
 
 def gateway(folder):
     parts = ("tunnels", "fragments", "path_mtu", "siphash", "packet", "check")
     sources = [HERE / "gateway.c", SWITCH / "gateway.c", SWITCH / "edge.c"]
     sources += [ENGINE / f"wire/{part}.c" for part in parts]
-    return compile_harness(folder, "-I", SWITCH, "-I", ENGINE, *sources), {}
+    return compile_harness(folder, "-I", SWITCH, "-I", ENGINE, *sources)
 
 
-def topology(folder):
-    for name in ("example.yaml", "example.json"):
-        write_topology(load_topology("leafspine:1,2,1"), folder / "corpus" / name)
-    (folder / "corpus/by-hand.yaml").write_text(HAND_WRITTEN_TOPOLOGY)
-    runtime = Path(importlib.util.find_spec("atheris").origin).parent.parent / "asan_with_fuzzer.so"
-    # Python itself does not free everything at exit.
-    environment = {"LD_PRELOAD": str(runtime), "ASAN_OPTIONS": "detect_leaks=0"}
-    return [sys.executable, "-P", HERE / "topology.py"], environment
+def python(folder):
+    return [sys.executable, HERE / "harness.py", folder.name]
 
 
-TARGETS = {"engine": engine, "switch": switch, "gateway": gateway, "topology": topology}
+# Each target, what builds it, and its seconds of CPU time.
+TARGETS = {build.__name__: (build, 600) for build in (engine, switch, gateway)}
+TARGETS |= {parser.__name__: (python, 60) for parser in PARSERS}
 
 
 def cpu_seconds(process):
@@ -88,25 +67,35 @@ def cpu_seconds(process):
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+def is_fuzzing(process):
+    """Python takes seconds to reach libFuzzer, which then catches the signal to stop."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("SigCgt:")[2].split()[0], 16) >> signal.SIGUSR1 - 1 & 1
+
+
 def fuzz(name, seconds):
     """libFuzzer's own limit is wall time, which a busy machine would cut short."""
     folder = ROOT / "build/fuzz" / name
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
-    command, environment = TARGETS[name](folder)
+    build, usual_seconds = TARGETS[name]
+    command, seconds = build(folder), seconds or usual_seconds
     options = ["-max_len=2048", "-len_control=20", "-timeout=300", "-print_final_stats=1", "corpus"]
-    with subprocess.Popen([*command, *options], cwd=folder, env=os.environ | environment) as fuzzer:
+    with subprocess.Popen([*command, *options], cwd=folder) as fuzzer:
+        started = 0.0
         while fuzzer.poll() is None:
-            if cpu_seconds(fuzzer) >= seconds:
+            if not is_fuzzing(fuzzer):
+                started = cpu_seconds(fuzzer)
+            elif cpu_seconds(fuzzer) - started >= seconds:
                 fuzzer.send_signal(signal.SIGUSR1)
-            time.sleep(1)
+            time.sleep(0.1)
     print(f"{name}: {'FAILED' if fuzzer.returncode else f'stood {seconds} s of CPU time'}")
     return fuzzer.returncode == 0
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("targets", nargs="*", metavar="|".join(TARGETS))
-    parser.add_argument("--seconds", type=int, default=600, help="of CPU time for each target")
+    parser.add_argument("targets", nargs="*", metavar="TARGET", help=", ".join(TARGETS))
+    parser.add_argument("--seconds", type=int, help="of CPU time for each target")
     arguments = parser.parse_args()
     if not TARGETS.keys() >= set(arguments.targets):
         parser.error(f"the targets are {', '.join(TARGETS)}")
