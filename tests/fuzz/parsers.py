@@ -262,8 +262,8 @@ def watched_job():
 def vitals(content):
     lease, calls = message(pb.Lease, content), CallLog()
     report_of(lease)
-    watched_job().members[0].activity.take_vitals(vitals_of(lease), 0)
-    if lease.vitals.spans:
+    watched_job().members[0].activity.take_vitals(taken := vitals_of(lease), 0)
+    if taken is not None and lease.vitals.spans:
         calls.add(watched_job(), 0, lease.vitals.spans)
     json.dumps(timeline.build([], [], calls.read(), 0), allow_nan=False)
 
