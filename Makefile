@@ -1,6 +1,7 @@
 # `make demo` and `make test` do their own set-up, in .venv.
 
 PYTHON ?= python3
+NEWEST_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
 INSTALL := -m pip install --quiet --disable-pip-version-check
 TORCH_TESTS := tests/hostlib/test_torch.py tests/hostlib/test_torch_differential.py
@@ -38,7 +39,7 @@ test-torch: native
 
 # The same on the newest PyTorch that pip installs, whatever that is today.
 test-torch-newest: native
-	$(PYTHON) -m venv .venv-newest
+	$(NEWEST_PYTHON) -m venv .venv-newest
 	.venv-newest/bin/python $(INSTALL) --upgrade torch expecttest hypothesis pytest pytest-timeout \
 		pytest-xdist --editable '.[torch,examples]'
 	.venv-newest/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
@@ -95,6 +96,6 @@ $(BIN)/pip: | prerequisites
 	@touch $@
 
 clean:
-	rm -rf .venv .venv-newest .venv-p4sh build dist
+	rm -rf .venv .venv-conda .venv-newest .venv-p4sh build dist
 	find hostlib switch mininet -name '*.so' -delete
 	rm -rf clib/wiresum/clib/lib
