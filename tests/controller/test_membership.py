@@ -125,7 +125,9 @@ input()
 membership.leave()
 """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with fabric.popen("h1", [sys.executable, "-P", "-c", program], text=True, **pipes) as parent:
+    # From 3.12, Python itself warns of a fork in a process with threads.
+    command = [sys.executable, "-P", "-W", "ignore:This process", "-c", program]
+    with fabric.popen("h1", command, text=True, **pipes) as parent:
         assert parent.stdout.readline() == "forked\n"
         assert [job.ranks[0].state for job in client.jobs()] == ["live"]
         assert parent.communicate("\n", timeout=60) == ("", None)

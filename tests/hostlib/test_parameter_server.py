@@ -52,7 +52,7 @@ def test_the_function_gets_only_the_sum_and_every_worker_its_reply(three, server
 @pytest.mark.parametrize(
     ("first", "words"),
     [
-        (lambda: 1 // 0, "rank 0, raised ZeroDivisionError: integer division"),
+        (lambda: 1 / 0, "rank 0, raised ZeroDivisionError: division by zero"),
         (lambda: [1], "reply must map names to tensors"),
         (lambda: {"x": "text"}, "'x' in the function's reply"),
     ],

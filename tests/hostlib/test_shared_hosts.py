@@ -210,8 +210,8 @@ with wiresum.init() as comm:
 
 def test_a_thread_with_the_smallest_stack_can_call(start):
     program = """
-import threading
-threading.stack_size(32 << 10)
+import sys, threading
+threading.stack_size((32 if sys.version_info < (3, 14) else 64) << 10)
 with wiresum.init() as comm:
     caller = threading.Thread(target=lambda: print(comm.allreduce(np.ones(300_000, "f4")).min()))
     caller.start()
