@@ -39,7 +39,7 @@ test-torch: native
 
 # The same on the newest PyTorch that pip installs, whatever that is today.
 test-torch-newest: native
-	$(NEWEST_PYTHON) -m venv .venv-newest
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python $(INSTALL) --upgrade torch expecttest hypothesis pytest pytest-timeout \
 		pytest-xdist --editable '.[torch,examples]'
 	.venv-newest/bin/python -c 'import torch; print("PyTorch", torch.__version__)'
