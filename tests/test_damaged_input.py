@@ -14,6 +14,7 @@ from fuzz import parsers
 from wiresum import InputError
 from wiresum._job.meeting.choice import first_node
 from wiresum._job.meeting.party import Party, meet
+from wiresum.common.schedule import parse_schedule
 from wiresum.controller.store.state_file import StateFile
 from wiresum.controller.topology import load_topology, write_topology
 
@@ -54,6 +55,11 @@ def folder(tmp_path, monkeypatch):
 def test_the_refusal_names_the_cause(parser, sample, old, new, cause):
     with pytest.raises(InputError, match=cause):
         getattr(parsers, parser)(sample.replace(old.encode(), new.encode()))
+
+
+def test_a_schedule_may_give_a_negative_bound():
+    document = json.loads(SCHEDULE) | {"lower_bound_epochs": -1}
+    assert parse_schedule(json.dumps(document)).lower_bound_epochs == -1
 
 
 @pytest.mark.parametrize("answer", ["", "2", "{}", '{"error": 7, "message": ""}'])

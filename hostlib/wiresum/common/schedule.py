@@ -203,8 +203,12 @@ def _check_counts(schedule: Schedule, origin: str) -> None:
         (schedule.transfers, ("epoch",)),
     ):
         for key in keys:
-            if not all(0 <= getattr(record, key) <= _LARGEST_COUNT for record in records):
-                raise InputError(f"{origin}: every {key!r} must be from 0 to {_LARGEST_COUNT:,}")
+            # A negative bound claims nothing, and files that give one have always opened.
+            least = -_LARGEST_COUNT if key == "lower_bound_epochs" else 0
+            if not all(least <= getattr(record, key) <= _LARGEST_COUNT for record in records):
+                raise InputError(
+                    f"{origin}: every {key!r} must be from {least:,} to {_LARGEST_COUNT:,}"
+                )
 
 
 def _entry(record: Any) -> dict[str, Any]:
