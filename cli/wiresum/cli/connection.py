@@ -60,8 +60,8 @@ def testbed_for(
                 try:
                     testbed = stack.enter_context(attach(address))
                 except InputError as error:
-                    advice = "or unset WIRESUM_CONTROLLER to use a throwaway fabric"
-                    raise InputError(f"{error}, {advice}") from None
+                    advice = "unset WIRESUM_CONTROLLER to use a throwaway fabric"
+                    raise InputError(f"{error}; {advice}") from None
         else:
             options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
             check(options.resolve())
