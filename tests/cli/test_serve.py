@@ -48,7 +48,7 @@ def test_commands_that_need_a_testbed_say_what_to_do_instead(wiresum, alone, com
     result = wiresum(*command, env={"WIRESUM_CONTROLLER": alone.operator})
     assert result.returncode == 2
     assert "with torchrun" in result.stderr
-    assert "or unset WIRESUM_CONTROLLER" in result.stderr
+    assert "throwaway fabric, unset WIRESUM_CONTROLLER" in result.stderr
     assert_no_secret(result.stderr, alone.operator)
 
 

@@ -60,7 +60,7 @@ def testbed_for(
                 try:
                     testbed = stack.enter_context(attach(address))
                 except InputError as error:
-                    advice = "unset WIRESUM_CONTROLLER to use a throwaway fabric"
+                    advice = "to use a throwaway fabric, unset WIRESUM_CONTROLLER"
                     raise InputError(f"{error}; {advice}") from None
         else:
             options = flags.options(topology=f"leafspine:2,2,{max(2, (workers + 1) // 2)}")
