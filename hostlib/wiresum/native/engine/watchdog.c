@@ -70,8 +70,11 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
         const ws_peer *peer = &peers->by_rank[rank];
         bool is_silent = peer->heard_at < endpoint->now - stall->timeout / 4;
         if (peer->phase == WS_CLOSING && is_silent) ws_ranks_add(&left, rank);
-        if (rank == endpoint->config.rank || (peer->phase == WS_CLOSING && !peer->is_receiving))
+        if (rank == endpoint->config.rank) continue;
+        if (peer->phase == WS_CLOSING && !peer->is_receiving) {
+            ws_ranks_add(&idle, rank); /* Someone may wait for it in a receive from any rank. */
             continue;
+        }
         if (is_silent) {
             ws_ranks_add(&failure.absent, rank);
             continue;
