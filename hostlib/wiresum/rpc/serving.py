@@ -1,5 +1,6 @@
 """How the controller and the switch listen for gRPC, and authenticate its calls."""
 
+import asyncio
 import errno
 import hmac
 import os
@@ -71,6 +72,15 @@ def listen(
     if takes_any_port:
         raise no_free_port("TCP")
     raise InputError(f"cannot listen on {address}: it is in use")
+
+
+async def start(server: grpc.aio.Server) -> None:
+    """Finishes even if it is cancelled: stopping a half-started server crashes the process."""
+    starting = asyncio.create_task(server.start())
+    try:
+        await asyncio.shield(starting)
+    finally:
+        await asyncio.wait([starting])
 
 
 def _limit_segments_at(port: int) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wiresum import InputError
-from wiresum.rpc.serving import Security, listen
+from wiresum.rpc.serving import Security, listen, start
 from wiresum.softswitch.config import SwitchConfig
 from wiresum.softswitch.p4runtime.service import Service
 from wiresum.softswitch.ports import Ports
@@ -82,5 +82,5 @@ async def _start(
         raise InputError(f"switch {config.name}: {error}") from None
     stack.push_async_callback(server.stop, _GRACE_SECONDS)
     service = stack.enter_context(contextlib.closing(Service(config.device_id, ports, server)))
-    await asyncio.shield(server.start())  # gRPC cannot stop a server whose start was cancelled.
+    await start(server)
     return RunningSwitch(address, ports, service)

@@ -58,7 +58,7 @@ async def listening(
     running = asyncio.create_task(runtime.run())
     running.add_done_callback(interrupt)
     try:
-        await asyncio.shield(server.start())  # gRPC cannot stop one whose start was cancelled.
+        await serving.start(server)
         with contextlib.ExitStack() as stack:
             if metrics is not None:
                 # Prometheus's client is slow to load, and most controllers never use it.
