@@ -3,10 +3,10 @@
 import subprocess
 import sys
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
+from support.c_programs import asan_runtime
 from support.source_copy import copy_sources
 from wiresum import Communicator
 from wiresum.testbed.simulator.campaign import ACTIONS, run_seed
@@ -81,9 +81,7 @@ def test_a_seed_replays_exactly_in_another_process(verdicts, wanted):
 
 @pytest.mark.slow
 def test_seeds_pass_under_sanitizers(tmp_path):
-    found = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
-    if not Path(runtime := found.stdout.strip()).is_absolute():
-        pytest.skip("the C compiler has no libasan")
+    runtime = asan_runtime()
     environment = copy_sources(tmp_path)
     for built in tmp_path.glob("mininet/wiresum/testbed/simulator/*.so"):
         built.unlink()

@@ -12,6 +12,7 @@ from sysconfig import get_path
 import pytest
 
 from support.bench import AT_ONCE, ROOT, Job, number
+from support.c_programs import asan_runtime
 from support.packets import SERVICE_IP
 from support.sanitized_switch import switch_sources
 from support.unrelated_programs import FIREWALL, GROUP, SKETCH
@@ -26,10 +27,7 @@ REPLAY = Path(__file__).parents[1] / "support/sanitized_core.py"
 
 @pytest.fixture(scope="module")
 def runtime():
-    found = subprocess.run(["cc", "-print-file-name=libasan.so"], capture_output=True, text=True)
-    if not Path(found.stdout.strip()).is_absolute():
-        pytest.skip("the C compiler has no libasan")
-    return found.stdout.strip()
+    return asan_runtime()
 
 
 @pytest.fixture(scope="module")
