@@ -197,18 +197,17 @@ def _names(schedule: Schedule) -> Iterator[tuple[str, tuple[str, ...]]]:
 
 def _check_counts(schedule: Schedule, origin: str) -> None:
     """Those that become floats, or travel to the ranks."""
-    for records, keys in (
-        ([schedule, *schedule.jobs], ("epochs", "lower_bound_epochs")),
-        (schedule.jobs, ("size",)),
-        (schedule.transfers, ("epoch",)),
+    for records, key, least in (
+        ([schedule, *schedule.jobs], "epochs", 0),
+        # A negative bound claims nothing, and files that give one have always opened.
+        ([schedule, *schedule.jobs], "lower_bound_epochs", -_LARGEST_COUNT),
+        (schedule.jobs, "size", 0),
+        (schedule.transfers, "epoch", 0),
     ):
-        for key in keys:
-            # A negative bound claims nothing, and files that give one have always opened.
-            least = -_LARGEST_COUNT if key == "lower_bound_epochs" else 0
-            if not all(least <= getattr(record, key) <= _LARGEST_COUNT for record in records):
-                raise InputError(
-                    f"{origin}: every {key!r} must be from {least:,} to {_LARGEST_COUNT:,}"
-                )
+        if not all(least <= getattr(record, key) <= _LARGEST_COUNT for record in records):
+            raise InputError(
+                f"{origin}: every {key!r} must be from {least:,} to {_LARGEST_COUNT:,}"
+            )
 
 
 def _entry(record: Any) -> dict[str, Any]:
