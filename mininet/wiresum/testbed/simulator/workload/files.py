@@ -13,7 +13,7 @@ from wiresum.controller.topology.validation import suggestion, validate_as
 from wiresum.testbed.simulator.workload.schema import FORMAT_VERSION, JobEntry, WorkloadFile
 
 _MOST_TENSOR_BYTES = 4 << 30
-_MOST_COPIED_WORKERS = 4096  # Each is a thread.
+_MOST_COPIED_WORKERS = 4096  # Each has an engine and a stack.
 
 
 @dataclass(frozen=True)
