@@ -17,6 +17,7 @@ from wiresum._engine import FIRST_SERVER, Engine
 from wiresum._errors import ControllerError, DeadlineError
 from wiresum._job.session import Session
 from wiresum.common.failures import describe_errno
+from wiresum.common.wording import some_of
 from wiresum.rpc import controller_pb2 as pb
 from wiresum.rpc.access import shown
 from wiresum.rpc.channel import error_of
@@ -139,12 +140,12 @@ class Routing:
 
     def _blocked(self, silent: list[int], seconds: float, error: int) -> DeadlineError:
         rank = self._lease.rank
-        named = [f"rank {peer} on {describe(self.peers[peer])}" for peer in silent[:_PEERS_NAMED]]
-        more = f" and {len(silent) - len(named)} more" if len(silent) > len(named) else ""
+        peers = (f"rank {peer} on {describe(self.peers[peer])}" for peer in silent)
+        named = some_of(peers, _PEERS_NAMED)
         cause = describe_errno(error) if error else "a firewall may block UDP between them"
         return DeadlineError(
             f"rank {rank} on {describe(self.peers[rank])} had no answer in {seconds:g} s from "
-            f"{', '.join(named)}{more}: {cause}. WIRESUM_PORTS and WIRESUM_INTERFACE choose the "
+            f"{named}: {cause}. WIRESUM_PORTS and WIRESUM_INTERFACE choose the "
             "ports and the network, and `wiresum doctor` under the same launcher checks each path"
         )
 

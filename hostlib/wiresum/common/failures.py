@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 
 from wiresum._errors import DeadlineError, Error, PeerError
+from wiresum.common.wording import some_of
 
 _MOST_RANKS_NAMED = 16
 _USUAL_CAUSES = {
@@ -43,9 +44,7 @@ class Outcome(IntEnum):
 
 
 def name_ranks(ranks: Sequence[int]) -> str:
-    named = ", ".join(f"rank {rank}" for rank in ranks[:_MOST_RANKS_NAMED])
-    unnamed = len(ranks) - _MOST_RANKS_NAMED
-    return f"{named} and {unnamed} more" if unnamed > 0 else named
+    return some_of((f"rank {rank}" for rank in ranks), _MOST_RANKS_NAMED)
 
 
 def describe_errno(number: int) -> str:

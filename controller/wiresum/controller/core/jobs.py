@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from wiresum.common.wording import some_of
 from wiresum.controller.core.activity import Activity, Backlog, automatic_priority
 from wiresum.controller.core.domains import Domains, by_rank
 from wiresum.controller.core.peers import Peer
@@ -272,8 +273,7 @@ def name_choices(jobs: Iterable[ManagedJob]) -> str:
     names = list(dict.fromkeys(job.name for job in jobs))
     if not names:
         return ": there is none at all"
-    more = f" and {len(names) - _JOBS_NAMED} more" if len(names) > _JOBS_NAMED else ""
-    return f": the jobs are {', '.join(map(repr, names[:_JOBS_NAMED]))}{more}"
+    return f": the jobs are {some_of(map(repr, names), _JOBS_NAMED)}"
 
 
 def occupied_hosts(jobs: Iterable[ManagedJob]) -> list[tuple[str, ManagedJob]]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
+from wiresum.common.wording import some_of
 from wiresum.testbed.checkup.facts import Path, Rank
 from wiresum.testbed.doctor import Check, socket_buffer_check
 
@@ -235,6 +236,4 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 
 def _listed(names: Iterable[str]) -> str:
-    names = _distinct(names)
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+    return some_of(_distinct(names), _MOST_NAMED)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from wiresum import InputError
+from wiresum.common.wording import some_of
 from wiresum.controller.topology import Topology
 from wiresum.rpc.limits import Priority
 
@@ -89,11 +90,3 @@ def require_hosts(topology: Topology, names: Iterable[str]) -> None:
         if name not in topology.host_by_name:
             known = some_of(topology.host_by_name, most=8)
             raise InputError(f"no host is named {name!r}: the hosts are {known}")
-
-
-def some_of(names: Iterable[str], most: int = 12) -> str:
-    """Lists the names for a message. A long list keeps its start and its last name."""
-    listed = list(names)
-    if len(listed) > most:
-        listed[most - 2 : -1] = ["..."]
-    return ", ".join(listed)

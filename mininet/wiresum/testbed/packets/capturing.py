@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from wiresum import Error, InputError
+from wiresum.common.wording import some_of
 from wiresum.controller.topology import Topology
 from wiresum.softswitch.tap import Frame, Tap
-from wiresum.testbed.jobs.job import some_of
 from wiresum.testbed.network import cable_ends
 from wiresum.testbed.network.mininet import interface_name
 from wiresum.testbed.packets.interfaces import Interfaces

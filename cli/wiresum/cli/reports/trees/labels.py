@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from wiresum.cli.output import plural
 from wiresum.common.failures import name_ranks
+from wiresum.common.wording import some_of
 from wiresum.controller import reports
 
 _SITE = "site"
@@ -21,9 +22,7 @@ def split(report: reports.Tree) -> list[dict[str, reports.TreeNode]]:
 
 
 def _node_of(report: reports.Tree, site: reports.Site) -> reports.TreeNode:
-    name = ", ".join(site.servers[:_SERVERS_NAMED]) or "no server"
-    if (more := len(site.servers) - _SERVERS_NAMED) > 0:
-        name += f" and {more} more"
+    name = some_of(site.servers, _SERVERS_NAMED) or "no server"
     quota = sum(node.quota for node in report.nodes if node.switch in site.servers)
     return reports.TreeNode(name, _SITE, None, (), site.ranks, quota, 0)
 
