@@ -55,6 +55,18 @@ def test_a_receive_times_out_from_the_start_of_the_wait_and_blames_only_its_send
     assert simulate(program, 3, timeout=4)[0] == (34, message, True)
 
 
+@pytest.mark.parametrize(("source", "late"), [(2, "rank 3"), (None, "rank 0, rank 1, rank 3")])
+def test_ranks_that_have_closed_are_blamed_only_behind_a_receive_from_any_rank(source, late):
+    def program(comm):
+        if comm.rank < 2:
+            return None
+        yield 0 if comm.rank == 2 else 1
+        return str((yield from outcome([comm.irecv(np.zeros(1), 3 if comm.rank == 2 else source)])))
+
+    message = f"recv from rank 3 with tag 0 timed out: {late} had not made the call"
+    assert simulate(program, 4, timeout=4)[2] == message
+
+
 @pytest.mark.parametrize(
     "start",
     [

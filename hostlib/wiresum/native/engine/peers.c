@@ -15,7 +15,7 @@ enum {
     SETS = 44,
 };
 enum { UNACKNOWLEDGED, ABSENT, LATE, SET_COUNT };
-enum { WAITING = 1, RECEIVING = 2 }; /* The bits of ACTIVITY. */
+enum { WAITING = 1, RECEIVING = 2, AWAITING_ANY_RANK = 4 }; /* The bits of ACTIVITY. */
 
 bool ws_peers_init(ws_peers *peers, ws_work *work) {
     unsigned size = work->endpoint->config.size;
@@ -57,8 +57,9 @@ void ws_peers_send_status(ws_peers *peers, ws_kind kind, unsigned target) {
     payload[PHASE] = work->failure.cause ? WS_STOPPED : work->is_closing ? WS_CLOSING : WS_RUNNING;
     payload[CAUSE] = work->failure.cause;
     ws_store_u64(payload + WITNESS, work->failure.witness);
-    payload[ACTIVITY] =
-        ws_is_waiting(work) * WAITING | (work->is_closing && ws_has_pending(work)) * RECEIVING;
+    payload[ACTIVITY] = ws_is_waiting(work) * WAITING |
+                        (work->is_closing && ws_has_pending(work)) * RECEIVING |
+                        ws_awaits_any_rank(work) * AWAITING_ANY_RANK;
     if (target != WS_ALL_PEERS) ws_store_u64(payload + ANSWERS, peers->by_rank[target].status);
     ws_store_u64(payload + POSTED, work->stream.posted);
     ws_store_u64(payload + FINISHED, ws_stream_finished(&work->stream));
@@ -99,6 +100,7 @@ void ws_peers_take_status(ws_peers *peers, const ws_packet *status) {
     peer->phase = payload[PHASE];
     peer->is_waiting = payload[ACTIVITY] & WAITING;
     peer->is_receiving = payload[ACTIVITY] & RECEIVING;
+    peer->awaits_any_rank = payload[ACTIVITY] & AWAITING_ANY_RANK;
     if (!(status->header.flags & WS_TO_ALL)) peer->answered = ws_load_u64(payload + ANSWERS);
     if (peer->answered > peer->statuses_when_suspected) peer->suspected_at = WS_NEVER;
     peer->posted = ws_load_u64(payload + POSTED);

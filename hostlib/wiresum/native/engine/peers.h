@@ -17,7 +17,7 @@ typedef struct {
     uint64_t status; /* Its number, by which older ones are ignored. */
     uint64_t posted, finished;
     uint64_t answered; /* The number of our latest probe that it has answered. */
-    bool is_waiting, is_receiving, awaits_our_ack;
+    bool is_waiting, is_receiving, awaits_any_rank, awaits_our_ack;
     ws_failure *failure; /* Once it has stopped. */
     ws_time heard_at, suspected_at;
     uint64_t statuses_when_suspected; /* An answer to a later probe shows that it lives. */

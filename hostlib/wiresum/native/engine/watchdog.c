@@ -64,7 +64,9 @@ static ws_ranks partners(const ws_peers *peers, const ws_message *message) {
 static void time_out(ws_peers *peers, const ws_stall *stall) {
     const ws_endpoint *endpoint = peers->endpoint;
     const ws_collective *collective = stall->message ? NULL : peers->work->stream.first;
-    ws_ranks awaited = partners(peers, stall->message), idle = {0}, late_and_idle = {0}, left = {0};
+    ws_ranks awaited = partners(peers, stall->message), idle = {0}, late_and_idle = {0}, left = {0},
+             closed = {0};
+    bool is_anyone_awaited = ws_awaits_any_rank(peers->work);
     ws_failure failure = {.cause = WS_TIMED_OUT, .witness = endpoint->config.rank};
     for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
         const ws_peer *peer = &peers->by_rank[rank];
@@ -72,7 +74,7 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
         if (peer->phase == WS_CLOSING && is_silent) ws_ranks_add(&left, rank);
         if (rank == endpoint->config.rank) continue;
         if (peer->phase == WS_CLOSING && !peer->is_receiving) {
-            ws_ranks_add(&idle, rank); /* Someone may wait for it in a receive from any rank. */
+            ws_ranks_add(&closed, rank);
             continue;
         }
         if (is_silent) {
@@ -84,7 +86,10 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
         if (is_late) ws_ranks_add(&failure.late, rank);
         if (is_late && !peer->is_waiting) ws_ranks_add(&late_and_idle, rank);
         if (!peer->is_waiting) ws_ranks_add(&idle, rank);
+        is_anyone_awaited |= peer->awaits_any_rank;
     }
+    /* Only a receive from any rank can go on waiting for one that has closed. */
+    if (is_anyone_awaited) ws_ranks_join(&idle, &closed);
     /* A late rank that is itself waiting is held up by the silent ones, or else by those in no
      * call. */
     if (ws_ranks_count(&failure.absent))
