@@ -112,6 +112,6 @@ def test_a_killed_daemons_socket_is_replaced(topology):
     ["wiresum.controller.client", "wiresum._job.controller", "wiresum.controller.server.routed"],
 )
 def test_clients_and_a_jobs_own_controller_import_nothing_heavy(module):
-    heavy = {"finsy", "networkx", "highspy"}
+    heavy = {"finsy", "networkx", "highspy"} | ({"numpy"} if module.endswith("routed") else set())
     check = f"import sys, {module}; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-P", "-c", check], text=True) == "[]\n"

@@ -31,8 +31,10 @@ def test_case(job, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", device_cases.SLOW_CASES)
 def test_slow_case(run_cases, name):
-    for report in run_cases(name)[1]:
+    statuses, reports = run_cases(name)
+    for report in reports:
         assert report[name] == "passed", report[name]
+    assert statuses == [0] * SIZE
 
 
 def test_the_ranks_exit_cleanly_with_a_call_pending(job):

@@ -510,8 +510,10 @@ def gathers_beside_backward_work(is_asynchronous):
 @slow_case
 def fsdp2_gathers_beside_its_backward_pass_only_if_asynchronous():
     assert gathers_beside_backward_work(is_asynchronous=False) == 0
-    # Each of four steps gathers two layers ahead. A rank that is held up may miss seeing some.
-    assert gathers_beside_backward_work(is_asynchronous=True) >= 4
+    # Each of four steps gathers two layers ahead. A rank that is held up finds them done already.
+    seen = torch.tensor(gathers_beside_backward_work(is_asynchronous=True))
+    dist.all_reduce(seen, dist.ReduceOp.MAX)
+    assert seen >= 4
 
 
 @case
