@@ -74,13 +74,16 @@ def listen(
     raise InputError(f"cannot listen on {address}: it is in use")
 
 
-async def start(server: grpc.aio.Server) -> None:
-    """Finishes even if it is cancelled: stopping a half-started server crashes the process."""
-    starting = asyncio.create_task(server.start())
+async def uninterrupted(step: Awaitable[None]) -> None:
+    """Lets a server's start or stop finish before a cancellation takes effect.
+
+    gRPC crashes the process if it is told to stop a half-started server.
+    """
+    task = asyncio.ensure_future(step)
     try:
-        await asyncio.shield(starting)
+        await asyncio.shield(task)
     finally:
-        await asyncio.wait([starting])
+        await asyncio.wait([task])
 
 
 def _limit_segments_at(port: int) -> None:

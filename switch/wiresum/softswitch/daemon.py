@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wiresum import InputError
-from wiresum.rpc.serving import Security, listen, start
+from wiresum.rpc.serving import Security, listen, uninterrupted
 from wiresum.softswitch.config import SwitchConfig
 from wiresum.softswitch.p4runtime.service import Service
 from wiresum.softswitch.ports import Ports
@@ -80,7 +80,7 @@ async def _start(
         server, address = listen(config.address, security, _SERVER_OPTIONS)
     except InputError as error:
         raise InputError(f"switch {config.name}: {error}") from None
-    stack.push_async_callback(server.stop, _GRACE_SECONDS)
+    stack.push_async_callback(lambda: uninterrupted(server.stop(_GRACE_SECONDS)))
     service = stack.enter_context(contextlib.closing(Service(config.device_id, ports, server)))
-    await start(server)
+    await uninterrupted(server.start())
     return RunningSwitch(address, ports, service)

@@ -55,10 +55,17 @@ async def listening(
     def interrupt(_: object) -> None:
         block.cancel()
 
+    async def stop() -> None:
+        await server.stop(_STOP_SECONDS)
+        running.cancel()
+        await asyncio.wait([running])
+        if not running.cancelled():
+            running.result()
+
     running = asyncio.create_task(runtime.run())
     running.add_done_callback(interrupt)
     try:
-        await serving.start(server)
+        await serving.uninterrupted(server.start())
         with contextlib.ExitStack() as stack:
             if metrics is not None:
                 # Prometheus's client is slow to load, and most controllers never use it.
@@ -70,8 +77,4 @@ async def listening(
     finally:
         running.remove_done_callback(interrupt)
         runtime.prepare_to_stop()
-        await server.stop(_STOP_SECONDS)
-        running.cancel()
-        await asyncio.wait([running])
-        if not running.cancelled():
-            running.result()
+        await serving.uninterrupted(stop())

@@ -1,7 +1,6 @@
 """A signal may cancel a controller or a switch at any turn of its event loop."""
 
 import asyncio
-import itertools
 import socket
 
 import pytest
@@ -16,32 +15,32 @@ SERVERS = {
     "controller": lambda address: routed_controller(address, Security()),
     "switch": lambda address: daemon.running([SwitchConfig(name="s", ports=(), address=address)]),
 }
+TURNS = 12  # A start takes about six, and the stop begins at once.
 
 
-async def had_started_when_cancelled(server, turns):
+async def cancel_after(turns, server):
+    """Returns whether it had started, and the tasks that outlived it."""
     started = asyncio.Event()
 
     async def serve():
         async with server:
             started.set()
-            await asyncio.Future()
 
     task = asyncio.create_task(serve())
     for _ in range(turns):
         await asyncio.sleep(0)
     task.cancel()
     await asyncio.wait([task], timeout=30)
-    assert task.cancelled()
-    return started.is_set()
+    assert task.cancelled() or task.result() is None
+    return started.is_set(), asyncio.all_tasks() - {asyncio.current_task()}
 
 
 @pytest.mark.parametrize("kind", SERVERS)
-def test_a_server_that_is_cancelled_while_it_starts_stops_listening(kind):
-    for turns in itertools.count(1):
+def test_a_server_that_is_cancelled_while_it_starts_or_stops_leaves_nothing_running(kind):
+    for turns in range(1, TURNS + 1):
         port = free_port()
-        server = SERVERS[kind](f"127.0.0.1:{port}")
-        had_started = asyncio.run(had_started_when_cancelled(server, turns))
+        had_started, tasks = asyncio.run(cancel_after(turns, SERVERS[kind](f"127.0.0.1:{port}")))
+        assert not tasks
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port), timeout=5)
-        if had_started:
-            break
+    assert had_started
