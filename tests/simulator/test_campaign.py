@@ -54,10 +54,15 @@ def test_a_call_may_outlast_its_timeout_if_ranks_join_it_after_failing_in_a_subg
     assert verdict.problems == []
 
 
-def test_a_rank_that_closed_is_named_when_the_rest_wait_behind_a_receive_from_any_rank():
-    verdict = run_seed(150500, traces=True)
+@pytest.mark.parametrize(
+    ("seed", "late"),
+    [(150500, "rank 0, rank 1"), (240882, "rank 0, rank 1, rank 2")],
+    ids=["a receive from any rank", "a collective that needs its repair"],
+)
+def test_a_rank_that_closed_is_named_when_the_rest_wait_behind(seed, late):
+    verdict = run_seed(seed, traces=True)
     assert verdict.problems == []
-    assert any("rank 0, rank 1 had not made the call" in line for line in verdict.trace)
+    assert any(f"{late} had not made the call" in line for line in verdict.trace)
 
 
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):

@@ -88,7 +88,8 @@ static void time_out(ws_peers *peers, const ws_stall *stall) {
         if (!peer->is_waiting) ws_ranks_add(&idle, rank);
         is_anyone_awaited |= peer->awaits_any_rank;
     }
-    /* Only a receive from any rank can go on waiting for one that has closed. */
+    /* A closed rank may still owe a collective repair, or be the sender that a receive from anyone
+     * hoped for. A call that names it would have failed by now. */
     if (is_anyone_awaited) ws_ranks_join(&idle, &closed);
     /* A late rank that is itself waiting is held up by the silent ones, or else by those in no
      * call. */

@@ -78,7 +78,7 @@ bool ws_is_waiting(const ws_work *work) {
 bool ws_awaits_any_rank(const ws_work *work) {
     for (const ws_message *each = work->messages.pending.awaited.first; each; each = each->later)
         if (each->is_receive && each->peer == WS_ALL_PEERS) return true;
-    return false;
+    return ws_is_in_collective(work);
 }
 
 bool ws_has_pending(const ws_work *work) {

@@ -57,7 +57,7 @@ void ws_work_abort(ws_work *work, ws_cause cause);
 const ws_collective *ws_oldest_collective(const ws_work *work);
 bool ws_is_in_collective(const ws_work *work);
 bool ws_is_waiting(const ws_work *work);      /* Whether any pending work has a deadline. */
-bool ws_awaits_any_rank(const ws_work *work); /* In a receive that names no sender. */
+bool ws_awaits_any_rank(const ws_work *work); /* In a collective, or a receive from anyone. */
 bool ws_has_pending(const ws_work *work);
 ws_ranks ws_awaited(const ws_work *work); /* The peers that pending work depends on. */
 ws_stall ws_first_stall(const ws_work *work, ws_time progress_at);
