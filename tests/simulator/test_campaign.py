@@ -65,6 +65,10 @@ def test_a_rank_that_closed_is_named_when_the_rest_wait_behind(seed, late):
     assert any(f"{late} had not made the call" in line for line in verdict.trace)
 
 
+def test_repairs_on_a_routed_network_do_not_slow_the_next_ones_until_a_call_times_out():
+    assert run_seed(291382).problems == []
+
+
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
     """A new one needs a class in campaign/calls.py, and a weight and a branch in drawing.py."""
     public = [name for name in dir(Communicator) if not name.startswith("_")]

@@ -7,6 +7,8 @@
 /* Every rank gives its lateness in this exponent, so a result has the largest. */
 #define LATENESS 3
 #define LATENESS_UNIT (WS_MILLISECOND / 2)
+/* The most of a usual round trip that is put down to other flows' queues. */
+#define DEEPEST_QUEUE (100 * WS_MILLISECOND)
 
 void ws_directions_init(ws_directions *directions, ws_window *window, ws_cwnd *cwnd) {
     *directions = (ws_directions){window, cwnd, .balancer.endpoint = window->endpoint};
@@ -56,8 +58,11 @@ void ws_directions_learn(ws_directions *directions, const ws_chunk *chunk, ws_ti
     ws_loss_timer *loss = &directions->window->loss;
     if (ws_ambient_is_alone(&directions->ambient, header->sequence)) {
         ws_ambient_sample(&directions->ambient, directions->cwnd, rtt);
-        loss->rtt.usual =
-            directions->cwnd->ambient_rtt + directions->cwnd->lateness + WS_QUEUE_TARGET;
+        /* A chunk that goes alone may also wait for another rank's repair, and no ping does.
+         * Without this bound, each repair would lengthen the wait for the next. */
+        ws_time most = 2 * ws_farthest_rtt(endpoint) + DEEPEST_QUEUE;
+        loss->rtt.usual = ws_earlier(directions->cwnd->ambient_rtt, most) +
+                          directions->cwnd->lateness + WS_QUEUE_TARGET;
     }
     ws_time delay = endpoint->now - ws_sent_at(loss, header->sequence)->sent_at;
     if (header->kind == WS_CONTRIBUTION && chunk->role == WS_OWNER_BY_TURN)

@@ -48,12 +48,7 @@ static void account_time(ws_stream *stream) {
 
 /* Otherwise the first handshake on a long path would look lost. */
 static void learn_rtt_from_pings(ws_stream *stream) {
-    const ws_endpoint *endpoint = stream->endpoint;
-    ws_time longest = 0;
-    for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
-        ws_path path = ws_tunnels_path(endpoint->routes.tunnels, rank);
-        if (path.shortest_rtt != WS_NEVER) longest = ws_later(longest, path.shortest_rtt);
-    }
+    ws_time longest = ws_farthest_rtt(stream->endpoint);
     if (longest) ws_rtt_sample(&stream->window.loss.rtt, longest);
 }
 

@@ -275,3 +275,12 @@ bool ws_accept(const ws_endpoint *endpoint, ws_packet *packet) {
     return header->flags & WS_TO_ALL || (header->to.domain == domains->own.domain &&
                                          ws_rank_at(domains, header->to) == config->rank);
 }
+
+ws_time ws_farthest_rtt(const ws_endpoint *endpoint) {
+    ws_time longest = 0;
+    for (unsigned rank = 0; rank < endpoint->config.size; rank++) {
+        ws_path path = ws_tunnels_path(endpoint->routes.tunnels, rank);
+        if (path.shortest_rtt != WS_NEVER) longest = ws_later(longest, path.shortest_rtt);
+    }
+    return longest;
+}

@@ -100,3 +100,6 @@ void ws_share_with_domain(ws_endpoint *endpoint, const uint8_t *header, const ui
 void ws_restore_zeros(const ws_endpoint *endpoint, ws_packet *packet, uint8_t *room);
 /* Whether a packet is of this job, and for this rank. If so, fills in its `source`. */
 bool ws_accept(const ws_endpoint *endpoint, ws_packet *packet);
+
+/* On a routed network, a ping's round trip to the farthest rank when no queue delays it, or 0. */
+ws_time ws_farthest_rtt(const ws_endpoint *endpoint);
