@@ -69,6 +69,10 @@ def test_repairs_on_a_routed_network_do_not_slow_the_next_ones_until_a_call_time
     assert run_seed(291382).problems == []
 
 
+def test_a_calm_seed_has_queues_for_an_alltoall_from_many_ranks_on_one_host():
+    assert run_seed(947610).problems == []
+
+
 def test_the_campaign_draws_every_public_call_of_a_communicator(totals):
     """A new one needs a class in campaign/calls.py, and a weight and a branch in drawing.py."""
     public = [name for name in dir(Communicator) if not name.startswith("_")]
