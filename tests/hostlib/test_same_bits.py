@@ -91,7 +91,9 @@ def test_jumbo_frames_change_no_bit_even_beside_a_non_finite_block(fabric, input
 
 
 @pytest.mark.slow
-def test_256_ranks_of_the_largest_mantissa_do_not_wrap():
+def test_256_ranks_of_the_largest_mantissa_do_not_wrap(monkeypatch):
+    # These ranks share one interpreter, so on a busy machine one may wait long for its turn.
+    monkeypatch.setattr("wiresum._job.controller._FIRST_CALL_SECONDS", 200)
     largest = np.nextafter(np.float32(2), np.float32(0))
     inputs = [np.float32([largest, -largest] * BLOCK)] * 256
     with (

@@ -1,7 +1,7 @@
 """A real job whose ranks are threads of the test, each with its own socket and engine."""
 
 import uuid
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import wiresum
 
@@ -16,7 +16,10 @@ class Ranks:
         def join(rank):
             return wiresum.init(rank=rank, size=size, host=hosts and hosts[rank], **options)
 
-        self.comms = list(self._pool.map(join, range(size)))
+        joins = [self._pool.submit(join, rank) for rank in range(size)]
+        for done in as_completed(joins):
+            done.result()  # The earliest error is the cause. The rest only miss that rank.
+        self.comms = [done.result() for done in joins]
 
     def __enter__(self):
         return self
