@@ -131,13 +131,14 @@ def shared_link(seen: Evidence) -> Finding | None:
         advice = "Run the jobs on different hosts. Priorities do not order a host's own link."
     elif jobs:
         advice = _outrank(seen, jobs, "or run the jobs on hosts that share no link")
+    shares = [f"{name} has {bit_rate(rate)}" for name, rate in parts.items()]
     return blame_links(
         seen,
         "shared_link",
         f"It shares {link.name} with {listed(jobs) or 'traffic that belongs to no job'}.",
         [
             f"The link carries {bit_rate(link.total)}{limit}.",
-            f"Of that, {listed((f'{k} has {bit_rate(v)}' for k, v in parts.items()), len(parts))}.",
+            f"Of that, {listed(shares, most=len(shares))}.",
             *speed_facts(seen),
         ],
         at_full_speed(seen),

@@ -1,19 +1,16 @@
 """The pieces from which findings are made."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from wiresum.common.failures import name_ranks
+from wiresum.common.wording import some_of
 from wiresum.controller.core.explaining.evidence import Evidence, LinkEvidence, RankEvidence
 from wiresum.controller.reports import Finding
 
 MOST_NAMED = 4
 
-
-def listed(names: Iterable[str], most: int = MOST_NAMED, last: str = "and") -> str:
-    words = list(names)
-    if len(words) > most:
-        words[most:] = [f"{len(words) - most} more"]
-    return f" {last} ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+listed = partial(some_of, most=MOST_NAMED, last="and")
 
 
 def largest(amounts: Mapping[str, float], at_least: float = 0) -> list[str]:
