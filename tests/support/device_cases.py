@@ -477,15 +477,18 @@ def gathers_beside_backward_work(is_asynchronous):
     """How many of FSDP2's allgathers end while the device has a layer's backward pass to do."""
     from torch.distributed.fsdp import fully_shard
 
+    from wiresum.torch._work import Pending
+
     overlapping = []
 
     def work_on_layer(_gradient):
-        pending = [work for work in communicator()._backlog.works() if not work.done()]
+        # On a rank that was held up the gather is done already, but nothing has waited for it.
+        is_ahead = not all(call.args[0].is_claimed for call in started.call_args_list)
         busy(1 if IS_REAL else 30)  # The stand-in cuts it short for the layer's first result.
         finished = DRIVER.current_stream().record_event()
-        for work in pending:
+        for work in communicator()._backlog.works():
             work.wait()
-        overlapping.append(bool(pending) and not finished.query())
+        overlapping.append(is_ahead and not finished.query())
 
     def watch(_layer, _inputs, output):
         output.register_hook(work_on_layer)
@@ -503,17 +506,18 @@ def gathers_beside_backward_work(is_asynchronous):
             layer.register_forward_hook(watch)
         return model
 
-    follows_the_cpu(sharded)
+    with mock.patch.object(
+        Pending, "__init__", autospec=True, side_effect=Pending.__init__
+    ) as started:
+        follows_the_cpu(sharded)
     return sum(overlapping)
 
 
 @slow_case
 def fsdp2_gathers_beside_its_backward_pass_only_if_asynchronous():
     assert gathers_beside_backward_work(is_asynchronous=False) == 0
-    # Each of four steps gathers two layers ahead. A rank that is held up finds them done already.
-    seen = torch.tensor(gathers_beside_backward_work(is_asynchronous=True))
-    dist.all_reduce(seen, dist.ReduceOp.MAX)
-    assert seen >= 4
+    # Each of four steps gathers two layers ahead.
+    assert (seen := gathers_beside_backward_work(is_asynchronous=True)) == 8, seen
 
 
 @case
