@@ -76,9 +76,10 @@ bool ws_is_waiting(const ws_work *work) {
 }
 
 bool ws_awaits_any_rank(const ws_work *work) {
+    if (ws_is_in_collective(work)) return true;
     for (const ws_message *each = work->messages.pending.awaited.first; each; each = each->later)
         if (each->is_receive && each->peer == WS_ALL_PEERS) return true;
-    return ws_is_in_collective(work);
+    return false;
 }
 
 bool ws_has_pending(const ws_work *work) {

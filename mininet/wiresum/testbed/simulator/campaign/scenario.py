@@ -7,6 +7,7 @@ from functools import cache
 
 from wiresum import p4
 from wiresum.controller.topology import JUMBO_MTU, Topology, load_topology
+from wiresum.softswitch.config import HOST_QUEUE
 from wiresum.testbed.simulator.campaign.calls import Call
 from wiresum.testbed.simulator.campaign.drawing import (
     Dice,
@@ -271,6 +272,8 @@ class CabledScenario(Scenario):
         dice = Dice(seed)
         self.weather = dice.pick(WEATHERS)
         self.has_timers = self.weather is not Weather.CALM
+        # Without timers nothing repairs a drop, and all of a host's ranks may send at once.
+        self.host_queue = HOST_QUEUE * (1 if self.has_timers else 4)
         self.fabric = dice.pick(_FABRICS)
         forwarder = dice.choice((0, -1)) if dice.happens(0.08) else None
         self.rate = dice.choice((10**8, 10**9, 10**9, 10**10))

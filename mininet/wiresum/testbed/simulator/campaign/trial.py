@@ -11,7 +11,6 @@ from wiresum.common.failures import Cause, members
 from wiresum.controller.core.entries import Entry
 from wiresum.controller.core.jobs import Layout
 from wiresum.controller.core.tables import STALE_AFTER_MICROSECONDS
-from wiresum.softswitch.config import HOST_QUEUE
 from wiresum.testbed.simulator.base import BaseSimulation
 from wiresum.testbed.simulator.campaign.calls import Call, Invocation, Push, Reduction
 from wiresum.testbed.simulator.campaign.mishaps import CabledSaboteur, Saboteur
@@ -72,8 +71,7 @@ def run_seed(seed: int, *, traces: bool = False) -> Verdict:
         rate=scenario.rate,
         delay=scenario.delay,
         queue=scenario.queue,
-        # Without timers nothing repairs a drop, and all of a host's ranks may send at once.
-        host_queue=HOST_QUEUE * (1 if scenario.has_timers else 4),
+        host_queue=scenario.host_queue,
         write_time=scenario.write_time,
         timers=scenario.has_timers,
         traces=traces,
