@@ -7,7 +7,7 @@ import pytest
 
 from support.served import free_port
 from wiresum.controller.server.routed import routed_controller
-from wiresum.rpc.serving import Security
+from wiresum.rpc.serving import Security, uninterrupted
 from wiresum.softswitch import daemon
 from wiresum.softswitch.config import SwitchConfig
 
@@ -44,3 +44,18 @@ def test_a_server_that_is_cancelled_while_it_starts_or_stops_leaves_nothing_runn
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", port), timeout=5)
     assert had_started
+
+
+def test_a_cancellation_does_not_hide_a_step_that_fails():
+    async def serve():
+        caller = asyncio.current_task()
+
+        async def stop():
+            caller.cancel()
+            await asyncio.sleep(0.01)
+            raise OSError("the disk is full")
+
+        await uninterrupted(stop())
+
+    with pytest.raises(OSError, match="the disk is full"):
+        asyncio.run(serve())

@@ -84,6 +84,7 @@ async def uninterrupted(step: Awaitable[None]) -> None:
         await asyncio.shield(task)
     finally:
         await asyncio.wait([task])
+        task.result()  # A failure says more than the cancellation.
 
 
 def _limit_segments_at(port: int) -> None:
