@@ -56,7 +56,7 @@ def test_a_receive_times_out_from_the_start_of_the_wait_and_blames_only_its_send
 
 
 @pytest.mark.parametrize(("source", "late"), [(2, "rank 3"), (None, "rank 0, rank 1, rank 3")])
-def test_ranks_that_have_closed_are_not_blamed_if_every_receive_names_another(source, late):
+def test_ranks_that_have_closed_are_blamed_only_if_a_receive_could_take_from_them(source, late):
     def program(comm):
         if comm.rank < 2:
             return None
