@@ -65,10 +65,6 @@ def test_a_rank_that_closed_is_named_when_the_rest_wait_behind(seed, late):
     assert any(f"{late} had not made the call" in line for line in verdict.trace)
 
 
-def test_repairs_on_a_routed_network_do_not_slow_the_next_ones_until_a_call_times_out():
-    assert run_seed(291382).problems == []
-
-
 def test_a_calm_seed_has_queues_for_an_alltoall_from_many_ranks_on_one_host():
     assert run_seed(947610).problems == []
 

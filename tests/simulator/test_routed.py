@@ -1,11 +1,14 @@
 """A routed network in virtual time: what the model does, and what jobs do on it."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from wiresum import InputError
+from wiresum.testbed.packets import layout
 from wiresum.testbed.routed import Machine, Trunk
-from wiresum.testbed.simulator import RoutedSimulation
+from wiresum.testbed.simulator import Faults, RoutedSimulation
 
 FOUR = [Machine(f"w{number}") for number in range(4)]
 FAST_SERVER = Machine("spare", rate=10**9)
@@ -87,6 +90,41 @@ def test_a_job_outlives_an_mtu_that_shrinks(link):
         first, *_ = start_sums(simulation, names(FOUR), times=8)
         assert simulation.run()
         assert first.finished < 5
+
+
+def test_a_repair_does_not_lengthen_the_wait_for_the_next_without_bound():
+    """With so small a window, most losses need a timeout. Unbounded, it takes 1,700 s or more."""
+    machines = [Machine(f"w{number}") for number in range(8)]
+    with RoutedSimulation(machines) as simulation:
+        for each in simulation.wires:
+            each.set_faults(Faults(loss=0.05))
+        first, *_ = start_sums(simulation, names(machines), values=10**6, window=4)
+        assert simulation.run()
+        assert first.finished < 1350
+
+
+def measurements_announced(trace):
+    """The chunk that bears each of rank 0's marks, and the first that it sends alone."""
+    sequence, notice = layout.header()["sequence"], layout.header()["exponent2"]
+    marks = set()
+    for record in trace:
+        if " result " in str(record):
+            # A datagram leaves the job and the epoch out of each packet, and adds its sizes.
+            packet = record.head[16 + layout.DATAGRAM_HEADER_BYTES :]
+            header = packet[:2] + bytes(6) + packet[4:]
+            if eights := notice.read(header):
+                marks.add((sequence.read(header), sequence.read(header) + 8 * eights))
+    return sorted(marks)
+
+
+def test_on_a_slow_path_no_measurement_is_cancelled_by_the_next():
+    machines = [Machine(f"w{number}", rate=10**6) for number in range(4)]
+    with RoutedSimulation(machines, traces=True) as simulation:
+        start_sums(simulation, names(machines))
+        assert simulation.run()
+        _, *marks = measurements_announced(simulation.take_trace())  # The first is a handshake's.
+    assert len(marks) > 5
+    assert all(later > alone for (_, alone), (later, _) in itertools.pairwise(marks))
 
 
 def test_an_intruder_changes_no_datagram_and_another_seed_does():

@@ -20,6 +20,16 @@ static uint64_t chunks_from(const ws_chunk *chunk, unsigned lead) {
     return chunk->collective->chunks - ws_smaller(first, chunk->collective->chunks);
 }
 
+/* The chunks that go alone if this one is marked with `notice`. */
+static ws_chunk_range alone_after(const ws_endpoint *endpoint, const ws_chunk *chunk,
+                                  unsigned notice) {
+    unsigned lead = chunk->is_handshake ? 1 : notice * WS_NOTICE_UNIT;
+    /* Between sites, a chunk's round trip depends on where its owner is. */
+    unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
+    uint64_t from = chunk->contribution.header.sequence + lead;
+    return (ws_chunk_range){from, from + ws_smaller(chunks, chunks_from(chunk, lead))};
+}
+
 void ws_directions_add(ws_directions *directions, ws_chunk *chunk) {
     const ws_endpoint *endpoint = directions->window->endpoint;
     if (!ws_is_routed(endpoint)) return;
@@ -28,8 +38,8 @@ void ws_directions_add(ws_directions *directions, ws_chunk *chunk) {
         ws_smaller(endpoint->transport->lateness / LATENESS_UNIT, UINT8_MAX);
     if (endpoint->config.rank) return;
     unsigned span = endpoint->config.window, notice = ws_ambient_notice(directions->cwnd);
-    if (chunks_from(chunk, notice * WS_NOTICE_UNIT) &&
-        ws_ambient_is_due(&directions->ambient, directions->cwnd, endpoint->now))
+    if (ws_ambient_is_due(&directions->ambient, directions->cwnd, endpoint->now, header->sequence,
+                          alone_after(endpoint, chunk, notice)))
         header->exponents[WS_QUIET] = notice;
     if (!chunk->is_handshake && chunks_from(chunk, span))
         header->exponents[WS_CHOICE] =
@@ -42,12 +52,8 @@ void ws_directions_follow(ws_directions *directions, const ws_chunk *chunk,
     if (!ws_is_routed(endpoint)) return;
     directions->cwnd->lateness = result->exponents[LATENESS] * LATENESS_UNIT;
     if (!result->exponents[WS_QUIET]) return;
-    unsigned lead = chunk->is_handshake ? 1 : result->exponents[WS_QUIET] * WS_NOTICE_UNIT;
-    /* Between sites, a chunk's round trip depends on where its owner is. */
-    unsigned chunks = endpoint->routes.site_count > 1 ? endpoint->domains.count : CHUNKS_ALONE;
-    if (result->sequence + lead >= directions->window->loss.next)
-        ws_ambient_begin(&directions->ambient, result->sequence + lead,
-                         ws_smaller(chunks, chunks_from(chunk, lead)));
+    ws_chunk_range alone = alone_after(endpoint, chunk, result->exponents[WS_QUIET]);
+    if (alone.from >= directions->window->loss.next) ws_ambient_begin(&directions->ambient, alone);
 }
 
 void ws_directions_learn(ws_directions *directions, const ws_chunk *chunk, ws_time rtt,
