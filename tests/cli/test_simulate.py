@@ -43,3 +43,19 @@ def test_a_bad_file_is_refused_with_its_line(in_process, old, new, cause):
 
 def test_an_unknown_control_is_refused(in_process):
     assert "not 'cubic'" in in_process.refusal("simulate", VERSION_1, "--congestion", "reno,cubic")
+
+
+@pytest.mark.parametrize(
+    ("locale", "shown"),
+    [
+        ({"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}, r"caf\xe9"),
+        ({"PYTHONIOENCODING": "ascii"}, r"caf\xe9"),
+        ({"LC_ALL": "C.UTF-8"}, "café"),
+    ],
+)
+def test_a_name_that_the_terminal_lacks_is_spelt_out(in_process, locale, shown):
+    workload = VERSION_1.read_text().replace("name: second", "name: café")
+    (in_process.folder / "w.yaml").write_text(workload, encoding="utf-8")
+    result = in_process.in_child("simulate", "w.yaml", env=locale)
+    assert result.returncode == 0, result.stderr
+    assert shown in result.stdout

@@ -1,5 +1,6 @@
 """Runs one command, and turns however it ends into an exit status and at most one line."""
 
+import io
 import os
 import signal
 import sys
@@ -51,6 +52,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _invoke(arguments: list[str]) -> int:
     from wiresum.cli.app import app
 
+    # A name that the locale lacks must not cost the whole report. A build's paths keep their bytes.
+    if isinstance(sys.stdout, io.TextIOWrapper) and arguments[:1] != ["config"]:
+        sys.stdout.reconfigure(errors="backslashreplace")
     command = typer.main.get_command(app)
     try:
         with command.make_context("wiresum", arguments or ["--help"]) as context:
