@@ -7,6 +7,7 @@ import pytest
 
 from wiresum import InputError
 from wiresum.testbed.packets import layout
+from wiresum.testbed.packets.decoding import first_header
 from wiresum.testbed.routed import Machine, Trunk
 from wiresum.testbed.simulator import Faults, RoutedSimulation
 
@@ -109,9 +110,7 @@ def measurements_announced(trace):
     marks = set()
     for record in trace:
         if " result " in str(record):
-            # A datagram leaves the job and the epoch out of each packet, and adds its sizes.
-            packet = record.head[16 + layout.DATAGRAM_HEADER_BYTES :]
-            header = packet[:2] + bytes(6) + packet[4:]
+            header = first_header(record.head[16:])
             if eights := notice.read(header):
                 marks.add((sequence.read(header), sequence.read(header) + 8 * eights))
     return sorted(marks)

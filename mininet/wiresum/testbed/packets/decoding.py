@@ -70,14 +70,20 @@ def describe_datagram(datagram: bytes) -> str:
     sender, detail = fields["sender"], fields["detail"]
     node = f"server {sender - FIRST_SERVER}" if sender >= FIRST_SERVER else f"rank {sender}"
     text = f"{kind} {fields['counter']} from {node}"
+    if kind == "data" and (header := first_header(datagram)):
+        return f"{text}: {describe_packet(header)}"
+    return f"{text}, of {detail} B" if detail else text
+
+
+def first_header(datagram: bytes) -> bytes | None:
+    """The whole header of the packet that begins a datagram's data, if one does."""
     record = datagram[layout.DATAGRAM_HEADER_BYTES :].ljust(_RECORD.size, b"\0")
     start, sizes, middle = _RECORD.unpack_from(record)
-    if kind != "data" or not any(start):
-        return f"{text}, of {detail} B" if detail else text
+    if not any(start):
+        return None
     name = datagram[layout.DATAGRAM["job"].span] + datagram[layout.DATAGRAM["epoch"].span]
     ranks = record[_RECORD.size :][: min(sizes % 64, _SET_BYTES)].rjust(_SET_BYTES, b"\0")
-    header = (start + name + middle + ranks).ljust(p4.HEADER_BYTES, b"\0")
-    return f"{text}: {describe_packet(header)}"
+    return b"".join((start, name, middle, ranks)).ljust(p4.HEADER_BYTES, b"\0")
 
 
 def _runs(ranks: int) -> str:
